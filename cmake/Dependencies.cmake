@@ -1,0 +1,31 @@
+# Finds what Reprise builds on. Nothing is fetched here: scripts/setup does that.
+
+find_package(Threads REQUIRED)
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+find_package(fmt 10 REQUIRED)
+find_package(glog REQUIRED)
+find_package(dnnl 3 REQUIRED CONFIG)
+find_package(nlohmann_json 3.11 REQUIRED)
+find_package(ZLIB REQUIRED)
+
+include(CheckLanguage)
+check_language(CUDA)
+if(CMAKE_CUDA_COMPILER)
+  set(cuda_default ON)
+else()
+  set(cuda_default OFF)
+endif()
+option(REPRISE_CUDA "Build the CUDA backend" ${cuda_default})
+
+if(REPRISE_CUDA)
+  if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
+    # Newer GPUs compile the PTX of sm_90 when they load it.
+    set(CMAKE_CUDA_ARCHITECTURES 80-real 90)
+  endif()
+  set(CMAKE_CUDA_RUNTIME_LIBRARY Shared)
+  enable_language(CUDA)
+  find_package(CUDAToolkit 13.0 REQUIRED)
+  find_package(CUDNN 9 REQUIRED)
+else()
+  message(STATUS "Building the CPU backend alone")
+endif()

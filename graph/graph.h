@@ -1,0 +1,92 @@
+#pragma once
+
+// A recorded step as plain data. Nothing in this folder knows a device or a concrete op.
+
+#include <cstddef>
+#include <cstdint>
+#include <limits>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/label.h"
+#include "reprise/shape.h"
+
+namespace reprise::graph {
+
+using BufferId = std::uint32_t;
+using NodeId = std::uint32_t;
+
+enum class Residence : std::uint8_t {
+  temporary,  ///< Lives within one step, at a planned offset of the arena.
+  external,   ///< Outlives the step: a weight, an input or an output. Two never overlap.
+};
+
+struct Buffer {
+  std::string name;
+  std::size_t bytes = 0;
+  Residence residence = Residence::temporary;
+};
+
+/// A tensor as a node sees it. It counts as touching every byte from its first element to its last.
+struct Operand {
+  BufferId buffer = 0;
+  std::size_t offset_bytes = 0;
+  Layout layout;
+
+  [[nodiscard]] std::size_t end_bytes() const { return offset_bytes + layout.extent_bytes(); }
+
+  friend bool operator==(const Operand&, const Operand&) = default;
+};
+
+/// The least work that a node must do.
+struct Cost {
+  double flops = 0;
+  double bytes = 0;
+};
+
+/// What a node computes, as far as passes need to know. It never changes.
+class Operation {
+ public:
+  Operation() = default;
+  virtual ~Operation() = default;
+  Operation(const Operation&) = delete;
+  Operation& operator=(const Operation&) = delete;
+  Operation(Operation&&) = delete;
+  Operation& operator=(Operation&&) = delete;
+
+  /// Such as "matmul". It outlives the operation.
+  [[nodiscard]] virtual std::string_view kind() const = 0;
+
+  /// One operation that takes this one's inputs and gives the result of `next` on this one's only
+  /// output, or null if there is none.
+  [[nodiscard]] virtual std::shared_ptr<const Operation> followed_by(
+      const Operation& /*next*/) const {
+    return nullptr;
+  }
+};
+
+struct Node {
+  std::shared_ptr<const Operation> operation;
+  Label label;
+  std::vector<Operand> reads;
+  /// A write may be partial and may read first, so it never makes an earlier write dead.
+  std::vector<Operand> writes;
+  /// A temporary that this node alone uses, in whole.
+  std::optional<BufferId> workspace;
+  Cost cost;
+  /// Otherwise the host runs it at every step, alone: after all earlier nodes and before all later.
+  bool capturable = true;
+  /// The labels of the later nodes that were fused into this one.
+  std::vector<Label> absorbed;
+};
+
+/// Running the nodes one after another in this order defines the step's meaning.
+struct Graph {
+  std::vector<Buffer> buffers;
+  std::vector<Node> nodes;
+};
+
+}  // namespace reprise::graph

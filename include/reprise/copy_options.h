@@ -1,0 +1,19 @@
+#pragma once
+
+namespace reprise {
+
+class Stream;
+
+struct CopyOptions {
+  /// Whether the copy has finished when the call returns. Otherwise it runs in stream order, except
+  /// that a copy into host memory that is not pinned has always finished.
+  bool blocking = true;
+  /// Lets a copy that does not block read host memory after the call has returned, which saves
+  /// staging pinned memory. The caller leaves that memory alone until the stream has passed the
+  /// copy. Without this, the memory may be reused at once.
+  bool borrow_source = false;
+  /// The stream that orders the copy; the compute stream if null.
+  const Stream* stream = nullptr;
+};
+
+}  // namespace reprise

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <vector>
+
+#include "reprise/scope.h"
+#include "reprise/tensor.h"
+
+namespace reprise {
+
+/// `tensor` as a starting point for gradients: ops on the result remember how they used it. It
+/// shares the memory of `tensor`, which must be of a floating dtype, and not its history.
+[[nodiscard]] Tensor track_gradient(const Tensor& tensor, SourceLine where = SourceLine::current());
+
+/// `tensor` as a constant, through which no gradient passes. It shares the memory of `tensor`.
+[[nodiscard]] Tensor stop_gradient(const Tensor& tensor);
+
+struct GradientOptions {
+  /// Allows another call for the same ops. Otherwise their history, and the memory that it holds,
+  /// is released.
+  bool keep_history = false;
+};
+
+/// The gradient of `loss`, which has one element, for each of `targets`: tensors from
+/// `track_gradient`, or computed from such. It issues ordinary ops, so it runs at once or is
+/// recorded like any other, in the backward phase. It throws if the loss does not depend on a
+/// target, or depends on a tensor that was overwritten since or on an op that has no gradient.
+[[nodiscard]] std::vector<Tensor> gradients(const Tensor& loss, const std::vector<Tensor>& targets,
+                                            const GradientOptions& options = {},
+                                            SourceLine where = SourceLine::current());
+
+}  // namespace reprise

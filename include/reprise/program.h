@@ -1,0 +1,148 @@
+#pragma once
+
+#include <array>
+#include <concepts>
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include "reprise/tensor.h"
+
+namespace reprise {
+
+namespace graph {
+struct Plan;
+}  // namespace graph
+
+namespace runtime {
+class ProgramState;
+}  // namespace runtime
+
+struct ProgramOptions {
+  /// Runs the nodes one after another in program order, which needs the least memory.
+  bool serial = false;
+  /// Lets one node absorb the next, as a matmul does its activation.
+  bool fuse = true;
+  /// How many sets of shapes keep their plan. The least recently used one is dropped.
+  std::size_t max_plans = 8;
+};
+
+/// The verified order, streams and memory of a program for one set of shapes. It never changes.
+class Plan {
+ public:
+  explicit Plan(std::shared_ptr<const graph::Plan> impl) noexcept : impl_(std::move(impl)) {}
+
+  [[nodiscard]] std::size_t node_count() const;
+  /// The size of the one block that holds all intermediates and workspaces.
+  [[nodiscard]] std::size_t arena_bytes() const;
+  /// The most bytes of it that are in use at once when the nodes run in the plan's order.
+  [[nodiscard]] std::size_t live_peak_bytes() const;
+
+  /// A listing of the nodes and buffers, for people to read.
+  [[nodiscard]] std::string text() const;
+  /// The nodes and their dependences in Graphviz's DOT language.
+  [[nodiscard]] std::string dot() const;
+
+ private:
+  std::shared_ptr<const graph::Plan> impl_;
+};
+
+/// A step that is recorded once for each set of input shapes and then replayed, from
+/// `Device::record`. A call enqueues on the compute stream and does not wait for the device. Calls
+/// from several threads take turns.
+///
+/// Inputs are used by reference, wherever they lie: the step sees their values at the time of the
+/// call, and its writes to them are seen. Results are never overwritten while they are held.
+class Program {
+ public:
+  using Body = std::function<std::vector<Tensor>(std::span<const Tensor>)>;
+
+  Program(const Device& device, Body body, const ProgramOptions& options);
+  ~Program();
+  Program(Program&&) noexcept;
+  Program& operator=(Program&&) noexcept;
+  Program(const Program&) = delete;
+  Program& operator=(const Program&) = delete;
+
+  /// Runs a step whose body returns one tensor, or none (then the result is undefined).
+  template <std::convertible_to<Tensor>... Inputs>
+  Tensor operator()(const Inputs&... inputs) {
+    return call(std::array<Tensor, sizeof...(Inputs)>{inputs...});
+  }
+
+  /// Runs a step, and returns all that its body returned.
+  std::vector<Tensor> run(const std::vector<Tensor>& inputs);
+
+  /// Runs a step that writes its results into `outputs`, which have the results' layouts.
+  void run_into(const std::vector<Tensor>& inputs, const std::vector<Tensor>& outputs);
+
+  /// Records and plans the step for inputs like these, if it has not yet. Nothing runs.
+  Plan plan(const std::vector<Tensor>& inputs);
+
+  /// The value that the latest step passed to `keep` under `name`.
+  [[nodiscard]] Tensor kept(std::string_view name) const;
+
+  /// For Reprise's own use.
+  [[nodiscard]] const std::shared_ptr<runtime::ProgramState>& impl() const;
+
+ private:
+  Tensor call(std::span<const Tensor> inputs);
+
+  std::shared_ptr<runtime::ProgramState> impl_;
+};
+
+/// Makes the value that `tensor` has now an output of the step being recorded, which
+/// `Program::kept` returns after each run. It does nothing in eager work.
+void keep(std::string_view name, const Tensor& tensor, SourceLine where = SourceLine::current());
+
+namespace detail {
+
+void check_input_count(std::size_t given, std::size_t expected);
+
+template <class Body, class... Inputs>
+std::vector<Tensor> results_of(Body& body, const Inputs&... inputs) {
+  if constexpr (std::is_void_v<std::invoke_result_t<Body&, const Inputs&...>>) {
+    body(inputs...);
+    return {};
+  } else {
+    return std::vector<Tensor>{body(inputs...)};
+  }
+}
+
+template <std::size_t>
+using TensorAt = const Tensor&;
+
+// Tries one more tensor argument until the body accepts them.
+template <class Body, std::size_t... kIndex>
+Program::Body spread_inputs(Body body, std::index_sequence<kIndex...> /*indices*/) {
+  constexpr std::size_t kCount = sizeof...(kIndex);
+  if constexpr (std::is_invocable_v<Body&, TensorAt<kIndex>...>) {
+    return [body = std::move(body)](std::span<const Tensor> inputs) mutable {
+      check_input_count(inputs.size(), kCount);
+      return results_of(body, inputs[kIndex]...);
+    };
+  } else {
+    static_assert(kCount < 16, "a body takes up to 16 tensors, or one std::span<const Tensor>");
+    return spread_inputs(std::move(body), std::make_index_sequence<kCount + 1>{});
+  }
+}
+
+template <class Body>
+Program::Body adapt_body(Body body) {
+  if constexpr (requires { std::function{body}(std::span<const Tensor>{}); }) {
+    return [body = std::move(body)](std::span<const Tensor> inputs) mutable {
+      return results_of(body, inputs);
+    };
+  } else {
+    return spread_inputs(std::move(body), std::index_sequence<>{});
+  }
+}
+
+}  // namespace detail
+}  // namespace reprise

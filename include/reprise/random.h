@@ -1,0 +1,24 @@
+#pragma once
+
+// Random fills of a dense float32 or bfloat16 tensor, run at once or recorded. Each is one draw from
+// its device's sequence, so a seed gives the same numbers eagerly and in replay, and every replay
+// draws new ones. The CPU and the GPU draw the same bits.
+
+#include "reprise/scope.h"
+#include "reprise/tensor.h"
+
+namespace reprise {
+
+/// Uniform numbers from `low` to `high`. With the default bounds, a float32 is never 1.
+void fill_uniform(const Tensor& tensor, double low = 0, double high = 1,
+                  SourceLine where = SourceLine::current());
+
+/// Normal numbers, in any count.
+void fill_normal(const Tensor& tensor, double mean = 0, double deviation = 1,
+                 SourceLine where = SourceLine::current());
+
+/// One with `probability`, and otherwise zero.
+void fill_bernoulli(const Tensor& tensor, double probability,
+                    SourceLine where = SourceLine::current());
+
+}  // namespace reprise

@@ -1,0 +1,16 @@
+#pragma once
+
+// All of Reprise, except the opt-in `reprise/cuda.h`.
+
+// IWYU pragma: begin_exports
+#include "reprise/device.h"
+#include "reprise/error.h"
+#include "reprise/gradients.h"
+#include "reprise/idx.h"
+#include "reprise/layers.h"
+#include "reprise/ops.h"
+#include "reprise/optimizers.h"
+#include "reprise/profile.h"
+#include "reprise/profiler.h"
+#include "reprise/random.h"
+// IWYU pragma: end_exports

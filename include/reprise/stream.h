@@ -1,0 +1,81 @@
+#pragma once
+
+#include <chrono>
+#include <memory>
+#include <span>
+
+namespace reprise {
+
+namespace backend {
+class Event;
+class Stream;
+}  // namespace backend
+
+/// Every measured time in Reprise.
+using Microseconds = std::chrono::duration<double, std::micro>;
+
+class Event;
+
+/// A queue of work that runs in order. On the CPU, work has run when the call that adds it returns.
+/// Any thread may use a stream, and it may outlive its `Device`. Using one that was moved from
+/// throws `InvalidState`.
+class Stream {
+ public:
+  explicit Stream(std::shared_ptr<backend::Stream> impl) noexcept;
+  ~Stream();
+  Stream(Stream&&) noexcept;
+  Stream& operator=(Stream&&) noexcept;
+  Stream(const Stream&) = delete;
+  Stream& operator=(const Stream&) = delete;
+
+  /// Blocks the host until all work added so far has run.
+  void wait() const;
+
+  /// Makes later work wait for `event`, without blocking the host.
+  void wait_for(const Event& event) const;
+
+  /// Makes later work wait for all that `other` holds now, without blocking the host.
+  void wait_for(const Stream& other) const;
+
+  /// An event that completes once all work added so far has run.
+  [[nodiscard]] Event record() const;
+
+  /// For Reprise's own use.
+  [[nodiscard]] const std::shared_ptr<backend::Stream>& impl() const;
+
+ private:
+  std::shared_ptr<backend::Stream> impl_;
+};
+
+/// A point in a stream, from `Stream::record`. Any thread may use it, and it may outlive its
+/// stream. Using one that was moved from throws `InvalidState`.
+class Event {
+ public:
+  explicit Event(std::unique_ptr<backend::Event> impl) noexcept;
+  ~Event();
+  Event(Event&&) noexcept;
+  Event& operator=(Event&&) noexcept;
+  Event(const Event&) = delete;
+  Event& operator=(const Event&) = delete;
+
+  /// Whether the stream has passed this point. Never blocks.
+  [[nodiscard]] bool done() const;
+
+  /// Blocks the host until the stream has passed this point.
+  void wait() const;
+
+  /// The time from `start`, an event of the same device, to this event. Waits for both.
+  [[nodiscard]] Microseconds since(const Event& start) const;
+
+  /// For Reprise's own use.
+  [[nodiscard]] backend::Event& impl() const;
+
+ private:
+  std::unique_ptr<backend::Event> impl_;
+};
+
+/// Makes each of `waiting` wait for all that each of `awaited` holds now, without blocking the host.
+void wait_for_streams(std::span<const Stream* const> waiting,
+                      std::span<const Stream* const> awaited);
+
+}  // namespace reprise

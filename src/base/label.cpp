@@ -1,0 +1,91 @@
+#include "base/label.h"
+
+#include <fmt/format.h>
+
+#include <utility>
+
+#include "base/text.h"
+#include "reprise/error.h"
+
+namespace reprise {
+namespace {
+
+struct OpenScopes {
+  std::string path;
+  Phase phase = Phase::forward;
+};
+
+OpenScopes& open_scopes() {
+  thread_local OpenScopes scopes;
+  return scopes;
+}
+
+void append(std::string& path, std::string_view name) {
+  if (!path.empty() && !name.empty()) path += '/';
+  path += name;
+}
+
+}  // namespace
+
+std::string_view to_string(Phase phase) noexcept {
+  switch (phase) {
+    case Phase::forward:
+      return "forward";
+    case Phase::backward:
+      return "backward";
+    case Phase::update:
+      return "update";
+  }
+  return "an unknown phase";
+}
+
+Scope::Scope(std::string_view name) : Scope(name, open_scopes().phase) {}
+
+Scope::Scope(std::string_view name, Phase phase)
+    : outer_length_(open_scopes().path.size()), outer_phase_(open_scopes().phase) {
+  append(open_scopes().path, name);
+  open_scopes().phase = phase;
+}
+
+Scope::~Scope() {
+  open_scopes().path.resize(outer_length_);
+  open_scopes().phase = outer_phase_;
+}
+
+ScopeOverride::ScopeOverride(std::string path, Phase phase)
+    : outer_path_(std::exchange(open_scopes().path, std::move(path))),
+      outer_phase_(std::exchange(open_scopes().phase, phase)) {}
+
+ScopeOverride::~ScopeOverride() {
+  open_scopes().path = std::move(outer_path_);
+  open_scopes().phase = outer_phase_;
+}
+
+Label scoped_label(std::string_view name, SourceLine where) {
+  Label label{.name = open_scopes().path, .phase = open_scopes().phase, .where = where};
+  append(label.name, name);
+  return label;
+}
+
+std::string to_string(SourceLine where) {
+  const std::string_view path = where.file_name();
+  return fmt::format("{}:{}", path.substr(path.rfind('/') + 1), where.line());
+}
+
+std::string describe(std::string_view kind, const Label& label) {
+  if (label.name == kind) return fmt::format("{} ({})", kind, to_string(label.where));
+  return fmt::format("{} {} ({})", kind, quoted(label.name), to_string(label.where));
+}
+
+void rethrow_within(std::string_view context) {
+  try {
+    throw;
+  } catch (Error& error) {
+    // Assigning to the base changes the message of the exception in flight and keeps its type.
+    static_cast<std::runtime_error&>(error) =
+        std::runtime_error(fmt::format("{}: {}", context, error.what()));
+    throw;
+  }
+}
+
+}  // namespace reprise

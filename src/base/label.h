@@ -1,0 +1,45 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "reprise/scope.h"
+
+namespace reprise {
+
+/// What people know a node by. It stays with the node through every pass.
+struct Label {
+  std::string name;  ///< With its scopes, as "block2/up/linear". Users' text: any bytes at all.
+  Phase phase = Phase::forward;
+  SourceLine where;
+};
+
+/// The label of an op called `name` under this thread's open scopes.
+[[nodiscard]] Label scoped_label(std::string_view name, SourceLine where);
+
+/// As "train.cpp:41".
+[[nodiscard]] std::string to_string(SourceLine where);
+
+/// As `matmul "block2/up/matmul" (train.cpp:41)`, the way errors name a node of this kind.
+[[nodiscard]] std::string describe(std::string_view kind, const Label& label);
+
+/// Inside a handler: throws the current exception on, with `context` in front of its message. An
+/// `Error` keeps its type; any other exception passes unchanged.
+[[noreturn]] void rethrow_within(std::string_view context);
+
+/// Replaces this thread's open scopes, as a backward op needs to take its forward op's name.
+class ScopeOverride {
+ public:
+  ScopeOverride(std::string path, Phase phase);
+  ~ScopeOverride();
+  ScopeOverride(const ScopeOverride&) = delete;
+  ScopeOverride& operator=(const ScopeOverride&) = delete;
+  ScopeOverride(ScopeOverride&&) = delete;
+  ScopeOverride& operator=(ScopeOverride&&) = delete;
+
+ private:
+  std::string outer_path_;
+  Phase outer_phase_;
+};
+
+}  // namespace reprise

@@ -1,0 +1,115 @@
+#pragma once
+
+// What the CPU and CUDA backends each implement. Every member makes its own GPU current for the
+// length of the call, and may be called from any thread.
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <span>
+#include <vector>
+
+#include "reprise/device_id.h"
+#include "reprise/stream.h"
+
+namespace reprise::backend {
+
+class Stream;
+
+/// A point in a stream, which can be recorded again and again. One never recorded is done.
+class Event {
+ public:
+  Event() = default;
+  virtual ~Event() = default;
+  Event(const Event&) = delete;
+  Event& operator=(const Event&) = delete;
+  Event(Event&&) = delete;
+  Event& operator=(Event&&) = delete;
+
+  [[nodiscard]] virtual DeviceId device() const = 0;
+  virtual void record(Stream& stream) = 0;
+  [[nodiscard]] virtual bool done() const = 0;
+  virtual void wait() const = 0;
+  /// Both events are timed and done.
+  [[nodiscard]] virtual Microseconds since(const Event& start) const = 0;
+};
+
+enum class EventUse : std::uint8_t { ordering, timing };
+
+/// A queue of work, with the library handles that are bound to it.
+class Stream : public std::enable_shared_from_this<Stream> {
+ public:
+  Stream() = default;
+  virtual ~Stream() = default;
+  Stream(const Stream&) = delete;
+  Stream& operator=(const Stream&) = delete;
+  Stream(Stream&&) = delete;
+  Stream& operator=(Stream&&) = delete;
+
+  [[nodiscard]] virtual DeviceId device() const = 0;
+  [[nodiscard]] virtual std::unique_ptr<Event> make_event(EventUse use) const = 0;
+  virtual void wait() = 0;
+  /// `event` may belong to any device.
+  virtual void wait_for(const Event& event) = 0;
+  /// Waits for all that `other`, a stream of any device, holds now. It allocates nothing after its
+  /// first call.
+  virtual void wait_for(Stream& other) = 0;
+  /// Between two addresses of this device. Both can be captured.
+  virtual void copy(void* to, const void* from, std::size_t bytes) = 0;
+  virtual void clear(void* to, std::size_t bytes) = 0;
+
+  /// Held while an op or closure launches, since library handles serve one thread at a time.
+  [[nodiscard]] std::recursive_mutex& launch_mutex() { return launch_mutex_; }
+
+ private:
+  std::recursive_mutex launch_mutex_;
+};
+
+/// One node of a replay.
+struct Task {
+  /// Enqueues the work. It may be called once to capture, or at every launch.
+  std::function<void(Stream&)> enqueue;
+  /// The earlier tasks that it waits for, by index.
+  std::vector<std::uint32_t> predecessors;
+  /// Tasks of one lane are ordered by their predecessors.
+  std::uint32_t lane = 0;
+  /// If set, a timing event that every launch records when the work ends. No work waits for it.
+  Event* end = nullptr;
+};
+
+/// Tasks made ready to run many times. It may be destroyed while a launch is still running.
+class Replay {
+ public:
+  Replay() = default;
+  virtual ~Replay() = default;
+  Replay(const Replay&) = delete;
+  Replay& operator=(const Replay&) = delete;
+  Replay(Replay&&) = delete;
+  Replay& operator=(Replay&&) = delete;
+
+  virtual void launch(Stream& stream) = 0;
+};
+
+/// Makes replays for one device.
+class Replayer {
+ public:
+  Replayer() = default;
+  virtual ~Replayer() = default;
+  Replayer(const Replayer&) = delete;
+  Replayer& operator=(const Replayer&) = delete;
+  Replayer(Replayer&&) = delete;
+  Replayer& operator=(Replayer&&) = delete;
+
+  /// Whether tasks of different lanes can run at the same time.
+  [[nodiscard]] virtual bool overlaps_lanes() const = 0;
+
+  /// Runs none of the work. If `start` is set, every launch records it before the first task.
+  [[nodiscard]] virtual std::unique_ptr<Replay> build(std::vector<Task> tasks, Event* start) = 0;
+
+  /// The part of a timed task's reading that is not its own work.
+  [[nodiscard]] virtual Microseconds launch_gap() = 0;
+};
+
+}  // namespace reprise::backend

@@ -1,0 +1,29 @@
+#include "device/recording_mark.h"
+
+#include <fmt/format.h>
+
+#include "reprise/error.h"
+
+namespace reprise {
+namespace {
+
+int& mark_count() {
+  thread_local int count = 0;
+  return count;
+}
+
+}  // namespace
+
+RecordingMark::RecordingMark() { ++mark_count(); }
+
+RecordingMark::~RecordingMark() { --mark_count(); }
+
+void RecordingMark::refuse(std::string_view action) {
+  if (mark_count() == 0) return;
+  throw InvalidState(fmt::format(
+      "{} cannot be recorded: it would happen once, now, and in no replay; do it outside the "
+      "program's body",
+      action));
+}
+
+}  // namespace reprise

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <string_view>
+
+namespace reprise {
+
+/// Marks this thread as recording a step while it lives, so that work which cannot be recorded is
+/// refused instead of running once and missing from every replay.
+class RecordingMark {
+ public:
+  RecordingMark();
+  ~RecordingMark();
+  RecordingMark(const RecordingMark&) = delete;
+  RecordingMark& operator=(const RecordingMark&) = delete;
+  RecordingMark(RecordingMark&&) = delete;
+  RecordingMark& operator=(RecordingMark&&) = delete;
+
+  /// Throws `InvalidState` if this thread is marked. `action` is like "Device::copy".
+  static void refuse(std::string_view action);
+};
+
+}  // namespace reprise

@@ -1,0 +1,71 @@
+#pragma once
+
+// What an op implements. Built-in ops and users' closures are both of this one kind.
+
+#include <cstddef>
+#include <functional>
+#include <span>
+#include <vector>
+
+#include "device/backend.h"
+#include "graph/graph.h"
+#include "reprise/device.h"
+#include "reprise/tensor.h"
+
+namespace reprise::runtime {
+
+/// Operands at multiples of this many bytes allow vector loads and the libraries' fastest kernels.
+inline constexpr std::size_t kOperandAlignment = 16;
+
+/// All that a kernel may depend on, beside its op.
+struct Signature {
+  std::vector<Layout> inputs;
+  std::vector<Layout> outputs;
+  /// Whether every operand starts at a multiple of `kOperandAlignment`.
+  bool aligned = true;
+};
+
+/// The addresses of one launch. The kernel's GPU is current, and the stream's handles are its own.
+struct Launch {
+  backend::Stream& stream;
+  std::span<void* const> inputs;
+  std::span<void* const> outputs;
+  void* workspace;  ///< Aligned to 256 bytes, with unspecified contents.
+};
+
+/// An op made ready for one signature.
+struct Kernel {
+  /// Only enqueues: it never allocates or waits, so that it can be captured.
+  std::function<void(const Launch&)> launch;
+  std::size_t workspace_bytes = 0;
+};
+
+/// One application of an op, as its gradient sees it. These tensors carry no history.
+struct Backward {
+  std::span<const Tensor> inputs;
+  std::span<const Tensor> outputs;
+  /// For each output, of its shape and dtype and with any strides. Undefined where the loss does
+  /// not depend on that output.
+  std::span<const Tensor> output_gradients;
+  /// For each input, whether its gradient is wanted.
+  const std::vector<bool>& wanted;
+  SourceLine where;
+};
+
+/// The gradient of each wanted input, of its shape and dtype, from ordinary ops.
+using GradientRule = std::function<std::vector<Tensor>(const Backward&)>;
+
+class Op : public graph::Operation {
+ public:
+  /// Picks an algorithm for `device`, and touches no operand. Eager work calls this before every
+  /// launch, so what is slow to make belongs in a cache of the device. It is not called when all
+  /// outputs are empty.
+  [[nodiscard]] virtual Kernel prepare(const Device& device, const Signature& signature) const = 0;
+
+  /// Floating-point operations. The bytes moved are counted from the operands.
+  [[nodiscard]] virtual double flops(const Signature& /*signature*/) const { return 0; }
+
+  [[nodiscard]] virtual bool capturable() const { return true; }
+};
+
+}  // namespace reprise::runtime

@@ -1,0 +1,21 @@
+find_package(GTest REQUIRED CONFIG)
+
+# reprise_test(NAME ...) makes bin/test-NAME from the arguments of reprise_program, and one CTest
+# test that runs it. One process for each suite starts CUDA once, not once for each case.
+function(reprise_test name)
+  reprise_program(test-${name} ${ARGN})
+  target_include_directories(test-${name} PRIVATE "${PROJECT_SOURCE_DIR}")
+  target_link_libraries(test-${name} PRIVATE GTest::gmock GTest::gtest_main)
+  add_test(NAME ${name} COMMAND test-${name})
+endfunction()
+
+add_subdirectory(base)
+add_subdirectory(memory)
+add_subdirectory(device)
+add_subdirectory(graph)
+add_subdirectory(runtime)
+add_subdirectory(profile)
+add_subdirectory(ops)
+add_subdirectory(io)
+add_subdirectory(programs)
+add_subdirectory(project)
