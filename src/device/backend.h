@@ -11,6 +11,7 @@
 #include <span>
 #include <vector>
 
+#include "reprise/copy_options.h"
 #include "reprise/device_id.h"
 #include "reprise/stream.h"
 
@@ -110,6 +111,28 @@ class Replayer {
 
   /// The part of a timed task's reading that is not its own work.
   [[nodiscard]] virtual Microseconds launch_gap() = 0;
+};
+
+/// The part of one opened device that depends on its hardware.
+class Backend {
+ public:
+  /// The number of the stream that a host's lent stream stands in for.
+  static constexpr std::uint64_t kComputeStream = 0;
+
+  Backend() = default;
+  virtual ~Backend() = default;
+  Backend(const Backend&) = delete;
+  Backend& operator=(const Backend&) = delete;
+  Backend(Backend&&) = delete;
+  Backend& operator=(Backend&&) = delete;
+
+  /// `number` tells the device's streams apart, and is the same in every run of a program.
+  [[nodiscard]] virtual std::shared_ptr<Stream> make_stream(std::uint64_t number) = 0;
+  [[nodiscard]] virtual std::unique_ptr<Replayer> make_replayer() = 0;
+
+  /// `Device::copy` on `stream`, for ranges of one size that are neither empty nor overlapping.
+  virtual void copy(std::span<std::byte> to, std::span<const std::byte> from, Stream& stream,
+                    const CopyOptions& options) = 0;
 };
 
 }  // namespace reprise::backend

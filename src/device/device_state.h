@@ -1,0 +1,73 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <string_view>
+
+#include "device/attachments.h"
+#include "device/backend.h"
+#include "device/seed.h"
+#include "device/stream_set.h"
+#include "reprise/device.h"
+
+namespace reprise {
+
+namespace memory {
+class Heap;
+class ScratchStack;
+}  // namespace memory
+
+/// All that one opened `Device` owns. Any thread may call any member.
+class DeviceState {
+ public:
+  /// `properties` is an entry of `list_devices`. Throws `InvalidArgument` for bad options.
+  DeviceState(const DeviceProperties& properties, const DeviceOptions& options);
+  ~DeviceState();
+  DeviceState(const DeviceState&) = delete;
+  DeviceState& operator=(const DeviceState&) = delete;
+  DeviceState(DeviceState&&) = delete;
+  DeviceState& operator=(DeviceState&&) = delete;
+
+  [[nodiscard]] const DeviceProperties& properties() const { return *properties_; }
+  [[nodiscard]] bool tf32() const { return tf32_; }
+
+  /// They are destroyed first, while the streams, the memory and the replayer still exist.
+  [[nodiscard]] Attachments& attachments() { return attachments_; }
+
+  /// Made at its first use.
+  [[nodiscard]] backend::Replayer& replayer();
+  /// For tests, before anything has used `replayer`.
+  void set_replayer(std::unique_ptr<backend::Replayer> replayer);
+
+  [[nodiscard]] std::uint64_t seed() const { return seed_->get().value; }
+  /// Also starts the cuRAND generator of every stream again, even if the seed is the same.
+  void set_seed(std::uint64_t seed) { seed_->set(seed); }
+
+  /// Whether `stream` runs on this device's hardware, whichever `Device` made it.
+  [[nodiscard]] bool owns(const backend::Stream& stream) const {
+    return stream.device() == properties_->id;
+  }
+  /// `chosen`, or the compute stream if that is null. For a stream of other hardware it throws
+  /// `InvalidArgument`, naming `action`.
+  [[nodiscard]] const Stream& stream_or_compute(const Stream* chosen, std::string_view action);
+
+  [[nodiscard]] StreamSet& streams() { return streams_; }
+  [[nodiscard]] backend::Backend& backend() { return *backend_; }
+  [[nodiscard]] memory::Heap& heap() { return *heap_; }
+  [[nodiscard]] memory::ScratchStack& scratch() { return *scratch_; }
+
+ private:
+  const DeviceProperties* properties_;
+  bool tf32_;
+  std::shared_ptr<Seed> seed_;
+  std::shared_ptr<memory::Heap> heap_;
+  std::unique_ptr<backend::Backend> backend_;
+  StreamSet streams_;
+  std::shared_ptr<memory::ScratchStack> scratch_;
+  std::mutex replayer_mutex_;
+  std::unique_ptr<backend::Replayer> replayer_;
+  Attachments attachments_;
+};
+
+}  // namespace reprise
