@@ -1,0 +1,113 @@
+#include <algorithm>
+#include <optional>
+#include <utility>
+
+#include "graph/accesses.h"
+#include "graph/passes.h"
+#include "graph/range_map.h"
+
+namespace reprise::graph {
+namespace {
+
+std::vector<std::size_t> count_operands(const Graph& graph) {
+  std::vector<std::size_t> counts(graph.buffers.size());
+  for (const Node& node : graph.nodes) {
+    for (const Operand& read : node.reads) ++counts[read.buffer];
+    for (const Operand& write : node.writes) ++counts[write.buffer];
+  }
+  return counts;
+}
+
+bool has_one_output(const Node& node) {
+  return node.capturable && node.writes.size() == 1;
+}
+
+bool could_be_epilogue(const Node& node) {
+  return has_one_output(node) && node.reads.size() == 1 &&
+         node.reads.front().layout == node.writes.front().layout;
+}
+
+void absorb(Node& producer, Node consumer, std::shared_ptr<const Operation> fused) {
+  const auto passed_bytes = static_cast<double>(consumer.reads.front().layout.extent_bytes());
+  producer.operation = std::move(fused);
+  producer.writes = std::move(consumer.writes);
+  producer.cost.flops += consumer.cost.flops;
+  // The value between the two is neither stored nor loaded any more.
+  producer.cost.bytes += std::max(0.0, consumer.cost.bytes - (2 * passed_bytes));
+  producer.absorbed.push_back(std::move(consumer.label));
+  producer.absorbed.insert(producer.absorbed.end(), consumer.absorbed.begin(),
+                           consumer.absorbed.end());
+}
+
+// Rewrites the nodes in place. Those that are kept move to the front, and a position is a place
+// among them.
+class Fuser {
+ public:
+  explicit Fuser(Graph& graph)
+      : graph_(&graph),
+        operand_counts_(count_operands(graph)),
+        producers_(graph.buffers.size()),
+        touched_before_(graph.buffers.size()) {}
+
+  void run() {
+    const Accesses accesses(*graph_);
+    std::vector<Node>& nodes = graph_->nodes;
+    NodeId kept = 0;
+    for (NodeId id = 0; id < nodes.size(); ++id) {
+      const std::optional<NodeId> producer = fuse_into_producer(nodes[id]);
+      const NodeId position = producer ? *producer : kept++;
+      if (!producer && position != id) nodes[position] = std::move(nodes[id]);
+
+      const Node& node = nodes[position];
+      if (!node.capturable) segment_start_ = kept;
+      if (has_one_output(node)) producers_[node.writes.front().buffer] = position;
+      for (const Access& access : accesses.of(id)) {
+        touched_before_[access.buffer].assign(access.range, position + 1);
+      }
+    }
+    nodes.resize(kept);
+  }
+
+ private:
+  // The producer's own position counts, since its kernel cannot write over what it still reads.
+  bool is_untouched_from(NodeId position, const Operand& operand) {
+    const ByteRange range{.begin = operand.offset_bytes, .end = operand.end_bytes()};
+    return std::ranges::all_of(touched_before_[operand.buffer].pieces(range),
+                               [position](NodeId before) { return before <= position; });
+  }
+
+  // The position of the node that took `consumer` in, if one did.
+  std::optional<NodeId> fuse_into_producer(Node& consumer) {
+    if (!could_be_epilogue(consumer)) return std::nullopt;
+    const Operand& passed = consumer.reads.front();
+    const std::optional<NodeId> position = producers_[passed.buffer];
+    if (!position || *position < segment_start_ || operand_counts_[passed.buffer] != 2 ||
+        graph_->buffers[passed.buffer].residence != Residence::temporary) {
+      return std::nullopt;
+    }
+    Node& producer = graph_->nodes[*position];
+    if (producer.writes.front() != passed ||
+        !is_untouched_from(*position, consumer.writes.front())) {
+      return std::nullopt;
+    }
+    auto fused = producer.operation->followed_by(*consumer.operation);
+    if (!fused) return std::nullopt;
+    absorb(producer, std::move(consumer), std::move(fused));
+    return position;
+  }
+
+  Graph* graph_;
+  std::vector<std::size_t> operand_counts_;
+  std::vector<std::optional<NodeId>> producers_;
+  std::vector<RangeMap<NodeId>> touched_before_;  // One past the last position to touch a byte.
+  NodeId segment_start_ = 0;
+};
+
+}  // namespace
+
+Graph fuse_epilogues(Graph graph) {
+  Fuser(graph).run();
+  return graph;
+}
+
+}  // namespace reprise::graph

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "graph/dependences.h"
+#include "graph/plan.h"
+
+namespace reprise::graph {
+
+struct Schedule {
+  std::vector<Slot> slots;
+  std::uint32_t lane_count = 1;
+  /// For each node, the last one in program order that need not wait for it; at least itself.
+  std::vector<NodeId> last_concurrent;
+  /// A rough guess at the step's time, good only for comparing schedules of one graph.
+  double estimated_us = 0;
+};
+
+/// Gives each node a segment, one of at most `lanes` lanes, and the fewest predecessors that keep
+/// both `dependences` and the order of its lane.
+[[nodiscard]] Schedule make_schedule(const Graph& graph, const Dependences& dependences,
+                                     std::uint32_t lanes);
+
+}  // namespace reprise::graph
