@@ -1,7 +1,8 @@
-# Defines CUDNN::cudnn. Looks beside the CUDA Toolkit, in the system's folders and in CUDNN_ROOT.
+# Defines CUDNN::cudnn. Looks in CUDNN_ROOT, beside the CUDA Toolkit and in the system's folders.
 
 find_path(CUDNN_INCLUDE_DIR cudnn_version.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
-find_library(CUDNN_LIBRARY NAMES cudnn libcudnn.so.9 HINTS ${CUDAToolkit_LIBRARY_DIR})
+find_library(CUDNN_LIBRARY NAMES cudnn libcudnn.so.9 NAMES_PER_DIR
+             HINTS "${CUDNN_INCLUDE_DIR}/../lib" "${CUDNN_INCLUDE_DIR}/../lib64")
 
 if(CUDNN_INCLUDE_DIR)
   file(STRINGS "${CUDNN_INCLUDE_DIR}/cudnn_version.h" version_lines

@@ -1,0 +1,36 @@
+# shellcheck shell=bash
+# Installs pinned packages from conda-forge. Needs prelude.sh.
+
+# Prints the package manager's path, or says how to get one and fails.
+find_conda() {
+  local candidate
+  # Where these are shell functions, their set-up leaves the program's path in a variable.
+  for candidate in micromamba "${MAMBA_EXE-}" mamba conda "${CONDA_EXE-}"; do
+    if command -v -- "$candidate"; then return; fi
+  done
+  complain "micromamba, mamba or conda is needed to fetch the dependencies. micromamba is one file" \
+    "and needs no root: https://mamba.readthedocs.io/en/latest/installation/micromamba-installation.html"
+  return 1
+}
+
+# is_installed FOLDER PIN...
+# The receipt names the folder too, because packages have their own path written into them.
+is_installed() { [[ -f $1/receipt && $(<"$1/receipt") == "$(printf '%s\n' "$@")" ]]; }
+
+# install_pins FOLDER PIN... leaves just those packages and their dependencies in FOLDER.
+install_pins() {
+  local folder=$1 conda
+  lock_deps
+  if ! is_installed "$@"; then
+    conda=$(find_conda) || exit 1
+    say "Installing into $folder: ${*:2}"
+    # The receipt goes first and comes last, so an interrupted run never looks finished.
+    rm -f "$folder/receipt"
+    rm -rf "$folder"
+    "$conda" create --yes --quiet --override-channels --channel conda-forge --prefix "$@" ||
+      fail "${conda##*/} could not install the packages. Check the network and the free disk" \
+        "space, then run this again."
+    printf '%s\n' "$@" >"$folder/receipt"
+  fi
+  unlock_deps
+}

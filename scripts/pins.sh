@@ -1,0 +1,47 @@
+# shellcheck shell=bash disable=SC2034
+# Everything that the scripts fetch. Packages come from conda-forge. After a change here, the next
+# run of any script installs them again.
+
+# In .deps/env. The last three are the run-time libraries that the others were built against.
+build_pins=(
+  cli11=2.7.2
+  cmake=4.4.4
+  fmt=12.2.0
+  gflags=2.3.1
+  glog=0.7.1
+  gtest=1.18.0
+  ninja=1.13.2
+  nlohmann_json=3.12.0
+  'onednn=3.13.4=omp*'
+  zlib=1.3.2
+  libgcc=16.2.0
+  libgomp=16.2.0
+  libstdcxx=16.2.0
+)
+
+# In .deps/cudnn, on a machine that has the CUDA Toolkit and no cuDNN 9. These builds are CUDA 13's.
+cudnn_pins=(
+  libcudnn=9.20.0.48=ha4b6413_0
+  libcudnn-dev=9.20.0.48=h7bcfba5_0
+)
+
+# In .deps/lint. clang-tidy takes stddef.h and the like from clang-22, and omp.h from llvm-openmp.
+lint_pins=(
+  clang-22=22.1.0
+  clang-format=22.1.0
+  clang-tools=22.1.0
+  llvm-openmp=22.1.8
+  mypy=2.3.0
+  python=3.11
+  ruff=0.16.9
+  shellcheck=0.11.0
+)
+
+# In .deps/data/fashion-mnist. The SHA-256 sums are of the unpacked bytes, because Debian compresses
+# the files anew.
+declare -A fashion_mnist_sums=(
+  ["train-images-idx3-ubyte.gz"]=c59f468a2f672dc815687fe0f83887768d799fd8a3f3276145d20f83aa44d888
+  ["train-labels-idx1-ubyte.gz"]=bad3541b69d912435c50bb6ba87bec294ff4f6a2e1246121d8633921760443d9
+  ["t10k-images-idx3-ubyte.gz"]=5b4141f0afbad91edebe8549f8fcffe087ea10ca49f1dbef5c9a5cd8815ce37b
+  ["t10k-labels-idx1-ubyte.gz"]=0402a96d92fd2663957122ceb108a494c5af83dab82d92729df917d7dec38c34
+)
