@@ -6,8 +6,8 @@
 
 namespace reprise::cuda {
 
-/// Unless `status` is success, throws `BackendError` with `call` and CUDA's message. It first clears
-/// this thread's last error, which the host would otherwise find after a launch of its own.
+/// Unless `status` is success, throws `BackendError` with `call` and CUDA's message. It first
+/// clears this thread's last error, which the host would otherwise find after a launch of its own.
 /// `cuda/library_check.h` has the overloads for the math libraries.
 void check(cudaError_t status, std::string_view call);
 

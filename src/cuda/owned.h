@@ -11,7 +11,8 @@ struct Destroyer {
   void operator()(auto* handle) const noexcept { (void)Destroy(handle); }
 };
 
-/// The one owner of a handle of CUDA or a math library, like `Owned<cudaGraph_t, cudaGraphDestroy>`.
+/// The one owner of a handle of CUDA or a math library, like `Owned<cudaGraph_t,
+/// cudaGraphDestroy>`.
 template <class Handle, auto Destroy>
 using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, Destroyer<Destroy>>;
 

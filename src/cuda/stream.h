@@ -19,6 +19,8 @@
 
 namespace reprise::cuda {
 
+class CudaTimeline;
+
 struct StreamSettings {
   DeviceId device;
   /// Sets this stream's cuRAND sequence apart from those of its device's other streams.
@@ -52,6 +54,7 @@ class CudaStream final : public backend::Stream {
 
   [[nodiscard]] DeviceId device() const override { return settings_.device; }
   [[nodiscard]] std::unique_ptr<backend::Event> make_event(backend::EventUse use) const override;
+  [[nodiscard]] std::shared_ptr<memory::Timeline> timeline() override;
   void wait() override;
   void wait_for(const backend::Event& event) override;
   void wait_for(backend::Stream& other) override;
@@ -62,9 +65,7 @@ class CudaStream final : public backend::Stream {
   StreamSettings settings_;
   Owned<cudaStream_t, cudaStreamDestroy> owned_;
   cudaStream_t native_ = nullptr;
-
-  std::mutex handover_mutex_;
-  std::unique_ptr<backend::Event> handover_;  ///< What other streams wait on, to follow this one.
+  std::shared_ptr<CudaTimeline> timeline_;
 
   std::mutex handles_mutex_;
   Owned<cublasHandle_t, cublasDestroy> cublas_;

@@ -8,7 +8,8 @@
 namespace reprise {
 
 /// What the layers above keep for each device, such as a cache of kernels: at most one object of
-/// each type. An attachment must not hold a `Device` or a `Tensor`, which would keep its owner alive.
+/// each type. An attachment must not hold a `Device` or a `Tensor`, which would keep its owner
+/// alive.
 class Attachments {
  public:
   /// The `T` of this device, made from `arguments` at the first call. Any thread may call this, so

@@ -11,6 +11,7 @@
 #include <span>
 #include <vector>
 
+#include "memory/timeline.h"
 #include "reprise/copy_options.h"
 #include "reprise/device_id.h"
 #include "reprise/stream.h"
@@ -51,6 +52,8 @@ class Stream : public std::enable_shared_from_this<Stream> {
 
   [[nodiscard]] virtual DeviceId device() const = 0;
   [[nodiscard]] virtual std::unique_ptr<Event> make_event(EventUse use) const = 0;
+  /// For requests of memory. It keeps this stream alive, and is null if the stream is synchronous.
+  [[nodiscard]] virtual std::shared_ptr<memory::Timeline> timeline() = 0;
   virtual void wait() = 0;
   /// `event` may belong to any device.
   virtual void wait_for(const Event& event) = 0;

@@ -14,9 +14,13 @@ int& mark_count() {
 
 }  // namespace
 
-RecordingMark::RecordingMark() { ++mark_count(); }
+RecordingMark::RecordingMark() {
+  ++mark_count();
+}
 
-RecordingMark::~RecordingMark() { --mark_count(); }
+RecordingMark::~RecordingMark() {
+  --mark_count();
+}
 
 void RecordingMark::refuse(std::string_view action) {
   if (mark_count() == 0) return;

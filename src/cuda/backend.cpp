@@ -1,0 +1,84 @@
+#include "cuda/backend.h"
+
+#include <fmt/format.h>
+
+#include <limits>
+#include <optional>
+#include <utility>
+
+#include "cuda/check.h"
+#include "cuda/copier.h"
+#include "cuda/relaxed_capture.h"
+#include "cuda/replayer.h"
+#include "cuda/stream.h"
+#include "reprise/error.h"
+
+namespace reprise::cuda {
+namespace {
+
+constexpr std::uint64_t kCaptureStream = std::numeric_limits<std::uint64_t>::max() - 1;
+
+void start(DeviceId gpu) {
+  const RelaxedCapture relaxed;
+  if (const cudaError_t status = cudaInitDevice(gpu.index, 0, 0); !succeeded(status)) {
+    throw DeviceUnavailable(fmt::format("{} is not available: {} ({})", to_string(gpu),
+                                        cudaGetErrorString(status), cudaGetErrorName(status)));
+  }
+}
+
+cudaStream_t checked_stream(LentStream lent, DeviceId gpu) {
+  auto* const stream = static_cast<cudaStream_t>(lent.handle);
+  if (stream == cudaStreamPerThread) {
+    throw InvalidArgument(
+        "Device::open: cudaStreamPerThread cannot be lent, as it is another stream in each thread");
+  }
+  const DeviceScope scope(gpu);
+  int owner = gpu.index;
+  if (stream && stream != cudaStreamLegacy) {
+    check(cudaStreamGetDevice(stream, &owner), "cudaStreamGetDevice");
+  }
+  if (owner != gpu.index) {
+    throw InvalidArgument(fmt::format("Device::open: compute_stream belongs to cuda:{}, not to {}",
+                                      owner, to_string(gpu)));
+  }
+  return stream;
+}
+
+class CudaBackend final : public backend::Backend {
+ public:
+  CudaBackend(StreamSettings compute, std::shared_ptr<memory::Heap> heap, std::size_t staging_bytes)
+      : compute_(std::move(compute)), copier_(std::move(heap), staging_bytes) {}
+
+  [[nodiscard]] std::shared_ptr<backend::Stream> make_stream(std::uint64_t number) override {
+    StreamSettings settings = compute_;
+    settings.number = number;
+    if (number != kComputeStream) settings.lent.reset();
+    return std::make_shared<CudaStream>(std::move(settings));
+  }
+
+  [[nodiscard]] std::unique_ptr<backend::Replayer> make_replayer() override {
+    return cuda::make_replayer(make_stream(kCaptureStream));
+  }
+
+  void copy(std::span<std::byte> to, std::span<const std::byte> from, backend::Stream& stream,
+            const CopyOptions& options) override {
+    copier_.copy(to, from, stream, options);
+  }
+
+ private:
+  StreamSettings compute_;
+  Copier copier_;
+};
+
+}  // namespace
+
+std::unique_ptr<backend::Backend> make_backend(DeviceId gpu, const DeviceOptions& options,
+                                               std::shared_ptr<const Seed> seed,
+                                               std::shared_ptr<memory::Heap> heap) {
+  start(gpu);
+  StreamSettings compute{.device = gpu, .seed = std::move(seed), .tf32 = options.tf32};
+  if (options.compute_stream) compute.lent = checked_stream(*options.compute_stream, gpu);
+  return std::make_unique<CudaBackend>(std::move(compute), std::move(heap), options.staging_bytes);
+}
+
+}  // namespace reprise::cuda

@@ -1,0 +1,39 @@
+#include "cuda/current_device.h"
+
+#include "cuda/check.h"
+#include "cuda/driver.h"
+
+namespace reprise::cuda {
+namespace {
+
+bool lacks_context(int index) {
+  CUdevice device = 0;
+  unsigned flags = 0;
+  int active = 0;
+  return driver().device(&device, index) == CUDA_SUCCESS &&
+         driver().primary_context_state(device, &flags, &active) == CUDA_SUCCESS && active == 0;
+}
+
+}  // namespace
+
+int exchange_device(int index) {
+  int previous = 0;
+  check(cudaGetDevice(&previous), "cudaGetDevice");
+  if (previous != index) {
+    (void)driver();  // It may throw here, but not in `restore_device`.
+    check(cudaSetDevice(index), "cudaSetDevice");
+  }
+  return previous;
+}
+
+void restore_device(int index) noexcept {
+  // A thread that never chose a GPU reports GPU 0, where cudaSetDevice would make a context of some
+  // hundred megabytes. Unbinding the thread instead is enough if it then reports the same again.
+  if (int current = -1; lacks_context(index) && driver().set_context(nullptr) == CUDA_SUCCESS &&
+                        succeeded(cudaGetDevice(&current)) && current == index) {
+    return;
+  }
+  warn_on_failure(cudaSetDevice(index), "cudaSetDevice");
+}
+
+}  // namespace reprise::cuda

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <cudaTypedefs.h>
+
+namespace reprise::cuda {
+
+/// Calls of the driver that the runtime has no twin for, or none that leaves contexts unmade. They
+/// are looked up through the runtime, so the driver's library is not linked.
+struct Driver {
+  PFN_cuPointerGetAttributes_v7000 pointer_attributes = nullptr;
+  PFN_cuCtxSetCurrent_v4000 set_context = nullptr;
+  PFN_cuDeviceGet_v2000 device = nullptr;
+  PFN_cuDevicePrimaryCtxGetState_v7000 primary_context_state = nullptr;
+};
+
+/// Throws `BackendError` on a machine with no driver.
+[[nodiscard]] const Driver& driver();
+
+}  // namespace reprise::cuda

@@ -1,0 +1,166 @@
+#include "reprise/device.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cstdint>
+#include <mutex>
+#include <utility>
+
+#include "cpu/properties.h"
+#include "device/device_state.h"
+#include "device/inventory.h"
+#include "device/recording_mark.h"
+#include "memory/heap.h"
+#include "memory/scratch_stack.h"
+#include "reprise/error.h"
+
+namespace reprise {
+namespace {
+
+// The one list that spans devices. With it, `wait_for_all_devices` waits for Reprise's own streams
+// and makes no device-wide CUDA wait, which would stall the host's work and break its captures.
+class OpenDevices {
+ public:
+  static OpenDevices& get() {
+    // Never destroyed, so that the host's static destructors may use it.
+    static const auto* const kList = new std::unique_ptr(std::make_unique<OpenDevices>());
+    return **kList;
+  }
+
+  void add(const std::shared_ptr<DeviceState>& device) {
+    const std::scoped_lock lock(mutex_);
+    std::erase_if(devices_, [](const auto& other) { return other.expired(); });
+    devices_.push_back(device);
+  }
+
+  [[nodiscard]] std::vector<std::weak_ptr<DeviceState>> all() {
+    const std::scoped_lock lock(mutex_);
+    return devices_;
+  }
+
+ private:
+  std::mutex mutex_;
+  std::vector<std::weak_ptr<DeviceState>> devices_;
+};
+
+const DeviceProperties& hardware_named(std::string_view name) {
+  const std::optional<DeviceId> id = parse_device_name(name);
+  if (!id) return best_device(gpu_inventory());
+  if (id->kind == DeviceKind::cpu) return cpu::properties();
+  return supported_gpu(gpu_inventory(), id->index);
+}
+
+void check_ranges(std::span<const std::byte> to, std::span<const std::byte> from) {
+  if (to.size() != from.size()) {
+    throw InvalidArgument(
+        fmt::format("Device::copy: sizes differ, {} bytes into {}", from.size(), to.size()));
+  }
+  if (to.empty()) return;
+  if (!to.data() || !from.data()) {
+    throw InvalidArgument(
+        fmt::format("Device::copy: the {} is null", to.data() ? "source" : "destination"));
+  }
+  const auto [low, high] = std::minmax(
+      {reinterpret_cast<std::uintptr_t>(to.data()), reinterpret_cast<std::uintptr_t>(from.data())});
+  if (high - low < to.size()) {
+    throw InvalidArgument(fmt::format(
+        "Device::copy: the ranges overlap, {} bytes that start {} apart", to.size(), high - low));
+  }
+}
+
+}  // namespace
+
+Device Device::open(std::string_view name, const DeviceOptions& options) {
+  auto state = std::make_shared<DeviceState>(hardware_named(name), options);
+  OpenDevices::get().add(state);
+  return Device(std::move(state));
+}
+
+Device::Device(std::shared_ptr<DeviceState> impl) noexcept : impl_(std::move(impl)) {}
+
+DeviceId Device::id() const {
+  return properties().id;
+}
+
+const DeviceProperties& Device::properties() const {
+  return impl().properties();
+}
+
+const Stream& Device::compute_stream() const {
+  return impl().streams().compute();
+}
+
+const Stream& Device::alternate_stream(int index) const {
+  return impl().streams().alternate(index);
+}
+
+int Device::alternate_stream_count() const {
+  return impl().streams().alternate_count();
+}
+
+const Stream& Device::copy_stream() const {
+  return impl().streams().copy();
+}
+
+const Stream& Device::communication_stream() const {
+  return impl().streams().communication();
+}
+
+Stream Device::make_stream() const {
+  return impl().streams().make();
+}
+
+void Device::wait() const {
+  impl().streams().wait();
+}
+
+Reservation Device::reserve(std::size_t bytes, const ReserveOptions& options) const {
+  DeviceState& state = impl();
+  const Stream& stream = state.stream_or_compute(options.stream, "Device::reserve");
+  if (options.space > Space::pinned) {
+    throw InvalidArgument(
+        fmt::format("Device::reserve: {} is not a Space", static_cast<int>(options.space)));
+  }
+  if (bytes == 0) return {};
+  const memory::Request request{.bytes = bytes,
+                                .space = options.space,
+                                .tag = options.tag,
+                                .user = stream.impl()->timeline()};
+  if (options.space != Space::temporary) return Reservation(state.heap().reserve(request));
+  // The stack hands bytes out again at once, which is safe only within one stream.
+  const bool on_stack = stream.impl() == compute_stream().impl();
+  return Reservation(on_stack ? state.scratch().reserve(request)
+                              : state.scratch().overflow(request));
+}
+
+MemoryReport Device::memory() const {
+  MemoryReport report = impl().heap().report();
+  impl().scratch().fill(report);
+  return report;
+}
+
+void Device::release_idle_memory() const {
+  impl().heap().release_idle();
+}
+
+void Device::copy(std::span<std::byte> to, std::span<const std::byte> from,
+                  const CopyOptions& options) const {
+  RecordingMark::refuse("Device::copy");
+  const Stream& stream = impl().stream_or_compute(options.stream, "Device::copy");
+  check_ranges(to, from);
+  if (!to.empty()) impl().backend().copy(to, from, *stream.impl(), options);
+}
+
+DeviceState& Device::impl() const {
+  if (!impl_) throw InvalidState("this Device was moved from");
+  return *impl_;
+}
+
+void wait_for_all_devices() {
+  for (const auto& weak : OpenDevices::get().all()) {
+    if (const auto device = weak.lock()) device->streams().wait();
+  }
+}
+
+}  // namespace reprise
