@@ -1,0 +1,139 @@
+// An IDX file is two zero bytes, a byte for the element type, a byte for the number of axes, each
+// axis's size as 32 big-endian bits, and then the elements.
+
+#include "reprise/idx.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <limits>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "base/text.h"
+#include "io/input_file.h"
+
+namespace reprise {
+namespace {
+
+constexpr std::uint8_t kUnsignedByte = 0x08;
+
+// Empty for a code that the format does not define.
+std::string_view element_name(std::uint8_t code) {
+  switch (code) {
+    case kUnsignedByte:
+      return "uint8";
+    case 0x09:
+      return "int8";
+    case 0x0B:
+      return "int16";
+    case 0x0C:
+      return "int32";
+    case 0x0D:
+      return "float32";
+    case 0x0E:
+      return "float64";
+    default:
+      return "";
+  }
+}
+
+// What a download that went wrong tends to leave under the data's name.
+std::string_view likely_format(std::string_view start) {
+  if (start.starts_with("\x1f\x8b")) return "a file that was gzipped twice";
+  if (start.starts_with("PK\x03\x04")) return "a zip archive";
+  if (start.starts_with("version https://git-lfs")) return "a Git LFS pointer";
+  const std::size_t first = start.find_first_not_of(" \t\r\n");
+  if (first != std::string_view::npos && start[first] == '<') return "an HTML or XML page";
+  return "";
+}
+
+[[noreturn]] void refuse_other_format(InputFile& file, std::span<const std::uint8_t> magic) {
+  std::array<std::uint8_t, 28> more{};
+  const std::size_t count = file.read(more);
+  std::string start(magic.begin(), magic.end());
+  start.append(more.begin(), more.begin() + count);
+  const std::string_view format = likely_format(start);
+  file.fail(fmt::format("it is not an IDX file{}{}; it starts with {}",
+                        format.empty() ? "" : " and looks like ", format, reprise::quoted(start)));
+}
+
+// Returns the number of axes.
+int read_magic(InputFile& file) {
+  std::array<std::uint8_t, 4> magic{};
+  const std::size_t count = file.read(magic);
+  if (count == 0) file.fail("it is empty");
+  if (magic[0] != 0 || magic[1] != 0) refuse_other_format(file, std::span(magic).first(count));
+  if (count < magic.size()) file.fail("its header is cut off");
+
+  const std::string_view element = element_name(magic[2]);
+  if (element.empty()) refuse_other_format(file, magic);
+  if (magic[2] != kUnsignedByte) {
+    file.fail(fmt::format("its elements are {}, and only uint8 is supported", element));
+  }
+  const int rank = magic[3];
+  if (rank > Shape::kMaxRank) {
+    file.fail(fmt::format("it has {} axes, and at most {} are supported", rank, Shape::kMaxRank));
+  }
+  return rank;
+}
+
+Shape read_shape(InputFile& file, int rank) {
+  Shape shape;
+  for (int axis = 0; axis < rank; ++axis) {
+    std::array<std::uint8_t, 4> big_endian{};
+    if (file.read(big_endian) < big_endian.size()) file.fail("its header is cut off");
+    std::int64_t size = 0;
+    for (const std::uint8_t byte : big_endian) size = size * 256 + byte;
+    shape.push_back(size);
+  }
+  return shape;
+}
+
+std::size_t element_count(const InputFile& file, const Shape& shape) {
+  // An empty axis does not excuse the others, whose product is still a stride.
+  std::int64_t product = 1;
+  for (const std::int64_t size : shape) {
+    if (size == 0) continue;
+    if (product > std::numeric_limits<std::int64_t>::max() / size) {
+      file.fail(fmt::format("the size of its shape {} overflows 64 bits", to_string(shape)));
+    }
+    product *= size;
+  }
+  return std::ranges::count(shape, 0) > 0 ? 0 : static_cast<std::size_t>(product);
+}
+
+std::vector<std::uint8_t> read_values(InputFile& file, const Shape& shape) {
+  constexpr std::size_t kFirstReadBytes = std::size_t{1} << 20U;
+  const std::size_t expected = element_count(file, shape);
+  std::vector<std::uint8_t> values;
+  while (values.size() < expected) {
+    // Doubling keeps the time linear, and the memory in proportion to what the file really holds.
+    const std::size_t filled = values.size();
+    const std::size_t wanted = std::min(expected, std::max(kFirstReadBytes, 2 * filled));
+    values.reserve(wanted);
+    values.resize(wanted);
+    const std::size_t found = filled + file.read(std::span(values).subspan(filled));
+    if (found < wanted) {
+      file.fail(fmt::format("it is cut off: its shape {} needs {} bytes of data, and it has {}",
+                            to_string(shape), expected, found));
+    }
+  }
+  if (const std::uint64_t extra = file.skip_rest(); extra > 0) {
+    file.fail(fmt::format("it is too long: its shape {} needs {} bytes of data, and it has {}",
+                          to_string(shape), expected, expected + extra));
+  }
+  return values;
+}
+
+}  // namespace
+
+IdxArray read_idx(const std::filesystem::path& path) {
+  InputFile file(path);
+  const Shape shape = read_shape(file, read_magic(file));
+  return {.shape = shape, .values = read_values(file, shape)};
+}
+
+}  // namespace reprise
