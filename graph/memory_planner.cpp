@@ -1,12 +1,19 @@
 #include "graph/memory_planner.h"
 
 #include <algorithm>
+#include <array>
 #include <functional>
+#include <limits>
 #include <span>
+#include <tuple>
 #include <utility>
 
 namespace reprise::graph {
 namespace {
+
+// The long-lived go first: saved activations nest like a stack, and then pack without gaps. Among
+// short lives the large go first. No one limit between the two suits all graphs, so each is tried.
+constexpr std::array<NodeId, 4> kShortLives{64, std::numeric_limits<NodeId>::max(), 8, 0};
 
 // Arena bytes that are taken, as sorted runs with gaps between them.
 class Runs {
@@ -94,9 +101,36 @@ class Arena {
   std::vector<ByteRange> in_the_way_;
 };
 
-Placement first_fit(std::span<const Lifetime> lifetimes, std::size_t buffer_count) {
+// Renumbers time so that it moves on only where a lifetime starts after another has ended. The same
+// lifetimes overlap as before, and the trees are smaller.
+std::size_t compress_time(std::span<Lifetime> lifetimes) {
+  std::vector<bool> is_end(std::ranges::max(lifetimes, {}, &Lifetime::last).last + 1);
+  for (const Lifetime& lifetime : lifetimes) is_end[lifetime.last] = true;
+  std::vector<NodeId> moments(is_end.size());
+  NodeId moment = 0;
+  bool some_ended = false;
+  auto next = lifetimes.begin();
+  for (NodeId node = 0; node < moments.size(); ++node) {
+    for (; next != lifetimes.end() && next->first == node; ++next) {
+      if (std::exchange(some_ended, false)) ++moment;
+    }
+    moments[node] = moment;
+    some_ended = some_ended || is_end[node];
+  }
+  for (Lifetime& lifetime : lifetimes) {
+    lifetime.first = moments[lifetime.first];
+    lifetime.last = moments[lifetime.last];
+  }
+  return moment + 1;
+}
+
+Placement first_fit(std::vector<Lifetime> lifetimes, std::size_t buffer_count, NodeId short_life) {
   Placement placement{.offsets_bytes = std::vector<std::size_t>(buffer_count)};
-  Arena arena(std::ranges::max(lifetimes, {}, &Lifetime::last).last + 1);
+  Arena arena(compress_time(lifetimes));
+  std::ranges::stable_sort(lifetimes, std::greater{}, [short_life](const Lifetime& lifetime) {
+    const NodeId length = lifetime.last - lifetime.first;
+    return std::tuple(std::max(length, short_life), lifetime.bytes, length);
+  });
   for (const Lifetime& lifetime : lifetimes) {
     const std::size_t offset = arena.take(lifetime);
     placement.offsets_bytes[lifetime.buffer] = offset;
@@ -107,12 +141,16 @@ Placement first_fit(std::span<const Lifetime> lifetimes, std::size_t buffer_coun
 
 }  // namespace
 
-Placement place_temporaries(std::vector<Lifetime> lifetimes, std::size_t buffer_count) {
+Placement place_temporaries(const std::vector<Lifetime>& lifetimes, std::size_t buffer_count,
+                            std::size_t goal_bytes) {
   if (lifetimes.empty()) return {.offsets_bytes = std::vector<std::size_t>(buffer_count)};
-  std::ranges::stable_sort(lifetimes, std::greater{}, [](const Lifetime& lifetime) {
-    return std::pair(lifetime.bytes, lifetime.last - lifetime.first);
-  });
-  return first_fit(lifetimes, buffer_count);
+  Placement best{.arena_bytes = std::numeric_limits<std::size_t>::max()};
+  for (const NodeId short_life : kShortLives) {
+    Placement placement = first_fit(lifetimes, buffer_count, short_life);
+    if (placement.arena_bytes < best.arena_bytes) best = std::move(placement);
+    if (best.arena_bytes <= goal_bytes) break;
+  }
+  return best;
 }
 
 }  // namespace reprise::graph

@@ -13,8 +13,9 @@ struct Placement {
 };
 
 /// Places temporaries in a small arena, so that two share bytes only if their lifetimes are apart.
-/// `lifetimes` come in the order of their first nodes.
-[[nodiscard]] Placement place_temporaries(std::vector<Lifetime> lifetimes,
-                                          std::size_t buffer_count);
+/// `lifetimes` come in the order of their first nodes. The search for a smaller arena ends once it
+/// has at most `goal_bytes`.
+[[nodiscard]] Placement place_temporaries(const std::vector<Lifetime>& lifetimes,
+                                          std::size_t buffer_count, std::size_t goal_bytes);
 
 }  // namespace reprise::graph
