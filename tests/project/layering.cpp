@@ -142,8 +142,9 @@ void find_cuda_names(const std::string& file, std::string_view text,
         word += letter;
         continue;
       }
-      if (is_cuda_name(word))
+      if (is_cuda_name(word)) {
         faults.push_back(fmt::format("{}:{}: {} is CUDA's", file, number, word));
+      }
       word.clear();
     }
   }

@@ -48,8 +48,9 @@ Page parse(std::string_view markdown) {
 bool is_compiled(const SourceTree& tree, const Block& block) {
   return std::ranges::any_of(tree, [&](const auto& file) {
     const auto& [path, text] = file;
-    if (!is_code(path) || !(path.starts_with("examples/") || path.starts_with("tests/")))
+    if (!is_code(path) || !(path.starts_with("examples/") || path.starts_with("tests/"))) {
       return false;
+    }
     const std::vector<std::string_view> lines = trimmed_lines(text);
     return !std::ranges::search(lines, block.lines).empty();
   });
