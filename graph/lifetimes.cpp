@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <numeric>
 #include <optional>
+#include <utility>
 
 #include "base/layout.h"
 #include "base/text.h"
@@ -80,7 +81,8 @@ std::vector<Lifetime> prolong(std::vector<Lifetime> lifetimes, const Accesses& a
   std::vector<std::size_t> released_after(last_concurrent.size());
   std::vector<std::size_t> by_last_use(lifetimes.size());
   std::iota(by_last_use.begin(), by_last_use.end(), 0);
-  std::ranges::stable_sort(by_last_use, {}, [&](std::size_t i) { return lifetimes[i].last; });
+  std::ranges::sort(by_last_use, {},
+                    [&](std::size_t i) { return std::pair(lifetimes[i].last, i); });
 
   std::size_t held_bytes = 0;
   std::size_t born = 0;

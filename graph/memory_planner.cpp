@@ -127,9 +127,10 @@ std::size_t compress_time(std::span<Lifetime> lifetimes) {
 Placement first_fit(std::vector<Lifetime> lifetimes, std::size_t buffer_count, NodeId short_life) {
   Placement placement{.offsets_bytes = std::vector<std::size_t>(buffer_count)};
   Arena arena(compress_time(lifetimes));
-  std::ranges::stable_sort(lifetimes, std::greater{}, [short_life](const Lifetime& lifetime) {
+  std::ranges::sort(lifetimes, std::greater{}, [short_life](const Lifetime& lifetime) {
     const NodeId length = lifetime.last - lifetime.first;
-    return std::tuple(std::max(length, short_life), lifetime.bytes, length);
+    // The id breaks ties, so that the order does not depend on the standard library.
+    return std::tuple(std::max(length, short_life), lifetime.bytes, length, ~lifetime.buffer);
   });
   for (const Lifetime& lifetime : lifetimes) {
     const std::size_t offset = arena.take(lifetime);

@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include <array>
+#include <optional>
 #include <utility>
 
 #include "base/text.h"

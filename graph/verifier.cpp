@@ -5,9 +5,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <array>
 #include <bitset>
-#include <iterator>
 #include <map>
 #include <optional>
 #include <span>
@@ -293,7 +291,7 @@ struct Tenant {
   std::vector<NodeId> last_users;
 };
 
-std::vector<NodeId> first_on_each_lane(const Plan& plan, auto touch, auto end) {
+std::vector<NodeId> first_on_each_lane(const Plan& plan, auto touch, const auto& end) {
   std::vector<NodeId> nodes;
   std::bitset<kLaneLimit> seen;
   for (; touch != end; ++touch) {
@@ -323,20 +321,20 @@ std::vector<Tenant> find_tenants(const Plan& plan, const Touches& touches) {
                        .first_users = first_on_each_lane(plan, uses.begin(), uses.end()),
                        .last_users = first_on_each_lane(plan, uses.rbegin(), uses.rend())});
   }
-  std::ranges::stable_sort(tenants, {}, [](const Tenant& one) { return one.first_users.front(); });
+  std::ranges::sort(tenants, {}, [](const Tenant& one) { return one.first_users.front(); });
   return tenants;
 }
 
 void check_handover(const Plan& plan, const HappensBefore& order, const Tenant& from,
                     const Tenant& to) {
-  for (const NodeId last : from.last_users) {
-    for (const NodeId first : to.first_users) {
-      if (order.holds(last, first)) continue;
+  for (const NodeId leaving : from.last_users) {
+    for (const NodeId arriving : to.first_users) {
+      if (order.holds(leaving, arriving)) continue;
       reject(
           "{} and {} share bytes of the arena, but {} may use the second before {} is done "
           "with the first",
-          buffer_name(plan, from.buffer), buffer_name(plan, to.buffer), node_name(plan, first),
-          node_name(plan, last));
+          buffer_name(plan, from.buffer), buffer_name(plan, to.buffer), node_name(plan, arriving),
+          node_name(plan, leaving));
     }
   }
 }

@@ -43,7 +43,8 @@ TEST(DeadNodes, SideEffectsStayWithTheirInputs) {
 
 struct Fusion : testing::Test {
   // Adds the consumer, and tells whether the pass then removes a node.
-  bool fuses(const Operand& read, const Operand& write, const std::string& kind = "relu") {
+  [[nodiscard]] bool fuses(const Operand& read, const Operand& write,
+                           const std::string& kind = "relu") const {
     Builder copy = b;
     copy.add(kind, {read}, {write});
     return fuse_epilogues(copy.graph).nodes.size() < copy.graph.nodes.size();

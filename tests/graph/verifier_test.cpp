@@ -82,7 +82,7 @@ TEST(Verifier, RejectsBadPlacements) {
   expect_fault([](Plan& p) { p.offsets_bytes.pop_back(); }, "3 offsets for 4 buffers");
   expect_fault([](Plan& p) { p.offsets_bytes[2] = 4; }, "\"z\".*not aligned");
   expect_fault([](Plan& p) { p.arena_bytes = 767; }, "\"z\".*outside the arena");
-  expect_fault([](Plan& p) { p.offsets_bytes[2] = 256; }, "\"y\".*\"z\" share.*right.*join");
+  expect_fault([](Plan& p) { p.offsets_bytes[2] = 256; }, R"("y".*"z" share.*right.*join)");
 }
 
 TEST(Verifier, RejectsClobberingALiveValueEvenInSerialOrder) {
