@@ -1,0 +1,2 @@
+reprise_test(device SOURCES conformance_test.cpp open_test.cpp USES reprise_device
+             CUDA_SOURCES cuda_test.cpp)
