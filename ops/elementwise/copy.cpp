@@ -1,0 +1,61 @@
+#include "ops/elementwise/copy.h"
+
+#include <fmt/format.h>
+
+#include <cmath>
+
+#include "ops/kernel/operands.h"
+
+namespace reprise {
+namespace ops {
+
+Tensor copy(const Call& call, const Tensor& x, DType dtype) {
+  const auto rule = [](const Backward& back) {
+    const Tensor& gradient = back.output_gradients[0];
+    const DType original = back.inputs[0].dtype();
+    if (gradient.dtype() == original) return std::vector{gradient};
+    return std::vector{copy(Call("gradient", {gradient}, back.where), gradient, original)};
+  };
+  Formula formula;
+  return formula.evaluate(call, formula.read(x), dense_layout(call, x.shape(), dtype), rule);
+}
+
+Value value_of(const Call& call, Formula& formula, const Term& term, DType dtype) {
+  if (!term.is_number()) return formula.read(term.tensor());
+  const double number = term.number();
+  if (is_floating(dtype)) return formula.real(number);
+  const IntegerRange range = range_of(dtype);
+  // The highest int64 rounds up to 2^63 as a double, so the bound is the first number beyond it.
+  const bool fits = number >= static_cast<double>(range.lowest) &&
+                    number < static_cast<double>(range.highest) + 1;
+  if (!fits || number != std::trunc(number)) {
+    call.reject(fmt::format("{} is not a value of {}", number, to_string(dtype)));
+  }
+  return formula.integer(static_cast<scalar::Integer>(number));
+}
+
+}  // namespace ops
+
+Tensor cast(const Tensor& x, DType dtype, SourceLine where) {
+  return ops::copy(ops::Call("cast", {x}, where), x, dtype);
+}
+
+Tensor full(const Device& device, const Shape& shape, double value, DType dtype, SourceLine where) {
+  const ops::Call call("full", device, where);
+  ops::Formula formula;
+  return formula.evaluate(call, ops::value_of(call, formula, value, dtype),
+                          ops::dense_layout(call, shape, dtype));
+}
+
+void assign(const Tensor& to, const Term& from) {
+  const Tensor& source = from.is_number() ? to : from.tensor();
+  const ops::Call call("assign", {to, source}, from.where());
+  ops::require_same_dtype(call, to, source);
+  ops::require_broadcasts(call, source.shape(), to.shape());
+  ops::require_distinct_elements(call, to);
+  ops::require_no_partial_overlap(call, to, source);
+  ops::Formula formula;
+  formula.assign(call, {{to, ops::value_of(call, formula, from, to.dtype())}});
+}
+
+}  // namespace reprise

@@ -1,0 +1,15 @@
+#pragma once
+
+#include "ops/elementwise/formula.h"
+#include "reprise/ops.h"
+
+namespace reprise::ops {
+
+/// `cast` under the name of `call`, for an op that needs an operand dense.
+[[nodiscard]] Tensor copy(const Call& call, const Tensor& x, DType dtype);
+
+/// The elements of `term`, which is a tensor of `dtype` or a number. It rejects a number that an
+/// integer dtype does not hold exactly.
+[[nodiscard]] Value value_of(const Call& call, Formula& formula, const Term& term, DType dtype);
+
+}  // namespace reprise::ops

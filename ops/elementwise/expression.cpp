@@ -1,0 +1,73 @@
+#include "ops/elementwise/expression.h"
+
+#include <type_traits>
+
+namespace reprise::ops {
+namespace {
+
+template <class T>
+constexpr Domain kDomainOf = std::is_same_v<T, float> ? Domain::real : Domain::integer;
+
+template <auto kFunction, class Result, class Operand, int kArity>
+void over_tile(void* result, const std::array<const void*, 3>& operands, int count) noexcept {
+  auto* const out = static_cast<Result*>(result);
+  const auto operand = [operands](int which, int i) {
+    return static_cast<const Operand*>(operands[which])[i];
+  };
+#pragma omp simd
+  for (int i = 0; i < count; ++i) {
+    if constexpr (kArity == 1) {
+      out[i] = kFunction(operand(0, i));
+    } else if constexpr (kArity == 2) {
+      out[i] = kFunction(operand(0, i), operand(1, i));
+    } else {
+      out[i] = kFunction(operand(0, i), operand(1, i), operand(2, i));
+    }
+  }
+}
+
+template <auto kFunction, class Result, class Operand, class... Others>
+constexpr FunctionTraits traits(std::string_view name, Result (*)(Operand, Others...)) {
+  constexpr int kArity = 1 + sizeof...(Others);
+  return {.name = name,
+          .arity = kArity,
+          .operands = kDomainOf<Operand>,
+          .result = kDomainOf<Result>,
+          .over_tile = over_tile<kFunction, Result, Operand, kArity>};
+}
+
+constexpr auto kTraits = [] {
+  std::array<FunctionTraits, kFunctionCount> table{};
+#define REPRISE_DESCRIBE(name) \
+  table[static_cast<int>(Function::name)] = traits<scalar::name>(#name, scalar::name)
+  REPRISE_DESCRIBE(add);
+  REPRISE_DESCRIBE(subtract);
+  REPRISE_DESCRIBE(multiply);
+  REPRISE_DESCRIBE(divide);
+  REPRISE_DESCRIBE(negate);
+  REPRISE_DESCRIBE(relu);
+  REPRISE_DESCRIBE(sigmoid);
+  REPRISE_DESCRIBE(tanh);
+  REPRISE_DESCRIBE(exp);
+  REPRISE_DESCRIBE(expm1);
+  REPRISE_DESCRIBE(log);
+  REPRISE_DESCRIBE(sqrt);
+  REPRISE_DESCRIBE(less_equal);
+  REPRISE_DESCRIBE(select);
+  REPRISE_DESCRIBE(add_integers);
+  REPRISE_DESCRIBE(subtract_integers);
+  REPRISE_DESCRIBE(multiply_integers);
+  REPRISE_DESCRIBE(clamp_integer);
+  REPRISE_DESCRIBE(to_real);
+  REPRISE_DESCRIBE(to_integer);
+#undef REPRISE_DESCRIBE
+  return table;
+}();
+
+}  // namespace
+
+const FunctionTraits& traits_of(Function function) {
+  return kTraits[static_cast<std::size_t>(function)];
+}
+
+}  // namespace reprise::ops

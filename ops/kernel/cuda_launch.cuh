@@ -1,0 +1,56 @@
+#pragma once
+
+// What the hand-written CUDA kernels share.
+
+#include <cuda_runtime.h>
+
+#include <cstdint>
+
+#include "cuda/check.h"
+#include "cuda/native.h"
+#include "runtime/op.h"
+
+namespace reprise::ops {
+
+/// Neighbouring elements that one instruction moves.
+template <class T, int kWidth>
+struct alignas(sizeof(T) * kWidth) Pack {
+  T lane[kWidth];
+};
+
+/// The width of the widest pack of `T`.
+template <class T>
+inline constexpr int kPackWidth = runtime::kOperandAlignment / sizeof(T);
+
+/// Calls `visit(i, pack)` with the pack at `input + offset_of(i)`, for every `step`th `i` from
+/// `begin` up to `end`. Several loads are in flight at once, which is what fills the memory bus.
+template <int kWidth, class T, class OffsetOf, class Visit>
+__device__ void for_each_pack(const T* input, std::int64_t begin, std::int64_t end, int step,
+                              const OffsetOf& offset_of, const Visit& visit) {
+  constexpr int kInFlight = 4;
+  for (std::int64_t first = begin; first < end; first += kInFlight * step) {
+    Pack<T, kWidth> packs[kInFlight] = {};
+#pragma unroll
+    for (int k = 0; k < kInFlight; ++k) {
+      const std::int64_t i = first + k * step;
+      if (i < end) packs[k] = *reinterpret_cast<const Pack<T, kWidth>*>(input + offset_of(i));
+    }
+#pragma unroll
+    for (int k = 0; k < kInFlight; ++k) {
+      if (first + k * step < end) visit(first + k * step, packs[k]);
+    }
+  }
+}
+
+/// Unlike `<<<>>>` with `cudaGetLastError`, this cannot take an earlier error of the host's for its
+/// own.
+template <class... Parameters, class... Arguments>
+void enqueue(const runtime::Launch& launch, void (*kernel)(Parameters...), dim3 blocks, int threads,
+             const Arguments&... arguments) {
+  const cudaLaunchConfig_t config{.gridDim = blocks,
+                                  .blockDim = dim3(static_cast<unsigned>(threads)),
+                                  .stream = cuda::native(launch.stream)};
+  cuda::check(cudaLaunchKernelEx(&config, kernel, arguments...), "cudaLaunchKernelEx");
+}
+
+}  // namespace reprise::ops

@@ -1,0 +1,74 @@
+#pragma once
+
+// An op is a plain struct of its settings with these members, which `make_op` turns into a node:
+//
+//   static constexpr std::string_view kKind;
+//   double flops(const Signature&) const;
+//   Kernel cpu(const Device&, const Signature&) const;   // in its family's cpu.cpp
+//   Kernel cuda(const Device&, const Signature&) const;  // in cuda.cpp or cuda.cu
+//
+// It may also have `followed_by`. Its public function checks the operands, and issues it with its
+// gradient through a `Call`.
+
+#include <memory>
+#include <string_view>
+#include <utility>
+
+#include "base/build.h"
+#include "runtime/issue.h"
+#include "runtime/op.h"
+
+namespace reprise::ops {
+
+using runtime::Backward;
+using runtime::Call;
+using runtime::GradientRule;
+using runtime::Kernel;
+using runtime::Launch;
+using runtime::Signature;
+
+/// The kernel of `settings` for the backend of `device`.
+template <class Settings>
+[[nodiscard]] Kernel kernel_for(const Settings& settings, const Device& device,
+                                const Signature& signature) {
+  if constexpr (kCudaBuilt) {
+    if (device.id().kind == DeviceKind::cuda) return settings.cuda(device, signature);
+  }
+  return settings.cpu(device, signature);
+}
+
+template <class Settings>
+class OpOf final : public runtime::Op {
+ public:
+  explicit OpOf(Settings settings) : settings_(std::move(settings)) {}
+
+  [[nodiscard]] const Settings& settings() const { return settings_; }
+
+  [[nodiscard]] std::string_view kind() const override { return Settings::kKind; }
+
+  [[nodiscard]] Kernel prepare(const Device& device, const Signature& signature) const override {
+    return kernel_for(settings_, device, signature);
+  }
+
+  [[nodiscard]] double flops(const Signature& signature) const override {
+    return settings_.flops(signature);
+  }
+
+  [[nodiscard]] std::shared_ptr<const Operation> followed_by(const Operation& next) const override {
+    if constexpr (requires { settings_.followed_by(next); }) {
+      return settings_.followed_by(next);
+    } else {
+      return nullptr;
+    }
+  }
+
+ private:
+  Settings settings_;
+};
+
+template <class Settings>
+[[nodiscard]] std::shared_ptr<const runtime::Op> make_op(Settings settings) {
+  return std::make_shared<const OpOf<Settings>>(std::move(settings));
+}
+
+}  // namespace reprise::ops

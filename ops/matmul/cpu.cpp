@@ -1,0 +1,139 @@
+#include <fmt/format.h>
+#include <oneapi/dnnl/dnnl.hpp>
+
+#include <array>
+#include <utility>
+
+#include "base/layout.h"
+#include "base/log.h"
+#include "ops/elementwise/elementwise.h"
+#include "ops/kernel/cache.h"
+#include "ops/matmul/matmul.h"
+#include "reprise/error.h"
+
+namespace reprise::ops {
+namespace {
+
+struct Engine {
+  dnnl::engine cpu{dnnl::engine::kind::cpu, 0};
+};
+
+struct Primitive {
+  dnnl::engine engine;
+  dnnl::matmul::primitive_desc description;
+  dnnl::matmul matmul;
+};
+
+template <class Function>
+auto calling_onednn(const Function& function) {
+  try {
+    return function();
+  } catch (const dnnl::error& error) {
+    throw BackendError(fmt::format("oneDNN failed with status {}: {}",
+                                   fmt::underlying(error.status), error.what()));
+  }
+}
+
+dnnl::memory::desc describe(std::int64_t rows, std::int64_t columns, Matrix matrix) {
+  using Dims = dnnl::memory::dims;
+  return {{rows, columns},
+          dnnl::memory::data_type::f32,
+          matrix.by_columns ? Dims{1, matrix.leading} : Dims{matrix.leading, 1}};
+}
+
+Primitive choose(const Device& device, const Product& p) {
+  const dnnl::engine& engine = device.impl().attachments().get<Engine>().cpu;
+  dnnl::primitive_attr attributes;
+  // The library's own scratchpad would tie the primitive to one thread.
+  attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
+  attributes.set_fpmath_mode(dnnl::fpmath_mode::strict);
+  attributes.set_deterministic(true);
+  const Matrix dense{.leading = p.n};
+  const dnnl::matmul::primitive_desc description(
+      engine, describe(p.m, p.k, p.a), describe(p.k, p.n, p.b),
+      p.bias ? describe(1, p.n, dense) : dnnl::memory::desc(), describe(p.m, p.n, dense),
+      attributes);
+  VLOG(kLogAlgorithms) << fmt::format("matmul [{}, {}] × [{}, {}]: oneDNN's {}", p.m, p.k, p.k, p.n,
+                                      description.impl_info_str());
+  return {.engine = engine, .description = description, .matmul = dnnl::matmul(description)};
+}
+
+void execute(const Primitive& primitive, const Launch& launch) {
+  const auto& description = primitive.description;
+  std::unordered_map<int, dnnl::memory> arguments;
+  const auto bind = [&](int role, const dnnl::memory::desc& layout, void* address) {
+    arguments.try_emplace(role, layout, primitive.engine, address);
+  };
+  bind(DNNL_ARG_SRC, description.src_desc(), launch.inputs[0]);
+  bind(DNNL_ARG_WEIGHTS, description.weights_desc(), launch.inputs[1]);
+  if (launch.inputs.size() == 3) bind(DNNL_ARG_BIAS, description.bias_desc(), launch.inputs[2]);
+  bind(DNNL_ARG_DST, description.dst_desc(), launch.outputs[0]);
+  bind(DNNL_ARG_SCRATCHPAD, description.scratchpad_desc(), launch.workspace);
+  dnnl::stream stream(primitive.engine);
+  primitive.matmul.execute(stream, arguments);
+  stream.wait();
+}
+
+Kernel in_float32(const Device& device, const Signature& signature) {
+  const Product product = Product::of(signature);
+  const auto primitive = Cache<Product, Primitive>::of(device).get(product, kCachedProducts, [&] {
+    return calling_onednn([&] { return choose(device, product); });
+  });
+  return {
+      .launch = [primitive](
+                    const Launch& launch) { calling_onednn([&] { execute(*primitive, launch); }); },
+      .workspace_bytes = primitive->description.scratchpad_desc().get_size()};
+}
+
+/// The float32 copy of one bfloat16 operand, in the workspace.
+struct Widened {
+  std::size_t offset_bytes = 0;
+  Kernel convert;
+};
+
+// oneDNN has no bfloat16 product for a processor without AVX-512. Widening is exact, so this gives
+// what a product that accumulates in float32 does.
+Kernel through_float32(const Device& device, const Signature& signature) {
+  Signature wide{.outputs = {Layout::dense(signature.outputs[0].shape)}};
+  for (const Layout& input : signature.inputs) wide.inputs.push_back(Layout::dense(input.shape));
+  const Kernel product = in_float32(device, wide);
+
+  std::size_t bytes = product.workspace_bytes;
+  const auto place = [&](const Layout& copy, const Layout& from, const Layout& to) {
+    const std::size_t offset_bytes = align_up(bytes, kBlockAlignment);
+    bytes = offset_bytes + copy.extent_bytes();
+    return Widened{offset_bytes, Elementwise::conversion(from.dtype, to.dtype)
+                                     .cpu(device, {.inputs = {from}, .outputs = {to}})};
+  };
+  std::vector<Widened> inputs;
+  inputs.reserve(wide.inputs.size());
+  for (std::size_t i = 0; i < wide.inputs.size(); ++i) {
+    inputs.push_back(place(wide.inputs[i], signature.inputs[i], wide.inputs[i]));
+  }
+  const Widened output = place(wide.outputs[0], wide.outputs[0], signature.outputs[0]);
+
+  const auto run = [product, inputs, output](const Launch& launch) {
+    auto* const workspace = static_cast<std::byte*>(launch.workspace);
+    std::array<void*, 3> copies{};
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
+      copies[i] = workspace + inputs[i].offset_bytes;
+      inputs[i].convert.launch({launch.stream, launch.inputs.subspan(i, 1), {&copies[i], 1}});
+    }
+    void* const result = workspace + output.offset_bytes;
+    product.launch({launch.stream, {copies.data(), inputs.size()}, {&result, 1}, workspace});
+    output.convert.launch({launch.stream, {&result, 1}, launch.outputs});
+  };
+  return {.launch = run, .workspace_bytes = bytes};
+}
+
+}  // namespace
+
+Kernel Matmul::cpu(const Device& device, const Signature& signature) const {
+  Kernel product = signature.outputs[0].dtype == DType::float32
+                       ? in_float32(device, signature)
+                       : through_float32(device, signature);
+  // oneDNN's own relu turns NaN into zero.
+  return relu ? with_separate_relu(std::move(product), device, signature) : product;
+}
+
+}  // namespace reprise::ops

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <compare>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <string_view>
+
+#include "ops/kernel/op_of.h"
+
+namespace reprise::ops {
+
+/// How the libraries see an operand: as rows, or else columns, of neighbouring elements.
+struct Matrix {
+  bool by_columns = false;
+  std::int64_t leading = 1;  ///< From one of those to the next, in elements.
+
+  friend auto operator<=>(const Matrix&, const Matrix&) = default;
+};
+
+/// All that a library's choice of algorithm may depend on. No size is zero.
+struct Product {
+  DType dtype = DType::float32;
+  std::int64_t m = 0;
+  std::int64_t n = 0;
+  std::int64_t k = 0;
+  Matrix a;
+  Matrix b;
+  bool bias = false;
+  bool aligned = false;
+
+  [[nodiscard]] static Product of(const Signature& signature);
+
+  friend auto operator<=>(const Product&, const Product&) = default;
+};
+
+/// How many products keep their algorithm on one device.
+inline constexpr std::size_t kCachedProducts = 4096;
+
+/// [m, k] × [k, n], plus a dense [n] if there is a third input. The output is dense, of any shape
+/// with m × n elements. With `relu` it has the bits that a separate relu would give.
+struct Matmul {
+  static constexpr std::string_view kKind = "matmul";
+
+  bool relu = false;
+
+  [[nodiscard]] std::shared_ptr<const graph::Operation> followed_by(
+      const graph::Operation& next) const;
+
+  [[nodiscard]] static double flops(const Signature& signature);
+  [[nodiscard]] Kernel cpu(const Device& device, const Signature& signature) const;
+  [[nodiscard]] Kernel cuda(const Device& device, const Signature& signature) const;
+};
+
+/// `product`, and then relu of its output in place.
+[[nodiscard]] Kernel with_separate_relu(Kernel product, const Device& device,
+                                        const Signature& signature);
+
+}  // namespace reprise::ops

@@ -1,0 +1,123 @@
+#include "ops/optimizer/setup.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cmath>
+#include <limits>
+#include <utility>
+
+#include "base/text.h"
+#include "ops/kernel/operands.h"
+#include "reprise/error.h"
+
+namespace reprise::ops {
+namespace {
+
+using runtime::Call;
+
+std::string describe_parameter(std::span<const Tensor> parameters, std::size_t index) {
+  return fmt::format("parameter {} ({})", index,
+                     reprise::quoted(runtime::name_of(parameters[index])));
+}
+
+void require_separate(const Call& call, std::span<const Tensor> parameters) {
+  std::vector<std::pair<std::uintptr_t, std::size_t>> by_address;
+  for (std::size_t i = 0; i < parameters.size(); ++i) {
+    if (parameters[i].layout().element_count() == 0) continue;
+    by_address.emplace_back(std::bit_cast<std::uintptr_t>(parameters[i].data(call.label().where)),
+                            i);
+  }
+  std::ranges::sort(by_address);
+  for (std::size_t i = 1; i < by_address.size(); ++i) {
+    const std::size_t first = by_address[i - 1].second;
+    const std::size_t second = by_address[i].second;
+    if (runtime::overlap(parameters[first], parameters[second])) {
+      call.reject(fmt::format("{} and {} share memory: list each parameter once",
+                              describe_parameter(parameters, first),
+                              describe_parameter(parameters, second)));
+    }
+  }
+}
+
+Tensor named_zeros(const Device& device, std::string name, const Shape& shape, DType dtype,
+                   SourceLine where) {
+  Tensor zeros = device.zeros(shape, {.dtype = dtype, .tag = kStateTag}, where);
+  runtime::set_name(zeros, std::move(name));
+  return zeros;
+}
+
+}  // namespace
+
+Call begin_construction(std::string_view name, std::span<const Tensor> parameters,
+                        SourceLine where) {
+  runtime::refuse_while_recording("making an optimizer", where);
+  if (parameters.empty()) {
+    throw InvalidArgument(describe(name, scoped_label(name, where)) + ": there are no parameters");
+  }
+  Call call(name, parameters, where);
+  for (std::size_t i = 0; i < parameters.size(); ++i) {
+    if (parameters[i].dtype() != DType::float32) {
+      call.reject(fmt::format("{} is {}, not float32", describe_parameter(parameters, i),
+                              to_string(parameters[i].dtype())));
+    }
+    require_distinct_elements(call, parameters[i]);
+  }
+  require_separate(call, parameters);
+  return call;
+}
+
+void require_not_negative(const Call& call, std::string_view option, double value) {
+  if (std::isnan(value) || value < 0 || value > std::numeric_limits<float>::max()) {
+    call.reject(fmt::format("{} must be finite and not negative, not {}", option, value));
+  }
+}
+
+void check_gradients(std::string_view name, std::span<const Tensor> parameters,
+                     std::span<const Tensor> gradients, SourceLine where) {
+  const Call call(name, parameters, where);
+  if (gradients.size() != parameters.size()) {
+    call.reject(fmt::format("it has {} parameters, but was given {} gradients", parameters.size(),
+                            gradients.size()));
+  }
+  for (std::size_t i = 0; i < parameters.size(); ++i) {
+    const Tensor& gradient = gradients[i];
+    const auto reject = [&](std::string_view problem) {
+      call.reject(fmt::format("the gradient of {} {}", describe_parameter(parameters, i), problem));
+    };
+    if (!gradient.defined()) reject("is undefined");
+    if (gradient.device() != call.device()) reject("is on another device");
+    if (gradient.dtype() != DType::float32 || gradient.shape() != parameters[i].shape()) {
+      reject(fmt::format("is {}{}, not float32{}", to_string(gradient.dtype()),
+                         to_string(gradient.shape()), to_string(parameters[i].shape())));
+    }
+    require_no_partial_overlap(call, parameters[i], gradient);
+  }
+}
+
+std::vector<Tensor> make_state(std::span<const Tensor> parameters, std::string_view role,
+                               SourceLine where) {
+  std::vector<Tensor> state;
+  state.reserve(parameters.size());
+  for (const Tensor& parameter : parameters) {
+    state.push_back(named_zeros(parameter.device(),
+                                fmt::format("{}/{}", runtime::name_of(parameter), role),
+                                parameter.shape(), DType::float32, where));
+  }
+  return state;
+}
+
+Tensor make_scalar(const Call& call, std::string_view role, DType dtype) {
+  return named_zeros(call.device(), fmt::format("{}/{}", call.label().name, role), {}, dtype,
+                     call.label().where);
+}
+
+void upload_rate(std::string_view name, const Tensor& rate, double value, SourceLine where) {
+  runtime::refuse_while_recording("setting the learning rate", where);
+  require_not_negative(Call(name, {rate}, where), "rate", value);
+  rate.upload(std::array{static_cast<float>(value)}, {.blocking = false}, where);
+}
+
+}  // namespace reprise::ops
