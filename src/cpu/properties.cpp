@@ -23,11 +23,11 @@ std::string model_name() {
 
 const DeviceProperties& properties() {
   // Never destroyed, since a device may be a static object of the host.
-  static const auto* const kProperties =
+  static const auto* const described =
       new DeviceProperties{.name = model_name(),
                            .memory_bytes = host_capacity().total_bytes,
                            .processors = omp_get_max_threads()};
-  return *kProperties;
+  return *described;
 }
 
 }  // namespace reprise::cpu

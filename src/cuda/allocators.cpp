@@ -34,8 +34,9 @@ class RuntimeAllocator final : public Allocator {
       check(status, call);
       return pointer;
     };
-    if (pinned)
+    if (pinned) {
       return result(cudaHostAlloc(&pointer, bytes, cudaHostAllocPortable), "cudaHostAlloc");
+    }
     if (space_ == Space::device) return result(cudaMalloc(&pointer, bytes), "cudaMalloc");
     return result(cudaMallocManaged(&pointer, bytes), "cudaMallocManaged");
   }

@@ -23,7 +23,7 @@ void look_up(Function& function, const char* name) {
 }  // namespace
 
 const Driver& driver() {
-  static const Driver kDriver = [] {
+  static const Driver calls = [] {
     Driver found;
     look_up(found.pointer_attributes, "cuPointerGetAttributes");
     look_up(found.set_context, "cuCtxSetCurrent");
@@ -31,7 +31,7 @@ const Driver& driver() {
     look_up(found.primary_context_state, "cuDevicePrimaryCtxGetState");
     return found;
   }();
-  return kDriver;
+  return calls;
 }
 
 }  // namespace reprise::cuda

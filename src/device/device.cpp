@@ -24,8 +24,8 @@ class OpenDevices {
  public:
   static OpenDevices& get() {
     // Never destroyed, so that the host's static destructors may use it.
-    static const auto* const kList = new std::unique_ptr(std::make_unique<OpenDevices>());
-    return **kList;
+    static auto* const list = new OpenDevices;
+    return *list;
   }
 
   void add(const std::shared_ptr<DeviceState>& device) {

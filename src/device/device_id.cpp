@@ -13,12 +13,12 @@ std::string to_string(DeviceId id) {
 }
 
 const std::vector<DeviceProperties>& list_devices() {
-  static const auto* const kDevices = [] {
+  static const auto* const listed = [] {
     auto* const devices = new std::vector(gpu_inventory().gpus);
     devices->insert(devices->begin(), cpu::properties());
     return devices;
   }();
-  return *kDevices;
+  return *listed;
 }
 
 DeviceId device_of(const void* pointer) {

@@ -28,8 +28,8 @@ GpuInventory take_inventory() {
 
 const GpuInventory& gpu_inventory() {
   // Never destroyed, since a device may be a static object of the host.
-  static const auto* const kInventory = new GpuInventory(take_inventory());
-  return *kInventory;
+  static const auto* const inventory = new GpuInventory(take_inventory());
+  return *inventory;
 }
 
 std::optional<DeviceId> parse_device_name(std::string_view name) {

@@ -18,10 +18,7 @@ constexpr std::size_t kFirstFurther = kFirstAlternate + StreamSet::kMaxAlternate
 }  // namespace
 
 StreamSet::StreamSet(backend::Backend& backend, int alternate_count)
-    : backend_(&backend),
-      alternate_count_(alternate_count),
-      standing_(kFirstFurther),
-      next_number_(kFirstFurther) {
+    : backend_(&backend), alternate_count_(alternate_count), standing_(kFirstFurther) {
   if (alternate_count < 0 || alternate_count > kMaxAlternates) {
     throw InvalidArgument(fmt::format("Device::open: alternate_streams is {}, not from 0 to {}",
                                       alternate_count, kMaxAlternates));
@@ -52,7 +49,7 @@ const Stream& StreamSet::alternate(int index) {
 
 Stream StreamSet::make() {
   const std::scoped_lock lock(mutex_);
-  std::shared_ptr<backend::Stream> stream = backend_->make_stream(next_number_++);
+  std::shared_ptr<backend::Stream> stream = backend_->make_stream(kFirstFurther + further_count_++);
   std::erase_if(further_, [](const auto& other) { return other.expired(); });
   further_.push_back(stream);
   return Stream(std::move(stream));

@@ -38,7 +38,7 @@ class StreamSet {
   std::mutex mutex_;
   std::vector<std::optional<Stream>> standing_;  ///< By number. It is never resized.
   std::vector<std::weak_ptr<backend::Stream>> further_;
-  std::uint64_t next_number_;
+  std::uint64_t further_count_ = 0;  ///< Ever made.
 };
 
 }  // namespace reprise

@@ -16,7 +16,7 @@ class Heap::BlockLease final : public Lease {
       : heap_(std::move(heap)), user_(request.user), space_(request.space) {}
   ~BlockLease() override {
     entry_.reset();
-    if (bytes().data()) heap_->release(bytes().data(), space_, user_.get());
+    if (!bytes().empty()) heap_->release(bytes().data(), space_, user_.get());
   }
   BlockLease(const BlockLease&) = delete;
   BlockLease& operator=(const BlockLease&) = delete;

@@ -31,7 +31,7 @@ class ScratchStack::FrameLease final : public Lease {
   explicit FrameLease(std::shared_ptr<ScratchStack> stack) : stack_(std::move(stack)) {}
   ~FrameLease() override {
     entry_.reset();
-    if (bytes().data()) stack_->release(frame_);
+    if (!bytes().empty()) stack_->release(frame_);
   }
   FrameLease(const FrameLease&) = delete;
   FrameLease& operator=(const FrameLease&) = delete;

@@ -102,8 +102,9 @@ TEST_P(Devices, AreOutlivedByTheirStreamsEventsAndReservations) {
   device.reset();
   stream.wait_for(copied);
   const Device other = open();
-  for (const Reservation& block : blocks)
+  for (const Reservation& block : blocks) {
     EXPECT_EQ(downloaded(other, block.bytes(), &stream), values);
+  }
 }
 
 void keep_a_static_device(const std::string& name) {

@@ -119,7 +119,7 @@ TEST_F(Cuda, ALentStreamOrdersTheWorkAndIsNotDestroyed) {
 
 TEST_F(Cuda, ASharedPoolForgetsALentStreamWithItsDevice) {
   const Device owner = Device::open("cuda");
-  void* address = nullptr;
+  const void* address = nullptr;
   {
     const auto lent = host_stream();
     const Device guest =

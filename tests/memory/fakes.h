@@ -23,7 +23,10 @@ inline constexpr std::size_t kGiB = 1024 * kMiB;
 /// Hands out addresses with no memory behind them, each chunk right after the last one.
 class FakeAllocator : public Allocator {
  public:
+  FakeAllocator() = default;
   ~FakeAllocator() override { EXPECT_TRUE(chunks.empty()) << "a chunk was never given back"; }
+  FakeAllocator(const FakeAllocator&) = delete;
+  FakeAllocator& operator=(const FakeAllocator&) = delete;
 
   void* allocate(std::size_t bytes) override {
     if (before_allocate) before_allocate();
