@@ -136,12 +136,16 @@ class Elements {
     static_assert(kLanes == 1 || kLanes % 4 == 0);
     const Index* const key = static_cast<const Index*>(addresses_.of[operand]);
     Pack<float, kLanes> values;
-    reprise::random::RandomBits bits;
 #pragma unroll
-    for (int i = 0; i < kLanes; ++i) {
-      if (i % 4 == 0)
-        bits = reprise::random::random_bits(key[0], key[1] + offset, (first_ + i) / 4);
-      values.lane[i] = reprise::random::unit_interval(bits.word[kLanes == 1 ? first_ % 4 : i % 4]);
+    for (int i = 0; i < kLanes; i += 4) {
+      const auto bits = reprise::random::random_bits(key[0], key[1] + offset, (first_ + i) / 4);
+#pragma unroll
+      for (int word = 0; word < 4; ++word) {
+        // An index that is not a constant would move the words from registers to memory.
+        if (kLanes > 1 || word == 0 || word == first_ % 4) {
+          values.lane[(i + word) % kLanes] = reprise::random::unit_interval(bits.word[word]);
+        }
+      }
     }
     return values;
   }

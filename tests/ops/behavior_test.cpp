@@ -1,0 +1,291 @@
+// What a comparison on ordinary numbers cannot show: special values, integers, aliasing and names.
+
+#include <gmock/gmock.h>
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <limits>
+
+#include "random/philox.h"
+#include "reprise/gradients.h"
+#include "reprise/ops.h"
+#include "tests/ops/arrays.h"
+#include "tests/support/each_device.h"
+
+namespace reprise::test {
+namespace {
+
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::IsNan;
+
+constexpr float kInfinity = std::numeric_limits<float>::infinity();
+constexpr float kNaN = std::numeric_limits<float>::quiet_NaN();
+
+template <class T>
+using Limits = std::numeric_limits<T>;
+
+template <class T = float>
+Tensor vector_of(const Device& device, std::initializer_list<T> values) {
+  return device.tensor(std::vector(values), {std::ssize(values)});
+}
+
+REPRISE_ON_EACH_DEVICE(Elementwise);
+REPRISE_ON_EACH_DEVICE(Dropout);
+REPRISE_ON_EACH_DEVICE(Products);
+REPRISE_ON_EACH_DEVICE(Classification);
+
+TEST_P(Elementwise, IntegersAreExactAndWrap) {
+  const Device device = open();
+  constexpr std::int64_t kBig = (std::int64_t{1} << 53U) + 1;
+  const Tensor wide = vector_of<std::int64_t>(device, {kBig, Limits<std::int64_t>::max(), -3});
+  EXPECT_THAT((wide + 1).to_vector<std::int64_t>(),
+              ElementsAre(kBig + 1, Limits<std::int64_t>::min(), -2));
+  EXPECT_THAT((wide * wide).to_vector<std::int64_t>(), ElementsAre(2 * kBig - 1, 1, 9));
+  EXPECT_THAT(cast(wide, DType::uint8).to_vector<std::uint8_t>(), ElementsAre(1, 255, 253));
+
+  const Tensor narrow = vector_of<std::int32_t>(device, {Limits<std::int32_t>::min(), 7});
+  EXPECT_THAT((-narrow).to_vector<std::int32_t>(), ElementsAre(Limits<std::int32_t>::min(), -7));
+  EXPECT_THAT(relu(narrow).to_vector<std::int32_t>(), ElementsAre(0, 7));
+
+  const Tensor bytes = full(device, {35}, 3, DType::uint8) - 5;
+  EXPECT_EQ(cast(bytes, DType::float32).to_vector(), std::vector<float>(35, 254));
+}
+
+TEST_P(Elementwise, ACastToAnIntegerTruncatesAndHoldsToTheRange) {
+  const Tensor x = vector_of(open(), {-2.9f, 2.9f, 3e9f, 0x1p63f, -kInfinity, kNaN});
+  EXPECT_THAT(cast(x, DType::uint8).to_vector<std::uint8_t>(), ElementsAre(0, 2, 255, 255, 0, 0));
+  using Int = Limits<std::int32_t>;
+  EXPECT_THAT(cast(x, DType::int32).to_vector<std::int32_t>(),
+              ElementsAre(-2, 2, Int::max(), Int::max(), Int::min(), 0));
+  using Long = Limits<std::int64_t>;
+  EXPECT_THAT(cast(x, DType::int64).to_vector<std::int64_t>(),
+              ElementsAre(-2, 2, 3'000'000'000, Long::max(), Long::min(), 0));
+}
+
+TEST_P(Elementwise, ACastToBFloat16RoundsTiesToEven) {
+  const Tensor x = vector_of(open(), {1 + 0x1p-8f, 1 + 0x3p-8f, Limits<float>::max(), kNaN});
+  EXPECT_THAT(download(cast(x, DType::bfloat16)).values,
+              ElementsAre(1, 1 + 0x1p-6, kInfinity, IsNan()));
+}
+
+TEST_P(Elementwise, ActivationsKeepNaNAndSaturate) {
+  const Tensor x = track_gradient(vector_of(open(), {kNaN, -kInfinity, 0.0f, 200.0f}));
+  EXPECT_THAT(relu(x).to_vector(), ElementsAre(IsNan(), 0, 0, 200));
+  EXPECT_THAT(gradients(sum(relu(x)), {x})[0].to_vector(), ElementsAre(1, 0, 0, 1));
+  EXPECT_THAT(sigmoid(x).to_vector(), ElementsAre(IsNan(), 0, 0.5, 1));
+  EXPECT_THAT(tanh(x).to_vector(), ElementsAre(IsNan(), -1, 0, 1));
+}
+
+TEST_P(Elementwise, AssignBroadcastsIntoAViewAndLeavesItsGaps) {
+  const Device device = open();
+  const Tensor matrix = full(device, {2, 4}, 9);
+  assign(slice(matrix, 1, 1, 3), vector_of(device, {1.0f, 2.0f}));
+  assign(slice(matrix, 1, 3, 4), 5);
+  assign(matrix, matrix);
+  EXPECT_THAT(matrix.to_vector(), ElementsAre(9, 1, 2, 5, 9, 1, 2, 5));
+}
+
+TEST_P(Dropout, FollowsTheDevicesSequenceEagerlyAndInReplay) {
+  constexpr std::uint64_t kSeed = 7;
+  const Device device = open({.seed = kSeed});
+  const auto expected = [](const Shape& shape, std::uint64_t draw) {
+    std::uint64_t i = 0;
+    return tabulate(shape, [&](const Position&) {
+      const unsigned word = random::random_bits(kSeed, draw, i / 4).word[i % 4];
+      ++i;
+      return random::unit_interval(word) >= 0.75 ? 4 : 0;
+    });
+  };
+  const Tensor ones = full(device, {37, 23}, 1);
+  const Tensor turned = transpose(full(device, {23, 37}, 1));
+  const Tensor half = cast(ones, DType::bfloat16);
+  Program step = device.record([](const Tensor& x) { return dropout(x, 0.75); });
+  for (std::uint64_t draw = 0; const Tensor& x : {ones, turned, half, ones}) {
+    EXPECT_EQ(first_difference(download(dropout(x, 0.75)), expected(x.shape(), draw++), 0), "");
+    EXPECT_EQ(first_difference(download(step(x)), expected(x.shape(), draw++), 0), "");
+  }
+}
+
+TEST_P(Dropout, ZeroesItsShareAndItsGradientUsesTheSameMask) {
+  const Device device = open();
+  constexpr std::int64_t kCount = 100'003;
+  const Tensor x = track_gradient(full(device, {kCount}, 1));
+  const Tensor y = dropout(x, 0.3);
+  const Tensor later = dropout(x, 0.3);
+  const std::vector<float> values = y.to_vector();
+  const auto zeros = static_cast<double>(std::ranges::count(values, 0.0f));
+  EXPECT_NEAR(zeros / kCount, 0.3, 4 * std::sqrt(0.3 * 0.7 / kCount));
+  EXPECT_FLOAT_EQ(std::ranges::max(values), 1 / 0.7f);
+  EXPECT_TRUE(later.to_vector() != values);
+  EXPECT_TRUE(gradients(sum(y), {x})[0].to_vector() == values);
+}
+
+TEST_P(Dropout, TakesOneDrawWhateverItsProbabilityOrSize) {
+  const Device device = open();
+  const Tensor x = full(device, {64}, 1);
+  EXPECT_EQ(dropout(x, 0).to_vector(), std::vector<float>(64, 1));
+  EXPECT_EQ(dropout(x, 1).to_vector(), std::vector<float>(64, 0));
+  (void)dropout(slice(x, 0, 0, 0));
+  const std::vector<float> fourth = dropout(x).to_vector();
+  device.seed(0);
+  for (int draw = 0; draw < 3; ++draw) EXPECT_NE(dropout(x).to_vector(), fourth);
+  EXPECT_EQ(dropout(x).to_vector(), fourth);
+}
+
+struct Layer {
+  std::int64_t rows;
+  std::int64_t inputs;
+  std::int64_t outputs;
+  DType dtype = DType::float32;
+
+  [[nodiscard]] std::vector<Tensor> operands(const Device& device) const {
+    const auto make = [&](const Shape& shape, unsigned seed) {
+      return upload(device, random_array(shape, -1, 1, dtype, seed), dtype);
+    };
+    return {make({rows, inputs}, 1), make({outputs, inputs}, 2), make({outputs}, 3)};
+  }
+};
+
+constexpr std::array kLayers{Layer{128, 784, 512}, Layer{96, 512, 512},
+                             Layer{128, 512, 10},  Layer{16, 8192, 16},
+                             Layer{1, 33, 7},      Layer{128, 512, 256, DType::bfloat16}};
+
+Tensor activated(std::span<const Tensor> x) {
+  return relu(linear(x[0], x[1], x[2]));
+}
+
+TEST_P(Products, AFusedReluIsOneNodeWithTheBitsOfTwo) {
+  for (const bool tf32 : {false, true}) {
+    const Device device = open({.tf32 = tf32});
+    Program step = device.record(activated);
+    for (const Layer& layer : kLayers) {
+      const std::vector<Tensor> operands = layer.operands(device);
+      EXPECT_EQ(step.plan(operands).node_count(), 1);
+      EXPECT_TRUE(identical(download(step.run(operands)[0]), download(activated(operands))))
+          << layer.rows << " × " << layer.inputs << " × " << layer.outputs << ", tf32 " << tf32;
+    }
+  }
+}
+
+TEST_P(Products, AFusedReluKeepsNaN) {
+  for (const bool tf32 : {false, true}) {
+    const Device device = open({.tf32 = tf32});
+    Program step = device.record(activated);
+    for (const Layer& layer : kLayers) {
+      const std::vector<Tensor> operands = layer.operands(device);
+      assign(slice(slice(operands[0], 0, 0, 1), 1, 0, 1), kNaN);
+      const auto is_nan = [](double value) { return std::isnan(value); };
+      EXPECT_EQ(std::ranges::count_if(download(step.run(operands)[0]).values, is_nan),
+                layer.outputs)
+          << layer.rows << " × " << layer.inputs << " × " << layer.outputs << ", tf32 " << tf32;
+    }
+  }
+}
+
+TEST_P(Products, OperandsKeepAllTheirBitsUnlessTheDeviceAllowsTf32) {
+  const Device device = open();
+  const Tensor fine = full(device, {128, 128}, 1 + 0x1p-14);
+  EXPECT_EQ(matmul(fine, full(device, {128, 128}, 1)).to_vector().back(), 128 + 0x1p-7f);
+}
+
+TEST_P(Products, GradientsAreNamedAfterTheirLayerAndCopyNothing) {
+  const Device device = open();
+  Program step = device.record([](const Tensor& x, const Tensor& weight, const Tensor& bias) {
+    const std::vector all{track_gradient(x), track_gradient(weight), track_gradient(bias)};
+    const Scope scope("fc1");
+    std::vector<Tensor> results = gradients(sum(activated(all)), all);
+    EXPECT_TRUE(results[1].layout().is_dense());
+    return results;
+  });
+  EXPECT_THAT(
+      step.plan(Layer{4, 8, 6}.operands(device)).text(),
+      testing::AllOf(HasSubstr("fc1/linear/input_gradient"),
+                     HasSubstr("fc1/linear/weight_gradient"), HasSubstr("fc1/linear/bias_gradient"),
+                     HasSubstr("fc1/relu/gradient"), testing::Not(HasSubstr("copy"))));
+}
+
+/// Two rows of `rest`, in which the first class and the last two have logits of their own.
+Tensor logits_of(const Device& device, std::int64_t classes, float rest,
+                 const std::array<float, 3>& own) {
+  return upload(device, tabulate({2, classes}, [&](const Position& p) {
+                  if (p[1] >= classes - 2) return own[p[1] - classes + 3];
+                  return p[1] == 0 ? own[0] : rest;
+                }));
+}
+
+Tensor labels_of(const Device& device, std::int64_t first, std::int64_t second) {
+  return vector_of(device, {first, second});
+}
+
+/// For part of a warp, a warp, a block, and a block that loads packs.
+constexpr std::array<std::int64_t, 4> kClassCounts{5, 200, 1001, 4096};
+
+TEST_P(Classification, CrossEntropyTakesHugeAndMaskedLogits) {
+  const Device device = open();
+  for (const std::int64_t classes : kClassCounts) {
+    SCOPED_TRACE(classes);
+    const Tensor logits =
+        track_gradient(logits_of(device, classes, -kInfinity, {-kInfinity, 1e30f, 1e30f}));
+    const Tensor loss = cross_entropy(logits, labels_of(device, classes - 1, classes - 1));
+    EXPECT_FLOAT_EQ(loss.item(), std::log(2.0f));
+    const Tensor expected = logits_of(device, classes, 0, {0, 0.25f, -0.25f});
+    EXPECT_EQ(first_difference(download(gradients(loss, {logits})[0]), download(expected), 1e-6),
+              "");
+    EXPECT_EQ(cross_entropy(logits, labels_of(device, 0, classes - 1)).item(), kInfinity);
+    const Tensor spoiled = logits_of(device, classes, -kInfinity, {kNaN, 0, 0});
+    EXPECT_THAT(cross_entropy(spoiled, labels_of(device, classes - 1, classes - 1)).item(),
+                IsNan());
+  }
+}
+
+TEST_P(Classification, AccuracyTakesTheFirstLargestLogit) {
+  const Device device = open();
+  for (const std::int64_t classes : kClassCounts) {
+    SCOPED_TRACE(classes);
+    const auto predicts = [&](std::int64_t label, float rest, const std::array<float, 3>& own) {
+      return accuracy(logits_of(device, classes, rest, own), labels_of(device, label, label))
+          .item();
+    };
+    EXPECT_EQ(predicts(0, 0, {1, 1, 1}), 1);
+    EXPECT_EQ(predicts(classes - 2, 0, {0, 1, 1}), 1);
+    EXPECT_EQ(predicts(classes - 1, 0, {0, 1, 1}), 0);
+    EXPECT_EQ(predicts(0, -kInfinity, {-kInfinity, -kInfinity, -kInfinity}), 1);
+    EXPECT_EQ(predicts(classes - 2, 0, {kInfinity, kNaN, kNaN}), 1);
+  }
+}
+
+TEST_P(Classification, ALabelOutOfRangeGivesNaN) {
+  const Device device = open();
+  for (const std::int64_t classes : kClassCounts) {
+    const Tensor logits = track_gradient(logits_of(device, classes, 0, {1, 2, 3}));
+    for (const std::int64_t bad : {std::int64_t{-1}, classes, std::int64_t{1} << 32U}) {
+      const Tensor labels = labels_of(device, 0, bad);
+      const Tensor loss = cross_entropy(logits, labels);
+      EXPECT_THAT(loss.item(), IsNan());
+      EXPECT_THAT(gradients(loss, {logits})[0].to_vector().back(), IsNan());
+      EXPECT_THAT(accuracy(logits, labels).item(), IsNan());
+    }
+  }
+}
+
+// A CPU would take too long over these.
+using HugeTensors = OnGpu;
+
+TEST_F(HugeTensors, IndicesPassTwoToThe31) {
+  const Device device = Device::open("cuda");
+  constexpr std::int64_t kCount = (std::int64_t{1} << 31U) + 19;
+  const Tensor bytes = full(device, {kCount}, 7, DType::uint8);
+  EXPECT_EQ(slice(bytes, 0, kCount - 21, kCount).to_vector<std::uint8_t>(),
+            std::vector<std::uint8_t>(21, 7));
+  const Tensor ends = bytes.view({.dtype = DType::uint8, .shape = {2}, .strides = {kCount - 1}});
+  EXPECT_THAT((ends + 1).to_vector<std::uint8_t>(), ElementsAre(8, 8));
+
+  const Tensor row = device.zeros({1 << 20});
+  assign(slice(row, 0, 0, 1), 1);
+  EXPECT_EQ(sum(broadcast_to(row, {2049, 1 << 20})).item(), 2049);
+}
+
+}  // namespace
+}  // namespace reprise::test

@@ -1,0 +1,105 @@
+// Compiles generated kernels for sm_90, which needs no GPU.
+
+#include "ops/elementwise/cuda_source.h"
+
+#include <array>
+
+#include "ops/elementwise/elementwise.h"
+#include "reprise/error.h"
+#include "tests/support/errors.h"
+
+namespace reprise::ops {
+namespace {
+
+using testing::HasSubstr;
+using Kind = Instruction::Kind;
+
+constexpr std::array kDTypes{DType::float32, DType::bfloat16, DType::int32, DType::int64,
+                             DType::uint8};
+
+// Loads and stores each dtype, and passes its values through every kind of instruction.
+Elementwise everything() {
+  Expression expression{.constants = {{}}};
+  std::array<int, 2> latest{};
+  const auto append = [&](const Instruction& instruction) {
+    latest[static_cast<int>(instruction.domain)] = static_cast<int>(expression.instructions.size());
+    expression.instructions.push_back(instruction);
+  };
+  const auto latest_of = [&](Domain domain) { return latest[static_cast<int>(domain)]; };
+  const auto store = [&](DType dtype) {
+    expression.outputs.push_back({.value = latest_of(domain_of(dtype)), .dtype = dtype});
+  };
+  for (int input = 0; const DType dtype : kDTypes) {
+    expression.inputs.push_back(dtype);
+    append({.kind = Kind::load, .domain = domain_of(dtype), .operands = {input++}});
+    store(dtype);
+  }
+  append({.kind = Kind::constant, .domain = Domain::real});
+  append({.kind = Kind::constant, .domain = Domain::integer});
+  append({.kind = Kind::uniform, .operands = {static_cast<int>(kDTypes.size()), 0}});
+  expression.inputs.push_back(DType::int64);
+  for (int index = 0; index < kFunctionCount; ++index) {
+    const auto function = static_cast<Function>(index);
+    const int operand = latest_of(traits_of(function).operands);
+    append({.domain = traits_of(function).result,
+            .function = function,
+            .operands = {operand, operand, operand}});
+  }
+  store(DType::int64);
+  return {expression};
+}
+
+GeneratedKernel generate(const Elementwise& op, const Shape& shape, const Strides& input_strides,
+                         bool aligned = true) {
+  Signature signature;
+  for (const DType dtype : op.expression.inputs) {
+    signature.inputs.push_back({.dtype = dtype, .shape = shape, .strides = input_strides});
+  }
+  for (const auto& output : op.expression.outputs) {
+    signature.outputs.push_back(Layout::dense(shape, output.dtype));
+  }
+  return generate_kernel(op.expression, op.walks(signature), aligned);
+}
+
+TEST(GeneratedKernels, EveryInstructionAndDTypeCompilesOnEveryPath) {
+  struct Path {
+    Shape shape;
+    Strides strides;
+    std::string_view access;
+  };
+  for (const Path& path :
+       {Path{{1001}, {1}, "packed"}, Path{{5, 32}, {0, 1}, "packed"},
+        Path{{5, 32}, {1, 0}, "repeated"}, Path{{3, 5, 7}, {1, 3, 15}, "strided"}}) {
+    const GeneratedKernel kernel = generate(everything(), path.shape, path.strides);
+    EXPECT_THAT(kernel.source, HasSubstr("load<uint8, Access::" + std::string(path.access)));
+    const std::vector<char> cubin = compile_kernel(kernel.source, 90);
+    EXPECT_THAT(std::string(cubin.begin(), cubin.end()), HasSubstr(kGeneratedKernelName));
+  }
+}
+
+TEST(GeneratedKernels, OnlyWholeAlignedPacksAreMovedAtOnce) {
+  const Elementwise relu = Elementwise::relu(DType::float32);
+  EXPECT_EQ(generate(relu, {7, 13}, {13, 1}).width, 4);
+  EXPECT_EQ(generate(relu, {7, 13}, {0, 0}).width, 4);
+  EXPECT_EQ(generate(relu, {7, 12}, {16, 1}).width, 4);
+  EXPECT_EQ(generate(Elementwise::relu(DType::bfloat16), {99}, {1}).width, 8);
+  EXPECT_EQ(generate(relu, {7, 13}, {13, 1}, false).width, 1);
+  EXPECT_EQ(generate(relu, {7, 13}, {16, 1}).width, 1);
+  EXPECT_EQ(generate(relu, {7, 12}, {14, 1}).width, 1);
+  EXPECT_EQ(generate(relu, {8}, {2}).width, 1);
+}
+
+TEST(GeneratedKernels, NewSizesAndNumbersNeedNoNewSource) {
+  Elementwise other = everything();
+  other.expression.constants[0] = {.integer = 5, .real = 0.5f};
+  EXPECT_EQ(generate(everything(), {33}, {1}).source,
+            generate(other, {1 << 20, 1 << 12}, {1 << 12, 1}).source);
+}
+
+TEST(GeneratedKernels, AFailureQuotesTheCompiler) {
+  EXPECT_THAT([] { (void)compile_kernel("int x = missing;", 90); },
+              test::fails_with<BackendError>("sm_90", "\"missing\" is undefined"));
+}
+
+}  // namespace
+}  // namespace reprise::ops
