@@ -84,8 +84,8 @@ GradientRule rule_of(const Operator& op, std::optional<double> left, std::option
                            right ? Term(*right) : Term(back.inputs.back())};
     std::vector<Tensor> gradients(back.inputs.size());
     for (std::size_t input = 0; input < gradients.size(); ++input) {
-      if (back.wanted[input])
-        gradients[input] = gradient_of_side(op, terms, left ? 1 : input, back);
+      if (!back.wanted[input]) continue;
+      gradients[input] = gradient_of_side(op, terms, left ? 1 : input, back);
     }
     return gradients;
   };

@@ -28,6 +28,7 @@ struct Value {
 class Formula {
  public:
   Formula() = default;
+  ~Formula() = default;
   Formula(const Formula&) = delete;
   Formula& operator=(const Formula&) = delete;
 

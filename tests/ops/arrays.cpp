@@ -124,8 +124,8 @@ std::string first_difference(const Array& actual, const Array& expected, double 
   }
   double typical = 0;
   for (const double value : expected.values) {
-    if (std::isfinite(value))
-      typical += std::abs(value) / static_cast<double>(expected.values.size());
+    if (!std::isfinite(value)) continue;
+    typical += std::abs(value) / static_cast<double>(expected.values.size());
   }
   for (std::size_t i = 0; i < expected.values.size(); ++i) {
     const double got = actual.values[i];

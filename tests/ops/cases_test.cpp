@@ -178,7 +178,10 @@ TEST_P(OpCases, GradientsMatchFiniteDifferences) {
 TEST_P(OpCases, AReplayHasTheBitsOfEagerWorkAndWritesOnlyItsOutputs) {
   for_each_trial([](const Trial& trial) {
     const auto body = [&, weights = trial.upload_weights()](std::span<const Tensor> inputs) {
-      return trial.step(inputs, weights);
+      std::vector<Tensor> results = trial.step(inputs, weights);
+      // `run_into` takes no result with gaps.
+      for (Tensor& result : results) result = reshape(result, result.shape());
+      return results;
     };
     const std::vector<Tensor> eager = body(trial.tensors);
     std::vector<Guarded> guarded;

@@ -17,7 +17,7 @@ void expect_rejected(const std::function<void()>& call, const Parts&... parts) {
 #define EXPECT_REJECTED(expression, ...) expect_rejected([&] { (void)(expression); }, __VA_ARGS__)
 
 class BadOperands : public testing::Test {
- protected:
+ public:
   Device device = Device::open("cpu");
   Tensor x = device.zeros({2, 3});
   Tensor row = device.zeros({4});

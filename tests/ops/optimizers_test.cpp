@@ -40,8 +40,8 @@ template <class Optimizer, class Options>
 void expect_rule(const Device& device, Options options) {
   const Shape shape{7, 43};
   Array expected = random_array(shape, -1, 1, DType::float32, 0);
-  std::vector<Element> elements;
-  for (const double value : expected.values) elements.push_back({.value = value});
+  std::vector<Element> elements(expected.values.size());
+  for (std::size_t i = 0; i < elements.size(); ++i) elements[i].value = expected.values[i];
   const Tensor eager = upload(device, expected);
   const Tensor replayed = upload(device, expected);
   Optimizer direct({eager}, options);
