@@ -1,0 +1,9 @@
+find_package(CLI11 2 REQUIRED)
+
+reprise_program(reprise-bench
+  SOURCES main.cpp workloads.cpp
+  USES Reprise::reprise CLI11::CLI11 nlohmann_json::nlohmann_json)
+
+if(REPRISE_CUDA)
+  reprise_program(timing-cost SOURCES timing_cost.cu USES Reprise::device CUDA::cudart CUDNN::cudnn)
+endif()

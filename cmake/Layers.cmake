@@ -9,6 +9,9 @@ function(reprise_warnings target)
   target_compile_options(${target} PRIVATE
     "$<$<COMPILE_LANGUAGE:CXX>:${warnings};-Wpedantic;-Wconversion;-Wno-sign-conversion>"
     "$<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=${host_warnings};--expt-relaxed-constexpr>")
+  if(CMAKE_VERSION VERSION_LESS 3.25.2)  # It does not know that nvcc has C++20.
+    target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:-std=c++20>")
+  endif()
   target_compile_definitions(${target} PRIVATE REPRISE_CUDA=$<BOOL:${REPRISE_CUDA}>)
   set_target_properties(${target} PROPERTIES CUDA_STANDARD 20
                         COMPILE_WARNING_AS_ERROR ${REPRISE_WERROR})
@@ -26,7 +29,7 @@ function(reprise_layer name)
   target_include_directories(reprise_${name} PUBLIC
     "${Reprise_SOURCE_DIR}/include" "${Reprise_SOURCE_DIR}/src" "${Reprise_SOURCE_DIR}")
   target_link_libraries(reprise_${name} PUBLIC ${arg_USES})
-  # A fused multiply-add here and not there would make results depend on the compiler's mood.
+  # A fused multiply-add here and not there would make results depend on how code is inlined.
   target_compile_options(reprise_${name} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:-ffp-contract=off>")
   reprise_warnings(reprise_${name})
 endfunction()

@@ -52,7 +52,7 @@ std::vector<Lifetime> find_lifetimes(const Graph& graph, const Accesses& accesse
         total_bytes += bytes;
         if (total_bytes >= kSizeLimitBytes) {
           throw InvalidArgument(fmt::format("with {}, the step's temporaries reach {}",
-                                            quoted(buffer.name), readable_bytes(kSizeLimitBytes)));
+                                            quote(buffer.name), readable_bytes(kSizeLimitBytes)));
         }
         index = lifetimes.size();
         lifetimes.push_back({.buffer = access.buffer, .first = node, .bytes = bytes});

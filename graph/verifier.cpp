@@ -34,7 +34,7 @@ std::string node_name(const Plan& plan, NodeId id) {
 }
 
 std::string buffer_name(const Plan& plan, BufferId id) {
-  return fmt::format("buffer {} {}", id, quoted(plan.graph.buffers[id].name));
+  return fmt::format("buffer {} {}", id, quote(plan.graph.buffers[id].name));
 }
 
 void check_counts(const Plan& plan) {
@@ -50,7 +50,7 @@ void check_counts(const Plan& plan) {
   }
   for (NodeId id = 0; id < graph.nodes.size(); ++id) {
     if (!graph.nodes[id].operation) {
-      reject("node {}, {}, has no operation", id, quoted(graph.nodes[id].label.name));
+      reject("node {}, {}, has no operation", id, quote(graph.nodes[id].label.name));
     }
   }
 }

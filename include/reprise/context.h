@@ -13,7 +13,7 @@
 namespace reprise {
 
 namespace runtime {
-class ClosureCall;
+struct ClosureCall;
 }  // namespace runtime
 
 /// What a closure touches, which alone decides its order in a plan.
@@ -22,9 +22,10 @@ struct ExecOptions {
   /// Tensors that it writes, in whole or in part. It may read these too.
   std::vector<Tensor> writes;
   /// Promises that the closure only enqueues work on its context's stream, and the same work each
-  /// time. It is then called only to build replays, perhaps several times, and the host values that
-  /// it passes to kernels are frozen. Any other closure is called again at every step, on the
-  /// compute stream and in program order.
+  /// time. On a GPU it is then called only to build replays, perhaps several times, and the host
+  /// values that it passes to kernels are frozen. On the CPU it may run on any thread, beside nodes
+  /// that it does not depend on. Any other closure is called again at every step: alone, in program
+  /// order, on the calling thread and with the compute stream.
   bool capturable = false;
   /// The size of `Context::scratch`.
   std::size_t scratch_bytes = 0;

@@ -16,7 +16,9 @@
 namespace reprise::cuda {
 
 /// For `DeviceOptions::compute_stream`. The legacy default stream may be lent too.
-[[nodiscard]] inline LentStream lend(cudaStream_t stream) noexcept { return {stream}; }
+[[nodiscard]] inline LentStream lend(cudaStream_t stream) noexcept {
+  return {stream};
+}
 
 // A closure's stream, and library handles bound to it. They are valid during that call only. Leave
 // their stream and workspace as they are.

@@ -120,7 +120,8 @@ class Device {
   /// A tensor over memory of this device that the caller owns. The memory must stay valid until the
   /// last work on it has run; `owner`, if given, is kept until the last tensor over it is gone.
   [[nodiscard]] Tensor borrow(void* data, const Layout& layout,
-                              std::shared_ptr<void> owner = nullptr) const;
+                              std::shared_ptr<void> owner = nullptr,
+                              SourceLine where = SourceLine::current()) const;
 
   // Work.
 

@@ -36,7 +36,8 @@ inline constexpr std::string_view kStaging = "staging";    ///< Pinned buffers t
 }  // namespace tags
 
 /// A source of raw device memory, which a host may lend to stand beneath a device's pool. The pool
-/// asks for large chunks, one call at a time, and returns each only when no work uses it.
+/// asks for large chunks, one call at a time, and returns each only when no work uses it. These
+/// calls hold the pool's lock, so they must not call back into the device.
 class Allocator {
  public:
   Allocator() = default;
@@ -109,10 +110,10 @@ struct TagUsage {
 /// A device's memory at one moment. Devices that share a pool share its figures.
 struct MemoryReport {
   std::vector<TagUsage> tags;
-  std::size_t pool_bytes = 0;       ///< Device memory that the pool holds, in use or idle.
-  std::size_t pool_peak_bytes = 0;  ///< The most that it has held.
-  std::size_t live_bytes = 0;       ///< The part of the pool that is in use.
-  std::size_t live_peak_bytes = 0;  ///< The most that has been in use.
+  std::size_t pool_bytes = 0;        ///< Device memory that the pool holds, in use or idle.
+  std::size_t pool_peak_bytes = 0;   ///< The most that it has held.
+  std::size_t live_bytes = 0;        ///< The part of the pool that is in use.
+  std::size_t live_peak_bytes = 0;   ///< The most that has been in use.
   std::size_t allocation_count = 0;  ///< Reservations ever made, in all spaces.
   std::size_t scratch_bytes = 0;
   std::size_t scratch_left_bytes = 0;

@@ -1,7 +1,7 @@
 #pragma once
 
-// Typed ops. Each runs at once on its operands' device or, while this thread records, becomes a node
-// of the step. Meanings and defaults follow PyTorch's, except that dtypes are never promoted:
+// Typed ops. Each runs at once on its operands' device or, while this thread records, becomes a
+// node of the step. Meanings and defaults follow PyTorch's, except that dtypes are never promoted:
 // tensor operands must agree. Bad operands throw `InvalidArgument` before anything runs.
 
 #include <cstdint>
@@ -28,13 +28,14 @@ namespace reprise {
 
 // Elementwise ops. Operands broadcast against each other.
 
-/// A tensor or a number in an arithmetic expression, with the line that wrote it. A number takes
-/// the tensor's dtype and is frozen by recording; one that changes between steps must be a tensor.
+/// A tensor or a number in an arithmetic expression, with the line that wrote it. A number is a
+/// float32 beside a floating tensor, and must be exact beside an integer one. Recording freezes it,
+/// so one that changes between steps must be a tensor.
 class Term {
  public:
-  Term(Tensor tensor, SourceLine where = SourceLine::current())  // NOLINT(*-explicit-*)
+  Term(Tensor tensor, SourceLine where = SourceLine::current())
       : tensor_(std::move(tensor)), where_(where) {}
-  Term(double number, SourceLine where = SourceLine::current())  // NOLINT(*-explicit-*)
+  Term(double number, SourceLine where = SourceLine::current())
       : number_(number), is_number_(true), where_(where) {}
 
   [[nodiscard]] bool is_number() const noexcept { return is_number_; }

@@ -89,12 +89,12 @@ class Program {
   [[nodiscard]] Tensor kept(std::string_view name) const;
 
   /// For Reprise's own use.
-  [[nodiscard]] const std::shared_ptr<runtime::ProgramState>& impl() const;
+  [[nodiscard]] runtime::ProgramState& impl() const;
 
  private:
   Tensor call(std::span<const Tensor> inputs);
 
-  std::shared_ptr<runtime::ProgramState> impl_;
+  std::unique_ptr<runtime::ProgramState> impl_;
 };
 
 /// Makes the value that `tensor` has now an output of the step being recorded, which
@@ -115,14 +115,17 @@ std::vector<Tensor> results_of(Body& body, const Inputs&... inputs) {
   }
 }
 
+// A struct, since nvcc expands an alias that ignores its argument and then finds no pack.
 template <std::size_t>
-using TensorAt = const Tensor&;
+struct TensorAt {
+  using type = const Tensor&;
+};
 
 // Tries one more tensor argument until the body accepts them.
 template <class Body, std::size_t... kIndex>
 Program::Body spread_inputs(Body body, std::index_sequence<kIndex...> /*indices*/) {
   constexpr std::size_t kCount = sizeof...(kIndex);
-  if constexpr (std::is_invocable_v<Body&, TensorAt<kIndex>...>) {
+  if constexpr (std::is_invocable_v<Body&, typename TensorAt<kIndex>::type...>) {
     return [body = std::move(body)](std::span<const Tensor> inputs) mutable {
       check_input_count(inputs.size(), kCount);
       return results_of(body, inputs[kIndex]...);

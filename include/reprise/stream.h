@@ -17,6 +17,7 @@ using Microseconds = std::chrono::duration<double, std::micro>;
 class Event;
 
 /// A queue of work that runs in order. On the CPU, work has run when the call that adds it returns.
+/// So a CPU stream that is told to wait for a GPU's work blocks the host, unlike a GPU's.
 /// Any thread may use a stream, and it may outlive its `Device`. Using one that was moved from
 /// throws `InvalidState`.
 class Stream {
@@ -74,7 +75,8 @@ class Event {
   std::unique_ptr<backend::Event> impl_;
 };
 
-/// Makes each of `waiting` wait for all that each of `awaited` holds now, without blocking the host.
+/// Makes each of `waiting` wait for all that each of `awaited` holds now, without blocking the
+/// host.
 void wait_for_streams(std::span<const Stream* const> waiting,
                       std::span<const Stream* const> awaited);
 

@@ -21,6 +21,13 @@ namespace runtime {
 struct Origin;
 class Storage;
 struct TensorAccess;
+
+/// Where a tensor's value came from, for gradients. For Reprise's own use.
+struct Lineage {
+  std::shared_ptr<Origin> origin;
+  std::uint32_t output = 0;
+  bool stopped = false;
+};
 }  // namespace runtime
 
 /// The dtype of a range's elements.
@@ -41,8 +48,8 @@ class Tensor {
   [[nodiscard]] DType dtype() const noexcept { return layout_.dtype; }
   [[nodiscard]] const Device& device() const;
 
-  /// The same memory seen as `layout`, from `offset_bytes` past this tensor's first element. It must
-  /// lie inside the memory, aligned to its dtype. Gradients do not pass through it, as they do
+  /// The same memory seen as `layout`, from `offset_bytes` past this tensor's first element. It
+  /// must lie inside the memory, aligned to its dtype. Gradients do not pass through it, as they do
   /// through `reshape`, `transpose` and `slice`.
   [[nodiscard]] Tensor view(const Layout& layout, std::size_t offset_bytes = 0,
                             SourceLine where = SourceLine::current()) const;
@@ -94,9 +101,7 @@ class Tensor {
   std::shared_ptr<runtime::Storage> storage_;
   std::size_t offset_bytes_ = 0;
   Layout layout_;
-  std::shared_ptr<runtime::Origin> origin_;
-  std::uint32_t origin_output_ = 0;
-  bool stopped_ = false;
+  runtime::Lineage lineage_;
 };
 
 }  // namespace reprise

@@ -67,10 +67,11 @@ class History {
 
   static void check_passable(const runtime::Call& call, const Origin& origin) {
     if (origin.state == Origin::State::barrier) {
-      call.reject(fmt::format(
-          "the loss depends on a tensor that {} wrote, which gradients cannot pass; wrap the tensor "
-          "in stop_gradient if it is meant to be a constant",
-          describe(origin.kind, origin.label)));
+      call.reject(
+          fmt::format("the loss depends on a tensor that {} wrote, which gradients cannot pass; "
+                      "wrap the tensor "
+                      "in stop_gradient if it is meant to be a constant",
+                      describe(origin.kind, origin.label)));
     }
     if (origin.state == Origin::State::released) {
       call.reject(fmt::format(
@@ -95,6 +96,7 @@ std::vector<Tensor> restore_all(const std::vector<Origin::Saved>& saved) {
 void pull_back(const Origin& origin, const graph::TapeStep& step, const std::vector<bool>& wanted,
                std::vector<Tensor>& sums) {
   std::vector<Tensor> output_gradients;
+  output_gradients.reserve(step.outputs.size());
   for (const graph::ValueId output : step.outputs) output_gradients.push_back(sums[output]);
   const std::vector<Tensor> inputs = restore_all(origin.inputs);
   const SourceLine where = origin.label.where;
@@ -159,7 +161,9 @@ Tensor track_gradient(const Tensor& tensor, SourceLine where) {
   return runtime::as_leaf(tensor, call.label());
 }
 
-Tensor stop_gradient(const Tensor& tensor) { return runtime::without_history(tensor); }
+Tensor stop_gradient(const Tensor& tensor) {
+  return runtime::without_history(tensor);
+}
 
 std::vector<Tensor> gradients(const Tensor& loss, const std::vector<Tensor>& targets,
                               const GradientOptions& options, SourceLine where) {
@@ -167,7 +171,8 @@ std::vector<Tensor> gradients(const Tensor& loss, const std::vector<Tensor>& tar
   operands.insert(operands.end(), targets.begin(), targets.end());
   const runtime::Call call("gradients", operands, where);
   if (loss.layout().element_count() != 1 || !is_floating(loss.dtype())) {
-    call.reject(fmt::format("the loss must be one floating element, not {}", to_string(loss.layout())));
+    call.reject(
+        fmt::format("the loss must be one floating element, not {}", to_string(loss.layout())));
   }
   if (targets.empty()) return {};
   const Lineage root = runtime::lineage_of(loss);

@@ -19,8 +19,7 @@ namespace {
 using runtime::Call;
 
 std::string describe_parameter(std::span<const Tensor> parameters, std::size_t index) {
-  return fmt::format("parameter {} ({})", index,
-                     reprise::quoted(runtime::name_of(parameters[index])));
+  return fmt::format("parameter {} ({})", index, quote(runtime::name_of(parameters[index])));
 }
 
 void require_separate(const Call& call, std::span<const Tensor> parameters) {

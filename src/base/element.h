@@ -19,7 +19,9 @@ constexpr bool is_floating(DType dtype) {
   return dtype == DType::float32 || dtype == DType::bfloat16;
 }
 
-REPRISE_HOST_DEVICE inline float to_float(float value) { return value; }
+REPRISE_HOST_DEVICE inline float to_float(float value) {
+  return value;
+}
 
 REPRISE_HOST_DEVICE inline float to_float(BFloat16 value) {
   const std::uint32_t bits = std::uint32_t{value.bits} << 16U;

@@ -73,8 +73,10 @@ std::string to_string(SourceLine where) {
 }
 
 std::string describe(std::string_view kind, const Label& label) {
-  if (label.name == kind) return fmt::format("{} ({})", kind, to_string(label.where));
-  return fmt::format("{} {} ({})", kind, quoted(label.name), to_string(label.where));
+  std::string text(kind);
+  if (!label.name.empty() && label.name != kind) text += ' ' + quote(label.name);
+  if (label.where.line() != 0) text += fmt::format(" ({})", to_string(label.where));
+  return text;
 }
 
 void rethrow_within(std::string_view context) {

@@ -49,7 +49,9 @@ std::size_t Dims::index_of(int axis) const {
   return static_cast<std::size_t>(resolve_axis(axis, *this));
 }
 
-std::string to_string(const Dims& dims) { return fmt::format("[{}]", fmt::join(dims, ", ")); }
+std::string to_string(const Dims& dims) {
+  return fmt::format("[{}]", fmt::join(dims, ", "));
+}
 
 int resolve_axis(int axis, const Shape& shape) {
   if (axis < -shape.rank() || axis >= shape.rank()) {

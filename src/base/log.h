@@ -1,7 +1,7 @@
 #pragma once
 
-// Reprise logs through glog and never sets it up: that is the host's choice. It uses no CHECK and no
-// LOG(FATAL), which abort.
+// Reprise logs through glog and never sets it up: that is the host's choice. It uses no CHECK and
+// no LOG(FATAL), which abort.
 
 #include <glog/logging.h>  // IWYU pragma: export
 

@@ -16,10 +16,12 @@ std::size_t display_width(std::string_view text) {
 
 }  // namespace
 
-std::string quoted(std::string_view text) { return fmt::format("{:?}", text); }
+std::string quote(std::string_view text) {
+  return fmt::format("{:?}", text);
+}
 
 std::string printable(std::string_view text) {
-  const std::string escaped = quoted(text);
+  const std::string escaped = quote(text);
   return escaped.substr(1, escaped.size() - 2);
 }
 

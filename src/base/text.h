@@ -9,9 +9,9 @@ namespace reprise {
 
 /// Users' text in double quotes, with quotes, backslashes, control characters and bytes that are
 /// not UTF-8 escaped, so that it stays on its line and cannot drive a terminal.
-[[nodiscard]] std::string quoted(std::string_view text);
+[[nodiscard]] std::string quote(std::string_view text);
 
-/// As `quoted`, without the outer quotes.
+/// As `quote`, without the outer quotes.
 [[nodiscard]] std::string printable(std::string_view text);
 
 /// As "512 B" or "1.50 MiB".

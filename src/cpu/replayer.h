@@ -6,8 +6,9 @@
 
 namespace reprise::cpu {
 
-/// Runs tasks one after another in their order. Each kernel spreads over all cores itself, which
-/// keeps them busier than one task to a core would.
+/// Tasks that fill all cores run on the launching thread, one after another, since overlapping them
+/// would only make them contend. Other tasks of the side lanes run on threads of their own. One
+/// replay of a replayer runs at a time.
 [[nodiscard]] std::unique_ptr<backend::Replayer> make_replayer();
 
 }  // namespace reprise::cpu

@@ -81,6 +81,10 @@ struct Task {
   std::uint32_t lane = 0;
   /// If set, a timing event that every launch records when the work ends. No work waits for it.
   Event* end = nullptr;
+  /// Likewise for when it begins. Only the CPU takes one: a GPU's work would have to wait for it.
+  Event* begin = nullptr;
+  /// Whether the work spreads over all cores of the CPU by itself.
+  bool fills_cores = true;
 };
 
 /// Tasks made ready to run many times. It may be destroyed while a launch is still running.
@@ -105,9 +109,6 @@ class Replayer {
   Replayer& operator=(const Replayer&) = delete;
   Replayer(Replayer&&) = delete;
   Replayer& operator=(Replayer&&) = delete;
-
-  /// Whether tasks of different lanes can run at the same time.
-  [[nodiscard]] virtual bool overlaps_lanes() const = 0;
 
   /// Runs none of the work. If `start` is set, every launch records it before the first task.
   [[nodiscard]] virtual std::unique_ptr<Replay> build(std::vector<Task> tasks, Event* start) = 0;

@@ -43,7 +43,7 @@ std::optional<DeviceId> parse_device_name(std::string_view name) {
     if (result.ec == std::errc() && gpu.index >= 0 && to_string(gpu) == name) return gpu;
   }
   throw InvalidArgument(fmt::format(
-      R"(Device::open: {} names no device; use "auto", "cpu", "cuda" or "cuda:N")", quoted(name)));
+      R"(Device::open: {} names no device; use "auto", "cpu", "cuda" or "cuda:N")", quote(name)));
 }
 
 const DeviceProperties& visible_gpu(const GpuInventory& inventory, int index) {

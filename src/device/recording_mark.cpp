@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <utility>
+
 #include "reprise/error.h"
 
 namespace reprise {
@@ -20,6 +22,12 @@ RecordingMark::RecordingMark() {
 
 RecordingMark::~RecordingMark() {
   --mark_count();
+}
+
+RecordingMark::Lifted::Lifted() : marks_(std::exchange(mark_count(), 0)) {}
+
+RecordingMark::Lifted::~Lifted() {
+  mark_count() = marks_;
 }
 
 void RecordingMark::refuse(std::string_view action) {

@@ -15,6 +15,20 @@ class RecordingMark {
   RecordingMark(RecordingMark&&) = delete;
   RecordingMark& operator=(RecordingMark&&) = delete;
 
+  /// Lifts the mark while it lives, for set-up that Reprise itself means to happen only once.
+  class Lifted {
+   public:
+    Lifted();
+    ~Lifted();
+    Lifted(const Lifted&) = delete;
+    Lifted& operator=(const Lifted&) = delete;
+    Lifted(Lifted&&) = delete;
+    Lifted& operator=(Lifted&&) = delete;
+
+   private:
+    int marks_;
+  };
+
   /// Throws `InvalidState` if this thread is marked. `action` is like "Device::copy".
   static void refuse(std::string_view action);
 };

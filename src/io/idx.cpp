@@ -57,7 +57,7 @@ std::string_view likely_format(std::string_view start) {
   start.append(more.begin(), more.begin() + count);
   const std::string_view format = likely_format(start);
   file.fail(fmt::format("it is not an IDX file{}{}; it starts with {}",
-                        format.empty() ? "" : " and looks like ", format, reprise::quoted(start)));
+                        format.empty() ? "" : " and looks like ", format, quote(start)));
 }
 
 // Returns the number of axes.

@@ -48,7 +48,7 @@ std::uint64_t InputFile::skip_rest() {
 }
 
 void InputFile::fail(std::string_view cause) const {
-  throw FileError(fmt::format("cannot read {}: {}", reprise::quoted(path_), cause));
+  throw FileError(fmt::format("cannot read {}: {}", quote(path_), cause));
 }
 
 bool InputFile::has_input() {

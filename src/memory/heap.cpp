@@ -113,7 +113,7 @@ void Heap::refuse(const Request& request) {
       fmt::format(
           "{} is out of {} memory: {} ({} bytes) requested for {}, {} ({} bytes) free{}\n{}", name_,
           to_string(request.space), readable_bytes(request.bytes), request.bytes,
-          quoted(request.tag), readable_bytes(free_bytes), free_bytes, limit_note, figures.table()),
+          quote(request.tag), readable_bytes(free_bytes), free_bytes, limit_note, figures.table()),
       request.bytes, free_bytes);
 }
 

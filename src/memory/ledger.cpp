@@ -10,7 +10,7 @@ namespace reprise::memory {
 Ledger::Entry::Entry(Ledger& ledger, Space space, std::string_view tag, std::size_t bytes)
     : ledger_(&ledger), bytes_(bytes) {
   VLOG(kLogAllocations) << "reserved " << readable_bytes(bytes) << " of " << to_string(space)
-                        << " memory for " << reprise::quoted(tag);
+                        << " memory for " << quote(tag);
   const std::scoped_lock lock(ledger.mutex_);
   auto& rows = ledger.rows_[space];
   auto row = rows.find(tag);
@@ -26,7 +26,7 @@ Ledger::Entry::Entry(Ledger& ledger, Space space, std::string_view tag, std::siz
 
 Ledger::Entry::~Entry() {
   VLOG(kLogAllocations) << "released " << readable_bytes(bytes_) << " of " << to_string(row_->space)
-                        << " memory for " << reprise::quoted(row_->tag);
+                        << " memory for " << quote(row_->tag);
   const std::scoped_lock lock(ledger_->mutex_);
   row_->live_bytes -= bytes_;
   --row_->live_count;

@@ -1,0 +1,1 @@
+reprise_layer(nn SOURCES layers.cpp USES reprise_ops)

@@ -1,0 +1,3 @@
+reprise_layer(profile
+  SOURCES json.cpp profiler.cpp statistics.cpp table.cpp
+  USES reprise_runtime nlohmann_json::nlohmann_json)

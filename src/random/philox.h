@@ -1,7 +1,7 @@
 #pragma once
 
-// Philox4x32-10 (Salmon, Moraes, Dror and Shaw, 2011), which gives the bits of cuRAND's generator of
-// that name. It includes nothing, so that the host compiler, nvcc and NVRTC can all take it.
+// Philox4x32-10 (Salmon, Moraes, Dror and Shaw, 2011), which gives the bits of cuRAND's generator
+// of that name. It includes nothing, so that the host compiler, nvcc and NVRTC can all take it.
 
 #ifdef __CUDACC__
 #define REPRISE_PHILOX __host__ __device__ inline

@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -23,6 +24,8 @@ class Call {
   Call(std::string_view name, std::initializer_list<Tensor> operands, SourceLine where);
   /// For an op without operands.
   Call(std::string_view name, Device device, SourceLine where);
+  /// For a node that the user named. `kind` is a literal.
+  Call(std::string_view kind, Device device, Label label);
 
   [[nodiscard]] const Device& device() const { return device_; }
   [[nodiscard]] const Label& label() const { return label_; }
@@ -59,7 +62,16 @@ class Call {
   [[nodiscard]] Tensor view(const Tensor& input, const Layout& layout, std::size_t offset_bytes,
                             GradientRule gradient) const;
 
+  /// A tensor of unspecified values under this call's name: planned while recording, else from the
+  /// pool.
+  [[nodiscard]] Tensor allocate(const Layout& layout,
+                                std::string_view tag = tags::kActivations) const;
+
  private:
+  void issue(std::shared_ptr<const Op> op, std::span<const Tensor> inputs,
+             std::span<const Tensor> outputs, const Stream* stream) const;
+  void check_operands(std::span<const Tensor> operands) const;
+
   std::string_view name_;
   Label label_;
   Device device_;
@@ -70,6 +82,9 @@ class Call {
 
 /// Whether two tensors are the same elements in the same order.
 [[nodiscard]] bool same_elements(const Tensor& a, const Tensor& b);
+
+/// How many bytes into `whole` the tensor `part` starts, if it lies within it.
+[[nodiscard]] std::optional<std::size_t> offset_within(const Tensor& whole, const Tensor& part);
 
 /// What the memory of `tensor` is called in plans and errors: the name that it was given, or else
 /// that of the op which made it.

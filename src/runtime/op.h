@@ -2,7 +2,9 @@
 
 // What an op implements. Built-in ops and users' closures are both of this one kind.
 
+#include <bit>
 #include <cstddef>
+#include <cstdint>
 #include <functional>
 #include <span>
 #include <vector>
@@ -16,6 +18,10 @@ namespace reprise::runtime {
 
 /// Operands at multiples of this many bytes allow vector loads and the libraries' fastest kernels.
 inline constexpr std::size_t kOperandAlignment = 16;
+
+inline std::size_t misalignment_of(const void* address) {
+  return std::bit_cast<std::uintptr_t>(address) % kOperandAlignment;
+}
 
 /// All that a kernel may depend on, beside its op.
 struct Signature {
@@ -66,6 +72,10 @@ class Op : public graph::Operation {
   [[nodiscard]] virtual double flops(const Signature& /*signature*/) const { return 0; }
 
   [[nodiscard]] virtual bool capturable() const { return true; }
+
+  /// Whether Reprise cannot know what it does, as with a closure. It then runs even if all its
+  /// outputs are empty, and gradients may not pass what it computes from tracked tensors.
+  [[nodiscard]] virtual bool opaque() const { return false; }
 };
 
 }  // namespace reprise::runtime

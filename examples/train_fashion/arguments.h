@@ -1,0 +1,24 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <variant>
+
+namespace fashion {
+
+struct Arguments {
+  std::string model = "mlp";
+  std::string device = "auto";
+  int epochs = 10;
+  std::int64_t batch = 128;
+  std::uint64_t seed = 0;
+  std::optional<std::string> data;
+  bool eager = false;
+  std::optional<std::string> profile;
+};
+
+/// The arguments or, once it has printed the help or what is wrong, the exit status.
+[[nodiscard]] std::variant<Arguments, int> parse_arguments(int argc, const char* const* argv);
+
+}  // namespace fashion

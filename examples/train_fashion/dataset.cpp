@@ -1,0 +1,82 @@
+#include "dataset.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <string_view>
+#include <utility>
+
+#include "reprise/error.h"
+#include "reprise/idx.h"
+
+namespace fashion {
+namespace {
+
+namespace fs = std::filesystem;
+using reprise::FileError;
+
+// Some unpackers turn "train-images-idx3-ubyte.gz" into "train-images.idx3-ubyte".
+fs::path find_file(const fs::path& folder, std::string_view content, int rank) {
+  for (const char separator : {'-', '.'}) {
+    for (const std::string_view ending : {".gz", ""}) {
+      fs::path path = folder / fmt::format("{}{}idx{}-ubyte{}", content, separator, rank, ending);
+      if (fs::is_regular_file(path)) return path;
+    }
+  }
+  throw FileError(fmt::format("{:?} has no file {}-idx{}-ubyte, with or without .gz",
+                              folder.string(), content, rank));
+}
+
+reprise::IdxArray read_array(const fs::path& path, int rank) {
+  reprise::IdxArray array = reprise::read_idx(path);
+  if (array.shape.rank() != rank || array.values.empty()) {
+    throw FileError(fmt::format("{:?} has the shape {}, not {} axes with at least one value",
+                                path.string(), to_string(array.shape), rank));
+  }
+  return array;
+}
+
+Split load_split(const fs::path& folder, const std::string& prefix) {
+  const fs::path images_path = find_file(folder, prefix + "-images", 3);
+  const fs::path labels_path = find_file(folder, prefix + "-labels", 1);
+  reprise::IdxArray images = read_array(images_path, 3);
+  reprise::IdxArray labels = read_array(labels_path, 1);
+  if (images.shape[0] != labels.shape[0]) {
+    throw FileError(fmt::format("{:?} has {} images, but {:?} has {} labels", images_path.string(),
+                                images.shape[0], labels_path.string(), labels.shape[0]));
+  }
+  if (const auto largest = std::ranges::max_element(labels.values); *largest >= kClasses) {
+    throw FileError(fmt::format("label {} of {:?} is {}, but the classes are 0 to {}",
+                                largest - labels.values.begin(), labels_path.string(), *largest,
+                                kClasses - 1));
+  }
+  return {.count = images.shape[0],
+          .pixels = images.shape[1] * images.shape[2],
+          .images = std::move(images.values),
+          .labels = std::move(labels.values)};
+}
+
+}  // namespace
+
+fs::path default_folder() {
+  for (const char* const folder : {FETCHED_DATA_FOLDER, "/usr/share/datasets/fashion-mnist"}) {
+    if (fs::is_directory(folder)) return folder;
+  }
+  throw FileError(
+      "Fashion-MNIST was not found: run scripts/fetch-data, or name its folder with --data");
+}
+
+Dataset load_dataset(const fs::path& folder) {
+  if (!fs::is_directory(folder)) {
+    throw FileError(fmt::format("the data folder {:?} {}", folder.string(),
+                                fs::exists(folder) ? "is not a folder" : "does not exist"));
+  }
+  Dataset dataset{.train = load_split(folder, "train"), .test = load_split(folder, "t10k")};
+  if (dataset.train.pixels != dataset.test.pixels) {
+    throw FileError(fmt::format("in {:?}, training images have {} pixels but test images have {}",
+                                folder.string(), dataset.train.pixels, dataset.test.pixels));
+  }
+  return dataset;
+}
+
+}  // namespace fashion

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <vector>
+
+namespace fashion {
+
+inline constexpr std::int64_t kClasses = 10;
+
+/// Images of one byte a pixel, with a label below `kClasses` for each. There is at least one.
+struct Split {
+  std::int64_t count = 0;
+  std::int64_t pixels = 0;
+  std::vector<std::uint8_t> images;
+  std::vector<std::uint8_t> labels;
+};
+
+struct Dataset {
+  Split train;
+  Split test;
+};
+
+/// Where scripts/fetch-data or Debian's package left the files. Throws if neither did.
+[[nodiscard]] std::filesystem::path default_folder();
+
+/// Reads the four IDX files in `folder`. Throws `reprise::FileError` with the cause.
+[[nodiscard]] Dataset load_dataset(const std::filesystem::path& folder);
+
+}  // namespace fashion

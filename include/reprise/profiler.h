@@ -1,0 +1,56 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "reprise/profile.h"
+#include "reprise/program.h"
+
+namespace reprise {
+
+namespace runtime {
+class Sampler;
+}  // namespace runtime
+
+struct ProfilerOptions {
+  /// Times one step in this many. While the device has not finished the last timed step, the next
+  /// is put off, so that a step never waits for the profiler.
+  std::size_t every = 1;
+  /// The first steps of each plan that the profiler sees, which are not timed.
+  std::size_t warm_up = 3;
+  /// The steps kept for each plan and view. Past this, statistics come from an even random sample.
+  std::size_t max_samples = 512;
+  /// Times all steps in this view. By default, timed steps alternate between both.
+  std::optional<View> view;
+};
+
+/// Times every node of a program's real steps while it lives, without changing their results. A
+/// program has one profiler at a time, and either may outlive the other. Any thread may use it.
+class Profiler {
+ public:
+  explicit Profiler(const Program& program, const ProfilerOptions& options = {});
+  ~Profiler();
+  Profiler(Profiler&&) noexcept;
+  Profiler& operator=(Profiler&&) noexcept;
+  Profiler(const Profiler&) = delete;
+  Profiler& operator=(const Profiler&) = delete;
+
+  /// Takes effect at the next step. While off, steps run exactly as without a profiler.
+  void set_enabled(bool enabled);
+
+  /// The profile of the plan that was timed most. Waits for a timed step that is still running, and
+  /// throws `InvalidState` if none has been timed.
+  [[nodiscard]] Profile report() const;
+
+  /// A profile for each set of input shapes that was timed, most timed first.
+  [[nodiscard]] std::vector<Profile> reports() const;
+
+ private:
+  [[nodiscard]] runtime::Sampler& sampler() const;
+
+  std::shared_ptr<runtime::Sampler> sampler_;
+};
+
+}  // namespace reprise

@@ -1,0 +1,29 @@
+#include <cstdint>
+
+#include "cuda/check.h"
+#include "cuda/spin.h"
+
+namespace reprise::cuda {
+namespace {
+
+__device__ std::uint64_t now_ns() {
+  std::uint64_t time = 0;
+  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(time));
+  return time;
+}
+
+__global__ void spin_kernel(std::uint64_t duration_ns) {
+  const std::uint64_t start = now_ns();
+  while (now_ns() - start < duration_ns) {
+  }
+}
+
+}  // namespace
+
+void spin(cudaStream_t stream, std::chrono::nanoseconds duration) {
+  const cudaLaunchConfig_t config{.gridDim = 1, .blockDim = 1, .stream = stream};
+  check(cudaLaunchKernelEx(&config, spin_kernel, static_cast<std::uint64_t>(duration.count())),
+        "launching the calibration kernel");
+}
+
+}  // namespace reprise::cuda

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <cstddef>
+#include <vector>
+
+#include "reprise/profile.h"
+
+namespace reprise::profile {
+
+/// The median and 95th percentile of `readings_us`, a sample of `calls` readings. A percentile
+/// between two readings is interpolated linearly.
+[[nodiscard]] Timing summarize(std::vector<float> readings_us, std::size_t calls);
+
+}  // namespace reprise::profile

@@ -1,0 +1,108 @@
+#include "random/draw.h"
+
+#include <array>
+#include <memory>
+#include <utility>
+
+#include "base/build.h"
+#include "device/device_state.h"
+#include "random/kernels.h"
+#include "runtime/issue.h"
+#include "runtime/recording.h"
+
+namespace reprise {
+namespace random {
+namespace {
+
+Layout key_layout() {
+  return Layout::dense({2}, DType::int64);
+}
+
+// The seed and the count of draws so far. They live on the device, so that a replay can move on.
+class Position {
+ public:
+  explicit Position(const Device& device)
+      : memory_(device.reserve(key_layout().extent_bytes(), {.tag = "random"})) {
+    // Making the state is no part of a step, so it is not refused or recorded as one.
+    const RecordingMark::Lifted outside_any_step;
+    restart(device, device.impl().seed());
+  }
+
+  void restart(const Device& device, std::uint64_t seed) const {
+    const std::array<std::uint64_t, 2> key{seed, 0};
+    device.copy(memory_.bytes(), std::as_bytes(std::span(key)), {.blocking = false});
+  }
+
+  [[nodiscard]] Tensor tensor(const Device& device) const {
+    Tensor state = device.borrow(memory_.data(), key_layout());
+    runtime::set_name(state, "random state");
+    return state;
+  }
+
+ private:
+  Reservation memory_;
+};
+
+// Copies the position to a key, and moves it past `count` draws.
+class Advance final : public runtime::Op {
+ public:
+  explicit Advance(std::shared_ptr<const std::uint64_t> count) : count_(std::move(count)) {}
+
+  [[nodiscard]] std::string_view kind() const override { return "advance"; }
+
+  [[nodiscard]] runtime::Kernel prepare(const Device& device,
+                                        const runtime::Signature& /*signature*/) const override {
+    if constexpr (kCudaBuilt) {
+      if (device.id().kind == DeviceKind::cuda) return {.launch = advance_on_cuda(*count_)};
+    }
+    return {.launch = advance_on_cpu(*count_)};
+  }
+
+ private:
+  std::shared_ptr<const std::uint64_t> count_;
+};
+
+// Draws that share one key: all those of a recorded step, or a single eager one.
+class Batch {
+ public:
+  Batch(const Device& device, SourceLine where) {
+    Label label = scoped_label("", where);
+    label.name = "random/advance";
+    const runtime::Call call("advance", device, std::move(label));
+    key_ = call.allocate(key_layout());
+    const std::array outputs{key_,
+                             device.impl().attachments().get<Position>(device).tensor(device)};
+    call.apply_in_place(std::make_shared<Advance>(count_), {}, outputs);
+  }
+
+  // A recorded `Advance` reads the count when it is prepared, after the last draw. So draws that a
+  // pass finds dead still count, as they do in eager work.
+  Draw next() {
+    *count_ = ++taken_;
+    return {.key = key_, .offset = taken_ - 1};
+  }
+
+ private:
+  std::shared_ptr<std::uint64_t> count_ = std::make_shared<std::uint64_t>(1);
+  std::uint64_t taken_ = 0;
+  Tensor key_;
+};
+
+}  // namespace
+
+Draw next_draw(const Device& device, SourceLine where) {
+  if (runtime::Recording* const recording = runtime::Recording::current()) {
+    return recording->attachments().get<Batch>(device, where).next();
+  }
+  return Batch(device, where).next();
+}
+
+}  // namespace random
+
+void Device::seed(std::uint64_t seed) const {
+  RecordingMark::refuse("Device::seed");
+  impl().set_seed(seed);
+  impl().attachments().get<random::Position>(*this).restart(*this, seed);
+}
+
+}  // namespace reprise

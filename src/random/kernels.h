@@ -1,0 +1,21 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+
+#include "random/distributions.h"
+#include "runtime/op.h"
+
+namespace reprise::random {
+
+using Launcher = std::function<void(const runtime::Launch&)>;
+
+/// Its outputs are the key and the position.
+[[nodiscard]] Launcher advance_on_cpu(std::uint64_t draws);
+[[nodiscard]] Launcher advance_on_cuda(std::uint64_t draws);
+
+/// Its input is the key.
+[[nodiscard]] Launcher fill_on_cpu(const Fill& fill, DType dtype);
+[[nodiscard]] Launcher fill_on_cuda(const Fill& fill, DType dtype);
+
+}  // namespace reprise::random

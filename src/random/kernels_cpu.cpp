@@ -1,0 +1,24 @@
+#include "random/kernels.h"
+
+namespace reprise::random {
+
+Launcher advance_on_cpu(std::uint64_t draws) {
+  return [draws](const runtime::Launch& launch) {
+    advance(static_cast<std::uint64_t*>(launch.outputs[0]),
+            static_cast<std::uint64_t*>(launch.outputs[1]), draws);
+  };
+}
+
+Launcher fill_on_cpu(const Fill& fill, DType dtype) {
+  return with_floating_type(dtype, [&]<class T>(T /*element*/) -> Launcher {
+    return [fill](const runtime::Launch& launch) {
+      const auto* const key = static_cast<const std::uint64_t*>(launch.inputs[0]);
+      auto* const values = static_cast<T*>(launch.outputs[0]);
+      const std::int64_t groups = fill.group_count();
+#pragma omp parallel for default(none) shared(fill, key, values, groups) if (groups > 1024)
+      for (std::int64_t group = 0; group < groups; ++group) fill_group(fill, key, group, values);
+    };
+  });
+}
+
+}  // namespace reprise::random

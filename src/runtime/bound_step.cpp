@@ -1,0 +1,97 @@
+#include "runtime/bound_step.h"
+
+#include <algorithm>
+#include <mutex>
+#include <utility>
+
+#include "base/log.h"
+#include "device/device_state.h"
+
+namespace reprise::runtime {
+namespace {
+
+// Room for double-buffered inputs and results in every combination, and a few more.
+constexpr std::size_t kMaxBindings = 8;
+
+// Ends a call however it ends, so that a failed step holds none of the caller's memory.
+struct Disconnect {
+  void operator()(Ports* ports) const noexcept { ports->disconnect(); }
+};
+
+}  // namespace
+
+BoundStep::BoundStep(Device device, PreparedStep step)
+    : device_(std::move(device)), step_(std::move(step)), ports_(device_, step_) {}
+
+const std::shared_ptr<StepTimer>& BoundStep::timer() {
+  if (!timer_) timer_ = std::make_shared<StepTimer>(step_.plan, *device_.compute_stream().impl());
+  return timer_;
+}
+
+void BoundStep::run(std::span<const Tensor> inputs, std::span<const Tensor> destinations,
+                    std::byte* arena, std::optional<View> view, std::vector<Tensor>& results) {
+  const std::unique_ptr<Ports, Disconnect> connection(&ports_);
+  ports_.connect(inputs, destinations);
+  const Executor& executor = find_executor(find_binding(arena), view);
+
+  backend::Stream& stream = *device_.compute_stream().impl();
+  const std::scoped_lock lock(stream.launch_mutex());
+  for (const FixedBuffer& fixed : step_.boundary.fixed) {
+    if (!step_.written[fixed.buffer]) continue;
+    for (const auto& storage : fixed.storages) storage->note_write();
+  }
+  ports_.copy_in(stream);
+  executor.launch(stream);
+  ports_.copy_out(stream, results);
+}
+
+BoundStep::Binding& BoundStep::find_binding(std::byte* arena) {
+  if (std::exchange(wanted_.arena, arena) != arena) bindings_.clear();
+  const auto look_up = [this] {
+    wanted_.ports.clear();
+    for (std::size_t port = 0; port < ports_.size(); ++port) {
+      wanted_.ports.push_back(ports_.address(port));
+    }
+    return std::ranges::find(bindings_, wanted_, &Binding::addresses);
+  };
+  auto found = look_up();
+  if (found == bindings_.end() && bindings_.size() == kMaxBindings) {
+    stage_restless_ports();
+    found = look_up();
+    if (found == bindings_.end()) bindings_.pop_back();
+  }
+  if (found == bindings_.end()) return bindings_.emplace_front(Binding{.addresses = wanted_});
+  bindings_.splice(bindings_.begin(), bindings_, found);
+  return bindings_.front();
+}
+
+// Building a replay costs far more than a copy, so a port that keeps moving is copied instead. Each
+// call stages at least one port for good, which bounds the replays that a plan ever builds.
+void BoundStep::stage_restless_ports() {
+  const auto stage_unless_in = [this](auto first, auto last) {
+    bool staged = false;
+    for (std::size_t port = 0; port < ports_.size(); ++port) {
+      const auto has_address = [&](const Binding& binding) {
+        return binding.addresses.ports[port] == wanted_.ports[port];
+      };
+      if (std::any_of(first, last, has_address)) continue;
+      VLOG(kLogPlans) << "port " << port << " of the plan for " << describe_inputs(step_)
+                      << " keeps moving, and is copied from now on";
+      ports_.stage(port);
+      staged = true;
+    }
+    return staged;
+  };
+  if (stage_unless_in(bindings_.begin(), bindings_.end())) return;
+  stage_unless_in(bindings_.begin(), std::next(bindings_.begin()));
+}
+
+const Executor& BoundStep::find_executor(Binding& binding, std::optional<View> view) {
+  std::optional<Executor>& executor =
+      view ? binding.timed.at(static_cast<std::size_t>(*view)) : binding.untimed;
+  if (executor) return *executor;
+  return executor.emplace(step_, binding.addresses, device_.impl().replayer(),
+                          view ? timer().get() : nullptr, view.value_or(View::as_run));
+}
+
+}  // namespace reprise::runtime

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <array>
+#include <list>
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "runtime/executor.h"
+#include "runtime/ports.h"
+#include "runtime/prepared_step.h"
+#include "runtime/step_timer.h"
+
+namespace reprise::runtime {
+
+/// A prepared step with the executors that it has needed: one for each set of addresses that it has
+/// met lately, and for each way of timing.
+class BoundStep {
+ public:
+  BoundStep(Device device, PreparedStep step);
+
+  [[nodiscard]] const PreparedStep& prepared() const { return step_; }
+
+  /// Made at its first use.
+  [[nodiscard]] const std::shared_ptr<StepTimer>& timer();
+
+  /// Enqueues one step on the compute stream, timed in `view` if there is one, and adds all its
+  /// outputs to `results`. See `Ports::connect` for the tensors.
+  void run(std::span<const Tensor> inputs, std::span<const Tensor> destinations, std::byte* arena,
+           std::optional<View> view, std::vector<Tensor>& results);
+
+ private:
+  struct Binding {
+    Addresses addresses;
+    std::optional<Executor> untimed;
+    std::array<std::optional<Executor>, 2> timed;  // For each view.
+  };
+
+  Binding& find_binding(std::byte* arena);
+  void stage_restless_ports();
+  const Executor& find_executor(Binding& binding, std::optional<View> view);
+
+  Device device_;
+  PreparedStep step_;
+  Ports ports_;
+  std::shared_ptr<StepTimer> timer_;
+  std::list<Binding> bindings_;  // The most recently used first.
+  Addresses wanted_;
+};
+
+}  // namespace reprise::runtime

@@ -1,0 +1,41 @@
+#include "runtime/eager.h"
+
+#include <mutex>
+#include <vector>
+
+#include "device/device_state.h"
+#include "runtime/storage.h"
+
+namespace reprise::runtime {
+
+void run_now(const Device& device, const Op& op, std::span<const Tensor> inputs,
+             std::span<const Tensor> outputs, const Stream* stream) {
+  const Stream& target = device.impl().stream_or_compute(stream, "ExecOptions::stream");
+  Signature signature;
+  const auto resolve = [&](std::span<const Tensor> tensors, std::vector<Layout>& layouts) {
+    std::vector<void*> addresses;
+    for (const Tensor& tensor : tensors) {
+      addresses.push_back(TensorAccess::address(tensor));
+      layouts.push_back(tensor.layout());
+      if (misalignment_of(addresses.back()) != 0) signature.aligned = false;
+      TensorAccess::storage(tensor)->use_on(target);
+    }
+    return addresses;
+  };
+  const std::vector<void*> input_addresses = resolve(inputs, signature.inputs);
+  const std::vector<void*> output_addresses = resolve(outputs, signature.outputs);
+
+  const DeviceScope scope(device.id());
+  const Kernel kernel = op.prepare(device, signature);
+  const std::scoped_lock lock(target.impl()->launch_mutex());
+  const Reservation workspace =
+      kernel.workspace_bytes == 0
+          ? Reservation()
+          : device.reserve(kernel.workspace_bytes, {.space = Space::temporary, .stream = &target});
+  kernel.launch({.stream = *target.impl(),
+                 .inputs = input_addresses,
+                 .outputs = output_addresses,
+                 .workspace = workspace.data()});
+}
+
+}  // namespace reprise::runtime

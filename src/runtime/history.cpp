@@ -1,0 +1,126 @@
+#include "runtime/history.h"
+
+#include <algorithm>
+#include <atomic>
+#include <utility>
+
+#include "base/element.h"
+#include "runtime/storage.h"
+
+namespace reprise::runtime {
+namespace {
+
+std::uint64_t next_sequence() {
+  static std::atomic<std::uint64_t> count = 0;
+  return count++;
+}
+
+Origin::Saved save(const Tensor& tensor) {
+  return {.tensor = without_history(tensor), .version = TensorAccess::storage(tensor)->version()};
+}
+
+// Moves the sources that nothing else holds onto a list threaded through them.
+void unlink_sources(Origin& origin, std::shared_ptr<Origin>& list) noexcept {
+  for (Lineage& source : origin.sources) {
+    std::shared_ptr<Origin> earlier = std::move(source.origin);
+    if (earlier.use_count() != 1) continue;
+    earlier->next_to_destroy = std::move(list);
+    list = std::move(earlier);
+  }
+}
+
+}  // namespace
+
+Origin::Origin(State initial_state, std::string_view op_kind, Label op_label)
+    : state(initial_state), kind(op_kind), label(std::move(op_label)), sequence(next_sequence()) {}
+
+Origin::~Origin() {
+  std::shared_ptr<Origin> list;
+  unlink_sources(*this, list);
+  while (list) {
+    const std::shared_ptr<Origin> head = std::move(list);
+    list = std::move(head->next_to_destroy);
+    unlink_sources(*head, list);
+  }
+}
+
+void Origin::release() {
+  state = State::released;
+  rule = nullptr;
+  sources.clear();
+  inputs.clear();
+  outputs.clear();
+}
+
+Lineage lineage_of(const Tensor& tensor) {
+  const Lineage& own = TensorAccess::lineage(tensor);
+  if (own.stopped || !is_floating(tensor.dtype())) return {};
+  if (own.origin && own.origin->state == Origin::State::leaf) return own;
+  std::shared_ptr<Origin> barrier = TensorAccess::storage(tensor)->barrier();
+  return barrier ? Lineage{.origin = std::move(barrier)} : own;
+}
+
+bool any_tracked(std::span<const Tensor> tensors) {
+  return std::ranges::any_of(
+      tensors, [](const Tensor& tensor) { return lineage_of(tensor).origin != nullptr; });
+}
+
+Tensor without_history(const Tensor& tensor) {
+  Tensor constant = tensor;
+  TensorAccess::lineage(constant) = {.stopped = true};
+  return constant;
+}
+
+Tensor as_leaf(const Tensor& tensor, Label label) {
+  Storage& storage = *TensorAccess::storage(tensor);
+  if (storage.role() == Storage::Role::constant) storage.set_role(Storage::Role::leaf);
+  Tensor leaf = tensor;
+  TensorAccess::lineage(leaf) = {
+      .origin = std::make_shared<Origin>(Origin::State::leaf, "tensor", std::move(label))};
+  return leaf;
+}
+
+void remember(std::string_view kind, const Label& label, std::span<const Tensor> inputs,
+              std::span<Tensor> outputs, GradientRule rule) {
+  if (!any_tracked(inputs)) return;
+  const auto origin = std::make_shared<Origin>(Origin::State::applied, kind, label);
+  origin->rule = std::move(rule);
+  origin->is_view = TensorAccess::storage(outputs.front()) == TensorAccess::storage(inputs.front());
+  for (const Tensor& input : inputs) {
+    origin->sources.push_back(lineage_of(input));
+    origin->inputs.push_back(save(input));
+  }
+  for (std::uint32_t index = 0; Tensor& output : outputs) {
+    origin->outputs.push_back(save(output));
+    if (is_floating(output.dtype())) {
+      TensorAccess::lineage(output) = {.origin = origin, .output = index};
+      Storage& storage = *TensorAccess::storage(output);
+      if (storage.role() == Storage::Role::constant) storage.set_role(Storage::Role::computed);
+    }
+    ++index;
+  }
+}
+
+void note_write(std::string_view kind, const Label& label, const Tensor& written,
+                bool hides_history) {
+  Storage& storage = *TensorAccess::storage(written);
+  storage.note_write();
+  if (storage.role() == Storage::Role::leaf) return;
+  if (hides_history || storage.role() == Storage::Role::computed) {
+    storage.set_barrier(std::make_shared<Origin>(Origin::State::barrier, kind, label));
+  } else if (written.layout().extent_bytes() == storage.size_bytes()) {
+    storage.set_barrier(nullptr);
+  }
+}
+
+Tensor restore(const Origin::Saved& saved) {
+  const Storage& storage = *TensorAccess::storage(saved.tensor);
+  if (storage.version() == saved.version) return saved.tensor;
+  return TensorAccess::make(
+      std::make_shared<Storage>(
+          storage.device(), storage.label(), saved.tensor.layout().extent_bytes(),
+          "was overwritten after the forward op used it: take the gradients before updating it"),
+      saved.tensor.layout());
+}
+
+}  // namespace reprise::runtime

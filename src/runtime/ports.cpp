@@ -1,0 +1,174 @@
+#include "runtime/ports.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "reprise/error.h"
+#include "runtime/history.h"
+
+namespace reprise::runtime {
+namespace {
+
+// Enough for `loss = step(...)`, which holds the last result while the next is made.
+constexpr std::size_t kSpareResults = 2;
+
+std::byte* end_of(std::span<std::byte> memory) {
+  return memory.data() + memory.size();
+}
+
+[[noreturn]] void reject_overlap(const Label& first, const std::string& second) {
+  throw InvalidArgument(
+      fmt::format("{} overlaps {}, and the step writes one of them; it was planned for separate "
+                  "memory, so pass "
+                  "a copy or use one tensor for both",
+                  describe("the memory of", first), second));
+}
+
+}  // namespace
+
+Ports::Ports(Device device, const PreparedStep& step) : device_(std::move(device)), step_(step) {
+  for (const Port& port : step.boundary.inputs) {
+    links_.push_back({.port = &port, .written = step.written[port.buffer]});
+  }
+  for (const Port& port : step.boundary.outputs) links_.push_back({.port = &port, .written = true});
+}
+
+void Ports::connect(std::span<const Tensor> inputs, std::span<const Tensor> destinations) {
+  for (std::size_t index = 0; index < links_.size(); ++index) {
+    Link& link = links_[index];
+    link.staged_now = false;
+    if (index < inputs.size()) {
+      link.tensor = inputs[index];
+    } else if (index - inputs.size() < destinations.size()) {
+      connect_destination(link, destinations[index - inputs.size()]);
+    } else {
+      connect_result(link);
+    }
+    if (link.staged_always) stage_now(link);
+  }
+  check_no_aliasing();
+}
+
+std::byte* Ports::address(std::size_t index) const {
+  const Link& link = links_[index];
+  return link.staged_now ? link.staging.bytes().data() + link.port->misalignment
+                         : TensorAccess::address(link.tensor);
+}
+
+void Ports::stage(std::size_t index) {
+  stage_now(links_[index]);
+  links_[index].staged_always = true;
+}
+
+void Ports::copy_in(backend::Stream& stream) {
+  for (std::size_t index = 0; index < step_.boundary.inputs.size(); ++index) {
+    if (!links_[index].staged_now) continue;
+    const std::span<std::byte> memory = TensorAccess::extent(links_[index].tensor);
+    stream.copy(address(index), memory.data(), memory.size());
+  }
+}
+
+void Ports::copy_out(backend::Stream& stream, std::vector<Tensor>& results) {
+  for (std::size_t index = 0; index < links_.size(); ++index) {
+    const Link& link = links_[index];
+    if (!link.written) continue;
+    if (link.staged_now) {
+      const std::span<std::byte> memory = TensorAccess::extent(link.tensor);
+      stream.copy(memory.data(), address(index), memory.size());
+    }
+    note_write("program", link.port->label, link.tensor, false);
+    if (index >= step_.boundary.inputs.size()) results.push_back(link.tensor);
+  }
+}
+
+void Ports::disconnect() noexcept {
+  for (Link& link : links_) link.tensor = {};
+}
+
+void Ports::connect_result(Link& link) {
+  const Port& port = *link.port;
+  const auto spare =
+      std::ranges::find_if(link.spares, [](const auto& held) { return held.use_count() == 1; });
+  std::shared_ptr<Storage> storage;
+  if (spare != link.spares.end()) {
+    storage = *spare;
+    storage->recycle();
+  } else {
+    storage = std::make_shared<Storage>(
+        device_, port.label,
+        device_.reserve(port.layout.extent_bytes(), {.tag = tags::kActivations}));
+    if (link.spares.size() < kSpareResults) {
+      link.spares.push_back(storage);
+    } else {
+      stage_now(link);  // The caller collects results, so this address will not come again.
+    }
+  }
+  link.tensor = TensorAccess::make(std::move(storage), port.layout);
+  TensorAccess::lineage(link.tensor).origin = port.barrier;
+}
+
+void Ports::connect_destination(Link& link, const Tensor& destination) {
+  const Layout& layout = link.port->layout;
+  const Layout& given = destination.layout();
+  const bool both_dense = layout.is_dense() && given.is_dense();
+  if (given.dtype != layout.dtype || given.shape != layout.shape ||
+      (!both_dense && given.strides != layout.strides)) {
+    throw InvalidArgument(fmt::format("{} is {}, so it cannot go into {}",
+                                      describe("result", link.port->label), to_string(layout),
+                                      to_string(given)));
+  }
+  if (layout.extent_bytes() >
+      static_cast<std::size_t>(layout.element_count()) * size_bytes(layout.dtype)) {
+    throw InvalidArgument(fmt::format(
+        "{} is {}, whose gaps would be overwritten too: return a dense copy of it from the body",
+        describe("result", link.port->label), to_string(layout)));
+  }
+  link.tensor = destination;
+  if (misalignment_of(TensorAccess::address(destination)) != 0) stage_now(link);
+}
+
+void Ports::stage_now(Link& link) {
+  const std::size_t bytes = link.port->layout.extent_bytes() + link.port->misalignment;
+  if (link.staging.size_bytes() < bytes) {
+    link.staging = device_.reserve(bytes, {.tag = tags::kActivations});
+  }
+  link.staged_now = true;
+}
+
+// The plan orders only what it knew to be the same memory.
+void Ports::check_no_aliasing() {
+  ranges_.clear();
+  for (const Link& link : links_) {
+    const std::span<std::byte> memory = TensorAccess::extent(link.tensor);
+    if (!memory.empty()) ranges_.push_back({.memory = memory, .link = &link});
+  }
+  std::ranges::sort(ranges_, {}, [](const Range& range) { return range.memory.data(); });
+
+  const std::vector<FixedBuffer>& fixed = step_.boundary.fixed;
+  const Range* furthest = nullptr;
+  const Range* furthest_written = nullptr;
+  for (const Range& range : ranges_) {
+    const Label& label = range.link->port->label;
+    const Range* const rival = range.link->written ? furthest : furthest_written;
+    if (rival != nullptr && range.memory.data() < end_of(rival->memory)) {
+      reject_overlap(label, describe("that of", rival->link->port->label));
+    }
+    const auto extend = [&](const Range*& reach) {
+      if (reach == nullptr || end_of(range.memory) > end_of(reach->memory)) reach = &range;
+    };
+    extend(furthest);
+    if (range.link->written) extend(furthest_written);
+
+    auto buffer = std::ranges::upper_bound(fixed, range.memory.data(), {},
+                                           [](const FixedBuffer& f) { return end_of(f.memory); });
+    for (; buffer != fixed.end() && buffer->memory.data() < end_of(range.memory); ++buffer) {
+      if (!range.link->written && !step_.written[buffer->buffer]) continue;
+      reject_overlap(label, describe("tensor", buffer->storages.front()->label()) +
+                                ", which the body uses directly");
+    }
+  }
+}
+
+}  // namespace reprise::runtime

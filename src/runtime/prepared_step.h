@@ -1,0 +1,35 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "graph/plan.h"
+#include "reprise/program.h"
+#include "runtime/recording.h"
+
+namespace reprise::runtime {
+
+/// A verified plan with a kernel for each node. It lacks only addresses, and never changes.
+struct PreparedStep {
+  std::vector<InputForm> forms;  ///< The inputs that it is for.
+  std::shared_ptr<const graph::Plan> plan;
+  std::vector<Kernel> kernels;
+  Boundary boundary;
+  std::vector<bool> written;  ///< For each buffer, whether a node writes it.
+};
+
+/// Records `body`, rewrites its graph, picks kernels, plans and verifies. Nothing runs on the
+/// device.
+[[nodiscard]] PreparedStep prepare_step(const Device& device, const Program::Body& body,
+                                        std::span<const InputForm> forms,
+                                        const ProgramOptions& options);
+
+/// As "float32[128, 784], int32[128]".
+[[nodiscard]] std::string describe_inputs(const PreparedStep& step);
+
+/// The op of a node that the runtime recorded.
+[[nodiscard]] const Op& op_of(const graph::Node& node);
+
+}  // namespace reprise::runtime

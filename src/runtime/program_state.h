@@ -1,0 +1,60 @@
+#pragma once
+
+#include <list>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "reprise/program.h"
+#include "runtime/bound_step.h"
+#include "runtime/sampler.h"
+
+namespace reprise::runtime {
+
+/// A program: its body, its plans and the arena that they share. Any thread may call any member.
+class ProgramState {
+ public:
+  /// Where the body's results go.
+  struct Delivery {
+    /// The caller's tensors for them. If there are none, they go to tensors of the program.
+    std::optional<std::span<const Tensor>> destinations;
+    Tensor* single = nullptr;            ///< Receives the one result. More are an error.
+    std::vector<Tensor>* all = nullptr;  ///< Receives them all.
+  };
+
+  ProgramState(Device device, Program::Body body, const ProgramOptions& options);
+
+  /// Inside another program's body, this issues the ops of its own body into that step.
+  void run(std::span<const Tensor> inputs, const Delivery& delivery);
+
+  [[nodiscard]] std::shared_ptr<const graph::Plan> plan(std::span<const Tensor> inputs);
+  [[nodiscard]] Tensor kept(std::string_view name);
+
+  /// Steps are sampled for as long as the result lives.
+  [[nodiscard]] std::shared_ptr<Sampler> attach_sampler(const ProfilerOptions& options);
+
+ private:
+  class Turn;
+
+  BoundStep& step_for(std::span<const Tensor> inputs);
+  void check_tensors(std::string_view role, std::span<const Tensor> tensors) const;
+
+  Device device_;
+  Program::Body body_;
+  ProgramOptions options_;
+
+  std::recursive_mutex mutex_;
+  bool busy_ = false;
+  std::list<BoundStep> steps_;  // The most recently used first.
+  Reservation arena_;
+  std::weak_ptr<Sampler> sampler_;
+  std::vector<std::string> kept_names_;
+  std::vector<Tensor> kept_;  // From the latest step, if it was launched.
+  // Reused by every call, so that a steady step allocates nothing on the host either.
+  std::vector<InputForm> forms_;
+  std::vector<Tensor> outputs_;
+};
+
+}  // namespace reprise::runtime

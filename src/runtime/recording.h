@@ -1,0 +1,108 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <span>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "device/attachments.h"
+#include "device/recording_mark.h"
+#include "graph/graph.h"
+#include "runtime/op.h"
+#include "runtime/storage.h"
+
+namespace reprise::runtime {
+
+/// What a plan may assume about one input.
+struct InputForm {
+  Layout layout;
+  std::size_t misalignment = 0;  ///< Its address modulo `kOperandAlignment`.
+  bool tracked = false;
+
+  [[nodiscard]] static InputForm of(const Tensor& input);
+
+  friend bool operator==(const InputForm&, const InputForm&) = default;
+};
+
+/// An input or output: an external buffer whose address is given at each step.
+struct Port {
+  graph::BufferId buffer = 0;
+  Layout layout;
+  std::size_t misalignment = 0;
+  Label label;
+  /// For an output that had a history: gradients cannot follow it back into the step.
+  std::shared_ptr<Origin> barrier;
+};
+
+/// Memory that the body used directly, such as a weight. Tensors that overlap form one buffer, so
+/// that their uses are ordered even if a host wrapped the same pointer twice.
+struct FixedBuffer {
+  graph::BufferId buffer = 0;
+  std::span<std::byte> memory;
+  std::vector<std::shared_ptr<Storage>> storages;
+};
+
+/// The external buffers of a step: all that ties its graph to the world outside.
+struct Boundary {
+  std::vector<Port> inputs;
+  /// The body's results, then one output for each of `kept_names`.
+  std::vector<Port> outputs;
+  std::vector<std::string> kept_names;
+  std::vector<FixedBuffer> fixed;  ///< In order of address.
+
+  [[nodiscard]] std::size_t result_count() const { return outputs.size() - kept_names.size(); }
+};
+
+struct RecordedStep {
+  graph::Graph graph;
+  Boundary boundary;
+};
+
+/// While it lives, the ops that this thread issues join its graph instead of running.
+class Recording {
+ public:
+  explicit Recording(Device device);
+  ~Recording();
+  Recording(const Recording&) = delete;
+  Recording& operator=(const Recording&) = delete;
+  Recording(Recording&&) = delete;
+  Recording& operator=(Recording&&) = delete;
+
+  /// This thread's recording, or null.
+  [[nodiscard]] static Recording* current();
+
+  /// Throws `InvalidArgument` unless the step is recorded on `device`.
+  void check_device(const Device& device) const;
+
+  [[nodiscard]] Tensor add_input(const InputForm& form);
+  [[nodiscard]] Tensor add_temporary(const Layout& layout, Label label);
+  void add_node(std::shared_ptr<const Op> op, Label label, std::span<const Tensor> reads,
+                std::span<const Tensor> writes);
+  void keep(std::string_view name, const Tensor& tensor, SourceLine where);
+
+  /// State that lasts for this recording, such as its count of random draws.
+  [[nodiscard]] Attachments& attachments() { return attachments_; }
+
+  /// Ends the step with `results`. Nothing may be added afterwards.
+  [[nodiscard]] RecordedStep finish(std::span<const Tensor> results);
+
+ private:
+  graph::BufferId add_buffer(std::shared_ptr<Storage> storage, graph::Residence residence);
+  graph::Operand operand_of(const Tensor& tensor);
+  [[nodiscard]] Port make_output(const Tensor& tensor);
+  [[nodiscard]] Tensor snapshot(const Tensor& tensor, Label label);
+  void merge_fixed_buffers();
+
+  RecordingMark mark_;
+  Device device_;
+  Attachments attachments_;
+  graph::Graph graph_;
+  Boundary boundary_;
+  std::vector<Port> kept_;
+  std::vector<std::shared_ptr<Storage>> storages_;  // For each buffer.
+  std::unordered_map<const Storage*, graph::BufferId> buffer_ids_;
+};
+
+}  // namespace reprise::runtime

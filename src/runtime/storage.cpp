@@ -1,0 +1,114 @@
+#include "runtime/storage.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "base/log.h"
+#include "device/backend.h"
+#include "reprise/error.h"
+
+namespace reprise::runtime {
+
+Storage::Storage(Device device, Label label, Reservation memory)
+    : device_(std::move(device)),
+      reservation_(std::move(memory)),
+      data_(reservation_.bytes().data()),
+      size_bytes_(reservation_.size_bytes()),
+      label_(std::move(label)) {}
+
+Storage::Storage(Device device, Label label, std::span<std::byte> memory,
+                 std::shared_ptr<void> owner)
+    : device_(std::move(device)),
+      owner_(std::move(owner)),
+      data_(memory.data()),
+      size_bytes_(memory.size()),
+      label_(std::move(label)) {}
+
+Storage::Storage(Device device, Label label, std::size_t bytes, std::string_view why_absent)
+    : device_(std::move(device)),
+      size_bytes_(bytes),
+      why_absent_(why_absent),
+      label_(std::move(label)) {}
+
+Storage::~Storage() {
+  try {
+    rejoin_compute_stream();
+  } catch (const std::exception& error) {
+    LOG(WARNING) << "while releasing a tensor: " << error.what();
+  }
+}
+
+std::byte* Storage::data() const {
+  if (has_memory()) return data_;
+  throw InvalidState(fmt::format("{} {}", describe("tensor", label()), why_absent_));
+}
+
+Label Storage::label() const {
+  const std::scoped_lock lock(mutex_);
+  return label_;
+}
+
+void Storage::rename(std::string name) {
+  const std::scoped_lock lock(mutex_);
+  label_.name = std::move(name);
+}
+
+void Storage::name_after_writer(const std::string& name) {
+  const std::scoped_lock lock(mutex_);
+  if (label_.name.empty()) label_.name = name;
+}
+
+std::shared_ptr<Origin> Storage::barrier() const {
+  const std::scoped_lock lock(mutex_);
+  return barrier_;
+}
+
+void Storage::set_barrier(std::shared_ptr<Origin> barrier) {
+  const std::scoped_lock lock(mutex_);
+  barrier_ = std::move(barrier);
+}
+
+void Storage::use_on(const Stream& stream) {
+  const Stream& compute = device_.compute_stream();
+  if (stream.impl() == compute.impl()) return;
+  const std::scoped_lock lock(mutex_);
+  if (std::ranges::find(other_streams_, stream.impl()) != other_streams_.end()) return;
+  stream.wait_for(compute);
+  other_streams_.push_back(stream.impl());
+}
+
+void Storage::recycle() {
+  const std::scoped_lock lock(mutex_);
+  rejoin_compute_stream();
+  barrier_ = nullptr;
+  role_ = Role::constant;
+}
+
+void Storage::rejoin_compute_stream() {
+  for (const auto& stream : other_streams_) device_.compute_stream().impl()->wait_for(*stream);
+  other_streams_.clear();
+}
+
+std::string describe_other(const Device& device, const Device& first) {
+  const std::string name = to_string(device.id());
+  return device.id() == first.id() ? "another Device opened on " + name : name;
+}
+
+Tensor TensorAccess::make(std::shared_ptr<Storage> storage, const Layout& layout,
+                          std::size_t offset_bytes) {
+  Tensor tensor;
+  tensor.storage_ = std::move(storage);
+  tensor.layout_ = layout;
+  tensor.offset_bytes_ = offset_bytes;
+  return tensor;
+}
+
+const std::shared_ptr<Storage>& TensorAccess::storage(const Tensor& tensor) {
+  if (!tensor.defined())
+    throw InvalidArgument("the tensor is undefined: nothing was assigned to it");
+  return tensor.storage_;
+}
+
+}  // namespace reprise::runtime

@@ -1,0 +1,110 @@
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "base/label.h"
+#include "reprise/device.h"
+
+namespace reprise::runtime {
+
+/// The bytes behind one or more tensors. Any thread may call any member.
+class Storage {
+ public:
+  /// How gradients see these bytes.
+  enum class Role : std::uint8_t {
+    constant,
+    leaf,      ///< Under `track_gradient`. Updates in place are expected.
+    computed,  ///< The output of an op with history, which a write in place would falsify.
+  };
+
+  Storage(Device device, Label label, Reservation memory);
+  /// Borrowed memory.
+  Storage(Device device, Label label, std::span<std::byte> memory, std::shared_ptr<void> owner);
+  /// No memory: a buffer of a plan, or a value that is lost. Using it where memory is needed is an
+  /// error that ends in `why_absent`, a literal.
+  Storage(Device device, Label label, std::size_t bytes, std::string_view why_absent);
+
+  ~Storage();
+  Storage(const Storage&) = delete;
+  Storage& operator=(const Storage&) = delete;
+  Storage(Storage&&) = delete;
+  Storage& operator=(Storage&&) = delete;
+
+  [[nodiscard]] const Device& device() const { return device_; }
+  [[nodiscard]] std::size_t size_bytes() const { return size_bytes_; }
+  [[nodiscard]] bool has_memory() const { return why_absent_.empty(); }
+  /// Throws `InvalidState`, naming the tensor, if there is no memory.
+  [[nodiscard]] std::byte* data() const;
+
+  [[nodiscard]] Label label() const;
+  void rename(std::string name);
+  /// Renames a storage that has no name yet, as one from `Device::empty` has none.
+  void name_after_writer(const std::string& name);
+
+  /// Counts the writes since the value was made.
+  [[nodiscard]] std::uint64_t version() const { return version_; }
+  void note_write() { ++version_; }
+
+  [[nodiscard]] Role role() const { return role_; }
+  void set_role(Role role) { role_ = role; }
+
+  /// The write that made the value in a way that gradients cannot follow, or null.
+  [[nodiscard]] std::shared_ptr<Origin> barrier() const;
+  void set_barrier(std::shared_ptr<Origin> barrier);
+
+  /// Prepares for work on `stream`. The memory was allocated and will be released in the compute
+  /// stream's order, so another stream joins that order at its first use and before the release.
+  void use_on(const Stream& stream);
+
+  /// Makes the storage as good as a new one, once no tensor refers to it.
+  void recycle();
+
+ private:
+  void rejoin_compute_stream();
+
+  Device device_;
+  Reservation reservation_;
+  std::shared_ptr<void> owner_;
+  std::byte* data_ = nullptr;
+  std::size_t size_bytes_;
+  std::string_view why_absent_;
+  std::atomic<std::uint64_t> version_ = 0;
+  std::atomic<Role> role_ = Role::constant;
+
+  mutable std::mutex mutex_;
+  Label label_;
+  std::shared_ptr<Origin> barrier_;
+  std::vector<std::shared_ptr<backend::Stream>> other_streams_;
+};
+
+/// The name of `device` in an error that has just named `first`, which may be the same hardware.
+[[nodiscard]] std::string describe_other(const Device& device, const Device& first);
+
+/// The runtime's way into a `Tensor`.
+struct TensorAccess {
+  [[nodiscard]] static Tensor make(std::shared_ptr<Storage> storage, const Layout& layout,
+                                   std::size_t offset_bytes = 0);
+
+  /// Throws `InvalidArgument` for an undefined tensor.
+  [[nodiscard]] static const std::shared_ptr<Storage>& storage(const Tensor& tensor);
+  [[nodiscard]] static std::size_t offset_bytes(const Tensor& tensor) {
+    return tensor.offset_bytes_;
+  }
+  [[nodiscard]] static std::byte* address(const Tensor& tensor) {
+    return storage(tensor)->data() + tensor.offset_bytes_;
+  }
+  [[nodiscard]] static std::span<std::byte> extent(const Tensor& tensor) {
+    return {address(tensor), tensor.layout_.extent_bytes()};
+  }
+
+  [[nodiscard]] static Lineage& lineage(Tensor& tensor) { return tensor.lineage_; }
+  [[nodiscard]] static const Lineage& lineage(const Tensor& tensor) { return tensor.lineage_; }
+};
+
+}  // namespace reprise::runtime
