@@ -7,9 +7,9 @@
 #include <optional>
 #include <utility>
 
+#include "base/layout.h"
 #include "base/log.h"
 #include "base/text.h"
-#include "memory/alignment.h"
 #include "memory/teardown.h"
 #include "reprise/error.h"
 
@@ -37,7 +37,7 @@ Pool::~Pool() {
 
 std::byte* Pool::allocate(std::size_t bytes, Timeline* user) {
   if (bytes > kMaxRequestBytes) return nullptr;
-  const std::size_t rounded = round_up(bytes, kAlignment);
+  const std::size_t rounded = align_up(bytes, kBlockAlignment);
   std::byte* const block = find_or_grow(rounded, user);
   if (!block) return nullptr;
   free_.take(block, rounded);
@@ -66,14 +66,14 @@ std::byte* Pool::find_or_grow(std::size_t bytes, Timeline* user) {
   const SizeClass size_class = bytes <= kSmallBytes ? SizeClass::small : SizeClass::large;
   if (std::byte* const block = find_ready(bytes, size_class, user)) return block;
   if (std::byte* const block = find_after_others(bytes, size_class, user)) return block;
-  const std::size_t ample = round_up(bytes, kChunkBytes);
+  const std::size_t ample = align_up(bytes, kChunkBytes);
   if (!hoards(ample)) {
     if (std::byte* const block = grow(ample, size_class)) return block;
   }
 
   release_idle();
   if (std::byte* const block = find_ready(bytes, size_class, user)) return block;
-  const std::size_t allowed = std::min(ample, headroom_bytes() / kAlignment * kAlignment);
+  const std::size_t allowed = std::min(ample, headroom_bytes() / kBlockAlignment * kBlockAlignment);
   if (allowed > bytes) {
     if (std::byte* const block = grow(allowed, size_class)) return block;
   }
@@ -113,10 +113,10 @@ std::byte* Pool::grow(std::size_t bytes, SizeClass size_class) {
   const auto give_back = [&](void* pointer) { allocator_->deallocate(pointer, bytes); };
   std::unique_ptr<void, decltype(give_back)> owner(allocator_->allocate(bytes), give_back);
   if (!owner) return nullptr;
-  if (reinterpret_cast<std::uintptr_t>(owner.get()) % kAlignment != 0) {
+  if (reinterpret_cast<std::uintptr_t>(owner.get()) % kBlockAlignment != 0) {
     throw InvalidArgument(
         fmt::format("the device's allocator returned {}, which is not aligned to {} bytes",
-                    owner.get(), kAlignment));
+                    owner.get(), kBlockAlignment));
   }
   const std::span chunk(static_cast<std::byte*>(owner.get()), bytes);
   // With room made first, nothing can fail once the free list has the chunk.

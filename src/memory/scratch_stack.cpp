@@ -6,9 +6,9 @@
 #include <optional>
 #include <utility>
 
+#include "base/layout.h"
 #include "base/log.h"
 #include "base/text.h"
-#include "memory/alignment.h"
 #include "reprise/error.h"
 
 namespace reprise {
@@ -84,7 +84,7 @@ std::unique_ptr<ScratchStack::FrameLease> ScratchStack::push(const Request& requ
   if (request.bytes > capacity_bytes_ - start || !has_block(request)) return nullptr;
   auto lease = std::make_unique<FrameLease>(shared_from_this());
   frames_.push_back(
-      {.end = std::min(round_up(start + request.bytes, kAlignment), capacity_bytes_)});
+      {.end = std::min(align_up(start + request.bytes, kBlockAlignment), capacity_bytes_)});
   lease->adopt(block_->bytes().subspan(start, request.bytes), frames_.size() - 1);
   return lease;
 }

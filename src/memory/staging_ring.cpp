@@ -4,7 +4,7 @@
 #include <iterator>
 #include <utility>
 
-#include "memory/alignment.h"
+#include "base/layout.h"
 #include "memory/teardown.h"
 
 namespace reprise::memory {
@@ -48,7 +48,7 @@ std::span<std::byte> StagingRing::take(std::size_t wanted, Timeline& user) {
     claims.push_back({.user = user.shared_from_this()});
   }
   const std::span<std::byte> piece = rest_.first(std::min(wanted, rest_.size()));
-  rest_ = rest_.subspan(std::min(round_up(piece.size(), kPieceAlignment), rest_.size()));
+  rest_ = rest_.subspan(std::min(align_up(piece.size(), kPieceAlignment), rest_.size()));
   return piece;
 }
 

@@ -10,7 +10,7 @@
 #include <memory>
 #include <optional>
 
-#include "memory/alignment.h"
+#include "base/layout.h"
 #include "memory/heap.h"
 #include "memory/timeline.h"
 
@@ -33,7 +33,7 @@ class FakeAllocator : public Allocator {
     if (bytes > capacity_bytes - held_bytes) return nullptr;
     // NOLINTNEXTLINE(performance-no-int-to-ptr): the address is never used.
     auto* const chunk = reinterpret_cast<std::byte*>(next + misalignment);
-    next += memory::round_up(bytes, memory::kAlignment);
+    next += align_up(bytes, kBlockAlignment);
     chunks[chunk] = bytes;
     held_bytes += bytes;
     ++allocation_count;

@@ -201,7 +201,7 @@ class Workload {
         kept.push_back({{use.bytes.data(), bytes.data()}, use.stream, use.work});
       }
       // The padding of the new block goes with it.
-      std::byte* const padded = end + (memory::round_up(bytes.size(), 256) - bytes.size());
+      std::byte* const padded = end + (align_up(bytes.size(), 256) - bytes.size());
       if (padded < old_end) kept.push_back({{padded, old_end}, use.stream, use.work});
     }
     past_ = std::move(kept);
