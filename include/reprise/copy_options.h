@@ -10,7 +10,8 @@ struct CopyOptions {
   bool blocking = true;
   /// Lets a copy that does not block read host memory after the call has returned, which saves
   /// staging pinned memory. The caller leaves that memory alone until the stream has passed the
-  /// copy. Without this, the memory may be reused at once.
+  /// copy. Without this, the memory may be reused at once, and a kernel that fills it must have
+  /// finished. Unified memory counts as a GPU's: it is always read in stream order.
   bool borrow_source = false;
   /// The stream that orders the copy; the compute stream if null.
   const Stream* stream = nullptr;

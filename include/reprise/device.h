@@ -95,8 +95,8 @@ class Device {
   [[nodiscard]] MemoryReport memory() const;
   /// Returns the pool's idle chunks to their allocator.
   void release_idle_memory() const;
-  /// Copies between any two of host memory and any GPU's memory. The sizes must agree and the
-  /// ranges must not overlap. It cannot be recorded.
+  /// Copies between any two of host memory and, unless this is the CPU, any GPU's memory. The sizes
+  /// must agree and the ranges must not overlap. It cannot be recorded.
   void copy(std::span<std::byte> to, std::span<const std::byte> from,
             const CopyOptions& options = {}) const;
 

@@ -56,7 +56,7 @@ void Copier::upload(const Transfer& transfer, const CopyOptions& options) {
   const bool source_stays = options.blocking || options.borrow_source;
   // Staging reads the source now, which is too early if a download has yet to fill it.
   const bool direct = staging_bytes_ == 0 || (transfer.from_kind == MemoryKind::pinned &&
-                                              (source_stays || downloads_.overlap(transfer.from)));
+                                              (source_stays || downloads_->overlap(transfer.from)));
   if (direct) {
     transfer.enqueue_whole();
   } else {
@@ -74,7 +74,7 @@ void Copier::download(const Transfer& transfer, const CopyOptions& options) {
   const bool pinned = transfer.to_kind == MemoryKind::pinned;
   if (pinned && !options.blocking) {
     transfer.enqueue_whole();
-    downloads_.add(transfer.to, *stream.timeline());
+    downloads_->add(transfer.to, *stream.timeline());
   } else if (pinned || staging_bytes_ == 0) {
     transfer.enqueue_whole();
     stream.wait();

@@ -44,7 +44,7 @@ class Copier {
   std::size_t staging_bytes_;
   std::mutex ring_mutex_;
   std::optional<memory::StagingRing> ring_;
-  memory::PendingWrites downloads_;
+  std::shared_ptr<memory::PendingWrites> downloads_ = memory::PendingWrites::of_process();
 };
 
 }  // namespace reprise::cuda

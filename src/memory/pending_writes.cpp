@@ -4,6 +4,19 @@
 
 namespace reprise::memory {
 
+std::shared_ptr<PendingWrites> PendingWrites::of_process() {
+  struct Slot {
+    std::mutex mutex;
+    std::weak_ptr<PendingWrites> record;
+  };
+  // Never destroyed, so that the host's static destructors may open a device.
+  static auto* const slot = new Slot;
+  const std::scoped_lock lock(slot->mutex);
+  std::shared_ptr<PendingWrites> record = slot->record.lock();
+  if (!record) slot->record = record = std::make_shared<PendingWrites>();
+  return record;
+}
+
 void PendingWrites::add(std::span<const std::byte> range, Timeline& writer) {
   const std::scoped_lock lock(mutex_);
   if (writes_.size() == writes_.capacity()) {

@@ -14,6 +14,10 @@ namespace reprise::memory {
 /// Ranges of host memory that streams have yet to write. Any thread may call any member.
 class PendingWrites {
  public:
+  /// The one record that all its holders share, since one device may read what another writes. It
+  /// ends with its last holder.
+  [[nodiscard]] static std::shared_ptr<PendingWrites> of_process();
+
   /// Work that `writer` holds now writes `range`.
   void add(std::span<const std::byte> range, Timeline& writer);
 

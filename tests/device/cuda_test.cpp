@@ -220,22 +220,25 @@ TEST_F(Cuda, ABorrowedSourceIsReadInStreamOrder) {
   EXPECT_TRUE(downloaded(device, block.bytes()) == Bytes(kMiB, std::byte{2}));
 }
 
-TEST_F(Cuda, AnUploadSeesAnEarlierDownloadIntoItsSource) {
-  const Device device = Device::open("cuda");
-  const Bytes values = random_bytes(1000, 1);
-  const Reservation from = filled(device, values);
-  const Reservation to = filled(device, Bytes(1000));
-  const Reservation pinned = device.reserve(1000, {.space = Space::pinned});
-  {
-    Gate gate(device.compute_stream());
-    device.copy(pinned.bytes(), from.bytes(), {.blocking = false});
-    const std::jthread opener([&] {
-      std::this_thread::sleep_for(10ms);
-      gate.open();
-    });
-    device.copy(to.bytes(), pinned.bytes(), {.blocking = false});
+TEST_F(Cuda, AnUploadSeesAnEarlierDownloadIntoItsSourceByAnyDevice) {
+  const Device source = Device::open("cuda");
+  for (const Device& target : {source, Device::open("cuda")}) {
+    const Bytes values = random_bytes(1000, target == source ? 1 : 2);
+    const Reservation from = filled(source, values);
+    const Reservation to = filled(target, Bytes(1000));
+    const Reservation pinned = source.reserve(1000, {.space = Space::pinned});
+    {
+      Gate gate(source.compute_stream());
+      source.copy(pinned.bytes(), from.bytes(), {.blocking = false});
+      target.compute_stream().wait_for(source.compute_stream());
+      const std::jthread opener([&] {
+        std::this_thread::sleep_for(10ms);
+        gate.open();
+      });
+      target.copy(to.bytes(), pinned.bytes(), {.blocking = false});
+    }
+    EXPECT_EQ(downloaded(target, to.bytes()), values);
   }
-  EXPECT_EQ(downloaded(device, to.bytes()), values);
 }
 
 TEST_F(Cuda, EachWaitingStreamFollowsEachAwaitedOne) {

@@ -195,6 +195,16 @@ TEST_F(Staging, NoByteIsHandedOutWhileInFlightOrAfterTheRingEnds) {
   }
 }
 
+TEST(PendingWrites, AreSharedByAllHoldersAndEndWithTheLast) {
+  const std::vector<std::byte> bytes(100);
+  const auto stream = busy_timeline();
+  auto writer = memory::PendingWrites::of_process();
+  writer->add(bytes, *stream);
+  EXPECT_TRUE(memory::PendingWrites::of_process()->overlap(bytes));
+  writer.reset();
+  EXPECT_EQ(stream.use_count(), 1);
+}
+
 TEST(PendingWrites, OverlapUntilTheirStreamHasPassedThem) {
   const std::vector<std::byte> storage(100);
   const std::span bytes(storage);
