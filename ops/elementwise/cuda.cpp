@@ -20,7 +20,7 @@ namespace {
 constexpr unsigned kThreads = 256;
 
 struct LoadedKernel {
-  std::vector<char> cubin;  ///< A library that is loaded lazily may read it later.
+  std::vector<char> image;  ///< A library that is loaded lazily may read it later.
   cuda::Owned<cudaLibrary_t, cudaLibraryUnload> library;
   cudaKernel_t kernel = nullptr;
 };
@@ -28,10 +28,10 @@ struct LoadedKernel {
 LoadedKernel load(const Device& device, const std::string& source) {
   VLOG(kLogAlgorithms) << "compiling an elementwise kernel:\n" << source;
   const DeviceProperties& gpu = device.properties();
-  LoadedKernel loaded{.cubin = compile_kernel(source, gpu.compute_major * 10 + gpu.compute_minor)};
+  LoadedKernel loaded{.image = compile_kernel(source, gpu.compute_major * 10 + gpu.compute_minor)};
   cudaLibrary_t library = nullptr;
   cuda::check(
-      cudaLibraryLoadData(&library, loaded.cubin.data(), nullptr, nullptr, 0, nullptr, nullptr, 0),
+      cudaLibraryLoadData(&library, loaded.image.data(), nullptr, nullptr, 0, nullptr, nullptr, 0),
       "cudaLibraryLoadData");
   loaded.library.reset(library);
   cuda::check(cudaLibraryGetKernel(&loaded.kernel, library, kGeneratedKernelName),

@@ -84,6 +84,32 @@ std::string log_of(nvrtcProgram program) {
   return log.substr(0, log.find('\0'));
 }
 
+// The newest that this NVRTC knows, of those whose code runs on `architecture`.
+int nearest_architecture(int architecture) {
+  int count = 0;
+  check(nvrtcGetNumSupportedArchs(&count), "nvrtcGetNumSupportedArchs");
+  std::vector<int> ascending(count);
+  check(nvrtcGetSupportedArchs(ascending.data()), "nvrtcGetSupportedArchs");
+  const auto newer = std::ranges::upper_bound(ascending, architecture);
+  return newer == ascending.begin() ? architecture : *std::prev(newer);
+}
+
+std::vector<char> cubin_of(nvrtcProgram program) {
+  std::size_t size = 0;
+  check(nvrtcGetCUBINSize(program, &size), "nvrtcGetCUBINSize");
+  std::vector<char> cubin(size);
+  check(nvrtcGetCUBIN(program, cubin.data()), "nvrtcGetCUBIN");
+  return cubin;
+}
+
+std::vector<char> ptx_of(nvrtcProgram program) {
+  std::size_t size = 0;
+  check(nvrtcGetPTXSize(program, &size), "nvrtcGetPTXSize");
+  std::vector<char> ptx(size);
+  check(nvrtcGetPTX(program, ptx.data()), "nvrtcGetPTX");
+  return ptx;
+}
+
 }  // namespace
 
 GeneratedKernel generate_kernel(const Expression& expression, std::span<const Walk> walks,
@@ -118,20 +144,19 @@ std::vector<char> compile_kernel(const std::string& source, int architecture) {
         "nvrtcCreateProgram");
   const std::unique_ptr<std::remove_pointer_t<nvrtcProgram>, ProgramDestroyer> owner(program);
 
-  const std::string target = fmt::format("--gpu-architecture=sm_{}", architecture);
+  const int nearest = nearest_architecture(architecture);
+  const bool known = nearest == architecture;
+  const std::string target = fmt::format("{}_{}", known ? "sm" : "compute", nearest);
+  const std::string target_option = "--gpu-architecture=" + target;
   // Without fused multiply-adds, joining two expressions leaves every bit of the result as it was.
-  const std::array options{target.c_str(), "--std=c++17", "--fmad=false"};
+  const std::array options{target_option.c_str(), "--std=c++17", "--fmad=false"};
   const nvrtcResult status =
       nvrtcCompileProgram(program, static_cast<int>(options.size()), options.data());
   if (status != NVRTC_SUCCESS) {
-    throw BackendError(fmt::format("nvrtcCompileProgram failed for sm_{}: {}\n{}", architecture,
+    throw BackendError(fmt::format("nvrtcCompileProgram failed for {}: {}\n{}", target,
                                    nvrtcGetErrorString(status), log_of(program)));
   }
-  std::size_t size = 0;
-  check(nvrtcGetCUBINSize(program, &size), "nvrtcGetCUBINSize");
-  std::vector<char> cubin(size);
-  check(nvrtcGetCUBIN(program, cubin.data()), "nvrtcGetCUBIN");
-  return cubin;
+  return known ? cubin_of(program) : ptx_of(program);
 }
 
 }  // namespace reprise::ops

@@ -23,7 +23,8 @@ struct GeneratedKernel {
 [[nodiscard]] GeneratedKernel generate_kernel(const Expression& expression,
                                               std::span<const Walk> walks, bool aligned);
 
-/// A cubin for `architecture`, as 90 for sm_90. Throws `BackendError` with the compiler's log.
+/// A cubin for `architecture`, as 90 for sm_90. For a GPU that is newer than the toolkit it is PTX,
+/// which the driver compiles. Throws `BackendError` with the compiler's log.
 [[nodiscard]] std::vector<char> compile_kernel(const std::string& source, int architecture);
 
 }  // namespace reprise::ops

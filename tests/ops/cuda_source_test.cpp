@@ -77,6 +77,13 @@ TEST(GeneratedKernels, EveryInstructionAndDTypeCompilesOnEveryPath) {
   }
 }
 
+TEST(GeneratedKernels, AGpuNewerThanTheToolkitGetsPtx) {
+  const GeneratedKernel kernel = generate(Elementwise::relu(DType::bfloat16), {99}, {1});
+  const std::vector<char> ptx = compile_kernel(kernel.source, 990);
+  ASSERT_EQ(ptx.back(), '\0');
+  EXPECT_THAT(ptx.data(), HasSubstr(std::string(".entry ") + kGeneratedKernelName));
+}
+
 TEST(GeneratedKernels, OnlyWholeAlignedPacksAreMovedAtOnce) {
   const Elementwise relu = Elementwise::relu(DType::float32);
   EXPECT_EQ(generate(relu, {7, 13}, {13, 1}).width, 4);
