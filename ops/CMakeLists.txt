@@ -13,7 +13,8 @@ reprise_layer(ops
   USES reprise_runtime reprise_random DNNL::dnnl glog::glog OpenMP::OpenMP_CXX
   CUDA_SOURCES
     elementwise/cuda.cpp elementwise/cuda_source.cpp loss/cuda.cu matmul/cuda.cpp reduce/cuda.cu
-  CUDA_USES CUDA::cudart CUDA::cublasLt CUDA::nvrtc)
+  # In CMake 3.25 CUDA::nvrtc also links the driver's library, which a machine with no GPU lacks.
+  CUDA_USES CUDA::cudart CUDA::cublasLt ${CUDA_nvrtc_LIBRARY})
 
 # Neither changes a result. They let loops with a square root or a comparison use vectors.
 set_source_files_properties(elementwise/expression.cpp PROPERTIES
