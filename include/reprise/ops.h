@@ -29,8 +29,8 @@ namespace reprise {
 // Elementwise ops. Operands broadcast against each other.
 
 /// A tensor or a number in an arithmetic expression, with the line that wrote it. A number is a
-/// float32 beside a floating tensor, and must be exact beside an integer one. Recording freezes it,
-/// so one that changes between steps must be a tensor.
+/// float32 beside a floating tensor. Beside an integer one it must be a value of that dtype, and
+/// below 2^53 in size. Recording freezes it, so one that changes between steps must be a tensor.
 class Term {
  public:
   Term(Tensor tensor, SourceLine where = SourceLine::current())
@@ -65,15 +65,16 @@ class Term {
 [[nodiscard]] Tensor sqrt(const Tensor& x, SourceLine where = SourceLine::current());
 
 /// A dense copy in `dtype`. A floating value becomes an integer by truncation toward zero, held to
-/// the integer's range; NaN becomes zero.
+/// the integer's range; NaN becomes zero. An integer that a narrower one cannot hold wraps.
 [[nodiscard]] Tensor cast(const Tensor& x, DType dtype, SourceLine where = SourceLine::current());
 
-/// A dense tensor with every element `value`.
+/// A dense tensor with every element `value`, which is taken like the number of a `Term`.
 [[nodiscard]] Tensor full(const Device& device, const Shape& shape, double value,
                           DType dtype = DType::float32, SourceLine where = SourceLine::current());
 
 /// Overwrites `to` with `from`, which is broadcast to its shape. This is how a step updates state
-/// that outlives it. The two overlap entirely or not at all, and no gradient passes.
+/// that outlives it. Unless the two are the same elements, their memory from first element to last
+/// must lie apart, which two columns of one matrix do not. No gradient passes.
 void assign(const Tensor& to, const Term& from);
 
 /// Zeroes each element with `probability` and scales the others by 1 / (1 - probability). It takes

@@ -25,11 +25,16 @@ Value value_of(const Call& call, Formula& formula, const Term& term, DType dtype
   const double number = term.number();
   if (is_floating(dtype)) return formula.real(number);
   const IntegerRange range = range_of(dtype);
-  // The highest int64 rounds up to 2^63 as a double, so the bound is the first number beyond it.
-  const bool fits = number >= static_cast<double>(range.lowest) &&
-                    number < static_cast<double>(range.highest) + 1;
+  const bool fits =
+      number >= static_cast<double>(range.lowest) && number <= static_cast<double>(range.highest);
   if (!fits || number != std::trunc(number)) {
     call.reject(fmt::format("{} is not a value of {}", number, to_string(dtype)));
+  }
+  // From here on doubles skip integers, so the caller's number may have been rounded on its way in.
+  if (std::abs(number) >= 0x1p53) {
+    call.reject(fmt::format(
+        "a number must be below 2^53 in size to be exact, and {} is not: pass it in a tensor",
+        number));
   }
   return formula.integer(static_cast<scalar::Integer>(number));
 }

@@ -9,7 +9,7 @@ namespace reprise::ops {
 [[nodiscard]] Tensor copy(const Call& call, const Tensor& x, DType dtype);
 
 /// The elements of `term`, which is a tensor of `dtype` or a number. It rejects a number that an
-/// integer dtype does not hold exactly.
+/// integer dtype, or the double that carries it, may not hold exactly.
 [[nodiscard]] Value value_of(const Call& call, Formula& formula, const Term& term, DType dtype);
 
 }  // namespace reprise::ops

@@ -1,5 +1,6 @@
 #include "ops/elementwise/formula.h"
 #include "ops/kernel/operands.h"
+#include "reprise/error.h"
 #include "reprise/ops.h"
 
 namespace reprise {
@@ -73,6 +74,10 @@ Tensor map(const Unary& op, const Tensor& x, SourceLine where) {
 }  // namespace ops
 
 Tensor operator-(const Term& x) {
+  if (x.is_number()) {
+    throw InvalidArgument(describe("negate", scoped_label("negate", x.where())) +
+                          ": the operand must be a tensor");
+  }
   return ops::map(ops::kNegate, x.tensor(), x.where());
 }
 

@@ -55,7 +55,9 @@ void require_distinct_elements(const Call& call, const Tensor& to) {
 void require_no_partial_overlap(const Call& call, const Tensor& to, const Tensor& from) {
   if (runtime::overlap(to, from) &&
       !runtime::same_elements(to, from.view(broadcast_layout(from.layout(), to.shape())))) {
-    call.reject("what it reads overlaps what it writes in part: copy it first, with cast");
+    call.reject(
+        "what it reads overlaps what it writes in part, or lies between its elements: copy it "
+        "first, with cast");
   }
 }
 

@@ -52,19 +52,31 @@ TEST_F(BadOperands, ElementwiseOpsRejectWhatDoesNotAgree) {
   EXPECT_REJECTED(x - Tensor(), "operand 1 is undefined");
   EXPECT_REJECTED(x + Device::open("cpu").zeros({3}), "operand 1 is on");
   EXPECT_REJECTED(Term(1) + Term(2), "one operand must be a tensor");
+  EXPECT_REJECTED(-Term(1), "negate", "the operand must be a tensor");
   EXPECT_REJECTED(integers / 2, "divide", "not int32");
   EXPECT_REJECTED(exp(integers), "exp", "not int32");
   EXPECT_REJECTED(integers * 0.5, "0.5 is not a value of int32");
   EXPECT_REJECTED(full(device, {1}, 256, DType::uint8), "256 is not a value of uint8");
-  EXPECT_REJECTED(full(device, {1}, 0x1p63, DType::int64), "is not a value of int64");
+  EXPECT_REJECTED(full(device, {1}, 0x1p64, DType::int64), "is not a value of int64");
   EXPECT_REJECTED(full(device, {-1}, 0), "full", "negative size");
   EXPECT_REJECTED(dropout(x, 1.5), "from 0 to 1, not 1.5");
   EXPECT_REJECTED(dropout(x, std::nan("")), "from 0 to 1");
 }
 
+TEST_F(BadOperands, AnIntegerThatADoubleMayHaveRoundedIsRejected) {
+  constexpr std::int64_t kFirstSkipped = (std::int64_t{1} << 53U) + 1;
+  const auto rounded = static_cast<double>(kFirstSkipped);
+  const Tensor wide = device.zeros({}, {.dtype = DType::int64});
+  EXPECT_REJECTED(wide + rounded, "add", "below 2^53", "pass it in a tensor");
+  EXPECT_REJECTED(assign(wide, -rounded), "below 2^53");
+  EXPECT_REJECTED(full(device, {}, 0x1p63, DType::int64), "below 2^53");
+  EXPECT_EQ((wide + (rounded - 1)).item<std::int64_t>(), kFirstSkipped - 2);
+}
+
 TEST_F(BadOperands, AssignRejectsWritesWhoseOrderWouldMatter) {
   EXPECT_REJECTED(assign(slice(row, 0, 1, 4), slice(row, 0, 0, 3)), "overlaps", "in part");
   EXPECT_REJECTED(assign(x, slice(x, 0, 0, 1)), "overlaps", "in part");
+  EXPECT_REJECTED(assign(slice(x, 1, 0, 1), slice(x, 1, 1, 2)), "lies between its elements");
   const Tensor square = reshape(row, {2, 2});
   EXPECT_REJECTED(assign(square, transpose(square)), "overlaps", "in part");
   EXPECT_REJECTED(assign(broadcast_to(row, {2, 4}), 1), "elements overlap each other");
