@@ -87,6 +87,18 @@ TEST_P(Elementwise, AssignBroadcastsIntoAViewAndLeavesItsGaps) {
   EXPECT_THAT(matrix.to_vector(), ElementsAre(9, 1, 2, 5, 9, 1, 2, 5));
 }
 
+TEST_P(Elementwise, ADeviceMayEndWhileItsKernelsRun) {
+  const Device owner = open();
+  const Tensor counts = owner.zeros({1 << 18});
+  owner.wait();
+  {
+    const Tensor borrowed = open().borrow(counts.data(), counts.layout());
+    for (int i = 0; i < 50; ++i) assign(borrowed, borrowed + 1);
+    owner.compute_stream().wait_for(borrowed.device().compute_stream());
+  }
+  EXPECT_EQ(mean(counts).item(), 50);
+}
+
 TEST_P(Dropout, FollowsTheDevicesSequenceEagerlyAndInReplay) {
   constexpr std::uint64_t kSeed = 7;
   const Device device = open({.seed = kSeed});
