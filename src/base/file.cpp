@@ -1,10 +1,10 @@
 #include "base/file.h"
 
 #include <fmt/format.h>
-#include <unistd.h>
 
 #include <cerrno>
 #include <fstream>
+#include <random>
 #include <system_error>
 
 #include "base/text.h"
@@ -15,35 +15,52 @@ namespace {
 
 namespace fs = std::filesystem;
 
-std::error_code write_file(const fs::path& path, std::string_view contents) {
-  std::ofstream file(path, std::ios::binary);
-  file << contents;
-  file.close();
-  return file ? std::error_code() : std::error_code(errno, std::generic_category());
+void check(const std::ofstream& file) {
+  if (!file) throw std::system_error(errno, std::generic_category());
 }
 
-std::error_code write_and_rename(const fs::path& path, std::string_view contents) {
-  std::error_code error;
-  const fs::path target = fs::weakly_canonical(path, error);
-  if (error) return error;
-  fs::path draft = target;
-  draft += fmt::format(".{}.tmp", gettid());
-  error = write_file(draft, contents);
-  if (!error) fs::rename(draft, target, error);
-  std::error_code ignored;
-  if (error) fs::remove(draft, ignored);
-  return error;
+void write_and_close(std::ofstream& file, std::string_view contents) {
+  check(file);
+  file << contents;
+  file.close();
+  check(file);
+}
+
+// Unlike `fs::weakly_canonical`, this follows a link to a file that does not exist yet.
+fs::path end_of_links(fs::path path) {
+  while (fs::is_symlink(path)) path = path.parent_path() / fs::read_symlink(path);
+  return path;
+}
+
+void write_and_rename(const fs::path& target, fs::file_status old, std::string_view contents) {
+  // The target's own name may be too long to add to.
+  std::random_device random;
+  const fs::path draft =
+      target.parent_path() / fmt::format(".reprise-{:08x}{:08x}.tmp", random(), random());
+  try {
+    std::ofstream file(draft, std::ios::binary);
+    if (file && fs::is_regular_file(old)) fs::permissions(draft, old.permissions());
+    write_and_close(file, contents);
+    fs::rename(draft, target);
+  } catch (...) {
+    std::error_code ignored;
+    fs::remove(draft, ignored);
+    throw;
+  }
 }
 
 }  // namespace
 
-void replace_file(const fs::path& path, std::string_view contents) {
-  std::error_code ignored;
-  const std::error_code error =
-      fs::is_other(path, ignored) ? write_file(path, contents) : write_and_rename(path, contents);
-  if (error) {
-    throw FileError(fmt::format("cannot write {}: {}", quote(path.string()), error.message()));
+void replace_file(const fs::path& path, std::string_view contents) try {
+  const fs::file_status old = fs::status(path);  // Throws for links that go round in a circle.
+  if (fs::is_regular_file(old) || !fs::exists(old)) {
+    write_and_rename(end_of_links(path), old, contents);
+  } else {
+    std::ofstream file(path, std::ios::binary);
+    write_and_close(file, contents);
   }
+} catch (const std::system_error& error) {
+  throw FileError(fmt::format("cannot write {}: {}", quote(path.string()), error.code().message()));
 }
 
 }  // namespace reprise

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <utility>
 
 #include "base/text.h"
@@ -48,7 +49,9 @@ Scope::Scope(std::string_view name, Phase phase)
 }
 
 Scope::~Scope() {
-  open_scopes().path.resize(outer_length_);
+  // The path is shorter already if an outer scope ended first.
+  std::string& path = open_scopes().path;
+  path.resize(std::min(path.size(), outer_length_));
   open_scopes().phase = outer_phase_;
 }
 

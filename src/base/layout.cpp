@@ -10,23 +10,26 @@
 namespace reprise {
 namespace {
 
-// Sizes are estimated in floating point, which cannot overflow, before integers are trusted.
-void check_fits(const Shape& shape, DType dtype, double elements) {
-  if (elements * static_cast<double>(size_bytes(dtype)) >= static_cast<double>(kSizeLimitBytes)) {
-    throw InvalidArgument(fmt::format("{}{} is too large: a tensor spans less than 2^62 bytes",
-                                      to_string(dtype), to_string(shape)));
-  }
+// The product, or the limit if that is less, so that it cannot overflow.
+std::size_t capped_product(std::size_t left, std::size_t right) {
+  return right != 0 && left > kSizeLimitBytes / right ? kSizeLimitBytes : left * right;
+}
+
+[[noreturn]] void refuse_size(const Shape& shape, DType dtype, std::string_view detail = "") {
+  throw InvalidArgument(fmt::format("{}{}{} is too large: a tensor spans less than 2^62 bytes",
+                                    to_string(dtype), to_string(shape), detail));
 }
 
 void check_shape(const Shape& shape, DType dtype) {
-  double elements = 1;
+  std::size_t bytes = size_bytes(dtype);
   for (const std::int64_t size : shape) {
     if (size < 0) {
       throw InvalidArgument(fmt::format("shape {} has a negative size", to_string(shape)));
     }
-    elements *= static_cast<double>(std::max<std::int64_t>(size, 1));
+    // An empty tensor has strides too, and they must fit.
+    bytes = capped_product(bytes, std::max<std::int64_t>(size, 1));
   }
-  check_fits(shape, dtype, elements);
+  if (bytes >= kSizeLimitBytes) refuse_size(shape, dtype);
 }
 
 }  // namespace
@@ -112,12 +115,14 @@ void check_layout(const Layout& layout) {
         fmt::format("shape {} needs one stride for each axis and none negative, not {}",
                     to_string(layout.shape), to_string(layout.strides)));
   }
-  double extent = 1;
+  std::size_t extent = 1;
   for (int axis = 0; axis < layout.shape.rank(); ++axis) {
-    extent += static_cast<double>(std::max<std::int64_t>(layout.shape[axis] - 1, 0)) *
-              static_cast<double>(layout.strides[axis]);
+    extent +=
+        capped_product(std::max<std::int64_t>(layout.shape[axis] - 1, 0), layout.strides[axis]);
+    if (capped_product(extent, size_bytes(layout.dtype)) >= kSizeLimitBytes) {
+      refuse_size(layout.shape, layout.dtype, " with strides " + to_string(layout.strides));
+    }
   }
-  check_fits(layout.shape, layout.dtype, extent);
 }
 
 }  // namespace reprise

@@ -30,7 +30,8 @@ std::string readable_bytes(std::size_t bytes) {
   if (bytes < 1024) return fmt::format("{} B", bytes);
   double amount = static_cast<double>(bytes) / 1024;
   std::size_t unit = 0;
-  for (; amount >= 1024; ++unit) amount /= 1024;
+  // From here on, two places would round to 1024.00.
+  for (; amount >= 1023.995; ++unit) amount /= 1024;
   return fmt::format("{:.2f} {}", amount, kUnits.at(unit));
 }
 
