@@ -70,8 +70,7 @@ Profile Profiler::report() const {
   if (profiles.empty()) {
     throw InvalidState(
         "no step has been timed: run more steps than ProfilerOptions::warm_up while the profiler "
-        "is "
-        "enabled");
+        "is enabled");
   }
   return std::move(profiles.front());
 }

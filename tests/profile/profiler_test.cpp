@@ -1,0 +1,479 @@
+#include "reprise/profiler.h"
+
+#include <gmock/gmock.h>
+
+#include <array>
+#include <atomic>
+#include <bit>
+#include <chrono>
+#include <cstdint>
+#include <optional>
+#include <set>
+#include <string>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include "base/build.h"
+#include "reprise/reprise.h"
+#include "runtime/program_state.h"
+#include "runtime/sampler.h"
+#include "tests/profile/busy.h"
+#include "tests/support/each_device.h"
+#include "tests/support/errors.h"
+
+namespace reprise::test {
+namespace {
+
+using std::chrono::milliseconds;
+using testing::Contains;
+using testing::ElementsAre;
+using testing::Field;
+using testing::HasSubstr;
+using testing::IsEmpty;
+using testing::SizeIs;
+using testing::StartsWith;
+
+constexpr std::array kViews{View::alone, View::as_run};
+
+struct Busy {
+  milliseconds duration{0};
+  bool capturable = true;
+};
+
+void spend(milliseconds duration, DeviceKind kind, const Context& context) {
+  if constexpr (kCudaBuilt) {
+    if (kind == DeviceKind::cuda) {
+      occupy_gpu(context, duration);
+      return;
+    }
+  }
+  std::this_thread::sleep_for(duration);
+}
+
+// A node that takes at least its duration. Nodes that share a token run in program order.
+void occupy(std::string_view name, const Tensor& token, Busy busy = {},
+            SourceLine where = SourceLine::current()) {
+  const DeviceKind kind = token.device().id().kind;
+  const auto work = [=](Context& context) { spend(busy.duration, kind, context); };
+  token.device().exec(name, {.writes = {token}, .capturable = busy.capturable}, work, where);
+}
+
+Program one_node(const Device& device, Busy busy = {}) {
+  return device.record([token = device.zeros({}), busy] { occupy("only", token, busy); });
+}
+
+// Its plan has two lanes, so its two views are timed in different steps.
+Program two_branches(const Device& device) {
+  return device.record([left = device.zeros({}), right = device.zeros({})] {
+    occupy("left", left, {.duration = milliseconds(2)});
+    occupy("right", right, {.duration = milliseconds(4)});
+  });
+}
+
+// No step is put off, since each has finished before the next.
+void run_steps(const Device& device, Program& program, int count,
+               const std::vector<Tensor>& inputs = {}) {
+  for (int step = 0; step < count; ++step) {
+    program.run(inputs);
+    device.wait();
+  }
+}
+
+std::vector<std::string> names_of(const Profile& profile) {
+  std::vector<std::string> names;
+  names.reserve(profile.nodes.size());
+  for (const NodeProfile& node : profile.nodes) names.push_back(node.name);
+  return names;
+}
+
+// A loaded machine lengthens a reading, and can shorten it only by recording an event late.
+void expect_most_of(milliseconds duration, const Timing& timing) {
+  EXPECT_GE(timing.median.count(), 0.7 * Microseconds(duration).count());
+}
+
+// A small network with random numbers and an optimizer's state, which a repeated or a missed node
+// would disturb.
+class Training {
+ public:
+  explicit Training(const Device& device)
+      : hidden_(device, "hidden", {.inputs = 8, .outputs = 16}),
+        head_(device, "head", {.inputs = 16, .outputs = 4}),
+        weights_{hidden_.weight(), hidden_.bias(), head_.weight(), head_.bias()},
+        labels_(device.tensor(std::vector<std::int32_t>{0, 3, 1, 2, 2, 0}, {6})),
+        step_(device.record([this, optimizer = AdamW(weights_)]() mutable {
+          const Tensor points = labels_.device().empty({6, 8});
+          fill_normal(points);
+          Tensor loss = cross_entropy(head_(dropout(relu(hidden_(points)), 0.25)), labels_);
+          optimizer.step(gradients(loss, weights_));
+          return loss;
+        })) {}
+
+  [[nodiscard]] Program& step() { return step_; }
+
+  // The bits of each step's loss, and then of the weights.
+  [[nodiscard]] std::vector<std::uint32_t> run(int steps) {
+    std::vector<std::uint32_t> bits;
+    const auto append = [&](const Tensor& tensor) {
+      for (const float value : tensor.to_vector()) {
+        bits.push_back(std::bit_cast<std::uint32_t>(value));
+      }
+    };
+    for (int step = 0; step < steps; ++step) {
+      append(step_());
+      labels_.device().wait();
+    }
+    for (const Tensor& weight : weights_) append(weight);
+    return bits;
+  }
+
+ private:
+  Linear hidden_;
+  Linear head_;
+  std::vector<Tensor> weights_;
+  Tensor labels_;
+  Program step_;
+};
+
+REPRISE_ON_EACH_DEVICE(Profiling);
+
+TEST_P(Profiling, ANodeHasItsNameOpPhaseAndSource) {
+  const Device device = open();
+  const Tensor token = device.zeros({});
+  const SourceLine here = SourceLine::current();
+  Program program = device.record([&] {
+    const Scope block("block");
+    occupy("in", token, {}, here);
+    const Scope backward("grad", Phase::backward);
+    occupy("back", token);
+    const Scope update("", Phase::update);
+    occupy("step", token);
+  });
+  const Profiler profiler(program, {.warm_up = 0});
+  run_steps(device, program, 2);
+
+  const Profile profile = profiler.report();
+  EXPECT_EQ(profile.device, to_string(device.id()));
+  EXPECT_EQ(profile.device_name, device.properties().name);
+  ASSERT_THAT(names_of(profile), ElementsAre("block/in", "block/grad/back", "block/grad/step"));
+  EXPECT_EQ(profile.nodes[0].op, "closure");
+  EXPECT_EQ(profile.nodes[0].source, "profiler_test.cpp:" + std::to_string(here.line()));
+  EXPECT_THAT(profile.nodes, ElementsAre(Field(&NodeProfile::phase, Phase::forward),
+                                         Field(&NodeProfile::phase, Phase::backward),
+                                         Field(&NodeProfile::phase, Phase::update)));
+}
+
+TEST_P(Profiling, EveryNodeOfATrainingStepIsTimedInBothViews) {
+  Training training(open());
+  const Profiler profiler(training.step(), {.warm_up = 0});
+  (void)training.run(6);
+
+  const Profile profile = profiler.report();
+  EXPECT_EQ(profile.steps, 6U);
+  EXPECT_THAT(profile.nodes, SizeIs(training.step().plan({}).node_count()));
+  std::set<std::string> names;
+  std::set<Phase> phases;
+  for (const NodeProfile& node : profile.nodes) {
+    SCOPED_TRACE(node.name);
+    EXPECT_TRUE(names.insert(node.name).second);
+    phases.insert(node.phase);
+    EXPECT_NE(node.op, "");
+    EXPECT_THAT(node.source, StartsWith("profiler_test.cpp:"));
+    for (const View view : kViews) {
+      EXPECT_GE(node.time.in(view).calls, 3U);
+      EXPECT_GE(node.time.in(view).p95, node.time.in(view).median);
+      EXPECT_LE(node.time.in(view).median, profile.step.in(view).median);
+    }
+    EXPECT_GT(node.time.alone.p95.count(), 0);
+  }
+  EXPECT_THAT(phases, SizeIs(3));
+  EXPECT_THAT(profile.nodes, Contains(Field(&NodeProfile::fused, Contains(HasSubstr("relu")))));
+  EXPECT_THAT(profile.nodes, Contains(Field(&NodeProfile::flops, testing::Ge(2 * 6 * 8 * 16))));
+}
+
+TEST_P(Profiling, ResultsAreTheSameToTheBit) {
+  Training plain(open({.seed = 5}));
+  Training timed(open({.seed = 5}));
+  Profiler profiler(timed.step(), {.every = 2, .warm_up = 1});
+  EXPECT_EQ(timed.run(6), plain.run(6));
+  EXPECT_EQ(profiler.report().steps, 3U);
+  profiler.set_enabled(false);
+  EXPECT_EQ(timed.run(2), plain.run(2));
+}
+
+TEST_P(Profiling, AReadingBelongsToItsOwnNode) {
+  const Device device = open();
+  Program program = device.record([token = device.zeros({})] {
+    occupy("long", token, {.duration = milliseconds(2)});
+    occupy("short", token);
+    occupy("longer", token, {.duration = milliseconds(6)});
+    occupy("last", token);
+  });
+  for (const View view : kViews) {
+    SCOPED_TRACE(to_string(view));
+    const Profiler profiler(program, {.warm_up = 0, .view = view});
+    run_steps(device, program, 5);
+    const Profile profile = profiler.report();
+    ASSERT_THAT(names_of(profile), ElementsAre("long", "short", "longer", "last"));
+    expect_most_of(milliseconds(2), profile.nodes[0].time.in(view));
+    expect_most_of(milliseconds(6), profile.nodes[2].time.in(view));
+    expect_most_of(milliseconds(8), profile.step.in(view));
+  }
+}
+
+TEST_P(Profiling, NodesTimedAloneAddUpToNoMoreThanTheStep) {
+  const Device device = open();
+  Program program = two_branches(device);
+  const Profiler profiler(program, {.warm_up = 0, .view = View::alone});
+  run_steps(device, program, 1);
+
+  const Profile profile = profiler.report();
+  ASSERT_THAT(profile.nodes, SizeIs(2));
+  const Microseconds sum = profile.nodes[0].time.alone.median + profile.nodes[1].time.alone.median;
+  EXPECT_LE(sum.count(), profile.step.alone.median.count() * 1.001);
+  EXPECT_GE(profile.step.alone.median.count(), 5500) << "the branches overlapped";
+  EXPECT_EQ(profile.step.as_run.calls, 0U);
+}
+
+TEST_P(Profiling, BranchesAreTimedInTheTwoViewsByTurns) {
+  const Device device = open();
+  Program program = two_branches(device);
+  const Profiler profiler(program, {.warm_up = 0});
+  run_steps(device, program, 10);
+
+  const Profile profile = profiler.report();
+  ASSERT_THAT(names_of(profile), ElementsAre("left", "right"));
+  EXPECT_NE(profile.nodes[0].lane, profile.nodes[1].lane);
+  for (const View view : kViews) {
+    SCOPED_TRACE(to_string(view));
+    EXPECT_EQ(profile.step.in(view).calls, 5U);
+    expect_most_of(milliseconds(2), profile.nodes[0].time.in(view));
+    expect_most_of(milliseconds(4), profile.nodes[1].time.in(view));
+  }
+}
+
+TEST_P(Profiling, ClosuresBetweenSegmentsAreTimedAndRunOnceAStep) {
+  const Device device = open();
+  int host_calls = 0;
+  Program program = device.record([&, token = device.zeros({})] {
+    occupy("before", token, {.duration = milliseconds(2)});
+    occupy("host", token, {.duration = milliseconds(4), .capturable = false});
+    device.exec("count", {}, [&](Context& /*context*/) { ++host_calls; });
+    occupy("short", token);
+    occupy("after", token, {.duration = milliseconds(3)});
+  });
+  const Profiler profiler(program, {.warm_up = 1});
+  run_steps(device, program, 7);
+
+  const Profile profile = profiler.report();
+  EXPECT_EQ(host_calls, 7);
+  ASSERT_THAT(names_of(profile), ElementsAre("before", "host", "count", "short", "after"));
+  for (const View view : kViews) {
+    SCOPED_TRACE(to_string(view));
+    expect_most_of(milliseconds(2), profile.nodes[0].time.in(view));
+    expect_most_of(milliseconds(4), profile.nodes[1].time.in(view));
+    expect_most_of(milliseconds(3), profile.nodes[4].time.in(view));
+    expect_most_of(milliseconds(9), profile.step.in(view));
+  }
+}
+
+TEST_P(Profiling, AStepThatThrowsIsNotCounted) {
+  const Device device = open();
+  bool fail = false;
+  Program program = device.record([&, token = device.zeros({})] {
+    occupy("first", token);
+    device.exec("fragile", {}, [&](Context& /*context*/) {
+      if (fail) throw InvalidState("on purpose");
+    });
+  });
+  const Profiler profiler(program, {.warm_up = 0});
+  run_steps(device, program, 1);
+  fail = true;
+  EXPECT_THAT([&] { program(); }, fails_with<Error>("on purpose"));
+  fail = false;
+  run_steps(device, program, 1);
+  EXPECT_EQ(profiler.report().steps, 2U);
+}
+
+TEST_P(Profiling, WarmUpStepsAreNotTimed) {
+  const Device device = open();
+  Program program = one_node(device);
+  const Profiler profiler(program, {.warm_up = 3});
+  run_steps(device, program, 3);
+  EXPECT_THAT(profiler.reports(), IsEmpty());
+  EXPECT_THAT([&] { (void)profiler.report(); }, fails_with<InvalidState>("warm_up"));
+  run_steps(device, program, 2);
+  EXPECT_EQ(profiler.report().steps, 2U);
+}
+
+TEST_P(Profiling, OneStepInEveryFewIsTimed) {
+  const Device device = open();
+  Program program = one_node(device);
+  for (const auto& [every, timed] :
+       {std::pair<std::size_t, std::size_t>{1, 9}, {4, 3}, {9, 1}, {SIZE_MAX, 1}}) {
+    const Profiler profiler(program, {.every = every, .warm_up = 1});
+    run_steps(device, program, 10);
+    EXPECT_EQ(profiler.report().steps, timed) << "every " << every;
+  }
+}
+
+TEST_P(Profiling, ItIsSwitchedOffAndOnBetweenSteps) {
+  const Device device = open();
+  Program program = one_node(device);
+  Profiler profiler(program, {.warm_up = 0});
+  run_steps(device, program, 2);
+  profiler.set_enabled(false);
+  run_steps(device, program, 5);
+  EXPECT_EQ(profiler.report().steps, 2U);
+  profiler.set_enabled(true);
+  run_steps(device, program, 1);
+  EXPECT_EQ(profiler.report().steps, 3U);
+}
+
+TEST_P(Profiling, AReportWaitsForTheStepThatIsRunning) {
+  const Device device = open();
+  Program program = one_node(device, {.duration = milliseconds(20)});
+  const Profiler profiler(program, {.warm_up = 0});
+  for (int step = 0; step < 3; ++step) program();
+  expect_most_of(milliseconds(20), profiler.report().step.alone);
+}
+
+TEST_P(Profiling, SamplesAreBoundedAndAllCallsCounted) {
+  const Device device = open();
+  Program program = one_node(device);
+  const auto sampler = program.impl().attach_sampler({.warm_up = 0, .max_samples = 4});
+  run_steps(device, program, 30);
+  const std::vector<runtime::Track> tracks = sampler->tracks();
+  ASSERT_THAT(tracks, SizeIs(1));
+  for (const runtime::Samples& samples : tracks[0].views) {
+    EXPECT_EQ(samples.count, 30U);
+    EXPECT_THAT(samples.kept, SizeIs(4));
+  }
+}
+
+TEST_P(Profiling, LateStepsReachAFullSample) {
+  const Device device = open();
+  milliseconds duration(0);
+  Program program = device.record([&] {
+    device.exec("varying", {},
+                [&](Context& context) { spend(duration, device.id().kind, context); });
+  });
+  const Profiler profiler(program, {.warm_up = 0, .max_samples = 5});
+  run_steps(device, program, 5);
+  duration = milliseconds(1);
+  run_steps(device, program, 95);
+  const Timing timing = profiler.report().nodes.at(0).time.alone;
+  EXPECT_EQ(timing.calls, 100U);
+  expect_most_of(milliseconds(1), timing);
+}
+
+TEST_P(Profiling, EachSetOfShapesHasItsOwnProfileAndWarmUp) {
+  const Device device = open();
+  Program program = device.record([](const Tensor& token) {
+    occupy("sized", token, {.duration = milliseconds(token.shape()[0])});
+  });
+  const Profiler profiler(program, {.warm_up = 1});
+  run_steps(device, program, 4, {device.zeros({1})});
+  run_steps(device, program, 6, {device.zeros({5})});
+  run_steps(device, program, 1, {device.zeros({2})});
+
+  const std::vector<Profile> profiles = profiler.reports();
+  ASSERT_THAT(profiles, ElementsAre(Field(&Profile::steps, 5U), Field(&Profile::steps, 3U)));
+  EXPECT_THAT(profiles[0].inputs, HasSubstr("float32[5]"));
+  EXPECT_THAT(profiles[1].inputs, HasSubstr("float32[1]"));
+  expect_most_of(milliseconds(5), profiles[0].step.alone);
+  EXPECT_EQ(profiler.report().inputs, profiles[0].inputs);
+}
+
+TEST_P(Profiling, TheMostTimedPlanSurvivesAFloodOfShapes) {
+  const Device device = open();
+  Program program =
+      device.record([](const Tensor& token) { occupy("any", token); }, {.max_plans = 2});
+  const Profiler profiler(program, {.warm_up = 0});
+  run_steps(device, program, 3, {device.zeros({100})});
+  for (std::int64_t size = 1; size <= 24; ++size) program(device.zeros({size}));
+  EXPECT_LT(profiler.reports().size(), 24U);
+  EXPECT_THAT(profiler.report().inputs, HasSubstr("[100]"));
+}
+
+TEST_P(Profiling, AProfilerOutlivesItsProgramAndDevice) {
+  std::optional<Profiler> profiler;
+  {
+    Program program = one_node(open(), {.duration = milliseconds(20)});
+    profiler.emplace(program, ProfilerOptions{.warm_up = 0});
+    program();
+  }
+  const Profile profile = profiler->report();
+  ASSERT_THAT(names_of(profile), ElementsAre("only"));
+  expect_most_of(milliseconds(20), profile.nodes[0].time.alone);
+}
+
+TEST_P(Profiling, AProgramOutlivesItsProfilerAndTakesAnother) {
+  const Device device = open();
+  Program program = one_node(device, {.duration = milliseconds(2)});
+  {
+    const Profiler first(program, {.warm_up = 0});
+    EXPECT_THAT([&] { const Profiler second(program); }, fails_with<InvalidState>("already"));
+    program();
+  }
+  program();
+  const Profiler next(program, {.warm_up = 0});
+  run_steps(device, program, 3);
+  EXPECT_EQ(next.report().steps, 3U);
+  expect_most_of(milliseconds(2), next.report().step.alone);
+}
+
+TEST_P(Profiling, AProfilerFollowsMoves) {
+  const Device device = open();
+  Program first_program = one_node(device);
+  std::vector<Profiler> first;
+  first.emplace_back(first_program, ProfilerOptions{.warm_up = 0});
+  Program program = std::move(first_program);
+  const Profiler profiler = std::move(first[0]);
+  run_steps(device, program, 2);
+  EXPECT_EQ(profiler.report().steps, 2U);
+  EXPECT_THAT([&] { (void)first[0].report(); }, fails_with<InvalidState>("moved"));
+}
+
+TEST_P(Profiling, AnotherThreadReportsWhileStepsRun) {
+  const Device device = open();
+  Program program = one_node(device);
+  const Profiler profiler(program, {.warm_up = 0});
+  std::atomic<bool> finished = false;
+  std::jthread stepper([&] {
+    run_steps(device, program, 50);
+    finished = true;
+  });
+  while (!finished) {
+    for (const Profile& profile : profiler.reports()) {
+      EXPECT_EQ(profile.nodes.at(0).time.alone.calls, profile.steps);
+    }
+    std::this_thread::yield();
+  }
+  stepper.join();
+  EXPECT_EQ(profiler.report().steps, 50U);
+}
+
+TEST_P(Profiling, AnEmptyProgramHasAnEmptyProfile) {
+  const Device device = open();
+  Program program = device.record([] {});
+  const Profiler profiler(program, {.warm_up = 0});
+  run_steps(device, program, 2);
+  const Profile profile = profiler.report();
+  EXPECT_EQ(profile.steps, 2U);
+  EXPECT_THAT(profile.nodes, IsEmpty());
+  EXPECT_THAT(profile.table(), testing::Not(HasSubstr("nan")));
+  EXPECT_THAT(profile.json(), HasSubstr(R"("nodes": [])"));
+}
+
+TEST(ProfilerOptions, ZeroIsRefusedAndLeavesTheProgramFree) {
+  const Program program = one_node(Device::open("cpu"));
+  EXPECT_THAT([&] { const Profiler profiler(program, {.every = 0}); },
+              fails_with<InvalidArgument>("every"));
+  EXPECT_THAT([&] { const Profiler profiler(program, {.max_samples = 0}); },
+              fails_with<InvalidArgument>("max_samples"));
+  EXPECT_THAT(Profiler(program).reports(), IsEmpty());
+}
+
+}  // namespace
+}  // namespace reprise::test
