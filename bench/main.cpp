@@ -8,6 +8,7 @@
 #include <chrono>
 #include <cmath>
 #include <iostream>
+#include <stdexcept>
 
 #include "workloads.h"
 
@@ -79,7 +80,8 @@ void run(const std::string& name, const std::string& device_name, bool profile) 
     result["profiled_step_ms"] = rounded(report.step.as_run.median.count() / 1e3, 4);
     std::cerr << report.table(reprise::View::alone) << '\n' << report.table(reprise::View::as_run);
   }
-  std::cout << result.dump() << '\n';
+  std::cout << result.dump() << '\n' << std::flush;
+  if (!std::cout) throw std::runtime_error("cannot write to standard output");
 }
 
 }  // namespace

@@ -12,7 +12,7 @@ Batches::Batches(const reprise::Device& device, const Split& split, std::int64_t
     : split_(split),
       batch_size_(std::min(batch_size, split.count)),
       order_(split.count),
-      images_(device.empty({batch_size_, split.pixels}, {.dtype = DType::uint8, .tag = "batch"})),
+      images_(device.empty({batch_size_, split.pixels()}, {.dtype = DType::uint8, .tag = "batch"})),
       labels_(device.empty({batch_size_}, {.dtype = DType::int32, .tag = "batch"})) {
   std::iota(order_.begin(), order_.end(), 0);
 }
@@ -33,8 +33,8 @@ void Batches::for_each(const Consumer& consumer) const {
     host_images.clear();
     host_labels.clear();
     for (const std::int64_t index : std::span(order_).subspan(first, rows)) {
-      const auto image = split_.images.begin() + index * split_.pixels;
-      host_images.insert(host_images.end(), image, image + split_.pixels);
+      const auto image = split_.images.begin() + index * split_.pixels();
+      host_images.insert(host_images.end(), image, image + split_.pixels());
       host_labels.push_back(split_.labels[index]);
     }
     // Uploads are ordered after the previous step, and do not wait for it.

@@ -20,6 +20,8 @@ class Batches {
   Batches(const reprise::Device& device, const Split& split, std::int64_t batch_size);
 
   [[nodiscard]] std::int64_t count() const;
+  /// The rows of a full batch, which are no more than the split has.
+  [[nodiscard]] std::int64_t batch_size() const { return batch_size_; }
 
   void shuffle(std::mt19937_64& engine);
 

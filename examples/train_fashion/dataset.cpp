@@ -51,7 +51,8 @@ Split load_split(const fs::path& folder, const std::string& prefix) {
                                 kClasses - 1));
   }
   return {.count = images.shape[0],
-          .pixels = images.shape[1] * images.shape[2],
+          .height = images.shape[1],
+          .width = images.shape[2],
           .images = std::move(images.values),
           .labels = std::move(labels.values)};
 }
@@ -66,17 +67,22 @@ fs::path default_folder() {
       "Fashion-MNIST was not found: run scripts/fetch-data, or name its folder with --data");
 }
 
-Dataset load_dataset(const fs::path& folder) {
+Dataset load_dataset(const fs::path& folder) try {
   if (!fs::is_directory(folder)) {
     throw FileError(fmt::format("the data folder {:?} {}", folder.string(),
                                 fs::exists(folder) ? "is not a folder" : "does not exist"));
   }
   Dataset dataset{.train = load_split(folder, "train"), .test = load_split(folder, "t10k")};
-  if (dataset.train.pixels != dataset.test.pixels) {
-    throw FileError(fmt::format("in {:?}, training images have {} pixels but test images have {}",
-                                folder.string(), dataset.train.pixels, dataset.test.pixels));
+  const auto& [train, test] = dataset;
+  if (train.height != test.height || train.width != test.width) {
+    throw FileError(fmt::format("in {:?}, training images are {} x {} but test images are {} x {}",
+                                folder.string(), train.height, train.width, test.height,
+                                test.width));
   }
   return dataset;
+} catch (const fs::filesystem_error& error) {
+  throw FileError(fmt::format("cannot look into the data folder {:?}: {}", folder.string(),
+                              error.code().message()));
 }
 
 }  // namespace fashion

@@ -11,9 +11,12 @@ inline constexpr std::int64_t kClasses = 10;
 /// Images of one byte a pixel, with a label below `kClasses` for each. There is at least one.
 struct Split {
   std::int64_t count = 0;
-  std::int64_t pixels = 0;
+  std::int64_t height = 0;
+  std::int64_t width = 0;
   std::vector<std::uint8_t> images;
   std::vector<std::uint8_t> labels;
+
+  [[nodiscard]] std::int64_t pixels() const { return height * width; }
 };
 
 struct Dataset {

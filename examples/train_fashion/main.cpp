@@ -2,12 +2,14 @@
 
 #include <fmt/format.h>
 
+#include <cerrno>
 #include <chrono>
 #include <cmath>
 #include <cstdio>
 #include <exception>
 #include <iostream>
 #include <numbers>
+#include <system_error>
 
 #include "arguments.h"
 #include "batches.h"
@@ -72,11 +74,17 @@ class RunningMean {
   Tensor sum_;
 };
 
+void flush_output() {
+  if (std::fflush(stdout) != 0) {
+    throw std::system_error(errno, std::generic_category(), "cannot write to standard output");
+  }
+}
+
 void train(const Arguments& arguments) {
   const Device device = Device::open(arguments.device, {.seed = arguments.seed, .tf32 = true});
   const Dataset dataset =
       load_dataset(arguments.data ? std::filesystem::path(*arguments.data) : default_folder());
-  const Mlp model(device, dataset.train.pixels);
+  const Mlp model(device, dataset.train.pixels());
   reprise::AdamW optimizer(model.parameters());
   const RunningMean mean_loss(device);
   const RunningMean mean_accuracy(device);
@@ -98,22 +106,24 @@ void train(const Arguments& arguments) {
   const Batches test_batches(device, dataset.test, kTestBatch);
   const double step_count = static_cast<double>(train_batches.count()) * arguments.epochs;
   const bool is_long = step_count >= 100;
-  const reprise::Profiler profiler(learn_program,
-                                   {.every = is_long ? 10U : 1U, .warm_up = is_long ? 3U : 0U});
+  reprise::Profiler profiler(learn_program,
+                             {.every = is_long ? 10U : 1U, .warm_up = is_long ? 3U : 0U});
 
   fmt::print("Training the {} on {} ({}) {}: {} images in batches of {}\n", arguments.model,
              to_string(device.id()), device.properties().name,
              arguments.eager ? "eagerly" : "as a replayed step", dataset.train.count,
-             arguments.batch);
+             train_batches.batch_size());
+  flush_output();
   std::mt19937_64 engine(arguments.seed);
   double steps_done = 0;
   for (int epoch = 0; epoch < arguments.epochs; ++epoch) {
-    std::fflush(stdout);
     const auto start = std::chrono::steady_clock::now();
     train_batches.shuffle(engine);
     train_batches.for_each([&](const Tensor& images, const Tensor& labels) {
       const double progress = steps_done++ / step_count;
       optimizer.set_rate(kPeakRate * (1 + std::cos(std::numbers::pi * progress)) / 2);
+      // A short batch has a plan of its own, whose times are not the ones to show.
+      profiler.set_enabled(labels.shape()[0] == train_batches.batch_size());
       learn_step(images, labels);
     });
     const double loss = mean_loss.take(dataset.train.count);
@@ -121,12 +131,13 @@ void train(const Arguments& arguments) {
     test_batches.for_each(test_step);
     fmt::print("epoch {}/{} ({:.2f} s)\ntrain loss: {:.6f}\ntest accuracy: {:.4f}\n", epoch + 1,
                arguments.epochs, time.count(), loss, mean_accuracy.take(dataset.test.count));
+    flush_output();
   }
 
   if (arguments.eager) return;
   const reprise::Profile profile = profiler.report();
   fmt::print("\n{}", profile.table());
-  std::fflush(stdout);
+  flush_output();
   if (arguments.profile) profile.save(*arguments.profile);
 }
 

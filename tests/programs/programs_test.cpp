@@ -1,0 +1,298 @@
+#include <gmock/gmock.h>
+#include <nlohmann/json.hpp>
+
+#include <cmath>
+#include <filesystem>
+#include <list>
+#include <set>
+#include <sstream>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "tests/programs/data_folder.h"
+#include "tests/programs/process.h"
+#include "tests/support/each_device.h"
+
+namespace reprise::test {
+namespace {
+
+namespace fs = std::filesystem;
+using nlohmann::json;
+using testing::AllOf;
+using testing::ContainsRegex;
+using testing::DoubleNear;
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::Not;
+using testing::SizeIs;
+using Words = std::vector<std::string>;
+
+Process train(const std::string& device, const ScratchFolder& data, Words arguments = {},
+              const ProcessOptions& options = {}) {
+  arguments.insert(arguments.begin(), {"--device", device, "--data", data.path().string(),
+                                       "--epochs", "3", "--batch", "16"});
+  return {"train-fashion", std::move(arguments), options};
+}
+
+std::string output_of(Process& process) {
+  const Outcome outcome = process.finish();
+  EXPECT_EQ(outcome.status, 0) << outcome;
+  return outcome.out;
+}
+
+std::vector<double> numbers_after(const std::string& prefix, const std::string& output) {
+  std::vector<double> numbers;
+  std::istringstream stream(output);
+  for (std::string line; std::getline(stream, line);) {
+    if (line.starts_with(prefix)) numbers.push_back(std::stod(line.substr(prefix.size())));
+  }
+  return numbers;
+}
+
+std::vector<double> losses(const std::string& output) {
+  return numbers_after("train loss: ", output);
+}
+
+std::vector<double> accuracies(const std::string& output) {
+  return numbers_after("test accuracy: ", output);
+}
+
+// Runs that should each end with one status, print no result, and name a cause.
+class Refusals {
+ public:
+  explicit Refusals(int status) : status_(status) {}
+
+  void add(const std::string& program, const Words& arguments, Words causes,
+           const ProcessOptions& options = {}) {
+    processes_.emplace_back(program, arguments, options);
+    causes_.push_back(std::move(causes));
+  }
+
+  void check() {
+    auto causes = causes_.begin();
+    for (Process& process : processes_) {
+      const Outcome outcome = process.finish();
+      EXPECT_EQ(outcome.status, status_) << outcome;
+      EXPECT_EQ(outcome.out, "");
+      for (const std::string& cause : *causes++) EXPECT_THAT(outcome.err, HasSubstr(cause));
+    }
+  }
+
+ private:
+  int status_;
+  std::list<Process> processes_;
+  std::vector<Words> causes_;
+};
+
+REPRISE_ON_EACH_DEVICE(TrainFashion);
+
+TEST_P(TrainFashion, EagerAndReplayedStepsGiveTheSameLosses) {
+  const DataFolder data(50);
+  Process replayed_run = train(GetParam(), data);
+  Process eager_run = train(GetParam(), data, {"--eager"});
+  const std::string replayed = output_of(replayed_run);
+  const std::string eager = output_of(eager_run);
+  ASSERT_THAT(losses(replayed), SizeIs(3));
+  EXPECT_LT(losses(replayed).back(), losses(replayed).front());
+  EXPECT_THAT(losses(eager),
+              testing::Pointwise(DoubleNear(on_gpu() ? 1e-4 : 2e-6), losses(replayed)));
+  EXPECT_EQ(accuracies(eager), accuracies(replayed));
+  EXPECT_THAT(replayed, HasSubstr("median us"));
+  EXPECT_THAT(eager, Not(HasSubstr("median us")));
+}
+
+// These cases are not named ".../cuda", which keeps their many steps away from compute-sanitizer.
+using WholeRuns = OnEachDevice;
+INSTANTIATE_TEST_SUITE_P(Backends, WholeRuns, testing::Values("cpu", "cuda"),
+                         [](const auto& run) { return "on_" + run.param; });
+
+TEST_P(WholeRuns, TheMlpReaches87PercentOnFashionMnist) {
+  Process run("train-fashion", {"--device", GetParam(), "--epochs", "3"});
+  const std::string output = output_of(run);
+  ASSERT_THAT(accuracies(output), SizeIs(3)) << output;
+  EXPECT_GE(accuracies(output).back(), 0.87) << output;
+  EXPECT_THAT(output, HasSubstr("on " + GetParam()));
+  EXPECT_THAT(output, HasSubstr("60000 images"));
+  EXPECT_THAT(output, ContainsRegex("\ntest accuracy: 0\\.[0-9]{4}\n"));
+  EXPECT_THAT(output, AllOf(ContainsRegex("total +forward"), ContainsRegex("total +backward"),
+                            ContainsRegex("total +update")));
+}
+
+TEST_P(WholeRuns, ShortLastBatchesCount) {
+  // Only the last three test images, which make a batch of their own, are labelled wrongly.
+  const DataFolder data(190, 1003);
+  write_file(data / kTestLabels, idx_file({1003}, cycling_labels(1000) + "\x09\x09\x09"));
+  Process spoiled_run = train(GetParam(), data, {"--batch", "100", "--epochs", "20"});
+  const DataFolder clean(190, 1003);
+  Process clean_run = train(GetParam(), clean, {"--batch", "100", "--epochs", "20"});
+
+  const std::string spoiled = output_of(spoiled_run);
+  ASSERT_THAT(losses(spoiled), SizeIs(20));
+  // An untrained network guesses. Without the batch of 90, the mean over 190 would be half this.
+  EXPECT_NEAR(losses(spoiled).front(), std::log(10), 0.2);
+  EXPECT_EQ(accuracies(spoiled).back(), 0.997);
+  EXPECT_THAT(accuracies(output_of(clean_run)), testing::Contains(1.0));
+}
+
+TEST_P(WholeRuns, OnlyTheSeedChangesTheResult) {
+  const DataFolder plain;
+  const DataFolder packed;
+  for (const std::string_view name : {kTrainImages, kTrainLabels, kTestImages}) packed.gzip(name);
+  fs::rename(packed / kTestLabels, packed / "t10k-labels.idx1-ubyte");
+  Process first_run = train(GetParam(), plain, {"--seed", "10"});
+  Process packed_run = train(GetParam(), packed, {"--seed", "010"});
+  Process other_run = train(GetParam(), plain, {"--seed", "18446744073709551615"});
+
+  const std::string first = output_of(first_run);
+  const std::string from_packed = output_of(packed_run);
+  ASSERT_THAT(losses(first), SizeIs(3));
+  EXPECT_EQ(losses(from_packed), losses(first));
+  EXPECT_EQ(accuracies(from_packed), accuracies(first));
+  EXPECT_NE(losses(output_of(other_run)), losses(first));
+}
+
+TEST_P(WholeRuns, TheProfileIsOfAFullBatchAndInItsFormat) {
+  const DataFolder data(50);
+  const fs::path path = data / "my profile.json";
+  Process run = train(GetParam(), data, {"--batch", "49", "--profile", path.string()});
+  const std::string output = output_of(run);
+
+  const json profile = json::parse(read_file(path));
+  EXPECT_EQ(profile.at("format"), "reprise-profile");
+  EXPECT_EQ(profile.at("version"), 1);
+  EXPECT_EQ(profile.at("device"), on_gpu() ? "cuda:0" : "cpu");
+  EXPECT_EQ(profile.at("inputs"), "uint8[49, 16], int32[49]");
+  EXPECT_EQ(profile.at("steps"), 3);
+  EXPECT_GT(profile.at("step_us"), 0);
+  std::set<std::string> phases;
+  for (const json& node : profile.at("nodes")) {
+    EXPECT_THAT(output, HasSubstr(node.at("name").get<std::string>()));
+    EXPECT_NE(node.at("op"), "");
+    EXPECT_GT(node.at("median_us"), 0) << node;
+    phases.insert(node.at("phase").get<std::string>());
+  }
+  EXPECT_THAT(phases, ElementsAre("backward", "forward", "update"));
+}
+
+TEST_P(WholeRuns, TheBenchPrintsOneLineWithThePeersKeys) {
+  Process run("reprise-bench", {"mlp", "--device", GetParam(), "--profile"});
+  const Outcome outcome = run.finish();
+  ASSERT_EQ(outcome.status, 0) << outcome;
+  EXPECT_EQ(outcome.out.find('\n'), outcome.out.size() - 1);
+  EXPECT_THAT(outcome.err, HasSubstr("median us"));
+
+  json result = json::parse(outcome.out);
+  const auto take = [&](const char* key) {
+    json value = result.at(key);
+    result.erase(key);
+    return value;
+  };
+  EXPECT_EQ(take("workload"), "mlp");
+  EXPECT_EQ(take("peer"), "reprise");
+  EXPECT_GT(take("step_ms"), 0);
+  EXPECT_GE(take("spread"), 0);
+  EXPECT_GE(take("first_step_s"), 0);
+  EXPECT_GT(take("profiled_step_ms"), 0);
+  if (on_gpu()) {
+    const json allocated = take("peak_allocated_mib");
+    EXPECT_GE(allocated, 5) << "the weights and their momentum alone take that";
+    EXPECT_GE(take("peak_reserved_mib"), allocated);
+  }
+  EXPECT_EQ(result, json::object());
+}
+
+TEST(Programs, AnyBatchSizeTrains) {
+  const DataFolder data(50);
+  const DataFolder single(1, 1);
+  Process smallest = train("cpu", data, {"--batch", "1"});
+  Process largest = train("cpu", data, {"--batch", "9223372036854775807"});
+  Process one_step = train("cpu", single, {"--epochs", "1"});
+  EXPECT_THAT(losses(output_of(smallest)), SizeIs(3));
+  EXPECT_THAT(output_of(largest), HasSubstr("50 images in batches of 50\n"));
+  EXPECT_THAT(output_of(one_step), HasSubstr("median us"));
+}
+
+TEST(Programs, BadDataIsNamed) {
+  Refusals refusals(1);
+  const auto expect_refused = [&](const fs::path& folder, Words causes) {
+    refusals.add("train-fashion", {"--device", "cpu", "--data", folder.string()},
+                 std::move(causes));
+  };
+  std::list<DataFolder> folders;
+  const auto with_file = [&](std::string_view name, const std::string& bytes) {
+    write_file(folders.emplace_back() / name, bytes);
+    return folders.back().path();
+  };
+
+  const DataFolder data;
+  expect_refused(data / "absent", {"absent", "does not exist"});
+  expect_refused(data / kTestLabels, {"t10k-labels", "not a folder"});
+  expect_refused(data / std::string(300, 'x'), {"the data folder", "too long"});
+  fs::remove(folders.emplace_back() / kTestImages);
+  expect_refused(folders.back().path(), {"has no file t10k-images-idx3-ubyte"});
+
+  expect_refused(with_file(kTrainImages, read_file(data / kTrainImages).substr(0, 100)),
+                 {"train-images", "cut off"});
+  folders.emplace_back().gzip(kTrainImages);
+  fs::resize_file(folders.back() / "train-images-idx3-ubyte.gz", 100);
+  expect_refused(folders.back().path(), {"train-images-idx3-ubyte.gz", "cut off"});
+  expect_refused(with_file(kTestImages, "<html>Not found"), {"t10k-images", "not an IDX file"});
+
+  expect_refused(with_file(kTrainLabels, idx_file({49}, cycling_labels(49))),
+                 {"50 images", "49 labels"});
+  expect_refused(with_file(kTestLabels, idx_file({20}, cycling_labels(19) + "\x0a")),
+                 {"label 19", "t10k-labels", "is 10"});
+  expect_refused(with_file(kTrainImages, read_file(data / kTrainLabels)), {"train-images", "[50]"});
+  expect_refused(with_file(kTestImages, idx_file({0, 4, 4}, "")), {"t10k-images", "[0, 4, 4]"});
+  expect_refused(with_file(kTestImages, idx_file({20, 2, 8}, std::string(320, 'x'))),
+                 {"4 x 4", "2 x 8"});
+  refusals.check();
+}
+
+TEST(Programs, BadFlagsAreNamed) {
+  const ScratchFolder folder;
+  const std::string profile = (folder / "profile.json").string();
+  const std::vector<std::pair<Words, Words>> cases{
+      {{"--epoch", "1"}, {"--epoch"}},
+      {{"--epochs", "0"}, {"--epochs", "\"0\""}},
+      {{"--epochs", "1\x1b"}, {"--epochs", R"("1\x1b")"}},
+      {{"--batch", "1e3"}, {"--batch", "\"1e3\""}},
+      {{"--batch", "9223372036854775808"}, {"--batch", "whole number"}},
+      {{"--seed", "-1"}, {"--seed", "\"-1\""}},
+      {{"--model", "cnn"}, {"cnn", "mlp"}},
+      {{"--eager", "--profile", profile}, {"--eager", "--profile"}},
+      {{"--profile", folder.path().string()}, {"--profile", "is a folder"}},
+      {{"--profile", profile + "/inner.json"}, {"--profile", "No such file"}},
+      {{"--profile", profile + std::string(300, 'x')}, {"--profile", "too long"}}};
+  Refusals refusals(2);
+  for (const auto& [arguments, causes] : cases) refusals.add("train-fashion", arguments, causes);
+  refusals.add("reprise-bench", {}, {"workload"});
+  refusals.add("reprise-bench", {"gpt9"}, {"gpt9", "mlp"});
+  refusals.check();
+}
+
+TEST(Programs, AMissingGpuIsNamedAndAutoTakesTheCpu) {
+  const DataFolder data;
+  const ProcessOptions no_gpu{.environment = {"CUDA_VISIBLE_DEVICES="}};
+  Process automatic = train("auto", data, {}, no_gpu);
+  Refusals refusals(1);
+  refusals.add("train-fashion", {"--device", "cuda"}, {"cuda:0 is not available: "}, no_gpu);
+  refusals.add("reprise-bench", {"mlp", "--device", "cuda"}, {"cuda:0 is not available: "}, no_gpu);
+  refusals.add("train-fashion", {"--device", "gpu"}, {"\"gpu\" names no device"});
+  refusals.check();
+  EXPECT_THAT(output_of(automatic), HasSubstr("on cpu"));
+}
+
+TEST(Programs, OutputThatIsLostIsAFailure) {
+  const DataFolder data;
+  const ProcessOptions full_disk{.output = "/dev/full"};
+  Refusals refusals(1);
+  refusals.add("train-fashion", {"--device", "cpu", "--data", data.path().string()},
+               {"standard output"}, full_disk);
+  refusals.add("reprise-bench", {"mlp", "--device", "cpu"}, {"standard output"}, full_disk);
+  refusals.check();
+}
+
+}  // namespace
+}  // namespace reprise::test
