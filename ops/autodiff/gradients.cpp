@@ -68,9 +68,8 @@ class History {
   static void check_passable(const runtime::Call& call, const Origin& origin) {
     if (origin.state == Origin::State::barrier) {
       call.reject(
-          fmt::format("the loss depends on a tensor that {} wrote, which gradients cannot pass; "
-                      "wrap the tensor "
-                      "in stop_gradient if it is meant to be a constant",
+          fmt::format("the loss depends on a value from {}, which gradients cannot pass; wrap the "
+                      "tensor in stop_gradient if it is meant to be a constant",
                       describe(origin.kind, origin.label)));
     }
     if (origin.state == Origin::State::released) {

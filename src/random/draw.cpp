@@ -2,6 +2,7 @@
 
 #include <array>
 #include <memory>
+#include <mutex>
 #include <utility>
 
 #include "base/build.h"
@@ -101,6 +102,8 @@ Draw next_draw(const Device& device, SourceLine where) {
 
 void Device::seed(std::uint64_t seed) const {
   RecordingMark::refuse("Device::seed");
+  // On the CPU, another thread's draw would otherwise move the position while it is written.
+  const std::scoped_lock lock(compute_stream().impl()->launch_mutex());
   impl().set_seed(seed);
   impl().attachments().get<random::Position>(*this).restart(*this, seed);
 }

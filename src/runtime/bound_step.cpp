@@ -1,7 +1,6 @@
 #include "runtime/bound_step.h"
 
 #include <algorithm>
-#include <mutex>
 #include <utility>
 
 #include "base/log.h"
@@ -32,13 +31,16 @@ void BoundStep::run(std::span<const Tensor> inputs, std::span<const Tensor> dest
                     std::byte* arena, std::optional<View> view, std::vector<Tensor>& results) {
   const std::unique_ptr<Ports, Disconnect> connection(&ports_);
   ports_.connect(inputs, destinations);
+  results.clear();  // First, so that their memory can serve again.
+  ports_.provide_outputs();
   const Executor& executor = find_executor(find_binding(arena), view);
 
   backend::Stream& stream = *device_.compute_stream().impl();
-  const std::scoped_lock lock(stream.launch_mutex());
   for (const FixedBuffer& fixed : step_.boundary.fixed) {
     if (!step_.written[fixed.buffer]) continue;
-    for (const auto& storage : fixed.storages) storage->note_write();
+    for (std::size_t index = 0; index < fixed.storages.size(); ++index) {
+      note_replay(*fixed.storages[index], fixed.writes[index]);
+    }
   }
   ports_.copy_in(stream);
   executor.launch(stream);
@@ -58,7 +60,7 @@ BoundStep::Binding& BoundStep::find_binding(std::byte* arena) {
   if (found == bindings_.end() && bindings_.size() == kMaxBindings) {
     stage_restless_ports();
     found = look_up();
-    if (found == bindings_.end()) bindings_.pop_back();
+    if (found == bindings_.end() && bindings_.size() == kMaxBindings) bindings_.pop_back();
   }
   if (found == bindings_.end()) return bindings_.emplace_front(Binding{.addresses = wanted_});
   bindings_.splice(bindings_.begin(), bindings_, found);
@@ -82,8 +84,19 @@ void BoundStep::stage_restless_ports() {
     }
     return staged;
   };
-  if (stage_unless_in(bindings_.begin(), bindings_.end())) return;
-  stage_unless_in(bindings_.begin(), std::next(bindings_.begin()));
+  if (!stage_unless_in(bindings_.begin(), bindings_.end())) {
+    stage_unless_in(bindings_.begin(), std::next(bindings_.begin()));
+  }
+  // Left in place, bindings that cannot be met again would get the other ports staged too.
+  bindings_.remove_if([this](const Binding& binding) {
+    for (std::size_t port = 0; port < ports_.size(); ++port) {
+      if (ports_.address(port) != wanted_.ports[port] &&
+          ports_.address(port) != binding.addresses.ports[port]) {
+        return true;
+      }
+    }
+    return false;
+  });
 }
 
 const Executor& BoundStep::find_executor(Binding& binding, std::optional<View> view) {

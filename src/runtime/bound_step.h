@@ -25,8 +25,9 @@ class BoundStep {
   /// Made at its first use.
   [[nodiscard]] const std::shared_ptr<StepTimer>& timer();
 
-  /// Enqueues one step on the compute stream, timed in `view` if there is one, and adds all its
-  /// outputs to `results`. See `Ports::connect` for the tensors.
+  /// Enqueues one step on the compute stream, timed in `view` if there is one, and puts all its
+  /// outputs in place of `results`. The caller holds the stream's launch mutex. See
+  /// `Ports::connect` for the tensors: if it refuses them, `results` stays as it was.
   void run(std::span<const Tensor> inputs, std::span<const Tensor> destinations, std::byte* arena,
            std::optional<View> view, std::vector<Tensor>& results);
 

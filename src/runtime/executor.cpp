@@ -25,8 +25,10 @@ class HostStep final : public backend::Replay {
 
 std::vector<std::byte*> buffer_addresses(const PreparedStep& step, const Addresses& addresses) {
   std::vector<std::byte*> bases;
-  for (const std::size_t offset : step.plan->offsets_bytes)
+  bases.reserve(step.plan->offsets_bytes.size());
+  for (const std::size_t offset : step.plan->offsets_bytes) {
     bases.push_back(addresses.arena + offset);
+  }
   auto port_address = addresses.ports.begin();
   for (const Port& port : step.boundary.inputs) bases[port.buffer] = *port_address++;
   for (const Port& port : step.boundary.outputs) bases[port.buffer] = *port_address++;

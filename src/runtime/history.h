@@ -46,11 +46,23 @@ struct Origin {
   std::uint64_t sequence;  ///< Greater than that of every origin made before.
   /// A view holds no memory of its own, so one made once, such as of a weight, serves every step.
   bool is_view = false;
+  /// A leaf or a view of one. Gradients are for its values of the moment, whatever wrote them.
+  bool shows_leaf;
   GradientRule rule;
   std::vector<Lineage> sources;  ///< For each input.
   std::vector<Saved> inputs;
   std::vector<Saved> outputs;
   std::shared_ptr<Origin> next_to_destroy;
+};
+
+/// What a series of writes to one storage means for gradients. Recording a step only collects this,
+/// and each replay applies it.
+struct Overwrites {
+  std::uint64_t count = 0;
+  /// The latest write that gradients cannot pass, unless its value was replaced.
+  std::shared_ptr<Origin> barrier;
+  /// Whether nothing is left of the value that was there before.
+  bool replace_all = false;
 };
 
 /// Where gradients go from `tensor`. The origin is null for a constant.
@@ -72,6 +84,12 @@ void remember(std::string_view kind, const Label& label, std::span<const Tensor>
 /// the writer `hides_history` of its inputs: they would be wrong in silence.
 void note_write(std::string_view kind, const Label& label, const Tensor& written,
                 bool hides_history);
+
+/// Notes that a replay writes `storage`.
+void note_replay(Storage& storage, const Overwrites& writes);
+
+/// Whether `tensor` is every byte of its storage.
+[[nodiscard]] bool fills_storage(const Tensor& tensor);
 
 /// The saved tensor or, if it was overwritten since, one that cannot be used. Many gradient rules
 /// need only the shapes of their operands.

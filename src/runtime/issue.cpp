@@ -98,8 +98,7 @@ Tensor Call::view(const Tensor& input, const Layout& layout, std::size_t offset_
     reject(fmt::format("{} from byte {} does not fit in the {} bytes of the memory",
                        to_string(layout), offset_bytes, room));
   }
-  const std::size_t base = storage->has_memory() ? misalignment_of(storage->data()) : 0;
-  if ((base + start + skipped) % size_bytes(layout.dtype) != 0) {
+  if ((storage->misalignment() + start + skipped) % size_bytes(layout.dtype) != 0) {
     reject(fmt::format("byte {} is not aligned for {}", offset_bytes, to_string(layout.dtype)));
   }
   Tensor result = TensorAccess::make(storage, layout, start + skipped);

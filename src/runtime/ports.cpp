@@ -21,8 +21,7 @@ std::byte* end_of(std::span<std::byte> memory) {
 [[noreturn]] void reject_overlap(const Label& first, const std::string& second) {
   throw InvalidArgument(
       fmt::format("{} overlaps {}, and the step writes one of them; it was planned for separate "
-                  "memory, so pass "
-                  "a copy or use one tensor for both",
+                  "memory, so pass a copy or use one tensor for both",
                   describe("the memory of", first), second));
 }
 
@@ -36,19 +35,17 @@ Ports::Ports(Device device, const PreparedStep& step) : device_(std::move(device
 }
 
 void Ports::connect(std::span<const Tensor> inputs, std::span<const Tensor> destinations) {
-  for (std::size_t index = 0; index < links_.size(); ++index) {
-    Link& link = links_[index];
-    link.staged_now = false;
-    if (index < inputs.size()) {
-      link.tensor = inputs[index];
-    } else if (index - inputs.size() < destinations.size()) {
-      connect_destination(link, destinations[index - inputs.size()]);
-    } else {
-      connect_result(link);
-    }
-    if (link.staged_always) stage_now(link);
-  }
+  for (Link& link : links_) link.staged_now = link.staged_always;
+  auto link = links_.begin();
+  for (const Tensor& input : inputs) (link++)->tensor = input;
+  for (const Tensor& destination : destinations) connect_destination(*link++, destination);
   check_no_aliasing();
+}
+
+void Ports::provide_outputs() {
+  for (Link& link : links_) {
+    if (!link.tensor.defined()) connect_result(link);
+  }
 }
 
 std::byte* Ports::address(std::size_t index) const {
@@ -63,6 +60,12 @@ void Ports::stage(std::size_t index) {
 }
 
 void Ports::copy_in(backend::Stream& stream) {
+  for (const Link& link : links_) {
+    if (!link.written) continue;
+    Overwrites writes = link.port->writes;
+    writes.replace_all = writes.replace_all && fills_storage(link.tensor);
+    note_replay(*TensorAccess::storage(link.tensor), writes);
+  }
   for (std::size_t index = 0; index < step_.boundary.inputs.size(); ++index) {
     if (!links_[index].staged_now) continue;
     const std::span<std::byte> memory = TensorAccess::extent(links_[index].tensor);
@@ -73,13 +76,12 @@ void Ports::copy_in(backend::Stream& stream) {
 void Ports::copy_out(backend::Stream& stream, std::vector<Tensor>& results) {
   for (std::size_t index = 0; index < links_.size(); ++index) {
     const Link& link = links_[index];
-    if (!link.written) continue;
-    if (link.staged_now) {
-      const std::span<std::byte> memory = TensorAccess::extent(link.tensor);
-      stream.copy(memory.data(), address(index), memory.size());
-    }
-    note_write("program", link.port->label, link.tensor, false);
-    if (index >= step_.boundary.inputs.size()) results.push_back(link.tensor);
+    if (!link.written || !link.staged_now) continue;
+    const std::span<std::byte> memory = TensorAccess::extent(link.tensor);
+    stream.copy(memory.data(), address(index), memory.size());
+  }
+  for (const Link& link : std::span(links_).subspan(step_.boundary.inputs.size())) {
+    results.push_back(link.tensor);
   }
 }
 
@@ -106,7 +108,6 @@ void Ports::connect_result(Link& link) {
     }
   }
   link.tensor = TensorAccess::make(std::move(storage), port.layout);
-  TensorAccess::lineage(link.tensor).origin = port.barrier;
 }
 
 void Ports::connect_destination(Link& link, const Tensor& destination) {
@@ -141,6 +142,7 @@ void Ports::stage_now(Link& link) {
 void Ports::check_no_aliasing() {
   ranges_.clear();
   for (const Link& link : links_) {
+    if (!link.tensor.defined()) continue;
     const std::span<std::byte> memory = TensorAccess::extent(link.tensor);
     if (!memory.empty()) ranges_.push_back({.memory = memory, .link = &link});
   }

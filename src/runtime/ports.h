@@ -19,9 +19,11 @@ class Ports {
   /// `step` outlives this.
   Ports(Device device, const PreparedStep& step);
 
-  /// Takes the tensors of one call, and changes none. `destinations` receive the body's results; if
-  /// it is empty they go to tensors of the program. Throws if the tensors cannot serve.
+  /// Takes the tensors of one call, and changes none. `destinations`, unless it is empty, receive
+  /// the body's results. Throws if the tensors cannot serve.
   void connect(std::span<const Tensor> inputs, std::span<const Tensor> destinations);
+  /// Gives each remaining output a tensor of the program that nobody else holds.
+  void provide_outputs();
 
   /// Where the step will find port `index`, counting inputs and then outputs.
   [[nodiscard]] std::byte* address(std::size_t index) const;
@@ -30,7 +32,8 @@ class Ports {
   /// Stages a port from now on.
   void stage(std::size_t index);
 
-  /// Copies staged inputs. It comes before the launch.
+  /// Copies staged inputs. It comes before the launch, and notes the writes to come, since a step
+  /// that fails may have made some.
   void copy_in(backend::Stream& stream);
   /// Copies staged outputs and written inputs back, and adds all outputs to `results`.
   void copy_out(backend::Stream& stream, std::vector<Tensor>& results);

@@ -57,14 +57,26 @@ ProgramState::ProgramState(Device device, Program::Body body, const ProgramOptio
 }
 
 void ProgramState::run(std::span<const Tensor> inputs, const Delivery& delivery) {
-  const Turn turn(*this);
   if (Recording::current() != nullptr && !delivery.destinations) {
+    const Turn turn(*this);
     const std::vector<Tensor> results = body_(inputs);
     check_delivery(delivery, results.size());
     deliver(delivery, results);
     return;
   }
   RecordingMark::refuse("running a program");
+  {
+    // Recording is slow, and need not hold up other threads' work on the device.
+    const Turn turn(*this);
+    step_for(inputs);
+  }
+  // A closure that runs a program holds the stream first, so everyone must lock in that order.
+  const std::scoped_lock lock(device_.compute_stream().impl()->launch_mutex());
+  const Turn turn(*this);
+  launch(inputs, delivery);
+}
+
+void ProgramState::launch(std::span<const Tensor> inputs, const Delivery& delivery) {
   const std::span<const Tensor> destinations =
       delivery.destinations.value_or(std::span<const Tensor>());
   check_tensors("output", destinations);
@@ -80,15 +92,11 @@ void ProgramState::run(std::span<const Tensor> inputs, const Delivery& delivery)
   }
   const std::shared_ptr<Sampler> sampler = sampler_.lock();
   const std::optional<View> view = sampler ? sampler->next_view(prepared) : std::nullopt;
-  kept_.clear();
-  outputs_.clear();
   step.run(inputs, destinations, arena_.bytes().data(), view, outputs_);
-  if (view) sampler->launched(step.timer(), *view);
-
   kept_names_ = prepared.boundary.kept_names;
-  kept_.assign(outputs_.begin() + static_cast<std::ptrdiff_t>(result_count), outputs_.end());
   deliver(delivery, std::span(outputs_).first(result_count));
-  outputs_.clear();
+  outputs_.erase(outputs_.begin(), outputs_.begin() + static_cast<std::ptrdiff_t>(result_count));
+  if (view) sampler->launched(step.timer(), *view);
 }
 
 std::shared_ptr<const graph::Plan> ProgramState::plan(std::span<const Tensor> inputs) {
@@ -101,8 +109,8 @@ Tensor ProgramState::kept(std::string_view name) {
   RecordingMark::refuse("reading a kept tensor");
   const Turn turn(*this);
   std::vector<std::string> others;
-  for (std::size_t index = 0; index < kept_.size(); ++index) {
-    if (kept_names_[index] == name) return kept_[index];
+  for (std::size_t index = 0; index < outputs_.size(); ++index) {
+    if (kept_names_[index] == name) return outputs_[index];
     others.push_back(quote(kept_names_[index]));
   }
   const std::string found = others.empty() ? "no step has run that kept anything"

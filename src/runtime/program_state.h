@@ -38,6 +38,7 @@ class ProgramState {
  private:
   class Turn;
 
+  void launch(std::span<const Tensor> inputs, const Delivery& delivery);
   BoundStep& step_for(std::span<const Tensor> inputs);
   void check_tensors(std::string_view role, std::span<const Tensor> tensors) const;
 
@@ -51,10 +52,9 @@ class ProgramState {
   Reservation arena_;
   std::weak_ptr<Sampler> sampler_;
   std::vector<std::string> kept_names_;
-  std::vector<Tensor> kept_;  // From the latest step, if it was launched.
   // Reused by every call, so that a steady step allocates nothing on the host either.
   std::vector<InputForm> forms_;
-  std::vector<Tensor> outputs_;
+  std::vector<Tensor> outputs_;  // Between calls, what the latest step kept.
 };
 
 }  // namespace reprise::runtime

@@ -8,7 +8,6 @@
 #include "base/text.h"
 #include "reprise/error.h"
 #include "runtime/byte_ops.h"
-#include "runtime/history.h"
 
 namespace reprise::runtime {
 namespace {
@@ -22,12 +21,19 @@ Recording*& current_recording() {
   return recording;
 }
 
+InputForm::Tracking tracking_of(const Tensor& input) {
+  const std::shared_ptr<Origin> origin = lineage_of(input).origin;
+  if (!origin) return InputForm::Tracking::none;
+  return origin->state == Origin::State::leaf ? InputForm::Tracking::leaf
+                                              : InputForm::Tracking::history;
+}
+
 }  // namespace
 
 InputForm InputForm::of(const Tensor& input) {
   return {.layout = input.layout(),
           .misalignment = misalignment_of(TensorAccess::address(input)),
-          .tracked = lineage_of(input).origin != nullptr};
+          .tracking = tracking_of(input)};
 }
 
 Recording::Recording(Device device) : device_(std::move(device)) {
@@ -50,12 +56,16 @@ void Recording::check_device(const Device& device) const {
 
 Tensor Recording::add_input(const InputForm& form) {
   const Label label{.name = fmt::format("input {}", boundary_.inputs.size())};
-  const Tensor input = add_temporary(form.layout, label);
-  const graph::BufferId buffer = operand_of(input).buffer;
-  graph_.buffers[buffer].residence = graph::Residence::external;
+  const auto storage = std::make_shared<Storage>(device_, label, form.layout.extent_bytes(),
+                                                 kNotKept, form.misalignment);
+  const graph::BufferId buffer = add_buffer(storage, graph::Residence::external);
   boundary_.inputs.push_back(
       {.buffer = buffer, .layout = form.layout, .misalignment = form.misalignment, .label = label});
-  return form.tracked ? as_leaf(input, label) : input;
+  if (form.tracking == InputForm::Tracking::history) {
+    storage->set_barrier(std::make_shared<Origin>(Origin::State::barrier, "program input", label));
+  }
+  const Tensor input = TensorAccess::make(storage, form.layout);
+  return form.tracking == InputForm::Tracking::leaf ? as_leaf(input, label) : input;
 }
 
 Tensor Recording::add_temporary(const Layout& layout, Label label) {
@@ -92,6 +102,15 @@ void Recording::keep(std::string_view name, const Tensor& tensor, SourceLine whe
   boundary_.kept_names.emplace_back(name);
 }
 
+Overwrites Recording::writes_to(const std::shared_ptr<Storage>& storage) const {
+  const auto found = writes_.find(storage);
+  return found == writes_.end() ? Overwrites{} : found->second;
+}
+
+void Recording::set_writes_to(const std::shared_ptr<Storage>& storage, Overwrites writes) {
+  writes_[storage] = std::move(writes);
+}
+
 RecordedStep Recording::finish(std::span<const Tensor> results) {
   for (const Tensor& result : results) {
     try {
@@ -115,6 +134,10 @@ RecordedStep Recording::finish(std::span<const Tensor> results) {
     graph_.buffers[buffer].name = storages_[buffer]->label().name;
   }
   merge_fixed_buffers();
+  for (Port& input : boundary_.inputs) input.writes = writes_to(storages_[input.buffer]);
+  for (FixedBuffer& fixed : boundary_.fixed) {
+    for (const auto& storage : fixed.storages) fixed.writes.push_back(writes_to(storage));
+  }
   return {.graph = std::move(graph_), .boundary = std::move(boundary_)};
 }
 
@@ -143,9 +166,13 @@ graph::Operand Recording::operand_of(const Tensor& tensor) {
 Port Recording::make_output(const Tensor& tensor) {
   const graph::BufferId buffer = operand_of(tensor).buffer;
   graph_.buffers[buffer].residence = graph::Residence::external;
-  Port port{.buffer = buffer, .layout = tensor.layout(), .label = storages_[buffer]->label()};
+  Port port{.buffer = buffer,
+            .layout = tensor.layout(),
+            .label = storages_[buffer]->label(),
+            .writes = {.replace_all = true}};
   if (lineage_of(tensor).origin) {
-    port.barrier = std::make_shared<Origin>(Origin::State::barrier, "program result", port.label);
+    port.writes.barrier =
+        std::make_shared<Origin>(Origin::State::barrier, "program result", port.label);
   }
   return port;
 }

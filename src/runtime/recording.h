@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <span>
 #include <string>
@@ -10,6 +11,7 @@
 #include "device/attachments.h"
 #include "device/recording_mark.h"
 #include "graph/graph.h"
+#include "runtime/history.h"
 #include "runtime/op.h"
 #include "runtime/storage.h"
 
@@ -17,9 +19,15 @@ namespace reprise::runtime {
 
 /// What a plan may assume about one input.
 struct InputForm {
+  enum class Tracking : std::uint8_t {
+    none,
+    leaf,
+    history,  ///< It lies outside the step, so gradients cannot pass the input.
+  };
+
   Layout layout;
   std::size_t misalignment = 0;  ///< Its address modulo `kOperandAlignment`.
-  bool tracked = false;
+  Tracking tracking = Tracking::none;
 
   [[nodiscard]] static InputForm of(const Tensor& input);
 
@@ -32,8 +40,8 @@ struct Port {
   Layout layout;
   std::size_t misalignment = 0;
   Label label;
-  /// For an output that had a history: gradients cannot follow it back into the step.
-  std::shared_ptr<Origin> barrier;
+  /// An output that had a history has a barrier: gradients cannot follow it back into the step.
+  Overwrites writes;
 };
 
 /// Memory that the body used directly, such as a weight. Tensors that overlap form one buffer, so
@@ -42,6 +50,7 @@ struct FixedBuffer {
   graph::BufferId buffer = 0;
   std::span<std::byte> memory;
   std::vector<std::shared_ptr<Storage>> storages;
+  std::vector<Overwrites> writes;  ///< For each storage.
 };
 
 /// The external buffers of a step: all that ties its graph to the world outside.
@@ -82,6 +91,9 @@ class Recording {
                 std::span<const Tensor> writes);
   void keep(std::string_view name, const Tensor& tensor, SourceLine where);
 
+  [[nodiscard]] Overwrites writes_to(const std::shared_ptr<Storage>& storage) const;
+  void set_writes_to(const std::shared_ptr<Storage>& storage, Overwrites writes);
+
   /// State that lasts for this recording, such as its count of random draws.
   [[nodiscard]] Attachments& attachments() { return attachments_; }
 
@@ -103,6 +115,7 @@ class Recording {
   std::vector<Port> kept_;
   std::vector<std::shared_ptr<Storage>> storages_;  // For each buffer.
   std::unordered_map<const Storage*, graph::BufferId> buffer_ids_;
+  std::unordered_map<std::shared_ptr<Storage>, Overwrites> writes_;
 };
 
 }  // namespace reprise::runtime

@@ -8,6 +8,7 @@
 #include "base/log.h"
 #include "device/backend.h"
 #include "reprise/error.h"
+#include "runtime/op.h"
 
 namespace reprise::runtime {
 
@@ -26,10 +27,12 @@ Storage::Storage(Device device, Label label, std::span<std::byte> memory,
       size_bytes_(memory.size()),
       label_(std::move(label)) {}
 
-Storage::Storage(Device device, Label label, std::size_t bytes, std::string_view why_absent)
+Storage::Storage(Device device, Label label, std::size_t bytes, std::string_view why_absent,
+                 std::size_t misalignment)
     : device_(std::move(device)),
       size_bytes_(bytes),
       why_absent_(why_absent),
+      absent_misalignment_(misalignment),
       label_(std::move(label)) {}
 
 Storage::~Storage() {
@@ -43,6 +46,10 @@ Storage::~Storage() {
 std::byte* Storage::data() const {
   if (has_memory()) return data_;
   throw InvalidState(fmt::format("{} {}", describe("tensor", label()), why_absent_));
+}
+
+std::size_t Storage::misalignment() const {
+  return has_memory() ? misalignment_of(data_) : absent_misalignment_;
 }
 
 Label Storage::label() const {
@@ -106,9 +113,8 @@ Tensor TensorAccess::make(std::shared_ptr<Storage> storage, const Layout& layout
 }
 
 const std::shared_ptr<Storage>& TensorAccess::storage(const Tensor& tensor) {
-  if (!tensor.defined())
-    throw InvalidArgument("the tensor is undefined: nothing was assigned to it");
-  return tensor.storage_;
+  if (tensor.defined()) return tensor.storage_;
+  throw InvalidArgument("the tensor is undefined: nothing was assigned to it");
 }
 
 }  // namespace reprise::runtime

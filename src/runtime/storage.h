@@ -28,7 +28,8 @@ class Storage {
   Storage(Device device, Label label, std::span<std::byte> memory, std::shared_ptr<void> owner);
   /// No memory: a buffer of a plan, or a value that is lost. Using it where memory is needed is an
   /// error that ends in `why_absent`, a literal.
-  Storage(Device device, Label label, std::size_t bytes, std::string_view why_absent);
+  Storage(Device device, Label label, std::size_t bytes, std::string_view why_absent,
+          std::size_t misalignment = 0);
 
   ~Storage();
   Storage(const Storage&) = delete;
@@ -41,6 +42,8 @@ class Storage {
   [[nodiscard]] bool has_memory() const { return why_absent_.empty(); }
   /// Throws `InvalidState`, naming the tensor, if there is no memory.
   [[nodiscard]] std::byte* data() const;
+  /// The address that it has or will have, modulo `kOperandAlignment`.
+  [[nodiscard]] std::size_t misalignment() const;
 
   [[nodiscard]] Label label() const;
   void rename(std::string name);
@@ -74,6 +77,7 @@ class Storage {
   std::byte* data_ = nullptr;
   std::size_t size_bytes_;
   std::string_view why_absent_;
+  std::size_t absent_misalignment_ = 0;
   std::atomic<std::uint64_t> version_ = 0;
   std::atomic<Role> role_ = Role::constant;
 
