@@ -1,0 +1,10 @@
+#pragma once
+
+#include <cstddef>
+
+namespace reprise::test {
+
+/// How often this thread has called `operator new`, which this program replaces.
+[[nodiscard]] std::size_t new_count();
+
+}  // namespace reprise::test
