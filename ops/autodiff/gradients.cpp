@@ -13,6 +13,7 @@
 #include "reprise/ops.h"
 #include "runtime/history.h"
 #include "runtime/issue.h"
+#include "runtime/recording.h"
 #include "runtime/storage.h"
 
 namespace reprise {
@@ -89,6 +90,18 @@ std::vector<Tensor> restore_all(const std::vector<Origin::Saved>& saved) {
   std::vector<Tensor> tensors(saved.size());
   std::ranges::transform(saved, tensors.begin(), runtime::restore);
   return tensors;
+}
+
+void check_rule(const runtime::Call& call, const Origin& origin) {
+  if (!origin.rule) call.reject(describe(origin.kind, origin.label) + " has no gradient");
+  if (runtime::Recording::current() == nullptr || origin.is_view) return;
+  // Replays would go on using its first value while an optimizer changed its operands.
+  if (runtime::TensorAccess::storage(origin.outputs.front().tensor)->has_memory()) {
+    call.reject(fmt::format(
+        "{} ran before the step was recorded, so no replay would compute it again: move it into "
+        "the body, or wrap its result in stop_gradient",
+        describe(origin.kind, origin.label)));
+  }
 }
 
 // Issues the ops of one gradient rule, and adds what they give to `sums`, which is by value.
@@ -179,10 +192,7 @@ std::vector<Tensor> gradients(const Tensor& loss, const std::vector<Tensor>& tar
   const std::vector<graph::ValueId> values = target_values(call, history, targets);
   const std::vector<graph::PullBack> backward =
       graph::plan_backward(history.tape(), history.value_of(root), values);
-  for (const graph::PullBack& turn : backward) {
-    const Origin& origin = history.origin(turn.step);
-    if (!origin.rule) call.reject(describe(origin.kind, origin.label) + " has no gradient");
-  }
+  for (const graph::PullBack& turn : backward) check_rule(call, history.origin(turn.step));
 
   std::vector<Tensor> sums(history.tape().value_count);
   {

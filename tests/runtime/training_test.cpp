@@ -336,6 +336,16 @@ TEST_P(Gradients, AnInputsHistoryIsNotCutInSilence) {
   EXPECT_EQ(step(stop_gradient(weight * weight)).item(), 9);
 }
 
+TEST_P(Gradients, ARecordedStepPassesViewsButNoOpsFromBeforeIt) {
+  const Tensor weight = tracked(GetParam(), {3});
+  const auto through = [&](const Tensor& earlier) {
+    return weight.device().record([&] { return gradients(earlier * earlier, {weight}); })().item();
+  };
+  EXPECT_EQ(through(reshape(weight, {})), 6);
+  EXPECT_THAT([&] { through(weight + weight); },
+              fails_with<InvalidArgument>("add", "before the step was recorded"));
+}
+
 TEST_P(Gradients, AViewOfAStartingPointServesEveryStepWhateverMadeItsMemory) {
   const Tensor first = tracked(GetParam(), {3});
   for (const Tensor& memory : {stop_gradient(first), first.to(first.device()), first * first}) {
