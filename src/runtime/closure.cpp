@@ -33,7 +33,7 @@ class ClosureOp final : public Op {
     const std::size_t blas_offset = align_up(options_.scratch_bytes, kBlockAlignment);
     const std::size_t blas_bytes = on_gpu ? options_.blas_workspace_bytes : 0;
     return {.launch =
-                [=, this](const Launch& launch) {
+                [this, blas_offset, blas_bytes, on_gpu](const Launch& launch) {
                   auto* const workspace = static_cast<std::byte*>(launch.workspace);
                   ClosureCall call{.options = options_,
                                    .launch = launch,

@@ -35,7 +35,7 @@ class Call {
 
   /// Returns `function()`, and puts this call's name and line in front of an `Error` from it.
   template <class Function>
-  decltype(auto) guard(const Function& function) const {
+  [[nodiscard]] decltype(auto) guard(const Function& function) const {
     try {
       return function();
     } catch (...) {

@@ -17,6 +17,7 @@ RecordedStep record(const Device& device, const Program::Body& body,
                     std::span<const InputForm> forms) {
   Recording recording(device);
   std::vector<Tensor> inputs;
+  inputs.reserve(forms.size());
   for (const InputForm& form : forms) inputs.push_back(recording.add_input(form));
   return recording.finish(body(inputs));
 }
@@ -97,6 +98,7 @@ PreparedStep prepare_step(const Device& device, const Program::Body& body,
 
 std::string describe_inputs(const PreparedStep& step) {
   std::vector<std::string> inputs;
+  inputs.reserve(step.forms.size());
   for (const InputForm& form : step.forms) inputs.push_back(to_string(form.layout));
   return inputs.empty() ? "no inputs" : fmt::format("{}", fmt::join(inputs, ", "));
 }

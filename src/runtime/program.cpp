@@ -36,6 +36,7 @@ Program::~Program() = default;
 Program::Program(Program&&) noexcept = default;
 Program& Program::operator=(Program&&) noexcept = default;
 
+// NOLINTBEGIN(readability-make-member-function-const): they change the state behind `impl`.
 Tensor Program::call(std::span<const Tensor> inputs) {
   Tensor result;
   impl().run(inputs, {.single = &result});
@@ -55,6 +56,7 @@ void Program::run_into(const std::vector<Tensor>& inputs, const std::vector<Tens
 Plan Program::plan(const std::vector<Tensor>& inputs) {
   return Plan(impl().plan(inputs));
 }
+// NOLINTEND(readability-make-member-function-const)
 
 Tensor Program::kept(std::string_view name) const {
   return impl().kept(name);

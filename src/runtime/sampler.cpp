@@ -10,6 +10,7 @@ constexpr std::size_t kMaxTracks = 16;
 
 }  // namespace
 
+// NOLINTNEXTLINE(*-random-generator-seed): sampling should repeat.
 Sampler::Sampler(Device device, const ProfilerOptions& options)
     : device_(std::move(device)), options_(options) {}
 

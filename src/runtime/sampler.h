@@ -65,7 +65,7 @@ class Sampler {
   Track* unread_track_ = nullptr;
   View unread_view_ = View::alone;
   std::vector<float> readings_;
-  std::mt19937_64 random_;  // NOLINT(*-random-generator-seed): sampling should repeat.
+  std::mt19937_64 random_;
 };
 
 }  // namespace reprise::runtime
