@@ -61,7 +61,9 @@ std::variant<Arguments, int> parse_arguments(int argc, const char* const* argv) 
       ->transform(decimal_from<std::int64_t>(1));
   app.add_option("--seed", arguments.seed, "Sets the first weights and the order of the images")
       ->transform(decimal_from<std::uint64_t>(0));
-  app.add_option("--data", arguments.data, "The folder of the four IDX files, gzipped or not");
+  app.add_option("--data", arguments.data, "The folder of the four IDX files, gzipped or not")
+      ->check(
+          [](const std::string& text) { return text.empty() ? "the folder name is empty" : ""; });
   CLI::Option* const eager =
       app.add_flag("--eager", arguments.eager, "Run each op at once, with no plan and no timing");
   app.add_option("--profile", arguments.profile, "Also write the times to this JSON file")

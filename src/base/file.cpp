@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <cerrno>
+#include <cstdio>
 #include <fstream>
 #include <random>
 #include <system_error>
@@ -24,6 +25,15 @@ void write_and_close(std::ofstream& file, std::string_view contents) {
   file << contents;
   file.close();
   check(file);
+}
+
+// The standard stream that `path` is a link to, if any. Where that stream is redirected to a file,
+// replacing the file would lose all that the process has printed.
+std::FILE* standard_stream_at(const fs::path& path) {
+  if (!fs::is_symlink(path)) return nullptr;
+  std::error_code ignored;
+  if (fs::equivalent(path, "/dev/stdout", ignored)) return stdout;
+  return fs::equivalent(path, "/dev/stderr", ignored) ? stderr : nullptr;
 }
 
 // Unlike `fs::weakly_canonical`, this follows a link to a file that does not exist yet.
@@ -53,7 +63,10 @@ void write_and_rename(const fs::path& target, fs::file_status old, std::string_v
 
 void replace_file(const fs::path& path, std::string_view contents) try {
   const fs::file_status old = fs::status(path);  // Throws for links that go round in a circle.
-  if (fs::is_regular_file(old) || !fs::exists(old)) {
+  if (std::FILE* const stream = standard_stream_at(path)) {
+    fmt::print(stream, "{}", contents);
+    if (std::fflush(stream) != 0) throw std::system_error(errno, std::generic_category());
+  } else if (fs::is_regular_file(old) || !fs::exists(old)) {
     write_and_rename(end_of_links(path), old, contents);
   } else {
     std::ofstream file(path, std::ios::binary);

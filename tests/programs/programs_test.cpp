@@ -260,6 +260,8 @@ TEST(Programs, BadFlagsAreNamed) {
       {{"--batch", "1e3"}, {"--batch", "\"1e3\""}},
       {{"--batch", "9223372036854775808"}, {"--batch", "whole number"}},
       {{"--seed", "-1"}, {"--seed", "\"-1\""}},
+      {{"--data", ""}, {"--data", "empty"}},
+      {{"--profile", ""}, {"--profile", "empty"}},
       {{"--model", "cnn"}, {"cnn", "mlp"}},
       {{"--eager", "--profile", profile}, {"--eager", "--profile"}},
       {{"--profile", folder.path().string()}, {"--profile", "is a folder"}},
@@ -282,6 +284,12 @@ TEST(Programs, AMissingGpuIsNamedAndAutoTakesTheCpu) {
   refusals.add("train-fashion", {"--device", "gpu"}, {"\"gpu\" names no device"});
   refusals.check();
   EXPECT_THAT(output_of(automatic), HasSubstr("on cpu"));
+}
+
+TEST(Programs, AProfileSentToRedirectedOutputFollowsWhatIsThere) {
+  const DataFolder data;
+  Process run = train("cpu", data, {"--profile", "/dev/stdout"});
+  EXPECT_THAT(output_of(run), ContainsRegex("^Training.*median us.*reprise-profile"));
 }
 
 TEST(Programs, OutputThatIsLostIsAFailure) {
