@@ -76,12 +76,11 @@ Profile Profiler::report() const {
 }
 
 std::vector<Profile> Profiler::reports() const {
-  std::vector<runtime::Track> tracks = sampler().tracks();
-  std::ranges::stable_sort(tracks, std::greater{}, &runtime::Track::steps_timed);
   std::vector<Profile> profiles;
-  profiles.reserve(tracks.size());
-  for (const runtime::Track& track : tracks) {
-    profiles.push_back(profile_of(sampler().device(), track));
+  for (const runtime::Track& track : sampler().tracks()) {
+    const auto place =
+        std::ranges::upper_bound(profiles, track.steps_timed, std::greater{}, &Profile::steps);
+    profiles.insert(place, profile_of(sampler().device(), track));
   }
   return profiles;
 }
