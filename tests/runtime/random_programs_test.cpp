@@ -117,7 +117,7 @@ Trace shuffled_trace(std::uint32_t seed, int dropped_dependence = -1) {
 
 TEST_P(RandomPrograms, GiveTheSameBitsEagerlyAndPlanned) {
   const Device& device = shared_device(GetParam());
-  for (std::uint32_t seed = 0; seed < (on_gpu() ? 24 : 150); ++seed) {
+  for (std::uint32_t seed = 0; seed < (on_gpu() ? 24U : 150U); ++seed) {
     const Trace planned = trace_of(device, seed, [&](Program::Body body) {
       return [program = std::make_shared<Program>(device, std::move(body),
                                                   ProgramOptions{.serial = seed % 4 == 0})](

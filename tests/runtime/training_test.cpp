@@ -20,7 +20,7 @@ REPRISE_ON_EACH_DEVICE(Gradients);
 constexpr SgdOptions kSgd{.rate = 0.1, .momentum = 0.9};
 constexpr AdamWOptions kAdamW{.rate = 0.02};
 
-const Device& reseeded(const Device& device) {
+Device reseeded(Device device) {
   device.seed(11);
   return device;
 }
