@@ -18,18 +18,25 @@ std::byte* end_of(std::span<std::byte> memory) {
   return memory.data() + memory.size();
 }
 
-[[noreturn]] void reject_overlap(const Label& first, const std::string& second) {
+constexpr std::string_view kOneIsWritten = "the step writes one of them";
+constexpr std::string_view kBothAreTracked = "a gradient for one would miss the uses of the other";
+
+[[noreturn]] void reject_overlap(const Label& first, const std::string& second,
+                                 std::string_view why) {
   throw InvalidArgument(
-      fmt::format("{} overlaps {}, and the step writes one of them; it was planned for separate "
-                  "memory, so pass a copy or use one tensor for both",
-                  describe("the memory of", first), second));
+      fmt::format("{} overlaps {}, and {}; it was planned for separate memory, so pass a copy or "
+                  "use one tensor "
+                  "for both",
+                  describe("the memory of", first), second, why));
 }
 
 }  // namespace
 
 Ports::Ports(Device device, const PreparedStep& step) : device_(std::move(device)), step_(step) {
-  for (const Port& port : step.boundary.inputs) {
-    links_.push_back({.port = &port, .written = step.written[port.buffer]});
+  for (auto form = step.forms.begin(); const Port& port : step.boundary.inputs) {
+    links_.push_back({.port = &port,
+                      .written = step.written[port.buffer],
+                      .is_leaf = (form++)->tracking == InputForm::Tracking::leaf});
   }
   for (const Port& port : step.boundary.outputs) links_.push_back({.port = &port, .written = true});
 }
@@ -148,27 +155,39 @@ void Ports::check_no_aliasing() {
   }
   std::ranges::sort(ranges_, {}, [](const Range& range) { return range.memory.data(); });
 
-  const std::vector<FixedBuffer>& fixed = step_.boundary.fixed;
-  const Range* furthest = nullptr;
-  const Range* furthest_written = nullptr;
+  // Of the ranges so far, those that reach furthest: of all, of the written and of the tracked.
+  const Range* any = nullptr;
+  const Range* written = nullptr;
+  const Range* leaf = nullptr;
   for (const Range& range : ranges_) {
-    const Label& label = range.link->port->label;
-    const Range* const rival = range.link->written ? furthest : furthest_written;
-    if (rival != nullptr && range.memory.data() < end_of(rival->memory)) {
-      reject_overlap(label, describe("that of", rival->link->port->label));
-    }
+    const auto check_clear_of = [&](const Range* rival, std::string_view why) {
+      if (rival == nullptr || range.memory.data() >= end_of(rival->memory)) return;
+      reject_overlap(range.link->port->label, describe("that of", rival->link->port->label), why);
+    };
     const auto extend = [&](const Range*& reach) {
       if (reach == nullptr || end_of(range.memory) > end_of(reach->memory)) reach = &range;
     };
-    extend(furthest);
-    if (range.link->written) extend(furthest_written);
+    check_clear_of(range.link->written ? any : written, kOneIsWritten);
+    if (range.link->is_leaf) check_clear_of(leaf, kBothAreTracked);
+    extend(any);
+    if (range.link->written) extend(written);
+    if (range.link->is_leaf) extend(leaf);
+    check_clear_of_fixed_buffers(range);
+  }
+}
 
-    auto buffer = std::ranges::upper_bound(fixed, range.memory.data(), {},
-                                           [](const FixedBuffer& f) { return end_of(f.memory); });
-    for (; buffer != fixed.end() && buffer->memory.data() < end_of(range.memory); ++buffer) {
-      if (!range.link->written && !step_.written[buffer->buffer]) continue;
-      reject_overlap(label, describe("tensor", buffer->storages.front()->label()) +
-                                ", which the body uses directly");
+void Ports::check_clear_of_fixed_buffers(const Range& range) const {
+  const std::vector<FixedBuffer>& fixed = step_.boundary.fixed;
+  const auto is_leaf = [](const auto& storage) { return storage->role() == Storage::Role::leaf; };
+  auto buffer = std::ranges::upper_bound(fixed, range.memory.data(), {},
+                                         [](const FixedBuffer& f) { return end_of(f.memory); });
+  for (; buffer != fixed.end() && buffer->memory.data() < end_of(range.memory); ++buffer) {
+    const bool written = range.link->written || step_.written[buffer->buffer];
+    if (written || (range.link->is_leaf && std::ranges::any_of(buffer->storages, is_leaf))) {
+      reject_overlap(
+          range.link->port->label,
+          describe("tensor", buffer->storages.front()->label()) + ", which the body uses directly",
+          written ? kOneIsWritten : kBothAreTracked);
     }
   }
 }

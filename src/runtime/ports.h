@@ -44,7 +44,8 @@ class Ports {
   struct Link {
     const Port* port = nullptr;
     bool written = false;
-    Tensor tensor;  // During a call.
+    bool is_leaf = false;  // An input from `track_gradient`.
+    Tensor tensor;         // During a call.
     bool staged_now = false;
     bool staged_always = false;
     Reservation staging;
@@ -61,6 +62,7 @@ class Ports {
   void connect_destination(Link& link, const Tensor& destination);
   void stage_now(Link& link);
   void check_no_aliasing();
+  void check_clear_of_fixed_buffers(const Range& range) const;
 
   Device device_;
   const PreparedStep& step_;

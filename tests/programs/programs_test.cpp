@@ -21,7 +21,6 @@ namespace fs = std::filesystem;
 using nlohmann::json;
 using testing::AllOf;
 using testing::ContainsRegex;
-using testing::DoubleNear;
 using testing::ElementsAre;
 using testing::HasSubstr;
 using testing::Not;
@@ -95,8 +94,7 @@ TEST_P(TrainFashion, EagerAndReplayedStepsGiveTheSameLosses) {
   const std::string eager = output_of(eager_run);
   ASSERT_THAT(losses(replayed), SizeIs(3));
   EXPECT_LT(losses(replayed).back(), losses(replayed).front());
-  EXPECT_THAT(losses(eager),
-              testing::Pointwise(DoubleNear(on_gpu() ? 1e-4 : 2e-6), losses(replayed)));
+  EXPECT_EQ(losses(eager), losses(replayed));
   EXPECT_EQ(accuracies(eager), accuracies(replayed));
   EXPECT_THAT(replayed, HasSubstr("median us"));
   EXPECT_THAT(eager, Not(HasSubstr("median us")));

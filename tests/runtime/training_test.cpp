@@ -369,5 +369,19 @@ TEST(LongHistories, AreWalkedAndDestroyedWithoutRecursion) {
   EXPECT_EQ(gradient_of(chain(), x), Floats{50'001});
 }
 
+TEST_P(Gradients, ATrackedTensorCannotReachAStepByTwoWays) {
+  const Device device = open();
+  const Tensor x = track_gradient(full(device, {}, 3));
+  const Tensor y = track_gradient(full(device, {}, 5));
+  Program passed =
+      device.record([](const Tensor& a, const Tensor& b) { return gradients(a * b, {a}); });
+  Program captured = device.record([&](const Tensor& a) { return gradients(a * x, {a}); });
+  EXPECT_EQ(passed(x, y).item(), 5);
+  EXPECT_EQ(passed(x, stop_gradient(x)).item(), 3);
+  EXPECT_EQ(captured(y).item(), 3);
+  EXPECT_THAT([&] { passed(x, x); }, fails_with<InvalidArgument>("input 1", "gradient"));
+  EXPECT_THAT([&] { captured(x); }, fails_with<InvalidArgument>("uses directly", "gradient"));
+}
+
 }  // namespace
 }  // namespace reprise::test
