@@ -39,6 +39,7 @@ if(REPRISE_CUDA)
   enable_language(CUDA)
   find_package(CUDAToolkit 13.0 REQUIRED)
   find_package(CUDNN 9 REQUIRED)
+  find_package(CUDNNFrontend REQUIRED)
   if(CUDNN_ROOT)
     # The toolkit's folder may hold the headers of another cuDNN.
     include_directories(SYSTEM BEFORE "${CUDNN_INCLUDE_DIR}")

@@ -1,20 +1,22 @@
 reprise_layer(ops
-  SOURCES
-    autodiff/gradients.cpp
-    elementwise/arithmetic.cpp elementwise/copy.cpp elementwise/cpu.cpp elementwise/dropout.cpp
-    elementwise/elementwise.cpp elementwise/expression.cpp elementwise/formula.cpp
-    elementwise/unary.cpp
-    kernel/operands.cpp kernel/walk.cpp
-    loss/cpu.cpp loss/loss.cpp
-    matmul/cpu.cpp matmul/matmul.cpp
-    optimizer/adamw.cpp optimizer/setup.cpp optimizer/sgd.cpp
-    reduce/cpu.cpp reduce/reduce.cpp
-    view/view.cpp
+  SOURCES autodiff/gradients.cpp kernel/operands.cpp kernel/precision.cpp kernel/walk.cpp
   USES reprise_runtime reprise_random DNNL::dnnl glog::glog OpenMP::OpenMP_CXX
-  CUDA_SOURCES
-    elementwise/cuda.cpp elementwise/cuda_source.cpp loss/cuda.cu matmul/cuda.cpp reduce/cuda.cu
   # In CMake 3.25 CUDA::nvrtc also links the driver's library, which a machine with no GPU lacks.
-  CUDA_USES CUDA::cudart CUDA::cublasLt ${CUDA_nvrtc_LIBRARY})
+  CUDA_USES CUDA::cudart CUDA::cublasLt ${CUDA_nvrtc_LIBRARY} CUDNN::frontend)
+
+# Adds the files of one family's folder. The CUDA ones count only in a build with that backend.
+function(reprise_family)
+  cmake_parse_arguments(PARSE_ARGV 0 arg "" "" "SOURCES;CUDA_SOURCES")
+  target_sources(reprise_ops PRIVATE ${arg_SOURCES})
+  if(REPRISE_CUDA)
+    target_sources(reprise_ops PRIVATE ${arg_CUDA_SOURCES})
+  endif()
+endfunction()
+
+foreach(family attention convolution elementwise indexing loss matmul norm optimizer reduce
+               resampling rows view)
+  add_subdirectory(${family})
+endforeach()
 
 # Neither changes a result. They let loops with a square root or a comparison use vectors.
 set_source_files_properties(elementwise/expression.cpp PROPERTIES

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Installs pinned packages from conda-forge. Needs prelude.sh.
+# Installs pinned packages from conda-forge and PyPI. Needs prelude.sh and pins.sh.
 
 # Prints the package manager's path, or says how to get one and fails.
 find_conda() {
@@ -16,6 +16,21 @@ find_conda() {
 # is_installed FOLDER PIN...
 # The receipt names the folder too, because packages have their own path written into them.
 is_installed() { [[ -f $1/receipt && $(<"$1/receipt") == "$(printf '%s\n' "$@")" ]]; }
+
+# install_wheel FOLDER PIN unpacks one package from PyPI into FOLDER, without its dependencies.
+# shellcheck disable=SC2154
+install_wheel() {
+  if is_installed "$@"; then return; fi
+  install_pins "$deps/pip" "${pip_pins[@]}"
+  lock_deps
+  say "Installing into $1: $2"
+  rm -rf "$1"
+  "$deps/pip/bin/python" -m pip install --quiet --no-deps --only-binary :all: \
+    --root-user-action ignore --target "$1" "$2" ||
+    fail "pip could not install $2. Check the network, then run this again."
+  printf '%s\n' "$@" >"$1/receipt"
+  unlock_deps
+}
 
 # install_pins FOLDER PIN... leaves just those packages and their dependencies in FOLDER.
 install_pins() {

@@ -25,6 +25,11 @@ cudnn_pins=(
   libcudnn-dev=9.20.0.48=h7bcfba5_0
 )
 
+# In .deps/cudnn-frontend, on a machine that has the CUDA Toolkit. Only PyPI has these headers, so a
+# pip to fetch them goes in .deps/pip.
+cudnn_frontend_pin=nvidia-cudnn-frontend==1.18.0
+pip_pins=(python=3.11 pip)
+
 # In .deps/lint. clang-tidy takes stddef.h and the like from clang-22, and omp.h from llvm-openmp.
 lint_pins=(
   clang-22=22.1.0

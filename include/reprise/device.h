@@ -44,8 +44,12 @@ struct DeviceOptions {
   /// copies go in chunks. With zero, such copies go to the driver directly and may block.
   std::size_t staging_bytes = std::size_t{8} << 20U;
   std::uint64_t seed = 0;
-  /// Lets float32 matrix products on a GPU round their operands to TF32.
+  /// Lets float32 products and convolutions on a GPU round their operands to TF32.
   bool tf32 = false;
+  /// Uses only kernels that give the same bits in every run on the same hardware, libraries and
+  /// number of threads. Otherwise the gradients of convolutions, attention and indexing on a GPU
+  /// may add in any order, which is faster.
+  bool deterministic = false;
 };
 
 struct ReserveOptions {

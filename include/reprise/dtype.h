@@ -7,7 +7,7 @@
 namespace reprise {
 
 /// The type of a tensor's elements.
-enum class DType : std::uint8_t { float32, bfloat16, int32, int64, uint8 };
+enum class DType : std::uint8_t { float32, bfloat16, float16, int32, int64, uint8, boolean };
 
 /// The size of one element.
 [[nodiscard]] std::size_t size_bytes(DType dtype) noexcept;
@@ -17,6 +17,11 @@ enum class DType : std::uint8_t { float32, bfloat16, int32, int64, uint8 };
 
 /// The bits of one bfloat16 element: the upper half of a float32. It has no arithmetic.
 struct BFloat16 {
+  std::uint16_t bits = 0;
+};
+
+/// The bits of one IEEE 754 half-precision element. It has no arithmetic.
+struct Float16 {
   std::uint16_t bits = 0;
 };
 
@@ -30,6 +35,14 @@ struct DTypeOf<float> {
 template <>
 struct DTypeOf<BFloat16> {
   static constexpr DType value = DType::bfloat16;
+};
+template <>
+struct DTypeOf<Float16> {
+  static constexpr DType value = DType::float16;
+};
+template <>
+struct DTypeOf<bool> {
+  static constexpr DType value = DType::boolean;
 };
 template <>
 struct DTypeOf<std::int32_t> {

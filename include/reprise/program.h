@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -29,6 +30,8 @@ struct ProgramOptions {
   bool serial = false;
   /// Lets one node absorb the next, as a matmul does its activation.
   bool fuse = true;
+  /// Records the body under `Autocast` of this dtype. A caller's own policy never reaches the body.
+  std::optional<DType> autocast;
   /// How many sets of shapes keep their plan. The least recently used one is dropped.
   std::size_t max_plans = 8;
 };

@@ -1,6 +1,6 @@
 #pragma once
 
-// Random fills of a dense float32 or bfloat16 tensor, run at once or recorded. Each is one draw
+// Random fills of a dense floating tensor, run at once or recorded. Each is one draw
 // from its device's sequence, so a seed gives the same numbers eagerly and in replay, and every
 // replay draws new ones. The CPU and the GPU draw the same bits.
 

@@ -3,6 +3,7 @@
 // All of Reprise, except the opt-in `reprise/cuda.h`.
 
 // IWYU pragma: begin_exports
+#include "reprise/autocast.h"
 #include "reprise/device.h"
 #include "reprise/error.h"
 #include "reprise/gradients.h"

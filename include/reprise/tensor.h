@@ -6,6 +6,7 @@
 #include <ranges>
 #include <span>
 #include <string>
+#include <type_traits>
 #include <vector>
 
 #include "reprise/copy_options.h"
@@ -73,9 +74,16 @@ class Tensor {
   template <class T = float>
   [[nodiscard]] std::vector<T> to_vector(SourceLine where = SourceLine::current()) const {
     check_readable(DTypeOf<T>::value, where);
-    std::vector<T> values(static_cast<std::size_t>(layout_.element_count()));
+    // A vector of bool packs its bits, so booleans come down as bytes.
+    constexpr bool kIsBool = std::is_same_v<T, bool>;
+    std::vector<std::conditional_t<kIsBool, std::uint8_t, T>> values(
+        static_cast<std::size_t>(layout_.element_count()));
     download_bytes(std::as_writable_bytes(std::span(values)));
-    return values;
+    if constexpr (kIsBool) {
+      return {values.begin(), values.end()};
+    } else {
+      return values;
+    }
   }
 
   /// The value of a tensor of one element. `T` must be the dtype's own type. Blocks the host.

@@ -9,8 +9,9 @@
 
 #include "base/element.h"
 #include "graph/gradients.h"
+#include "reprise/autocast.h"
 #include "reprise/error.h"
-#include "reprise/ops.h"
+#include "reprise/ops/elementwise.h"
 #include "runtime/history.h"
 #include "runtime/issue.h"
 #include "runtime/recording.h"
@@ -122,14 +123,16 @@ void pull_back(const Origin& origin, const graph::TapeStep& step, const std::vec
   for (std::size_t index = 0; index < inputs.size(); ++index) {
     if (!wanted[index]) continue;
     if (index >= parts.size() || !parts[index].defined() ||
-        parts[index].shape() != inputs[index].shape() ||
-        parts[index].dtype() != inputs[index].dtype()) {
+        parts[index].shape() != inputs[index].shape()) {
       throw InternalError(fmt::format("{} gave no gradient of {} for operand {}",
                                       describe(origin.kind, origin.label),
                                       to_string(inputs[index].layout()), index));
     }
+    const DType dtype = inputs[index].dtype();
+    const Tensor part =
+        parts[index].dtype() == dtype ? parts[index] : cast(parts[index], dtype, where);
     Tensor& sum = sums[step.inputs[index]];
-    sum = sum.defined() ? Term(sum, where) + Term(parts[index], where) : parts[index];
+    sum = sum.defined() ? Term(sum, where) + Term(part, where) : part;
   }
 }
 
@@ -194,6 +197,8 @@ std::vector<Tensor> gradients(const Tensor& loss, const std::vector<Tensor>& tar
       graph::plan_backward(history.tape(), history.value_of(root), values);
   for (const graph::PullBack& turn : backward) check_rule(call, history.origin(turn.step));
 
+  // Backward ops run in the dtypes of their forward ops.
+  const Autocast no_policy(DType::float32);
   std::vector<Tensor> sums(history.tape().value_count);
   {
     const Scope scope("loss_gradient", Phase::backward);

@@ -9,7 +9,7 @@
 namespace reprise {
 namespace ops {
 
-Tensor copy(const Call& call, const Tensor& x, DType dtype) {
+Tensor copy(const Call& call, const Tensor& x, const Layout& layout) {
   const auto rule = [](const Backward& back) {
     const Tensor& gradient = back.output_gradients[0];
     const DType original = back.inputs[0].dtype();
@@ -17,7 +17,16 @@ Tensor copy(const Call& call, const Tensor& x, DType dtype) {
     return std::vector{copy(Call("gradient", {gradient}, back.where), gradient, original)};
   };
   Formula formula;
-  return formula.evaluate(call, formula.read(x), dense_layout(call, x.shape(), dtype), rule);
+  return formula.evaluate(call, formula.read(x), layout, rule);
+}
+
+Tensor copy(const Call& call, const Tensor& x, DType dtype) {
+  return copy(call, x, dense_layout(call, x.shape(), dtype));
+}
+
+Tensor arranged(const Tensor& x, const Layout& layout, SourceLine where) {
+  if (x.dtype() == layout.dtype && same_order(x.layout(), layout)) return x;
+  return copy(Call("arrange", {x}, where), x, layout);
 }
 
 Value value_of(const Call& call, Formula& formula, const Term& term, DType dtype) {

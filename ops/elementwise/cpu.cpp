@@ -50,19 +50,6 @@ T narrow(Held<T> value) {
   }
 }
 
-template <class Visit>
-void with_element_type(DType dtype, const Visit& visit) {
-  if (is_floating(dtype)) {
-    with_floating_type(dtype, visit);
-  } else if (dtype == DType::int32) {
-    visit(std::int32_t{});
-  } else if (dtype == DType::int64) {
-    visit(std::int64_t{});
-  } else {
-    visit(std::uint8_t{});
-  }
-}
-
 // Calls `visit(position in the tile, offset in memory)` for each element of `range`.
 template <class Visit>
 void for_each_element(const Walk& walk, Range range, const Visit& visit) {

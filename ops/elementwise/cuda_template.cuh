@@ -14,6 +14,10 @@ using float32 = float;
 using int32 = int;
 using int64 = long long;
 using uint8 = unsigned char;
+using boolean = unsigned char;
+struct float16 {
+  unsigned short bits;
+};
 struct bfloat16 {
   unsigned short bits;
 };
@@ -49,6 +53,11 @@ __device__ inline float widen(float32 element) {
 __device__ inline float widen(bfloat16 element) {
   return __uint_as_float(static_cast<unsigned>(element.bits) << 16U);
 }
+__device__ inline float widen(float16 element) {
+  float value;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(element.bits));
+  return value;
+}
 __device__ inline Integer widen(int32 element) {
   return element;
 }
@@ -64,6 +73,9 @@ __device__ inline void narrow(float32& element, float value) {
 }
 __device__ inline void narrow(bfloat16& element, float value) {
   asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(element.bits) : "f"(value));
+}
+__device__ inline void narrow(float16& element, float value) {
+  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(element.bits) : "f"(value));
 }
 template <class T>
 __device__ inline void narrow(T& element, Integer value) {

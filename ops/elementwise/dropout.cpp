@@ -4,7 +4,7 @@
 
 #include "ops/elementwise/formula.h"
 #include "ops/kernel/operands.h"
-#include "reprise/ops.h"
+#include "reprise/ops/elementwise.h"
 
 namespace reprise {
 namespace ops {

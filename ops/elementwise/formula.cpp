@@ -109,6 +109,7 @@ std::shared_ptr<const runtime::Op> Formula::finish() {
 }
 
 IntegerRange range_of(DType integer_dtype) {
+  if (integer_dtype == DType::boolean) return kRangeOf<bool>;
   if (integer_dtype == DType::uint8) return kRangeOf<std::uint8_t>;
   return integer_dtype == DType::int32 ? kRangeOf<std::int32_t> : kRangeOf<std::int64_t>;
 }

@@ -23,7 +23,7 @@ std::int64_t size_from_end(const Shape& shape, int axis) {
 
 void require_floating(const Call& call, const Tensor& x) {
   if (!is_floating(x.dtype())) {
-    call.reject(fmt::format("it takes float32 or bfloat16, not {}", to_string(x.dtype())));
+    call.reject(fmt::format("it takes a floating dtype, not {}", to_string(x.dtype())));
   }
 }
 
@@ -94,6 +94,21 @@ Layout broadcast_layout(const Layout& layout, const Shape& shape) {
 
 Layout dense_layout(const Call& call, const Shape& shape, DType dtype) {
   return call.guard([&] { return Layout::dense(shape, dtype); });
+}
+
+Layout channels_last_layout(const runtime::Call& call, const Shape& shape, DType dtype) {
+  Layout layout = dense_layout(call, shape, dtype);
+  const std::int64_t channels = std::max<std::int64_t>(shape[1], 1);
+  for (int axis = 2; axis < shape.rank(); ++axis) layout.strides[axis] *= channels;
+  layout.strides[1] = 1;
+  return layout;
+}
+
+bool same_order(const Layout& a, const Layout& b) {
+  for (int axis = 0; axis < a.shape.rank(); ++axis) {
+    if (a.shape[axis] > 1 && a.strides[axis] != b.strides[axis]) return false;
+  }
+  return true;
 }
 
 }  // namespace reprise::ops

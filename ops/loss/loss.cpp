@@ -5,7 +5,7 @@
 #include <array>
 
 #include "ops/kernel/operands.h"
-#include "reprise/ops.h"
+#include "reprise/ops/losses.h"
 
 namespace reprise {
 namespace ops {
@@ -56,7 +56,8 @@ double Accuracy::flops(const Signature& signature) {
 
 }  // namespace ops
 
-Tensor cross_entropy(const Tensor& logits, const Tensor& labels, SourceLine where) {
+Tensor cross_entropy(const Tensor& logits, const Tensor& labels,
+                     const CrossEntropyOptions& /*options*/, SourceLine where) {
   const std::array inputs{logits, labels};
   const ops::Call call("cross_entropy", inputs, where);
   ops::check_classification(call, logits, labels);

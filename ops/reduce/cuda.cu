@@ -159,8 +159,8 @@ Kernel prepare(const Reduce& op, const Device& device, const Signature& signatur
 }  // namespace
 
 Kernel Reduce::cuda(const Device& device, const Signature& signature) const {
-  return signature.inputs[0].dtype == DType::float32 ? prepare<float>(*this, device, signature)
-                                                     : prepare<BFloat16>(*this, device, signature);
+  return with_floating_type(signature.inputs[0].dtype,
+                            [&]<class T>(T) { return prepare<T>(*this, device, signature); });
 }
 
 }  // namespace reprise::ops

@@ -5,7 +5,9 @@
 #include "base/layout.h"
 #include "ops/elementwise/formula.h"
 #include "ops/kernel/operands.h"
-#include "reprise/ops.h"
+#include "reprise/ops/elementwise.h"
+#include "reprise/ops/reductions.h"
+#include "reprise/ops/views.h"
 
 namespace reprise {
 namespace ops {

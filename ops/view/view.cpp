@@ -7,7 +7,8 @@
 #include "ops/elementwise/copy.h"
 #include "ops/kernel/operands.h"
 #include "ops/reduce/reduce.h"
-#include "reprise/ops.h"
+#include "reprise/ops/elementwise.h"
+#include "reprise/ops/views.h"
 
 namespace reprise {
 namespace {

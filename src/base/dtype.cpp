@@ -5,8 +5,10 @@ namespace reprise {
 std::size_t size_bytes(DType dtype) noexcept {
   switch (dtype) {
     case DType::uint8:
+    case DType::boolean:
       return 1;
     case DType::bfloat16:
+    case DType::float16:
       return 2;
     case DType::float32:
     case DType::int32:
@@ -23,6 +25,10 @@ std::string_view to_string(DType dtype) noexcept {
       return "float32";
     case DType::bfloat16:
       return "bfloat16";
+    case DType::float16:
+      return "float16";
+    case DType::boolean:
+      return "boolean";
     case DType::int32:
       return "int32";
     case DType::int64:

@@ -55,6 +55,7 @@ std::unique_ptr<backend::Backend> backend_for(DeviceId id, const DeviceOptions& 
 DeviceState::DeviceState(const DeviceProperties& properties, const DeviceOptions& options)
     : properties_(&properties),
       tf32_(options.tf32),
+      deterministic_(options.deterministic),
       seed_(std::make_shared<Seed>(options.seed)),
       heap_(heap_for(properties.id, options)),
       backend_(backend_for(properties.id, options, seed_, heap_)),

@@ -41,8 +41,8 @@ bool fits_float(double value) {
 void issue_fill(const runtime::Call& call, const Tensor& tensor, Distribution distribution,
                 double offset, double scale) {
   if (!is_floating(tensor.dtype()) || !tensor.layout().is_dense()) {
-    call.reject(fmt::format("it fills a dense float32 or bfloat16 tensor, not {}",
-                            to_string(tensor.layout())));
+    call.reject(
+        fmt::format("it fills a dense floating tensor, not {}", to_string(tensor.layout())));
   }
   const random::Draw draw = random::next_draw(call.device(), call.label().where);
   const random::Fill fill{.distribution = distribution,

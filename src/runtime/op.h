@@ -58,7 +58,8 @@ struct Backward {
   SourceLine where;
 };
 
-/// The gradient of each wanted input, of its shape and dtype, from ordinary ops.
+/// The gradient of each wanted input, of its shape, from ordinary ops. One of another dtype is
+/// cast.
 using GradientRule = std::function<std::vector<Tensor>(const Backward&)>;
 
 class Op : public graph::Operation {

@@ -9,12 +9,15 @@
 #include "graph/passes.h"
 #include "graph/printing.h"
 #include "graph/verifier.h"
+#include "reprise/autocast.h"
 
 namespace reprise::runtime {
 namespace {
 
 RecordedStep record(const Device& device, const Program::Body& body,
-                    std::span<const InputForm> forms) {
+                    std::span<const InputForm> forms, const ProgramOptions& options) {
+  // A plan is reused whatever policy a later caller has, so it takes none from this one.
+  const Autocast policy(options.autocast.value_or(DType::float32));
   Recording recording(device);
   std::vector<Tensor> inputs;
   inputs.reserve(forms.size());
@@ -77,7 +80,7 @@ std::vector<bool> written_buffers(const graph::Graph& graph) {
 
 PreparedStep prepare_step(const Device& device, const Program::Body& body,
                           std::span<const InputForm> forms, const ProgramOptions& options) {
-  RecordedStep recorded = record(device, body, forms);
+  RecordedStep recorded = record(device, body, forms, options);
   recorded.graph = graph::remove_dead_nodes(std::move(recorded.graph));
   if (options.fuse) recorded.graph = graph::fuse_epilogues(std::move(recorded.graph));
   recorded.graph = graph::make_names_unique(std::move(recorded.graph));

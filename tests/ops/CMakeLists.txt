@@ -1,4 +1,14 @@
-reprise_test(ops
-  SOURCES arrays.cpp behavior_test.cpp cases.cpp cases_test.cpp errors_test.cpp optimizers_test.cpp
-  USES reprise_ops
-  CUDA_SOURCES cuda_source_test.cpp)
+# Float64 arrays for references, and the tests that run on each family's table of cases.
+add_library(reprise_op_arrays STATIC arrays.cpp)
+add_library(reprise_op_cases OBJECT cases.cpp)
+target_link_libraries(reprise_op_arrays PUBLIC reprise_ops GTest::gmock)
+target_link_libraries(reprise_op_cases PUBLIC reprise_op_arrays)
+reprise_warnings(reprise_op_arrays)
+reprise_warnings(reprise_op_cases)
+
+reprise_test(ops SOURCES behavior_test.cpp errors_test.cpp USES reprise_op_arrays)
+
+foreach(family attention convolution elementwise indexing losses matmul norms optimizers reductions
+               resampling rows views)
+  add_subdirectory(${family})
+endforeach()

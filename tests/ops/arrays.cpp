@@ -9,6 +9,8 @@
 #include <numeric>
 #include <random>
 
+#include "base/element.h"
+
 namespace reprise::test {
 namespace {
 
@@ -23,6 +25,8 @@ void write_element(std::uint8_t* to, DType dtype, double value) {
   const auto write = [to](auto element) { std::memcpy(to, &element, sizeof element); };
   if (dtype == DType::float32) write(static_cast<float>(value));
   if (dtype == DType::bfloat16) write(static_cast<std::uint16_t>(bits_of(value) >> 16U));
+  if (dtype == DType::float16) write(from_float<Float16>(static_cast<float>(value)));
+  if (dtype == DType::boolean) write(value != 0);
   if (dtype == DType::int32) write(static_cast<std::int32_t>(value));
   if (dtype == DType::int64) write(static_cast<std::int64_t>(value));
   if (dtype == DType::uint8) write(static_cast<std::uint8_t>(value));
@@ -34,6 +38,8 @@ std::vector<double> values_of(const Tensor& tensor) {
   for (const T element : tensor.to_vector<T>()) {
     if constexpr (std::is_same_v<T, BFloat16>) {
       values.push_back(std::bit_cast<float>(std::uint32_t{element.bits} << 16U));
+    } else if constexpr (std::is_same_v<T, Float16>) {
+      values.push_back(to_float(element));
     } else {
       values.push_back(static_cast<double>(element));
     }
@@ -69,6 +75,7 @@ Array random_array(const Shape& shape, double low, double high, DType dtype, uns
     const double value = low + (high - low) * (static_cast<double>(generator()) + 0.5) * 0x1p-32;
     if (dtype == DType::float32) return static_cast<float>(value);
     if (dtype == DType::bfloat16) return std::bit_cast<float>(bits_of(value) & 0xffff0000U);
+    if (dtype == DType::float16) return to_float(from_float<Float16>(static_cast<float>(value)));
     return std::floor(value);
   });
 }
@@ -105,6 +112,10 @@ Array download(const Tensor& tensor) {
   switch (tensor.dtype()) {
     case DType::bfloat16:
       return {tensor.shape(), values_of<BFloat16>(tensor)};
+    case DType::float16:
+      return {tensor.shape(), values_of<Float16>(tensor)};
+    case DType::boolean:
+      return {tensor.shape(), values_of<bool>(tensor)};
     case DType::int32:
       return {tensor.shape(), values_of<std::int32_t>(tensor)};
     case DType::int64:

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <gtest/gtest.h>
+
 #include <functional>
 #include <optional>
 #include <string>
@@ -25,9 +27,34 @@ struct OpCase {
   /// The same in float64. Its finite differences are the expected gradients.
   std::function<Array(const std::vector<Array>&)> reference;
   bool differentiable = true;
+  /// Scales the tolerances, for an op that rounds to its dtype more than once.
+  double roundings = 1;
 };
 
-/// Every op, at sizes that reach each path of its kernels.
-[[nodiscard]] std::vector<OpCase> op_cases();
+using In = const std::vector<Tensor>&;
+using Ref = const std::vector<Array>&;
+using At = const Position&;
+
+/// The ops of one family, at sizes that reach each path of their kernels, on one backend.
+struct OpTable {
+  std::string backend;
+  std::vector<OpCase> (*cases)();
+
+  friend void PrintTo(const OpTable& table, std::ostream* out) { *out << table.backend; }
+};
+
+class OpCases : public testing::TestWithParam<OpTable> {
+ public:
+  static void TearDownTestSuite();
+
+ protected:
+  void SetUp() override;
+};
 
 }  // namespace reprise::test
+
+/// Runs the rows that the function `cases` returns, as "Family/OpCases.Test/cpu" and ".../cuda".
+#define REPRISE_OP_CASES(Family, cases)                                                    \
+  INSTANTIATE_TEST_SUITE_P(Family, OpCases,                                                \
+                           testing::Values(OpTable{"cpu", cases}, OpTable{"cuda", cases}), \
+                           testing::PrintToStringParamName())

@@ -1,0 +1,126 @@
+#pragma once
+
+// Operands broadcast against each other, and their dtypes are promoted as in PyTorch. A result
+// keeps its operands' order of axes in memory, so channels stay last.
+
+#include <cstdint>
+#include <optional>
+#include <utility>
+
+#include "reprise/device.h"
+#include "reprise/tensor.h"
+
+namespace reprise {
+
+/// A tensor or a number in an arithmetic expression, with the line that wrote it. A number is a
+/// float32 beside a floating tensor. Beside an integer one it must be a value of that dtype, and
+/// below 2^53 in size. Recording freezes it, so one that changes between steps must be a tensor.
+class Term {
+ public:
+  Term(Tensor tensor, SourceLine where = SourceLine::current())
+      : tensor_(std::move(tensor)), where_(where) {}
+  Term(double number, SourceLine where = SourceLine::current())
+      : number_(number), is_number_(true), where_(where) {}
+
+  [[nodiscard]] bool is_number() const noexcept { return is_number_; }
+  [[nodiscard]] const Tensor& tensor() const noexcept { return tensor_; }
+  [[nodiscard]] double number() const noexcept { return number_; }
+  [[nodiscard]] SourceLine where() const noexcept { return where_; }
+
+ private:
+  Tensor tensor_;
+  double number_ = 0;
+  bool is_number_ = false;
+  SourceLine where_;
+};
+
+[[nodiscard]] Tensor operator+(const Term& a, const Term& b);
+[[nodiscard]] Tensor operator-(const Term& a, const Term& b);
+[[nodiscard]] Tensor operator*(const Term& a, const Term& b);
+[[nodiscard]] Tensor operator/(const Term& a, const Term& b);
+[[nodiscard]] Tensor operator-(const Term& x);
+[[nodiscard]] Tensor pow(const Term& base, const Term& exponent);
+[[nodiscard]] Tensor maximum(const Term& a, const Term& b);
+[[nodiscard]] Tensor minimum(const Term& a, const Term& b);
+
+// Comparisons and logic give booleans.
+
+[[nodiscard]] Tensor equal(const Term& a, const Term& b);
+[[nodiscard]] Tensor not_equal(const Term& a, const Term& b);
+[[nodiscard]] Tensor less(const Term& a, const Term& b);
+[[nodiscard]] Tensor less_equal(const Term& a, const Term& b);
+[[nodiscard]] Tensor greater(const Term& a, const Term& b);
+[[nodiscard]] Tensor greater_equal(const Term& a, const Term& b);
+[[nodiscard]] Tensor logical_and(const Tensor& a, const Tensor& b,
+                                 SourceLine where = SourceLine::current());
+[[nodiscard]] Tensor logical_or(const Tensor& a, const Tensor& b,
+                                SourceLine where = SourceLine::current());
+[[nodiscard]] Tensor logical_not(const Tensor& x, SourceLine where = SourceLine::current());
+[[nodiscard]] Tensor is_finite(const Tensor& x, SourceLine where = SourceLine::current());
+
+/// `a` where the boolean `condition` holds, and else `b`.
+[[nodiscard]] Tensor where(const Tensor& condition, const Term& a, const Term& b);
+[[nodiscard]] Tensor clamp(const Tensor& x, std::optional<double> low, std::optional<double> high,
+                           SourceLine where = SourceLine::current());
+
+[[nodiscard]] Tensor abs(const Tensor& x, SourceLine where = SourceLine::current());
+[[nodiscard]] Tensor sign(const Tensor& x, SourceLine where = SourceLine::current());
+[[nodiscard]] Tensor floor(const Tensor& x, SourceLine where = SourceLine::current());
+[[nodiscard]] Tensor ceil(const Tensor& x, SourceLine where = SourceLine::current());
+/// Ties go to the even neighbour.
+[[nodiscard]] Tensor round(const Tensor& x, SourceLine where = SourceLine::current());
+[[nodiscard]] Tensor exp(const Tensor& x, SourceLine where = SourceLine::current());
+[[nodiscard]] Tensor expm1(const Tensor& x, SourceLine where = SourceLine::current());
+[[nodiscard]] Tensor log(const Tensor& x, SourceLine where = SourceLine::current());
+[[nodiscard]] Tensor log1p(const Tensor& x, SourceLine where = SourceLine::current());
+[[nodiscard]] Tensor sqrt(const Tensor& x, SourceLine where = SourceLine::current());
+[[nodiscard]] Tensor rsqrt(const Tensor& x, SourceLine where = SourceLine::current());
+[[nodiscard]] Tensor sin(const Tensor& x, SourceLine where = SourceLine::current());
+[[nodiscard]] Tensor cos(const Tensor& x, SourceLine where = SourceLine::current());
+[[nodiscard]] Tensor erf(const Tensor& x, SourceLine where = SourceLine::current());
+
+[[nodiscard]] Tensor relu(const Tensor& x, SourceLine where = SourceLine::current());
+[[nodiscard]] Tensor leaky_relu(const Tensor& x, double slope = 0.01,
+                                SourceLine where = SourceLine::current());
+[[nodiscard]] Tensor gelu(const Tensor& x, SourceLine where = SourceLine::current());
+/// The approximation of `gelu` by a tanh, which GPT-2 uses.
+[[nodiscard]] Tensor gelu_tanh(const Tensor& x, SourceLine where = SourceLine::current());
+[[nodiscard]] Tensor silu(const Tensor& x, SourceLine where = SourceLine::current());
+[[nodiscard]] Tensor sigmoid(const Tensor& x, SourceLine where = SourceLine::current());
+[[nodiscard]] Tensor tanh(const Tensor& x, SourceLine where = SourceLine::current());
+
+/// A dense copy in `dtype`. A floating value becomes an integer by truncation toward zero, held to
+/// the integer's range; NaN becomes zero. An integer that a narrower one cannot hold wraps. Anything but zero becomes true.
+[[nodiscard]] Tensor cast(const Tensor& x, DType dtype, SourceLine where = SourceLine::current());
+
+/// A dense tensor with every element `value`, which is taken like the number of a `Term`.
+[[nodiscard]] Tensor full(const Device& device, const Shape& shape, double value,
+                          DType dtype = DType::float32, SourceLine where = SourceLine::current());
+
+struct ArangeOptions {
+  double start = 0;
+  double step = 1;
+  DType dtype = DType::int64;
+};
+
+/// The numbers from `start` up to `end`, without `end` itself.
+[[nodiscard]] Tensor arange(const Device& device, double end, const ArangeOptions& options = {},
+                            SourceLine where = SourceLine::current());
+
+/// Zeroes what lies above `diagonal` in the last two axes. Of booleans, it makes a causal mask.
+[[nodiscard]] Tensor tril(const Tensor& x, std::int64_t diagonal = 0,
+                          SourceLine where = SourceLine::current());
+/// Zeroes what lies below `diagonal` in the last two axes.
+[[nodiscard]] Tensor triu(const Tensor& x, std::int64_t diagonal = 0,
+                          SourceLine where = SourceLine::current());
+
+/// Overwrites `to` with `from`, which is broadcast to its shape. This is how a step updates state
+/// that outlives it. Unless the two are the same elements, their memory from first element to last must lie apart, which two columns of one matrix do not. No gradient passes.
+void assign(const Tensor& to, const Term& from);
+
+/// Zeroes each element with `probability` and scales the others by 1 / (1 - probability). It takes
+/// one draw from the device's random sequence, and stores no mask.
+[[nodiscard]] Tensor dropout(const Tensor& x, double probability = 0.5,
+                             SourceLine where = SourceLine::current());
+
+}  // namespace reprise

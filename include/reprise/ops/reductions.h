@@ -1,0 +1,55 @@
+#pragma once
+
+// Ops along axes. Floating ones accumulate in float32 or better, in a fixed order.
+
+#include <cstdint>
+#include <vector>
+
+#include "reprise/tensor.h"
+
+namespace reprise {
+
+struct ReduceOptions {
+  std::vector<int> axes;   ///< All axes if empty.
+  bool keep_axes = false;  ///< Leaves each reduced axis in the result, with size 1.
+};
+
+/// Integers and booleans add up to an int64.
+[[nodiscard]] Tensor sum(const Tensor& x, const ReduceOptions& options = {},
+                         SourceLine where = SourceLine::current());
+[[nodiscard]] Tensor mean(const Tensor& x, const ReduceOptions& options = {},
+                          SourceLine where = SourceLine::current());
+/// The squared deviations over their count less `correction`.
+[[nodiscard]] Tensor variance(const Tensor& x, const ReduceOptions& options = {},
+                              double correction = 1, SourceLine where = SourceLine::current());
+/// As PyTorch's `amax`: NaN wins, and ties share the gradient evenly.
+[[nodiscard]] Tensor max(const Tensor& x, const ReduceOptions& options = {},
+                         SourceLine where = SourceLine::current());
+[[nodiscard]] Tensor min(const Tensor& x, const ReduceOptions& options = {},
+                         SourceLine where = SourceLine::current());
+/// The int64 row-major position, among the reduced axes, of the first largest element.
+[[nodiscard]] Tensor argmax(const Tensor& x, const ReduceOptions& options = {},
+                            SourceLine where = SourceLine::current());
+
+[[nodiscard]] Tensor softmax(const Tensor& x, int axis = -1,
+                             SourceLine where = SourceLine::current());
+[[nodiscard]] Tensor log_softmax(const Tensor& x, int axis = -1,
+                                 SourceLine where = SourceLine::current());
+
+[[nodiscard]] Tensor cumsum(const Tensor& x, int axis, SourceLine where = SourceLine::current());
+
+struct TopK {
+  Tensor values;
+  Tensor indices;  ///< int64.
+};
+
+/// The `k` largest along `axis`, largest first. Of equal ones, the earlier comes first.
+[[nodiscard]] TopK top_k(const Tensor& x, std::int64_t k, int axis = -1,
+                         SourceLine where = SourceLine::current());
+
+/// For each row of the last axis, an int64 index drawn with the probabilities `softmax(logits)`. It
+/// takes one draw from the device's random sequence.
+[[nodiscard]] Tensor sample_categorical(const Tensor& logits,
+                                        SourceLine where = SourceLine::current());
+
+}  // namespace reprise

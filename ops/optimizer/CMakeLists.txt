@@ -1,0 +1,1 @@
+reprise_family(SOURCES adamw.cpp setup.cpp sgd.cpp)

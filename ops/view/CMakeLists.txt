@@ -1,0 +1,1 @@
+reprise_family(SOURCES view.cpp)

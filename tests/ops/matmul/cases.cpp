@@ -1,0 +1,88 @@
+#include "tests/ops/cases.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+#include <span>
+
+#include "reprise/ops/elementwise.h"
+#include "reprise/ops/matmul.h"
+#include "reprise/ops/views.h"
+
+namespace reprise::test {
+namespace {
+
+Array product(const Array& a, const Array& b) {
+  const std::int64_t k = a.shape[1];
+  const std::int64_t n = b.shape[1];
+  return tabulate({a.shape[0], n}, [&](At p) {
+    double total = 0;
+    for (std::int64_t i = 0; i < k; ++i) total += a.values[p[0] * k + i] * b.values[i * n + p[1]];
+    return total;
+  });
+}
+
+OpCase matmul_of(std::string name, std::int64_t m, std::int64_t k, std::int64_t n) {
+  return {std::move(name),
+          {{{m, k}, -1, 2}, {{k, n}, -1, 2}},
+          [](In x) { return matmul(x[0], x[1]); },
+          [](Ref x) { return product(x[0], x[1]); }};
+}
+
+struct Layer {
+  std::int64_t outputs = 0;
+  bool bias = true;
+  bool relu = false;
+};
+
+Array layer_output(Ref x, const Layer& layer) {
+  const std::int64_t k = x[0].shape[-1];
+  Shape shape = x[0].shape;
+  shape[-1] = layer.outputs;
+  std::int64_t element = 0;
+  return tabulate(shape, [&](At p) {
+    const double* const row = x[0].values.data() + element++ / layer.outputs * k;
+    const double y = std::inner_product(row, row + k, x[1].values.data() + p.back() * k,
+                                        layer.bias ? x[2][p] : 0.0);
+    return layer.relu ? std::max(y, 0.0) : y;
+  });
+}
+
+OpCase linear_of(std::string name, const Shape& shape, const Layer& layer) {
+  std::vector<Input> inputs{{shape}, {{layer.outputs, shape[-1]}}};
+  if (layer.bias) inputs.push_back({{layer.outputs}});
+  const auto run = [layer](In x) {
+    const Tensor y = linear(x[0], x[1], layer.bias ? x[2] : Tensor());
+    return layer.relu ? relu(y) : y;
+  };
+  return {std::move(name), inputs, run, [layer](Ref x) { return layer_output(x, layer); }};
+}
+
+std::vector<OpCase> cases() {
+  // clang-format off
+  return {
+      matmul_of("matmul", 7, 13, 5),
+      matmul_of("matmul of tiles", 48, 64, 40),
+      matmul_of("matmul with a long inner axis", 8, 2048, 16),
+      matmul_of("matmul of a row", 1, 9, 5),
+      matmul_of("matmul to a column", 6, 9, 1),
+      matmul_of("outer product", 6, 1, 5),
+      matmul_of("matmul without an inner axis", 3, 0, 4),
+      matmul_of("matmul without rows", 0, 3, 4),
+      {"matmul of repeated rows", {{{1, 6}}, {{6, 3}}},
+       [](In x) { return matmul(broadcast_to(x[0], {4, 6}), x[1]); },
+       [](Ref x) { return product(tabulate({4, 6}, [&](At p) { return x[0][p]; }), x[1]); }},
+      linear_of("linear", {7, 13}, {.outputs = 10}),
+      linear_of("linear of a vector", {13}, {.outputs = 5}),
+      linear_of("linear without inputs", {2, 3, 0}, {.outputs = 5}),
+      linear_of("linear and relu", {32, 136}, {.outputs = 48, .relu = true}),
+      linear_of("linear and relu of a sequence", {2, 3, 7}, {.outputs = 5, .relu = true}),
+      linear_of("linear and relu without bias", {9, 16}, {.outputs = 8, .bias = false, .relu = true}),
+  };
+  // clang-format on
+}
+
+REPRISE_OP_CASES(Matmul, cases);
+
+}  // namespace
+}  // namespace reprise::test
