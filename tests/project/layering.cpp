@@ -11,7 +11,7 @@ namespace {
 
 constexpr std::string_view kPublic = "include/reprise/";
 constexpr std::string_view kCudaHeader = "include/reprise/cuda.h";
-constexpr std::string_view kOpsHeader = "include/reprise/ops.h";
+constexpr std::string_view kOpsHeaders = "include/reprise/ops";  // ops.h and the folder ops/.
 
 struct Layer {
   std::string_view folder;
@@ -85,7 +85,7 @@ bool brings_in(const SourceTree& tree, const std::string& start, std::string_vie
   while (!pending.empty()) {
     const std::string path = pending.back();
     pending.pop_back();
-    if (path == wanted) return true;
+    if (path.starts_with(wanted)) return true;
     if (!path.starts_with(kPublic) || !seen.insert(path).second) continue;
     for (const Include& include : includes_of(tree, path)) pending.push_back(include.path);
   }
@@ -113,7 +113,7 @@ std::string_view objection(const SourceTree& tree, const std::string& file, cons
   if (include.path.empty()) {
     return layer.folder == kPublic && !is_standard(include) ? "is neither public nor standard" : "";
   }
-  if (layer.below_ops && brings_in(tree, include.path, kOpsHeader)) return "brings in the ops";
+  if (layer.below_ops && brings_in(tree, include.path, kOpsHeaders)) return "brings in the ops";
   const auto holds = [&](std::string_view used) { return include.path.starts_with(used); };
   const bool allowed =
       holds(kPublic) || holds(layer.folder) || std::ranges::any_of(layer.uses, holds);
