@@ -50,6 +50,10 @@ struct DeviceOptions {
   /// number of threads. Otherwise the gradients of convolutions, attention and indexing on a GPU
   /// may add in any order, which is faster.
   bool deterministic = false;
+  /// For "cpu": a device on which nothing runs and tensors take no memory, so that `Program::plan`
+  /// can size a step for a GPU that is not at hand. Its plans lack the libraries' workspaces.
+  /// Reading a tensor or running a program throws `InvalidState`.
+  bool plan_only = false;
 };
 
 struct ReserveOptions {

@@ -2,6 +2,8 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
+#include <map>
 #include <memory>
 #include <ranges>
 #include <span>
@@ -111,5 +113,8 @@ class Tensor {
   Layout layout_;
   runtime::Lineage lineage_;
 };
+
+/// Tensors under their names, such as all that a checkpoint holds.
+using NamedTensors = std::map<std::string, Tensor, std::less<>>;
 
 }  // namespace reprise

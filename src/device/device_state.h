@@ -32,6 +32,7 @@ class DeviceState {
   [[nodiscard]] const DeviceProperties& properties() const { return *properties_; }
   [[nodiscard]] bool tf32() const { return tf32_; }
   [[nodiscard]] bool deterministic() const { return deterministic_; }
+  [[nodiscard]] bool plan_only() const { return plan_only_; }
 
   /// They are destroyed first, while the streams, the memory and the replayer still exist.
   [[nodiscard]] Attachments& attachments() { return attachments_; }
@@ -62,6 +63,7 @@ class DeviceState {
   const DeviceProperties* properties_;
   bool tf32_;
   bool deterministic_;
+  bool plan_only_;
   std::shared_ptr<Seed> seed_;
   std::shared_ptr<memory::Heap> heap_;
   std::unique_ptr<backend::Backend> backend_;

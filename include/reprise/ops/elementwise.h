@@ -90,7 +90,8 @@ class Term {
 [[nodiscard]] Tensor tanh(const Tensor& x, SourceLine where = SourceLine::current());
 
 /// A dense copy in `dtype`. A floating value becomes an integer by truncation toward zero, held to
-/// the integer's range; NaN becomes zero. An integer that a narrower one cannot hold wraps. Anything but zero becomes true.
+/// the integer's range; NaN becomes zero. An integer that a narrower one cannot hold wraps.
+/// Anything but zero becomes true.
 [[nodiscard]] Tensor cast(const Tensor& x, DType dtype, SourceLine where = SourceLine::current());
 
 /// A dense tensor with every element `value`, which is taken like the number of a `Term`.
@@ -115,7 +116,8 @@ struct ArangeOptions {
                           SourceLine where = SourceLine::current());
 
 /// Overwrites `to` with `from`, which is broadcast to its shape. This is how a step updates state
-/// that outlives it. Unless the two are the same elements, their memory from first element to last must lie apart, which two columns of one matrix do not. No gradient passes.
+/// that outlives it. Unless the two are the same elements, their memory from first element to last
+/// must lie apart, which two columns of one matrix do not. No gradient passes.
 void assign(const Tensor& to, const Term& from);
 
 /// Zeroes each element with `probability` and scales the others by 1 / (1 - probability). It takes
