@@ -21,4 +21,8 @@ void fill_normal(const Tensor& tensor, double mean = 0, double deviation = 1,
 void fill_bernoulli(const Tensor& tensor, double probability,
                     SourceLine where = SourceLine::current());
 
+/// The seed and the count of draws of `device`, as one tensor under "random.state". It is the live
+/// state and not a copy, so saving it and later loading into it resumes the sequence.
+[[nodiscard]] NamedTensors random_state(const Device& device);
+
 }  // namespace reprise

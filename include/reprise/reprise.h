@@ -4,14 +4,17 @@
 
 // IWYU pragma: begin_exports
 #include "reprise/autocast.h"
+#include "reprise/checkpoint.h"
 #include "reprise/device.h"
 #include "reprise/error.h"
 #include "reprise/gradients.h"
 #include "reprise/idx.h"
+#include "reprise/input_queue.h"
 #include "reprise/layers.h"
 #include "reprise/ops.h"
 #include "reprise/optimizers.h"
 #include "reprise/profile.h"
 #include "reprise/profiler.h"
 #include "reprise/random.h"
+#include "reprise/readback.h"
 // IWYU pragma: end_exports

@@ -8,6 +8,7 @@
 #include "base/build.h"
 #include "device/device_state.h"
 #include "random/kernels.h"
+#include "reprise/random.h"
 #include "runtime/issue.h"
 #include "runtime/recording.h"
 
@@ -34,6 +35,7 @@ class Position {
     device.copy(memory_.bytes(), std::as_bytes(std::span(key)), {.blocking = false});
   }
 
+  // The tensor keeps the device alive, and with it this memory.
   [[nodiscard]] Tensor tensor(const Device& device) const {
     Tensor state = device.borrow(memory_.data(), key_layout());
     runtime::set_name(state, "random state");
@@ -99,6 +101,11 @@ Draw next_draw(const Device& device, SourceLine where) {
 }
 
 }  // namespace random
+
+NamedTensors random_state(const Device& device) {
+  return {
+      {"random.state", device.impl().attachments().get<random::Position>(device).tensor(device)}};
+}
 
 void Device::seed(std::uint64_t seed) const {
   RecordingMark::refuse("Device::seed");

@@ -1,0 +1,49 @@
+#pragma once
+
+// Checkpoints are safetensors files, which PyTorch and Hugging Face read and write too. These calls
+// block the host, come after the work that the compute stream holds, and cannot be recorded. They
+// use a few megabytes of host memory beside the file's header, however large the tensors are.
+
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <string>
+
+#include "reprise/scope.h"
+#include "reprise/tensor.h"
+
+namespace reprise {
+
+/// UTF-8 text that is saved beside the tensors, such as the number of the step. The keys "format"
+/// and "reprise.version" belong to the file: they cannot be given, and are not returned.
+using CheckpointMetadata = std::map<std::string, std::string, std::less<>>;
+
+struct SaveOptions {
+  CheckpointMetadata metadata;
+};
+
+struct LoadOptions {
+  /// Whether the file may hold tensors that were not asked for.
+  bool allow_extra = true;
+};
+
+/// Writes `tensors`, of any strides and devices, in row-major order. On return the file is on the
+/// disk, and a failure or a crash before then leaves the old file whole. Throws `FileError`.
+void save_checkpoint(const std::filesystem::path& path, const NamedTensors& tensors,
+                     const SaveOptions& options = {}, SourceLine where = SourceLine::current());
+
+/// Fills `tensors` in place, so that recorded programs see the new values. Shapes must agree, and
+/// so must dtypes, except that float64, float32, bfloat16 and float16 are rounded into any floating
+/// tensor. A tensor that is given under several names needs only one of them in the file.
+///
+/// Everything is checked first: a `FileError` names every tensor that is missing or does not fit,
+/// and no tensor has changed, unless the disk itself failed part way.
+CheckpointMetadata load_checkpoint(const std::filesystem::path& path, const NamedTensors& tensors,
+                                   const LoadOptions& options = {},
+                                   SourceLine where = SourceLine::current());
+
+/// All tensors of a file, as new dense tensors on `device`. Float64 becomes float32.
+[[nodiscard]] NamedTensors read_checkpoint(const std::filesystem::path& path, const Device& device,
+                                           SourceLine where = SourceLine::current());
+
+}  // namespace reprise
