@@ -1,9 +1,22 @@
 #pragma once
 
 // Optimizers with PyTorch's update rules and defaults, for float32 parameters of one device. All
-// that changes between steps lives on the device, so a recorded `step` stays right in every replay.
-// Make an optimizer before recording, and use it from one thread at a time.
+// that changes between steps lives on the device and is decided there, so a recorded `step` stays
+// right in every replay and never waits. Make an optimizer before recording, and use it from one
+// thread at a time.
+//
+//   AdamW optimizer({{.parameters = matrices}, {.parameters = biases, .weight_decay = 0}},
+//                   {.rate = 6e-4},
+//                   {.schedule = cosine_schedule({.warmup_steps = 100, .total_steps = 5000}),
+//                    .clip_norm = 1});
+//   ...
+//   optimizer.step(gradients(optimizer.scale_loss(loss), optimizer.parameters()));
 
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
 #include <vector>
 
 #include "reprise/scope.h"
@@ -11,29 +24,125 @@
 
 namespace reprise {
 
+namespace ops {
+class OptimizerState;
+}  // namespace ops
+
+/// The factor on every learning rate, as one floating element. It is computed with ops from `step`,
+/// a float32 scalar: the number of updates so far, which skipped ones do not add to.
+using Schedule = std::function<Tensor(const Tensor& step)>;
+
+// Each of these schedules starts with (step + 1) / warmup_steps, until that is 1.
+
+struct DecayOptions {
+  std::int64_t warmup_steps = 0;
+  /// The step that reaches `final_factor`, counted from the start. Later ones stay there.
+  std::int64_t total_steps = 0;
+  double final_factor = 0;
+};
+
+struct StepDecayOptions {
+  std::int64_t warmup_steps = 0;
+  /// After the warm-up, every so many steps multiply the rate by `factor`.
+  std::int64_t period = 0;
+  double factor = 0.1;
+};
+
+[[nodiscard]] Schedule constant_schedule(std::int64_t warmup_steps,
+                                         SourceLine where = SourceLine::current());
+[[nodiscard]] Schedule linear_schedule(const DecayOptions& options,
+                                       SourceLine where = SourceLine::current());
+[[nodiscard]] Schedule cosine_schedule(const DecayOptions& options,
+                                       SourceLine where = SourceLine::current());
+[[nodiscard]] Schedule step_schedule(const StepDecayOptions& options,
+                                     SourceLine where = SourceLine::current());
+
+/// Keeps float16 gradients in range, as PyTorch's `GradScaler` does. An update with a gradient that
+/// is not finite is skipped: it changes no parameter, moment or step count, and lowers the scale.
+struct LossScaling {
+  double initial_scale = 65536;
+  double growth_factor = 2;
+  double backoff_factor = 0.5;
+  /// The scale grows after this many updates in a row.
+  int growth_interval = 2000;
+};
+
+/// What any optimizer can do around its rule. Gradients are averaged, unscaled and then clipped.
+struct StepOptions {
+  Schedule schedule;
+  /// Scales the gradients down together so that their joint 2-norm is at most this, as PyTorch's
+  /// `clip_grad_norm_` does. Infinity only measures the norm.
+  std::optional<double> clip_norm;
+  /// Every so many calls of `step` make one update, from the mean of their gradients.
+  int accumulation_steps = 1;
+  /// Needs `Optimizer::scale_loss`.
+  std::optional<LossScaling> loss_scaling;
+};
+
+/// Parameters with settings of their own. One that is left out comes from the optimizer's options.
+struct ParameterGroup {
+  std::vector<Tensor> parameters;
+  std::optional<double> rate;
+  std::optional<double> weight_decay;
+};
+
+/// An `Sgd` or an `AdamW`. This is a handle: copies refer to the same optimizer.
+class Optimizer {
+ public:
+  /// Those of all groups, in order.
+  [[nodiscard]] const std::vector<Tensor>& parameters() const;
+
+  /// The loss to take the gradients of: `loss` times the loss scale, in float32. Without loss
+  /// scaling it is `loss` itself.
+  [[nodiscard]] Tensor scale_loss(const Tensor& loss,
+                                  SourceLine where = SourceLine::current()) const;
+
+  /// Updates the parameters in place from one gradient for each, in the update phase. The gradients
+  /// are only read.
+  void step(const std::vector<Tensor>& gradients, SourceLine where = SourceLine::current());
+
+  /// Sets the learning rate of every group for all later steps, eager or replayed, without waiting
+  /// for the device. A schedule multiplies it. Call it between steps: it cannot be recorded.
+  void set_rate(double rate, SourceLine where = SourceLine::current());
+  /// `set_rate` for one group.
+  void set_group_rate(std::size_t group, double rate, SourceLine where = SourceLine::current());
+
+  /// A float32 scalar into which each update, even a skipped one, writes the norm of its gradients
+  /// before clipping. It needs `clip_norm` or `loss_scaling`.
+  [[nodiscard]] Tensor gradient_norm(SourceLine where = SourceLine::current()) const;
+  /// The float32 scalar that holds the loss scale. It needs `loss_scaling`.
+  [[nodiscard]] Tensor loss_scale(SourceLine where = SourceLine::current()) const;
+
+  /// The live tensors of all that it remembers, without the parameters. Writing saved values into
+  /// those of an optimizer with the same options resumes a run bit for bit. Names are like
+  /// "optimizer.step_count", "optimizer.rate.0" for group 0, and "optimizer.mean.NAME" for the
+  /// parameter called NAME, or "optimizer.mean[3]" if parameter 3 shares its name with another.
+  [[nodiscard]] NamedTensors state() const;
+
+ protected:
+  explicit Optimizer(std::shared_ptr<const ops::OptimizerState> impl) noexcept;
+
+ private:
+  [[nodiscard]] const ops::OptimizerState& impl() const;
+
+  std::shared_ptr<const ops::OptimizerState> impl_;
+};
+
 struct SgdOptions {
   double rate = 1e-3;
   double momentum = 0;
   double weight_decay = 0;
+  double dampening = 0;
+  /// Needs momentum, and no dampening.
+  bool nesterov = false;
 };
 
-class Sgd {
+class Sgd : public Optimizer {
  public:
   explicit Sgd(std::vector<Tensor> parameters, const SgdOptions& options = {},
-               SourceLine where = SourceLine::current());
-
-  /// Updates the parameters in place from one gradient for each, in the update phase.
-  void step(const std::vector<Tensor>& gradients, SourceLine where = SourceLine::current());
-
-  /// Sets the learning rate of all later steps, eager or replayed, without waiting for the device.
-  /// Call it between steps: it cannot be recorded.
-  void set_rate(double rate, SourceLine where = SourceLine::current());
-
- private:
-  SgdOptions options_;
-  std::vector<Tensor> parameters_;
-  std::vector<Tensor> velocities_;
-  Tensor rate_;
+               const StepOptions& step_options = {}, SourceLine where = SourceLine::current());
+  explicit Sgd(const std::vector<ParameterGroup>& groups, const SgdOptions& options = {},
+               const StepOptions& step_options = {}, SourceLine where = SourceLine::current());
 };
 
 struct AdamWOptions {
@@ -44,24 +153,12 @@ struct AdamWOptions {
   double weight_decay = 1e-2;
 };
 
-class AdamW {
+class AdamW : public Optimizer {
  public:
   explicit AdamW(std::vector<Tensor> parameters, const AdamWOptions& options = {},
-                 SourceLine where = SourceLine::current());
-
-  /// As `Sgd::step`.
-  void step(const std::vector<Tensor>& gradients, SourceLine where = SourceLine::current());
-
-  /// As `Sgd::set_rate`.
-  void set_rate(double rate, SourceLine where = SourceLine::current());
-
- private:
-  AdamWOptions options_;
-  std::vector<Tensor> parameters_;
-  std::vector<Tensor> means_;
-  std::vector<Tensor> variances_;
-  Tensor rate_;
-  Tensor step_count_;
+                 const StepOptions& step_options = {}, SourceLine where = SourceLine::current());
+  explicit AdamW(const std::vector<ParameterGroup>& groups, const AdamWOptions& options = {},
+                 const StepOptions& step_options = {}, SourceLine where = SourceLine::current());
 };
 
 }  // namespace reprise

@@ -1,1 +1,2 @@
-reprise_family(SOURCES adamw.cpp setup.cpp sgd.cpp)
+reprise_family(SOURCES adamw.cpp checks.cpp gate.cpp ledger.cpp norm.cpp optimizer.cpp sgd.cpp
+               CUDA_SOURCES norm_cuda.cu)

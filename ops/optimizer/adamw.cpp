@@ -3,19 +3,12 @@
 #include <cmath>
 #include <utility>
 
-#include "ops/elementwise/formula.h"
-#include "ops/optimizer/setup.h"
-#include "reprise/optimizers.h"
+#include "ops/optimizer/checks.h"
+#include "ops/optimizer/optimizer.h"
 
 namespace reprise {
+namespace ops {
 namespace {
-
-using ops::Call;
-using ops::Formula;
-using ops::Function;
-using ops::Value;
-
-constexpr std::string_view kName = "adamw";
 
 void require_beta(const Call& call, std::string_view option, double value) {
   if (std::isnan(value) || value < 0 || value >= 1) {
@@ -28,74 +21,83 @@ Value bias_correction(double beta, Value steps) {
   return -compute(Function::expm1, std::log(beta) * steps);
 }
 
-/// The scalars that the updates of one step share.
-struct Factors {
-  Tensor decay;
-  Tensor step_size;
-  Tensor deviation_correction;
+Value moving_average(double beta, Value average, Value sample) {
+  const Value kept = beta * average;
+  return kept + (1 - beta) * sample;
+}
+
+class AdamWState final : public OptimizerState {
+ public:
+  AdamWState(const std::vector<ParameterGroup>& groups, const AdamWOptions& options,
+             const StepOptions& step_options, SourceLine where)
+      : OptimizerState({.name = "adamw",
+                        .rate = options.rate,
+                        .weight_decay = options.weight_decay,
+                        .needs_step_count = true},
+                       groups, step_options, where),
+        options_(options) {
+    const Call own = call(where);
+    require_beta(own, "beta1", options.beta1);
+    require_beta(own, "beta2", options.beta2);
+    require_not_negative(own, "epsilon", options.epsilon);
+    means_ = ledger().add_for_each_parameter("mean");
+    variances_ = ledger().add_for_each_parameter("variance");
+  }
+
+ private:
+  struct Factors {
+    Tensor decay;
+    Tensor step_size;
+    Tensor deviation_correction;
+  };
+
+  [[nodiscard]] Factors factors_of(const Turn& turn) const {
+    Formula formula;
+    const Value count = read_step_count(formula);
+    const Value steps = compute(Function::to_real, count + formula.integer(1));
+    const Value rate = turn.rate(formula);
+    const std::vector<Tensor> stored =
+        share(turn, count,
+              {1 - turn.group.weight_decay * rate, rate / bias_correction(options_.beta1, steps),
+               compute(Function::sqrt, bias_correction(options_.beta2, steps))});
+    return {.decay = stored[0], .step_size = stored[1], .deviation_correction = stored[2]};
+  }
+
+  void update(const Turn& turn) const override {
+    const Factors factors = factors_of(turn);
+    for (std::size_t i = turn.group.begin; i < turn.group.end; ++i) {
+      Formula formula;
+      const Value gradient = turn.gradient(formula, i);
+      const Value old_mean = formula.read(means_[i]);
+      const Value old_variance = formula.read(variances_[i]);
+      const Value parameter = formula.read(parameters()[i]);
+      const Value mean = moving_average(options_.beta1, old_mean, gradient);
+      const Value variance = moving_average(options_.beta2, old_variance, gradient * gradient);
+      const Value deviation =
+          compute(Function::sqrt, variance) / formula.read(factors.deviation_correction);
+      const Value change =
+          formula.read(factors.step_size) * (mean / (deviation + options_.epsilon));
+      commit(turn, i,
+             {{means_[i], old_mean, mean},
+              {variances_[i], old_variance, variance},
+              {parameters()[i], parameter, parameter * formula.read(factors.decay) - change}});
+    }
+  }
+
+  AdamWOptions options_;
+  std::vector<Tensor> means_;
+  std::vector<Tensor> variances_;
 };
 
-Factors count_step(const AdamWOptions& options, const Tensor& rate, const Tensor& step_count,
-                   SourceLine where) {
-  const Scope scope(kName, Phase::update);
-  const Call call("count_step", rate.device(), where);
-  const auto scalar = [&] { return call.allocate(Layout::dense({}), ops::kStateTag); };
-  Factors factors{.decay = scalar(), .step_size = scalar(), .deviation_correction = scalar()};
-
-  Formula formula;
-  const Value count = formula.read(step_count) + formula.integer(1);
-  const Value steps = compute(Function::to_real, count);
-  const Value current_rate = formula.read(rate);
-  formula.assign(call, {{step_count, count},
-                        {factors.decay, 1 - options.weight_decay * current_rate},
-                        {factors.step_size, current_rate / bias_correction(options.beta1, steps)},
-                        {factors.deviation_correction,
-                         compute(Function::sqrt, bias_correction(options.beta2, steps))}});
-  return factors;
-}
-
 }  // namespace
+}  // namespace ops
 
-AdamW::AdamW(std::vector<Tensor> parameters, const AdamWOptions& options, SourceLine where)
-    : options_(options), parameters_(std::move(parameters)) {
-  const Call call = ops::begin_construction(kName, parameters_, where);
-  require_beta(call, "beta1", options.beta1);
-  require_beta(call, "beta2", options.beta2);
-  ops::require_not_negative(call, "epsilon", options.epsilon);
-  ops::require_not_negative(call, "weight_decay", options.weight_decay);
-  rate_ = ops::make_scalar(call, "rate", DType::float32);
-  set_rate(options.rate, where);
-  step_count_ = ops::make_scalar(call, "step_count", DType::int64);
-  means_ = ops::make_state(parameters_, "mean", where);
-  variances_ = ops::make_state(parameters_, "variance", where);
-}
+AdamW::AdamW(std::vector<Tensor> parameters, const AdamWOptions& options,
+             const StepOptions& step_options, SourceLine where)
+    : AdamW({ParameterGroup{.parameters = std::move(parameters)}}, options, step_options, where) {}
 
-void AdamW::step(const std::vector<Tensor>& gradients, SourceLine where) {
-  ops::check_gradients(kName, parameters_, gradients, where);
-  const Factors factors = count_step(options_, rate_, step_count_, where);
-  for (std::size_t i = 0; i < parameters_.size(); ++i) {
-    Formula formula;
-    const Value gradient = formula.read(gradients[i]);
-    const auto average = [&](const Tensor& state, double beta, Value sample) {
-      const Value kept = beta * formula.read(state);
-      return kept + (1 - beta) * sample;
-    };
-    const Value mean = average(means_[i], options_.beta1, gradient);
-    const Value variance = average(variances_[i], options_.beta2, gradient * gradient);
-    const Value deviation =
-        compute(Function::sqrt, variance) / formula.read(factors.deviation_correction);
-    const Value change = formula.read(factors.step_size) * (mean / (deviation + options_.epsilon));
-    const Value decayed = formula.read(parameters_[i]) * formula.read(factors.decay);
-
-    const Scope scope(runtime::name_of(parameters_[i]), Phase::update);
-    formula.assign(
-        Call(kName, rate_.device(), where),
-        {{means_[i], mean}, {variances_[i], variance}, {parameters_[i], decayed - change}});
-  }
-}
-
-void AdamW::set_rate(double rate, SourceLine where) {
-  ops::upload_rate(kName, rate_, rate, where);
-}
+AdamW::AdamW(const std::vector<ParameterGroup>& groups, const AdamWOptions& options,
+             const StepOptions& step_options, SourceLine where)
+    : Optimizer(std::make_shared<ops::AdamWState>(groups, options, step_options, where)) {}
 
 }  // namespace reprise

@@ -1,47 +1,83 @@
 #include <utility>
 
-#include "ops/elementwise/formula.h"
-#include "ops/optimizer/setup.h"
-#include "reprise/optimizers.h"
+#include "ops/optimizer/checks.h"
+#include "ops/optimizer/optimizer.h"
 
 namespace reprise {
+namespace ops {
 namespace {
 
-constexpr std::string_view kName = "sgd";
+class SgdState final : public OptimizerState {
+ public:
+  SgdState(const std::vector<ParameterGroup>& groups, const SgdOptions& options,
+           const StepOptions& step_options, SourceLine where)
+      : OptimizerState({.name = "sgd",
+                        .rate = options.rate,
+                        .weight_decay = options.weight_decay,
+                        .needs_step_count = options.dampening != 0},
+                       groups, step_options, where),
+        options_(options) {
+    const Call own = call(where);
+    require_not_negative(own, "momentum", options.momentum);
+    require_not_negative(own, "dampening", options.dampening);
+    if (options.nesterov && (options.momentum == 0 || options.dampening != 0)) {
+      own.reject("nesterov needs momentum, and no dampening");
+    }
+    if (options.momentum != 0) velocities_ = ledger().add_for_each_parameter("velocity");
+  }
+
+ private:
+  struct Factors {
+    Tensor rate;
+    Tensor intake;  ///< The share of a gradient that joins the velocity.
+  };
+
+  [[nodiscard]] Factors factors_of(const Turn& turn) const {
+    if (!counts_steps()) return {.rate = turn.group.rate};
+    Formula formula;
+    const Value count = read_step_count(formula);
+    // The first gradient is not dampened.
+    const Value intake = compute(Function::select, compute(Function::to_real, count),
+                                 formula.real(1 - options_.dampening), formula.real(1));
+    const std::vector<Tensor> stored = share(turn, count, {turn.rate(formula), intake});
+    return {.rate = stored[0], .intake = stored[1]};
+  }
+
+  void update(const Turn& turn) const override {
+    const Factors factors = factors_of(turn);
+    const double weight_decay = turn.group.weight_decay;
+    for (std::size_t i = turn.group.begin; i < turn.group.end; ++i) {
+      Formula formula;
+      std::vector<Change> changes;
+      const Value parameter = formula.read(parameters()[i]);
+      Value direction = turn.gradient(formula, i);
+      if (weight_decay != 0) direction = direction + weight_decay * parameter;
+      if (options_.momentum != 0) {
+        if (options_.dampening != 0) direction = formula.read(factors.intake) * direction;
+        const Value before = formula.read(velocities_[i]);
+        const Value velocity = options_.momentum * before + direction;
+        changes.push_back({velocities_[i], before, velocity});
+        direction = options_.nesterov ? direction + options_.momentum * velocity : velocity;
+      }
+      changes.push_back(
+          {parameters()[i], parameter, parameter - formula.read(factors.rate) * direction});
+      commit(turn, i, changes);
+    }
+  }
+
+  SgdOptions options_;
+  std::vector<Tensor> velocities_;
+};
 
 }  // namespace
+}  // namespace ops
 
-Sgd::Sgd(std::vector<Tensor> parameters, const SgdOptions& options, SourceLine where)
-    : options_(options), parameters_(std::move(parameters)) {
-  const ops::Call call = ops::begin_construction(kName, parameters_, where);
-  ops::require_not_negative(call, "momentum", options.momentum);
-  ops::require_not_negative(call, "weight_decay", options.weight_decay);
-  rate_ = ops::make_scalar(call, "rate", DType::float32);
-  set_rate(options.rate, where);
-  if (options.momentum != 0) velocities_ = ops::make_state(parameters_, "velocity", where);
-}
+Sgd::Sgd(std::vector<Tensor> parameters, const SgdOptions& options, const StepOptions& step_options,
+         SourceLine where)
+    : Sgd({ParameterGroup{.parameters = std::move(parameters)}}, options, step_options, where) {}
 
-void Sgd::step(const std::vector<Tensor>& gradients, SourceLine where) {
-  ops::check_gradients(kName, parameters_, gradients, where);
-  for (std::size_t i = 0; i < parameters_.size(); ++i) {
-    ops::Formula formula;
-    std::vector<ops::Formula::Assignment> updates;
-    const ops::Value parameter = formula.read(parameters_[i]);
-    ops::Value direction = formula.read(gradients[i]);
-    if (options_.weight_decay != 0) direction = direction + options_.weight_decay * parameter;
-    if (options_.momentum != 0) {
-      direction = options_.momentum * formula.read(velocities_[i]) + direction;
-      updates.push_back({velocities_[i], direction});
-    }
-    updates.push_back({parameters_[i], parameter - formula.read(rate_) * direction});
-
-    const Scope scope(runtime::name_of(parameters_[i]), Phase::update);
-    formula.assign(ops::Call(kName, rate_.device(), where), updates);
-  }
-}
-
-void Sgd::set_rate(double rate, SourceLine where) {
-  ops::upload_rate(kName, rate_, rate, where);
-}
+Sgd::Sgd(const std::vector<ParameterGroup>& groups, const SgdOptions& options,
+         const StepOptions& step_options, SourceLine where)
+    : Optimizer(std::make_shared<ops::SgdState>(groups, options, step_options, where)) {}
 
 }  // namespace reprise

@@ -125,7 +125,7 @@ TEST(OptimizerErrors, BadParametersAndOptionsAreNamed) {
   const Tensor p = device.zeros({4});
   const Tensor half = cast(p, DType::bfloat16);
   constexpr double kInfinity = std::numeric_limits<double>::infinity();
-  EXPECT_THAT([] { return Sgd({}); }, fails_with<InvalidArgument>("no parameters"));
+  EXPECT_THAT([] { return Sgd(std::vector<Tensor>{}); }, fails_with<InvalidArgument>("no parameters"));
   EXPECT_THAT(([&] { return Sgd({p, device.zeros({1}), slice(p, 0, 3, 4)}); }),
               fails_with<InvalidArgument>("parameter 0", "parameter 2", "share memory"));
   EXPECT_THAT([&] { return Sgd({half}); }, fails_with<InvalidArgument>("bfloat16, not float32"));

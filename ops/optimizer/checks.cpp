@@ -1,13 +1,13 @@
-#include "ops/optimizer/setup.h"
+#include "ops/optimizer/checks.h"
 
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <array>
 #include <bit>
 #include <cmath>
 #include <limits>
 #include <utility>
+#include <vector>
 
 #include "base/text.h"
 #include "ops/kernel/operands.h"
@@ -39,13 +39,6 @@ void require_separate(const Call& call, std::span<const Tensor> parameters) {
                               describe_parameter(parameters, second)));
     }
   }
-}
-
-Tensor named_zeros(const Device& device, std::string name, const Shape& shape, DType dtype,
-                   SourceLine where) {
-  Tensor zeros = device.zeros(shape, {.dtype = dtype, .tag = kStateTag}, where);
-  runtime::set_name(zeros, std::move(name));
-  return zeros;
 }
 
 }  // namespace
@@ -94,29 +87,6 @@ void check_gradients(std::string_view name, std::span<const Tensor> parameters,
     }
     require_no_partial_overlap(call, parameters[i], gradient);
   }
-}
-
-std::vector<Tensor> make_state(std::span<const Tensor> parameters, std::string_view role,
-                               SourceLine where) {
-  std::vector<Tensor> state;
-  state.reserve(parameters.size());
-  for (const Tensor& parameter : parameters) {
-    state.push_back(named_zeros(parameter.device(),
-                                fmt::format("{}/{}", runtime::name_of(parameter), role),
-                                parameter.shape(), DType::float32, where));
-  }
-  return state;
-}
-
-Tensor make_scalar(const Call& call, std::string_view role, DType dtype) {
-  return named_zeros(call.device(), fmt::format("{}/{}", call.label().name, role), {}, dtype,
-                     call.label().where);
-}
-
-void upload_rate(std::string_view name, const Tensor& rate, double value, SourceLine where) {
-  runtime::refuse_while_recording("setting the learning rate", where);
-  require_not_negative(Call(name, {rate}, where), "rate", value);
-  rate.upload(std::array{static_cast<float>(value)}, {.blocking = false}, where);
 }
 
 }  // namespace reprise::ops

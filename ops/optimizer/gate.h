@@ -1,0 +1,59 @@
+#pragma once
+
+// What lies between the gradients and an update rule: accumulation, loss scaling and clipping. They
+// rewrite no gradient. One scalar node decides whether the update happens and what multiplies the
+// gradients, and the rule's own nodes apply both.
+
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "ops/elementwise/formula.h"
+#include "ops/optimizer/ledger.h"
+#include "reprise/optimizers.h"
+
+namespace reprise::ops {
+
+/// What a gate lets through in one call of `step`.
+struct Verdict {
+  std::vector<Tensor> gradients;
+  /// A scalar that multiplies every gradient. Undefined for 1.
+  Tensor multiplier;
+  /// A scalar: 1 if the update happens, and else 0. Undefined if it always does.
+  Tensor applies;
+};
+
+class Gate {
+ public:
+  /// Checks `options`, and adds the state that they need to `ledger`.
+  Gate(const Call& call, const StepOptions& options, Ledger& ledger);
+
+  [[nodiscard]] bool may_skip() const { return accumulation_steps_ > 1 || scaling_; }
+  /// Each is undefined unless the options call for it.
+  [[nodiscard]] const Tensor& norm() const { return norm_; }
+  [[nodiscard]] const Tensor& scale() const { return scale_; }
+
+  /// Issues the nodes of one call, if any are needed. `name` is the optimizer's.
+  [[nodiscard]] Verdict pass(std::string_view name, const std::vector<Tensor>& parameters,
+                             const std::vector<Tensor>& gradients, SourceLine where) const;
+
+ private:
+  using Assignments = std::vector<Formula::Assignment>;
+
+  void accumulate(const std::vector<Tensor>& parameters, const std::vector<Tensor>& gradients,
+                  SourceLine where) const;
+  /// Whether this call is the last of those that make one update.
+  [[nodiscard]] Value count_call(Formula& formula, Assignments& assignments) const;
+  void adjust_scale(Value scale, Value due, Value finite, Assignments& assignments) const;
+
+  int accumulation_steps_;
+  std::optional<double> clip_norm_;
+  std::optional<LossScaling> scaling_;
+  std::vector<Tensor> sums_;
+  Tensor calls_;  ///< Since the last update.
+  Tensor norm_;
+  Tensor scale_;
+  Tensor streak_;  ///< Updates since the scale last changed.
+};
+
+}  // namespace reprise::ops

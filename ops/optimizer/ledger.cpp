@@ -1,0 +1,50 @@
+#include "ops/optimizer/ledger.h"
+
+#include <fmt/format.h>
+
+#include <unordered_map>
+#include <utility>
+
+#include "ops/optimizer/norm.h"
+
+namespace reprise::ops {
+
+Ledger::Ledger(runtime::Call call, std::span<const Tensor> parameters) : call_(std::move(call)) {
+  std::unordered_map<std::string, int> uses;
+  for (const Tensor& parameter : parameters) ++uses[runtime::name_of(parameter)];
+  for (std::size_t i = 0; i < parameters.size(); ++i) {
+    const std::string name = runtime::name_of(parameters[i]);
+    const Layout& layout = parameters[i].layout();
+    // With its parameter's order of axes, an update walks all its operands in step.
+    parameters_.push_back(
+        {.name = name,
+         .key_suffix = uses[name] == 1 ? "." + name : fmt::format("[{}]", i),
+         .state_layout = fills_extent(layout) ? layout : Layout::dense(layout.shape)});
+  }
+}
+
+Tensor Ledger::add_scalar(std::string_view role, DType dtype) {
+  return add(std::string(role), fmt::format("{}/{}", call_.label().name, role),
+             Layout::dense({}, dtype));
+}
+
+std::vector<Tensor> Ledger::add_for_each_parameter(std::string_view role) {
+  std::vector<Tensor> state;
+  state.reserve(parameters_.size());
+  for (const Parameter& parameter : parameters_) {
+    state.push_back(add(std::string(role) + parameter.key_suffix,
+                        fmt::format("{}/{}", parameter.name, role), parameter.state_layout));
+  }
+  return state;
+}
+
+Tensor Ledger::add(const std::string& key, std::string name, const Layout& layout) {
+  const SourceLine where = call_.label().where;
+  const Tensor zeros = call_.device()
+                           .zeros(layout.shape, {.dtype = layout.dtype, .tag = kStateTag}, where)
+                           .view(layout, 0, where);
+  runtime::set_name(zeros, std::move(name));
+  return tensors_["optimizer." + key] = zeros;
+}
+
+}  // namespace reprise::ops

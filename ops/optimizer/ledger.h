@@ -1,0 +1,42 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "runtime/issue.h"
+
+namespace reprise::ops {
+
+inline constexpr std::string_view kStateTag = "optimizer";
+
+/// Makes the tensors that an optimizer keeps between steps, so that a checkpoint misses none.
+class Ledger {
+ public:
+  /// `call` is that of the optimizer's constructor.
+  Ledger(runtime::Call call, std::span<const Tensor> parameters);
+
+  /// A scalar of zero.
+  [[nodiscard]] Tensor add_scalar(std::string_view role, DType dtype = DType::float32);
+
+  /// Zeros like each parameter.
+  [[nodiscard]] std::vector<Tensor> add_for_each_parameter(std::string_view role);
+
+  [[nodiscard]] const NamedTensors& tensors() const { return tensors_; }
+
+ private:
+  struct Parameter {
+    std::string name;
+    std::string key_suffix;
+    Layout state_layout;
+  };
+
+  Tensor add(const std::string& key, std::string name, const Layout& layout);
+
+  runtime::Call call_;
+  std::vector<Parameter> parameters_;
+  NamedTensors tensors_;
+};
+
+}  // namespace reprise::ops

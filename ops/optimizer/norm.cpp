@@ -1,0 +1,94 @@
+#include "ops/optimizer/norm.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+#include <utility>
+#include <vector>
+
+#include "ops/elementwise/copy.h"
+#include "ops/kernel/parallel.h"
+#include "runtime/history.h"
+
+namespace reprise::ops {
+namespace {
+
+constexpr std::int64_t kChunkSize = 8192;
+
+struct Chunk {
+  std::size_t input = 0;
+  std::int64_t begin = 0;
+  std::int64_t end = 0;
+};
+
+double sum_squares(const float* values, const Chunk& chunk) noexcept {
+  // Independent sums, which the compiler may keep in vectors.
+  constexpr int kLanes = 8;
+  std::array<double, kLanes> sums{};
+  const auto square = [values](std::int64_t i) { return double{values[i]} * double{values[i]}; };
+  std::int64_t i = chunk.begin;
+  for (; i + kLanes <= chunk.end; i += kLanes) {
+    for (int lane = 0; lane < kLanes; ++lane) sums[lane] += square(i + lane);
+  }
+  for (; i < chunk.end; ++i) sums[0] += square(i);
+  return std::accumulate(sums.begin(), sums.end(), 0.0);
+}
+
+}  // namespace
+
+double JointNorm::flops(const Signature& signature) {
+  double count = 0;
+  for (const Layout& input : signature.inputs) count += static_cast<double>(input.element_count());
+  return 2 * count;
+}
+
+Kernel JointNorm::cpu(const Device& /*device*/, const Signature& signature) {
+  std::vector<Chunk> chunks;
+  for (std::size_t input = 0; input < signature.inputs.size(); ++input) {
+    const std::int64_t count = signature.inputs[input].element_count();
+    for (std::int64_t begin = 0; begin < count; begin += kChunkSize) {
+      chunks.push_back(
+          {.input = input, .begin = begin, .end = std::min(count, begin + kChunkSize)});
+    }
+  }
+  const auto run = [chunks](const Launch& launch) {
+    auto* const parts = static_cast<double*>(launch.workspace);
+    parallel_for(
+        std::ssize(chunks), kChunkSize, [&](std::int64_t begin, std::int64_t end) noexcept {
+          for (std::int64_t i = begin; i < end; ++i) {
+            parts[i] =
+                sum_squares(static_cast<const float*>(launch.inputs[chunks[i].input]), chunks[i]);
+          }
+        });
+    *static_cast<float*>(launch.outputs[0]) =
+        static_cast<float>(std::sqrt(std::accumulate(parts, parts + chunks.size(), 0.0)));
+  };
+  return {.launch = run, .workspace_bytes = chunks.size() * sizeof(double)};
+}
+
+bool fills_extent(const Layout& layout) {
+  std::vector<std::pair<std::int64_t, std::int64_t>> axes;
+  for (int axis = 0; axis < layout.shape.rank(); ++axis) {
+    if (layout.shape[axis] != 1) axes.emplace_back(layout.strides[axis], layout.shape[axis]);
+  }
+  std::ranges::sort(axes);
+  std::int64_t filled = 1;
+  for (const auto& [stride, size] : axes) {
+    if (stride != filled) return false;
+    filled *= size;
+  }
+  return true;
+}
+
+Tensor joint_norm(const Call& call, std::span<const Tensor> tensors) {
+  std::vector<Tensor> inputs;
+  for (const Tensor& tensor : tensors) {
+    if (tensor.layout().element_count() == 0) continue;
+    const Tensor constant = runtime::without_history(tensor);
+    inputs.push_back(fills_extent(tensor.layout()) ? constant
+                                                   : copy(call, constant, DType::float32));
+  }
+  return call.apply(make_op(JointNorm{}), inputs, Layout::dense({}));
+}
+
+}  // namespace reprise::ops

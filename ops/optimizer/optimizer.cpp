@@ -1,0 +1,190 @@
+#include "ops/optimizer/optimizer.h"
+
+#include <fmt/format.h>
+
+#include <array>
+#include <utility>
+
+#include "ops/elementwise/copy.h"
+#include "ops/optimizer/checks.h"
+#include "reprise/error.h"
+
+namespace reprise {
+namespace ops {
+namespace {
+
+std::vector<Tensor> parameters_of(const std::vector<ParameterGroup>& groups) {
+  std::vector<Tensor> all;
+  for (const ParameterGroup& group : groups) {
+    all.insert(all.end(), group.parameters.begin(), group.parameters.end());
+  }
+  return all;
+}
+
+}  // namespace
+
+OptimizerState::OptimizerState(const Basics& basics, const std::vector<ParameterGroup>& groups,
+                               const StepOptions& options, SourceLine where)
+    : name_(basics.name),
+      parameters_(parameters_of(groups)),
+      ledger_(begin_construction(name_, parameters_, where), parameters_),
+      gate_(call(where), options, ledger_),
+      schedule_(options.schedule) {
+  std::size_t begin = 0;
+  for (const ParameterGroup& given : groups) {
+    groups_.push_back({.begin = begin,
+                       .end = begin + given.parameters.size(),
+                       .weight_decay = given.weight_decay.value_or(basics.weight_decay),
+                       .rate = ledger_.add_scalar(fmt::format("rate.{}", groups_.size()))});
+    require_not_negative(call(where), "weight_decay", groups_.back().weight_decay);
+    set_rate(groups_.back(), given.rate.value_or(basics.rate), where);
+    begin = groups_.back().end;
+  }
+  if (basics.needs_step_count || schedule_ || gate_.may_skip()) {
+    step_count_ = ledger_.add_scalar("step_count", DType::int64);
+  }
+}
+
+Call OptimizerState::call(SourceLine where) const {
+  return {name_, parameters_.front().device(), where};
+}
+
+void OptimizerState::step(const std::vector<Tensor>& gradients, SourceLine where) const {
+  check_gradients(name_, parameters_, gradients, where);
+  // The user's code may throw, so it runs before anything changes.
+  const Tensor factor = evaluate_schedule(where);
+  const Verdict verdict = gate_.pass(name_, parameters_, gradients, where);
+  for (const Group& group : groups_) {
+    update({.group = group, .verdict = verdict, .schedule_factor = factor, .where = where});
+  }
+}
+
+void OptimizerState::set_rate(const Group& group, double rate, SourceLine where) const {
+  runtime::refuse_while_recording("setting the learning rate", where);
+  require_not_negative(call(where), "rate", rate);
+  group.rate.upload(std::array{static_cast<float>(rate)}, {.blocking = false}, where);
+}
+
+Tensor OptimizerState::evaluate_schedule(SourceLine where) const {
+  if (!schedule_) return {};
+  const Call own = call(where);
+  const Scope outer(name_, Phase::update);
+  const Scope scope("schedule");
+  const Tensor factor =
+      schedule_(copy(Call("step", own.device(), where), step_count_, DType::float32));
+  if (!factor.defined()) own.reject("the schedule returned an undefined tensor");
+  if (factor.device() != own.device()) own.reject("the schedule's result is on another device");
+  if (factor.layout().element_count() != 1 || !is_floating(factor.dtype())) {
+    own.reject(fmt::format("the schedule must return one floating element, not {}",
+                           to_string(factor.layout())));
+  }
+  return factor.view(Layout::dense({}, factor.dtype()), 0, where);
+}
+
+Value OptimizerState::Turn::rate(Formula& formula) const {
+  const Value base = formula.read(group.rate);
+  return schedule_factor.defined() ? base * formula.read(schedule_factor) : base;
+}
+
+Value OptimizerState::Turn::gradient(Formula& formula, std::size_t parameter) const {
+  const Value given = formula.read(verdict.gradients[parameter]);
+  return verdict.multiplier.defined() ? given * formula.read(verdict.multiplier) : given;
+}
+
+std::vector<Tensor> OptimizerState::share(const Turn& turn, Value step_count,
+                                          std::initializer_list<Value> scalars) const {
+  const Scope scope(name_, Phase::update);
+  const bool last = &turn.group == &groups_.back();
+  const Call node(last ? "count_step" : "group_factors", step_count_.device(), turn.where);
+  Formula& formula = *step_count.formula;
+  std::vector<Formula::Assignment> assignments;
+  if (last) {
+    const Tensor& applies = turn.verdict.applies;
+    const Value added = applies.defined() ? compute(Function::to_integer, formula.read(applies))
+                                          : formula.integer(1);
+    assignments.push_back({step_count_, step_count + added});
+  }
+  std::vector<Tensor> stored;
+  for (const Value scalar : scalars) {
+    stored.push_back(node.allocate(Layout::dense({}), kStateTag));
+    assignments.push_back({stored.back(), scalar});
+  }
+  formula.assign(node, assignments);
+  return stored;
+}
+
+void OptimizerState::commit(const Turn& turn, std::size_t parameter,
+                            const std::vector<Change>& changes) const {
+  Formula& formula = *changes.front().after.formula;
+  const bool may_skip = turn.verdict.applies.defined();
+  const Value applies = may_skip ? formula.read(turn.verdict.applies) : Value{};
+  std::vector<Formula::Assignment> assignments;
+  assignments.reserve(changes.size());
+  for (const auto& [to, before, after] : changes) {
+    assignments.push_back(
+        {to, may_skip ? compute(Function::select, applies, after, before) : after});
+  }
+  const Scope scope(runtime::name_of(parameters_[parameter]), Phase::update);
+  formula.assign(call(turn.where), assignments);
+}
+
+}  // namespace ops
+
+Optimizer::Optimizer(std::shared_ptr<const ops::OptimizerState> impl) noexcept
+    : impl_(std::move(impl)) {}
+
+const ops::OptimizerState& Optimizer::impl() const {
+  if (!impl_) throw InvalidState("this optimizer was moved from");
+  return *impl_;
+}
+
+const std::vector<Tensor>& Optimizer::parameters() const {
+  return impl().parameters();
+}
+
+Tensor Optimizer::scale_loss(const Tensor& loss, SourceLine where) const {
+  const Tensor& scale = impl().gate().scale();
+  if (!scale.defined()) return loss;
+  const Scope scope("scale_loss");
+  const Tensor wide = loss.dtype() == DType::float32 ? loss : cast(loss, DType::float32, where);
+  return Term(wide, where) * Term(scale, where);
+}
+
+// NOLINTBEGIN(readability-make-member-function-const): they change what the handle refers to.
+void Optimizer::step(const std::vector<Tensor>& gradients, SourceLine where) {
+  impl().step(gradients, where);
+}
+
+void Optimizer::set_rate(double rate, SourceLine where) {
+  for (const auto& group : impl().groups()) impl().set_rate(group, rate, where);
+}
+
+void Optimizer::set_group_rate(std::size_t group, double rate, SourceLine where) {
+  const auto& groups = impl().groups();
+  if (group >= groups.size()) {
+    impl().call(where).reject(
+        fmt::format("there is no group {}: the last is {}", group, groups.size() - 1));
+  }
+  impl().set_rate(groups[group], rate, where);
+}
+// NOLINTEND(readability-make-member-function-const)
+
+Tensor Optimizer::gradient_norm(SourceLine where) const {
+  const Tensor& norm = impl().gate().norm();
+  if (!norm.defined()) {
+    impl().call(where).reject("it measures no norm: set clip_norm, to infinity for no clipping");
+  }
+  return norm;
+}
+
+Tensor Optimizer::loss_scale(SourceLine where) const {
+  const Tensor& scale = impl().gate().scale();
+  if (!scale.defined()) impl().call(where).reject("it has no loss scale: set loss_scaling");
+  return scale;
+}
+
+NamedTensors Optimizer::state() const {
+  return impl().tensors();
+}
+
+}  // namespace reprise

@@ -1,0 +1,97 @@
+#pragma once
+
+// What all optimizers share. A subclass adds its moments and its update rule.
+
+#include <cstddef>
+#include <string_view>
+#include <vector>
+
+#include "ops/optimizer/gate.h"
+
+namespace reprise::ops {
+
+class OptimizerState {
+ public:
+  struct Group {
+    /// The indices of its parameters.
+    std::size_t begin = 0;
+    std::size_t end = 0;
+    double weight_decay = 0;
+    Tensor rate;
+  };
+
+  virtual ~OptimizerState() = default;
+  OptimizerState(const OptimizerState&) = delete;
+  OptimizerState& operator=(const OptimizerState&) = delete;
+  OptimizerState(OptimizerState&&) = delete;
+  OptimizerState& operator=(OptimizerState&&) = delete;
+
+  [[nodiscard]] const std::vector<Tensor>& parameters() const { return parameters_; }
+  [[nodiscard]] const std::vector<Group>& groups() const { return groups_; }
+  [[nodiscard]] const Gate& gate() const { return gate_; }
+  [[nodiscard]] const NamedTensors& tensors() const { return ledger_.tensors(); }
+  [[nodiscard]] Call call(SourceLine where) const;
+
+  void step(const std::vector<Tensor>& gradients, SourceLine where) const;
+  void set_rate(const Group& group, double rate, SourceLine where) const;
+
+ protected:
+  struct Basics {
+    std::string_view name;  ///< A literal.
+    double rate = 0;
+    double weight_decay = 0;
+    bool needs_step_count = false;
+  };
+
+  /// One call of `step`, for one group.
+  struct Turn {
+    const Group& group;
+    const Verdict& verdict;
+    Tensor schedule_factor;  ///< Undefined for 1.
+    SourceLine where;
+
+    [[nodiscard]] Value rate(Formula& formula) const;
+    [[nodiscard]] Value gradient(Formula& formula, std::size_t parameter) const;
+  };
+
+  /// A tensor that an update changes, with its elements before and after.
+  struct Change {
+    Tensor to;
+    Value before;
+    Value after;
+  };
+
+  OptimizerState(const Basics& basics, const std::vector<ParameterGroup>& groups,
+                 const StepOptions& options, SourceLine where);
+
+  [[nodiscard]] Ledger& ledger() { return ledger_; }
+
+  /// Counting costs a node, so it is left out where nothing depends on the count.
+  [[nodiscard]] bool counts_steps() const { return step_count_.defined(); }
+
+  /// The integer number of earlier updates.
+  [[nodiscard]] Value read_step_count(Formula& formula) const { return formula.read(step_count_); }
+
+  /// Issues a node that stores the scalars that a group's updates share. A rule calls this once in
+  /// each turn if it `counts_steps`: the last group's node also counts the step.
+  [[nodiscard]] std::vector<Tensor> share(const Turn& turn, Value step_count,
+                                          std::initializer_list<Value> scalars) const;
+
+  /// Issues the node of one parameter, which makes `changes` unless the update is skipped.
+  void commit(const Turn& turn, std::size_t parameter, const std::vector<Change>& changes) const;
+
+ private:
+  virtual void update(const Turn& turn) const = 0;
+
+  [[nodiscard]] Tensor evaluate_schedule(SourceLine where) const;
+
+  std::string_view name_;
+  std::vector<Tensor> parameters_;
+  Ledger ledger_;
+  Gate gate_;
+  Schedule schedule_;
+  std::vector<Group> groups_;
+  Tensor step_count_;
+};
+
+}  // namespace reprise::ops
