@@ -1,11 +1,12 @@
-// A task adds one part of the terms of a few neighbouring sums, in float64. The shapes alone decide
-// the tasks, so the result does not depend on the threads.
+// A task folds one part of the terms of a few neighbouring sums, adding in float64. The shapes
+// alone decide the tasks, so the result does not depend on the threads.
 
 #include <algorithm>
 #include <array>
 #include <numeric>
 
 #include "ops/kernel/parallel.h"
+#include "ops/reduce/fold.h"
 #include "ops/reduce/reduce.h"
 
 namespace reprise::ops {
@@ -15,26 +16,16 @@ constexpr std::int64_t kColumnsPerTask = 128;
 /// Sums are cut into parts until there are about this many tasks.
 constexpr std::int64_t kEnoughTasks = 128;
 
-template <class T>
-double sum_of_run(const T* first, std::int64_t count, std::int64_t stride) {
-  // Separate sums let the additions overlap without leaving their order to the compiler.
-  constexpr int kLanes = 8;
-  std::array<double, kLanes> lanes{};
-  std::int64_t i = 0;
-  for (; stride == 1 && i + kLanes <= count; i += kLanes) {
-    for (int lane = 0; lane < kLanes; ++lane) lanes[lane] += to_float(first[i + lane]);
-  }
-  for (; i < count; ++i) lanes[0] += to_float(first[i * stride]);
-  return std::accumulate(lanes.begin(), lanes.end(), 0.0);
-}
-
-template <class T>
-class Summation {
+template <class T, class Fold>
+class Folding {
  public:
-  Summation(const Reduce::Walks& walks, double divisor)
+  using State = Fold::State;
+
+  Folding(const Reduce::Walks& walks, const Fold& fold, DType result_dtype)
       : sums_(walks.sums),
         terms_(walks.terms),
-        divisor_(divisor),
+        fold_(fold),
+        result_dtype_(result_dtype),
         width_(walks.by_columns() ? std::min(kColumnsPerTask, sums_.inner_size()) : 1),
         groups_per_run_(divide_up(sums_.inner_size(), width_)),
         groups_(sums_.count / sums_.inner_size() * groups_per_run_),
@@ -43,7 +34,7 @@ class Summation {
         part_size_(divide_up(terms_.count, parts_)) {}
 
   [[nodiscard]] std::size_t workspace_bytes() const {
-    return parts_ == 1 ? 0 : parts_ * sums_.count * sizeof(double);
+    return parts_ == 1 ? 0 : parts_ * sums_.count * sizeof(State);
   }
 
   void operator()(const Launch& launch) const {
@@ -53,8 +44,8 @@ class Summation {
                  });
     if (parts_ == 1) return;
     for (std::int64_t sum = 0; sum < sums_.count; ++sum) {
-      const double* const parts = static_cast<const double*>(launch.workspace) + sum * parts_;
-      finish(launch, sum, std::accumulate(parts, parts + parts_, 0.0));
+      const State* const parts = static_cast<const State*>(launch.workspace) + sum * parts_;
+      finish(launch, sum, merge_all(parts, parts_));
     }
   }
 
@@ -69,50 +60,75 @@ class Summation {
     const std::int64_t begin = part * part_size_;
     const std::int64_t end = std::min(terms_.count, begin + part_size_);
 
-    const auto deliver = [&](std::int64_t sum, double total) {
+    const auto deliver = [&](std::int64_t sum, State total) {
       if (parts_ == 1) {
         finish(launch, sum, total);
       } else {
-        static_cast<double*>(launch.workspace)[sum * parts_ + part] = total;
+        static_cast<State*>(launch.workspace)[sum * parts_ + part] = total;
       }
     };
     if (count == 1) {
-      deliver(first, add_row(input, begin, end));
+      deliver(first, fold_row(input, begin, end));
       return;
     }
-    const auto totals = add_columns(input, count, begin, end);
+    const auto totals = fold_columns(input, count, begin, end);
     for (std::int64_t i = 0; i < count; ++i) deliver(first + i, totals[i]);
   }
 
-  double add_row(const T* input, std::int64_t begin, std::int64_t end) const {
-    double total = 0;
+  State merge_all(const State* states, std::int64_t count) const {
+    return std::accumulate(states, states + count, fold_.nothing(),
+                           [this](State a, State b) { return fold_.merge(a, b); });
+  }
+
+  void take(State& total, T element, std::int64_t term) const {
+    total = fold_.merge(total, fold_.term(to_number(element), term));
+  }
+
+  State fold_run(const T* first, std::int64_t term, std::int64_t count) const {
+    // Separate states let the additions overlap without leaving their order to the compiler.
+    constexpr int kLanes = 8;
+    std::array<State, kLanes> lanes{};
+    lanes.fill(fold_.nothing());
+    const std::int64_t stride = terms_.inner_stride();
+    std::int64_t i = 0;
+    for (; stride == 1 && i + kLanes <= count; i += kLanes) {
+      for (int lane = 0; lane < kLanes; ++lane) take(lanes[lane], first[i + lane], term + i + lane);
+    }
+    for (; i < count; ++i) take(lanes[0], first[i * stride], term + i);
+    return merge_all(lanes.data(), kLanes);
+  }
+
+  State fold_row(const T* input, std::int64_t begin, std::int64_t end) const {
+    State total = fold_.nothing();
     while (begin < end) {
       const std::int64_t length =
           std::min(end - begin, terms_.inner_size() - begin % terms_.inner_size());
-      total += sum_of_run(input + terms_.offset(begin), length, terms_.inner_stride());
+      total = fold_.merge(total, fold_run(input + terms_.offset(begin), begin, length));
       begin += length;
     }
     return total;
   }
 
-  std::array<double, kColumnsPerTask> add_columns(const T* input, std::int64_t count,
+  std::array<State, kColumnsPerTask> fold_columns(const T* input, std::int64_t count,
                                                   std::int64_t begin, std::int64_t end) const {
-    std::array<double, kColumnsPerTask> totals{};
+    std::array<State, kColumnsPerTask> totals{};
+    totals.fill(fold_.nothing());
     const std::int64_t stride = sums_.inner_stride();
     for (std::int64_t term = begin; term < end; ++term) {
       const T* const row = input + terms_.offset(term);
-      for (std::int64_t i = 0; i < count; ++i) totals[i] += to_float(row[i * stride]);
+      for (std::int64_t i = 0; i < count; ++i) take(totals[i], row[i * stride], term);
     }
     return totals;
   }
 
-  void finish(const Launch& launch, std::int64_t sum, double total) const {
-    static_cast<T*>(launch.outputs[0])[sum] = from_float<T>(static_cast<float>(total / divisor_));
+  void finish(const Launch& launch, std::int64_t sum, State total) const {
+    Destination{launch.outputs[0], result_dtype_}.store(sum, fold_.result(total));
   }
 
   Walk sums_;
   Walk terms_;
-  double divisor_;
+  Fold fold_;
+  DType result_dtype_;
   std::int64_t width_;  ///< The most sums of one task.
   std::int64_t groups_per_run_;
   std::int64_t groups_;
@@ -123,9 +139,10 @@ class Summation {
 }  // namespace
 
 Kernel Reduce::cpu(const Device& /*device*/, const Signature& signature) const {
-  return with_floating_type(signature.inputs[0].dtype, [&]<class T>(T) {
-    const Summation<T> summation(walks(signature.inputs[0]), divisor);
-    return Kernel{.launch = summation, .workspace_bytes = summation.workspace_bytes()};
+  const Layout& input = signature.inputs[0];
+  return with_fold<double>(*this, input.dtype, [&]<class T, class Fold>(T, const Fold& fold) {
+    const Folding<T, Fold> folding(walks(input), fold, signature.outputs[0].dtype);
+    return Kernel{.launch = folding, .workspace_bytes = folding.workspace_bytes()};
   });
 }
 

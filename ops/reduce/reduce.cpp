@@ -2,18 +2,24 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+#include <cmath>
+#include <functional>
+#include <limits>
+
 #include "base/layout.h"
+#include "ops/elementwise/copy.h"
 #include "ops/elementwise/formula.h"
 #include "ops/kernel/operands.h"
-#include "reprise/ops/elementwise.h"
+#include "ops/kernel/precision.h"
+#include "reprise/gradients.h"
 #include "reprise/ops/reductions.h"
-#include "reprise/ops/views.h"
 
 namespace reprise {
 namespace ops {
 namespace {
 
-enum class Statistic : std::uint8_t { sum, mean };
+using Statistic = Reduce::Statistic;
 
 std::bitset<Dims::kMaxRank> chosen_axes(const Call& call, const Shape& shape,
                                         const std::vector<int>& axes) {
@@ -27,49 +33,130 @@ std::bitset<Dims::kMaxRank> chosen_axes(const Call& call, const Shape& shape,
   return chosen;
 }
 
-// Every term has its sum's gradient, so a view repeats it and nothing of the input's size is made.
-GradientRule rule_of(const Reduce& op, bool keep_axes) {
-  return [op, keep_axes](const Backward& back) {
+/// The axes that one call reduces, and the shapes that follow from them.
+struct Grouping {
+  std::bitset<Dims::kMaxRank> axes;
+  bool keep_axes;
+  Shape whole;
+  Shape reduced;
+  double terms = 1;  ///< Of each result.
+
+  Grouping(const Call& call, const Shape& shape, const ReduceOptions& options)
+      : axes(chosen_axes(call, shape, options.axes)), keep_axes(options.keep_axes), whole(shape) {
+    for (int axis = 0; axis < shape.rank(); ++axis) {
+      if (axes[axis]) terms *= static_cast<double>(shape[axis]);
+      if (keep_axes || !axes[axis]) reduced.push_back(axes[axis] ? 1 : shape[axis]);
+    }
+  }
+
+  /// A view that has each of `results` at the places of its terms.
+  [[nodiscard]] Tensor repeat(const Tensor& results, SourceLine where) const {
+    Layout repeated{.dtype = results.dtype(), .shape = whole};
+    for (int axis = 0, from = 0; axis < whole.rank(); ++axis) {
+      repeated.strides.push_back(axes[axis] ? 0 : results.layout().strides[from]);
+      if (keep_axes || !axes[axis]) ++from;
+    }
+    return results.view(repeated, 0, where);
+  }
+
+  [[nodiscard]] Tensor reduce(const Call& call, Reduce op, const Tensor& x, DType dtype,
+                              GradientRule gradient = nullptr) const {
+    op.axes = axes;
+    const Tensor input =
+        is_floating(x.dtype()) || x.dtype() == DType::int64 ? x : copy(call, x, DType::int64);
+    return call.apply(make_op(op), {&input, 1}, dense_layout(call, reduced, dtype),
+                      std::move(gradient));
+  }
+};
+
+Tensor divided_sum(const Call& call, const Grouping& grouping, const Tensor& x, double divisor,
+                   DType dtype) {
+  // Every term has its sum's gradient, so a view repeats it and nothing of the input's size is
+  // made.
+  const auto rule = [grouping, divisor](const Backward& back) {
     Tensor gradient = back.output_gradients[0];
-    if (op.divisor != 1) {
+    const DType original = back.inputs[0].dtype();
+    if (divisor != 1 || gradient.dtype() != original) {
       Formula formula;
       gradient = formula.evaluate(Call("gradient", {gradient}, back.where),
-                                  formula.read(gradient) / op.divisor, back.outputs[0].layout());
+                                  formula.read(gradient) / divisor,
+                                  Layout::dense(grouping.reduced, original));
     }
-    Layout repeated{.dtype = gradient.dtype(), .shape = back.inputs[0].shape()};
-    for (int axis = 0, from = 0; axis < repeated.shape.rank(); ++axis) {
-      repeated.strides.push_back(op.axes[axis] ? 0 : gradient.layout().strides[from]);
-      if (keep_axes || !op.axes[axis]) ++from;
-    }
-    return std::vector{gradient.view(repeated, 0, back.where)};
+    return std::vector{grouping.repeat(gradient, back.where)};
   };
+  return grouping.reduce(call, {.divisor = divisor}, x, dtype, rule);
 }
 
-Tensor reduce(const Call& call, Statistic statistic, const Tensor& x,
-              const ReduceOptions& options) {
-  require_floating(call, x);
-  Reduce op{.axes = chosen_axes(call, x.shape(), options.axes)};
-  Shape shape;
-  for (int axis = 0; axis < x.shape().rank(); ++axis) {
-    if (!op.axes[axis]) {
-      shape.push_back(x.shape()[axis]);
-      continue;
-    }
-    if (options.keep_axes) shape.push_back(1);
-    if (statistic == Statistic::mean) op.divisor *= static_cast<double>(x.shape()[axis]);
+// `means` are constants: the deviations add up to zero, and so would the gradient through a mean.
+Tensor squared_deviations(const Call& call, const Tensor& x, const Tensor& means) {
+  const auto rule = [](const Backward& back) {
+    const Tensor& input = back.inputs[0];
+    Formula formula;
+    const Value element = formula.read(input);
+    const Value slope = 2 * (element - formula.read(back.inputs[1]));
+    return std::vector{formula.evaluate(Call("gradient", {input}, back.where),
+                                        slope * formula.read(back.output_gradients[0]),
+                                        Layout::dense(input.shape(), input.dtype())),
+                       Tensor()};
+  };
+  Formula formula;
+  const Value element = formula.read(x);
+  const Value deviation = element - formula.read(means);
+  return formula.evaluate(call, deviation * deviation,
+                          dense_layout(call, x.shape(), DType::float32), rule);
+}
+
+Tensor gradient_of_extreme(const Grouping& grouping, Statistic statistic, const Backward& back) {
+  const Tensor& x = back.inputs[0];
+  const Call call("gradient", {x}, back.where);
+  const Layout layout = Layout::dense(x.shape(), x.dtype());
+
+  Formula comparison;
+  Value low = comparison.read(x);
+  Value high = comparison.read(grouping.repeat(back.outputs[0], back.where));
+  if (statistic == Statistic::max) std::swap(low, high);
+  const Tensor hits = comparison.evaluate(call, compute(Function::less_equal, low, high), layout);
+  const Tensor ties = grouping.reduce(call, {}, hits, DType::float32);
+
+  Formula formula;
+  const Value gradient = formula.read(grouping.repeat(back.output_gradients[0], back.where));
+  const Value share = gradient / formula.read(grouping.repeat(ties, back.where));
+  return formula.evaluate(call, share * formula.read(hits), layout);
+}
+
+Tensor extreme(const Call& call, Statistic statistic, const Tensor& x,
+               const ReduceOptions& options) {
+  const Grouping grouping(call, x.shape(), options);
+  if (grouping.terms == 0) {
+    call.reject(fmt::format("the reduced axes of {} hold no elements", to_string(x.shape())));
   }
-  return call.apply(make_op(op), {&x, 1}, Layout::dense(shape, x.dtype()),
-                    rule_of(op, options.keep_axes));
+  const Reduce op{.statistic = statistic};
+  if (statistic == Statistic::argmax) {
+    return grouping.reduce(call, op, stop_gradient(x), DType::int64);
+  }
+  return grouping.reduce(call, op, x, x.dtype(), [grouping, statistic](const Backward& back) {
+    return std::vector{gradient_of_extreme(grouping, statistic, back)};
+  });
 }
 
 }  // namespace
 
 Reduce::Walks Reduce::walks(const Layout& input) const {
   const auto walk_over = [&](bool reduced) {
+    std::vector<int> order;
+    for (int axis = 0; axis < input.shape.rank(); ++axis) {
+      if (axes[axis] == reduced) order.push_back(axis);
+    }
+    if (reduced && statistic != Statistic::argmax) {
+      // A repeated axis goes outermost, where it interrupts no run.
+      std::ranges::stable_sort(order, std::greater{}, [&](int axis) {
+        const std::int64_t stride = input.strides[axis];
+        return stride == 0 ? std::numeric_limits<std::int64_t>::max() : stride;
+      });
+    }
     Shape shape;
     Strides strides;
-    for (int axis = 0; axis < input.shape.rank(); ++axis) {
-      if (axes[axis] != reduced) continue;
+    for (const int axis : order) {
       shape.push_back(input.shape[axis]);
       strides.push_back(input.strides[axis]);
     }
@@ -100,11 +187,43 @@ Tensor sum_to(const Call& call, const Tensor& gradient, const Shape& shape) {
 }  // namespace ops
 
 Tensor sum(const Tensor& x, const ReduceOptions& options, SourceLine where) {
-  return ops::reduce(ops::Call("sum", {x}, where), ops::Statistic::sum, x, options);
+  const ops::Call call("sum", {x}, where);
+  const DType dtype = is_floating(x.dtype()) ? ops::widened(x.dtype()) : DType::int64;
+  return ops::divided_sum(call, {call, x.shape(), options}, x, 1, dtype);
 }
 
 Tensor mean(const Tensor& x, const ReduceOptions& options, SourceLine where) {
-  return ops::reduce(ops::Call("mean", {x}, where), ops::Statistic::mean, x, options);
+  const ops::Call call("mean", {x}, where);
+  ops::require_floating(call, x);
+  const ops::Grouping grouping(call, x.shape(), options);
+  return ops::divided_sum(call, grouping, x, grouping.terms, x.dtype());
+}
+
+Tensor variance(const Tensor& x, const ReduceOptions& options, double correction,
+                SourceLine where) {
+  const ops::Call call("variance", {x}, where);
+  ops::require_floating(call, x);
+  if (!std::isfinite(correction)) {
+    call.reject(fmt::format("the correction must be finite, not {}", correction));
+  }
+  const ops::Grouping grouping(call, x.shape(), options);
+  const Tensor means =
+      grouping.reduce(call, {.divisor = grouping.terms}, stop_gradient(x), DType::float32);
+  const Tensor squares = ops::squared_deviations(call, x, grouping.repeat(means, where));
+  return ops::divided_sum(call, grouping, squares, std::max(grouping.terms - correction, 0.0),
+                          x.dtype());
+}
+
+Tensor max(const Tensor& x, const ReduceOptions& options, SourceLine where) {
+  return ops::extreme(ops::Call("max", {x}, where), ops::Statistic::max, x, options);
+}
+
+Tensor min(const Tensor& x, const ReduceOptions& options, SourceLine where) {
+  return ops::extreme(ops::Call("min", {x}, where), ops::Statistic::min, x, options);
+}
+
+Tensor argmax(const Tensor& x, const ReduceOptions& options, SourceLine where) {
+  return ops::extreme(ops::Call("argmax", {x}, where), ops::Statistic::argmax, x, options);
 }
 
 }  // namespace reprise

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <bitset>
+#include <cstdint>
 #include <string_view>
 
 #include "ops/kernel/op_of.h"
@@ -8,15 +9,20 @@
 
 namespace reprise::ops {
 
-/// Sums its input over `axes` and divides by `divisor`. The output is dense, of the same dtype and
-/// of any shape with one element for each sum.
+/// Combines the terms of its input, which is floating or int64, over `axes`. The output is dense
+/// and of any shape with one element for each result. It has any floating dtype for a floating
+/// result, and else any other. Whatever the statistic, a result is called a sum below.
 struct Reduce {
   static constexpr std::string_view kKind = "reduce";
 
-  std::bitset<Dims::kMaxRank> axes;
-  double divisor = 1;
+  enum class Statistic : std::uint8_t { sum, max, min, argmax };
 
-  /// Term `j` of sum `i` is at `sums.offset(i) + terms.offset(j)` of the input.
+  std::bitset<Dims::kMaxRank> axes;
+  double divisor = 1;  ///< Of a floating sum.
+  Statistic statistic = Statistic::sum;
+
+  /// Term `j` of sum `i` is at `sums.offset(i) + terms.offset(j)` of the input. The terms are in
+  /// row-major order for `argmax`, and otherwise in that of the memory.
   struct Walks {
     Walk sums;
     Walk terms;

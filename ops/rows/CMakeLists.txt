@@ -1,0 +1,2 @@
+reprise_family(SOURCES cpu.cpp rows.cpp
+               CUDA_SOURCES softmax.cu)

@@ -88,7 +88,7 @@ TEST_F(BadOperands, AssignRejectsWritesWhoseOrderWouldMatter) {
 TEST_F(BadOperands, ReductionsRejectAxesThatAreMissingOrRepeated) {
   EXPECT_REJECTED(sum(x, {.axes = {2}}), "sum", "[2, 3] has no axis 2");
   EXPECT_REJECTED(mean(x, {.axes = {1, -1}}), "axis 1 is named twice");
-  EXPECT_REJECTED(sum(integers), "not int32");
+  EXPECT_REJECTED(mean(integers), "not int32");
 }
 
 TEST_F(BadOperands, ProductsAndLossesSayWhatTheyTake) {

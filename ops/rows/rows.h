@@ -1,0 +1,59 @@
+#pragma once
+
+// Ops that work on each row of their operands: the elements along one axis, with any strides.
+
+#include <cstdint>
+#include <string_view>
+
+#include "ops/kernel/op_of.h"
+#include "ops/kernel/walk.h"
+
+namespace reprise::ops {
+
+/// Element `i` of row `r` of an operand is at `starts.offset(r) + i * stride`.
+struct RowLayout {
+  Walk starts;
+  std::int64_t length = 0;
+  std::int64_t stride = 1;
+
+  [[nodiscard]] static RowLayout of(const Layout& layout, int axis);
+
+  /// Whether every row of an aligned operand is a whole number of aligned runs of `width`.
+  [[nodiscard]] bool divides_into_packs(int width) const;
+  /// Whether neighbouring rows lie closer than the elements of one, as a matrix's columns do.
+  [[nodiscard]] bool interleaved() const;
+};
+
+/// The output has the dtype of the input, or is float32.
+struct Softmax {
+  static constexpr std::string_view kKind = "softmax";
+
+  int axis = 0;
+  bool logarithm = false;
+
+  [[nodiscard]] static double flops(const Signature& signature);
+  [[nodiscard]] Kernel cpu(const Device& device, const Signature& signature) const;
+  [[nodiscard]] Kernel cuda(const Device& device, const Signature& signature) const;
+};
+
+/// From the output of a `Softmax` and its gradient to the gradient of the input.
+struct SoftmaxGradient {
+  static constexpr std::string_view kKind = "softmax_gradient";
+
+  int axis = 0;
+  bool logarithm = false;
+
+  [[nodiscard]] static double flops(const Signature& signature);
+  [[nodiscard]] Kernel cpu(const Device& device, const Signature& signature) const;
+  [[nodiscard]] Kernel cuda(const Device& device, const Signature& signature) const;
+};
+
+/// Calls `function` with values of the element types of the input and the output of a `Softmax`.
+template <class Function>
+Kernel with_softmax_types(DType input, DType output, const Function& function) {
+  return with_floating_type(input, [&](auto element) {
+    return input == output ? function(element, element) : function(element, float{});
+  });
+}
+
+}  // namespace reprise::ops
