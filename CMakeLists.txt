@@ -34,6 +34,7 @@ reprise_product(device LAYERS random profile)
 reprise_product(reprise LAYERS random profile nn io)
 
 if(REPRISE_PROGRAMS)
+  add_subdirectory(models)
   add_subdirectory(examples)
   add_subdirectory(bench)
 endif()

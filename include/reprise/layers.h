@@ -1,47 +1,132 @@
 #pragma once
 
+// Layers with PyTorch's tensor names and first values. Each registers its tensors below `parent`
+// under `name`, which is also the scope of its ops. A `Device` may stand for the parent of a layer
+// that belongs to no tree. Copies of a layer share its tensors, so a training and an evaluation
+// program see the same weights.
+
 #include <cstdint>
 #include <string>
-#include <string_view>
 #include <vector>
 
-#include "reprise/device.h"
-#include "reprise/scope.h"
-#include "reprise/tensor.h"
+#include "reprise/module.h"
+#include "reprise/ops/convolution.h"
 
 namespace reprise {
 
-/// A float32 tensor of zeros, tagged as weights and tracked for gradients. Its update is reported
-/// under `name`. Make it before recording.
-[[nodiscard]] Tensor parameter(const Device& device, std::string_view name, const Shape& shape,
-                               SourceLine where = SourceLine::current());
-
-struct LinearOptions {
-  std::int64_t inputs = 0;
-  std::int64_t outputs = 0;
-  bool bias = true;
-};
-
-/// A fully connected layer. Its parameters start uniform within ±1/sqrt(inputs), as PyTorch's do.
-/// Copies share them.
-class Linear {
+/// What all layers have: a name, a weight and perhaps a bias.
+class Layer {
  public:
-  /// `name` is the scope of the layer's ops.
-  Linear(const Device& device, std::string name, const LinearOptions& options,
-         SourceLine where = SourceLine::current());
-
-  [[nodiscard]] Tensor operator()(const Tensor& x, SourceLine where = SourceLine::current()) const;
-
   [[nodiscard]] const Tensor& weight() const noexcept { return weight_; }
   /// Undefined for a layer without one.
   [[nodiscard]] const Tensor& bias() const noexcept { return bias_; }
   /// The weight, then the bias if there is one.
   [[nodiscard]] std::vector<Tensor> parameters() const;
 
+ protected:
+  Layer(const Module& parent, std::string name, const Shape& weight_shape, bool has_bias,
+        SourceLine where);
+
+  [[nodiscard]] const std::string& name() const noexcept { return name_; }
+
  private:
   std::string name_;
   Tensor weight_;
   Tensor bias_;
+};
+
+/// Its parameters start uniform within ±1/sqrt(inputs).
+class Linear : public Layer {
+ public:
+  struct Options {
+    std::int64_t inputs = 0;
+    std::int64_t outputs = 0;
+    bool bias = true;
+  };
+
+  Linear(const Module& parent, std::string name, const Options& options,
+         SourceLine where = SourceLine::current());
+
+  [[nodiscard]] Tensor operator()(const Tensor& x, SourceLine where = SourceLine::current()) const;
+};
+
+/// Its parameters start uniform within ±1/sqrt(the inputs of one output).
+class Conv2d : public Layer {
+ public:
+  struct Options {
+    std::int64_t inputs = 0;
+    std::int64_t outputs = 0;
+    Size2d kernel;
+    Size2d stride = 1;
+    Size2d padding = 0;
+    Size2d dilation = 1;
+    std::int64_t groups = 1;
+    bool bias = true;
+  };
+
+  Conv2d(const Module& parent, const std::string& name, const Options& options,
+         SourceLine where = SourceLine::current());
+
+  [[nodiscard]] Tensor operator()(const Tensor& x, SourceLine where = SourceLine::current()) const;
+
+ private:
+  Conv2dOptions options_;
+};
+
+/// Its table starts standard normal.
+class Embedding : public Layer {
+ public:
+  struct Options {
+    std::int64_t count = 0;
+    std::int64_t width = 0;
+  };
+
+  Embedding(const Module& parent, std::string name, const Options& options,
+            SourceLine where = SourceLine::current());
+
+  [[nodiscard]] Tensor operator()(const Tensor& indices,
+                                  SourceLine where = SourceLine::current()) const;
+};
+
+/// Over the last axis. Its weight starts at one, and its bias at zero.
+class LayerNorm : public Layer {
+ public:
+  struct Options {
+    std::int64_t channels = 0;
+    double epsilon = 1e-5;
+  };
+
+  LayerNorm(const Module& parent, std::string name, const Options& options,
+            SourceLine where = SourceLine::current());
+
+  [[nodiscard]] Tensor operator()(const Tensor& x, SourceLine where = SourceLine::current()) const;
+
+ private:
+  double epsilon_;
+};
+
+/// An argument and not a state of the model, which a recorded step would freeze unnoticed.
+enum class Mode : std::uint8_t { training, evaluation };
+
+/// Over all axes but the second. Training moves its buffers "running_mean" and "running_var".
+class BatchNorm : public Layer {
+ public:
+  struct Options {
+    std::int64_t channels = 0;
+    double epsilon = 1e-5;
+    double momentum = 0.1;
+  };
+
+  BatchNorm(const Module& parent, const std::string& name, const Options& options,
+            SourceLine where = SourceLine::current());
+
+  [[nodiscard]] Tensor operator()(const Tensor& x, Mode mode,
+                                  SourceLine where = SourceLine::current()) const;
+
+ private:
+  Options options_;
+  Tensor running_mean_;
+  Tensor running_variance_;
 };
 
 }  // namespace reprise

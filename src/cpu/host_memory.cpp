@@ -41,7 +41,23 @@ class PageAllocator final : public Allocator {
   void deallocate(void* pointer, std::size_t bytes) noexcept override { munmap(pointer, bytes); }
 };
 
+// Addresses with no memory behind them.
+class AddressAllocator final : public Allocator {
+ public:
+  void* allocate(std::size_t bytes) override {
+    void* const pages =
+        mmap(nullptr, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    return pages == MAP_FAILED ? nullptr : pages;
+  }
+
+  void deallocate(void* pointer, std::size_t bytes) noexcept override { munmap(pointer, bytes); }
+};
+
 }  // namespace
+
+std::shared_ptr<Allocator> address_allocator() {
+  return std::make_shared<AddressAllocator>();
+}
 
 memory::Capacity host_capacity() {
   const std::size_t total = pages_as_bytes(_SC_PHYS_PAGES);

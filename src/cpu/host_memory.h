@@ -13,4 +13,7 @@ namespace reprise::cpu {
 /// Pages of the operating system for every space, but device memory comes from `lent` if it is set.
 [[nodiscard]] memory::Sources memory_sources(std::shared_ptr<Allocator> lent);
 
+/// Gives addresses that may not be touched, and take no memory.
+[[nodiscard]] std::shared_ptr<Allocator> address_allocator();
+
 }  // namespace reprise::cpu

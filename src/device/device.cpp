@@ -149,6 +149,7 @@ void Device::copy(std::span<std::byte> to, std::span<const std::byte> from,
   RecordingMark::refuse("Device::copy");
   const Stream& stream = impl().stream_or_compute(options.stream, "Device::copy");
   check_ranges(to, from);
+  if (impl().plan_only()) throw InvalidState("Device::copy: the device was opened as plan_only");
   if (!to.empty()) impl().backend().copy(to, from, *stream.impl(), options);
 }
 

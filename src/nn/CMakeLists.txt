@@ -1,1 +1,1 @@
-reprise_layer(nn SOURCES layers.cpp USES reprise_ops)
+reprise_layer(nn SOURCES layers.cpp module.cpp USES reprise_ops)

@@ -25,6 +25,7 @@ void run_now(const Device& device, const Op& op, std::span<const Tensor> inputs,
   const std::vector<void*> input_addresses = resolve(inputs, signature.inputs);
   const std::vector<void*> output_addresses = resolve(outputs, signature.outputs);
 
+  if (device.impl().plan_only()) return;
   const DeviceScope scope(device.id());
   const Kernel kernel = op.prepare(device, signature);
   const std::scoped_lock lock(target.impl()->launch_mutex());

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/log.h"
+#include "device/device_state.h"
 #include "graph/passes.h"
 #include "graph/printing.h"
 #include "graph/verifier.h"
@@ -86,7 +87,7 @@ PreparedStep prepare_step(const Device& device, const Program::Body& body,
   recorded.graph = graph::make_names_unique(std::move(recorded.graph));
 
   PreparedStep step{.forms = {forms.begin(), forms.end()}};
-  step.kernels = pick_kernels(device, recorded);
+  if (!device.impl().plan_only()) step.kernels = pick_kernels(device, recorded);
   step.written = written_buffers(recorded.graph);
   step.boundary = std::move(recorded.boundary);
   const int lanes = options.serial ? 1 : 1 + device.alternate_stream_count();

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "base/text.h"
+#include "device/device_state.h"
 #include "reprise/error.h"
 
 namespace reprise::runtime {
@@ -65,6 +66,9 @@ void ProgramState::run(std::span<const Tensor> inputs, const Delivery& delivery)
     return;
   }
   RecordingMark::refuse("running a program");
+  if (device_.impl().plan_only()) {
+    throw InvalidState("a program cannot run on a device opened as plan_only: call Program::plan");
+  }
   {
     // Recording is slow, and need not hold up other threads' work on the device.
     const Turn turn(*this);

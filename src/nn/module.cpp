@@ -1,0 +1,135 @@
+#include "reprise/module.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <map>
+#include <ranges>
+#include <utility>
+
+#include "base/text.h"
+#include "reprise/error.h"
+#include "reprise/gradients.h"
+#include "runtime/issue.h"
+
+namespace reprise {
+namespace {
+
+Tensor named_zeros(const Device& device, std::string_view name, const Shape& shape,
+                   SourceLine where) {
+  runtime::refuse_while_recording("making a parameter or buffer", where);
+  Tensor tensor = device.zeros(shape, {.tag = tags::kWeights}, where);
+  runtime::set_name(tensor, scoped_label(name, where).name);
+  return tensor;
+}
+
+// Reports join names with slashes.
+std::string as_scope(std::string path) {
+  std::ranges::replace(path, '.', '/');
+  return path;
+}
+
+}  // namespace
+
+Tensor parameter(const Device& device, std::string_view name, const Shape& shape,
+                 SourceLine where) {
+  return track_gradient(named_zeros(device, name, shape, where), where);
+}
+
+struct Module::Tree {
+  struct Entry {
+    Tensor tensor;
+    bool is_parameter = false;
+    bool frozen = false;
+  };
+
+  Device device;
+  std::vector<Entry> entries;
+  std::map<std::string, std::size_t, std::less<>> names;
+
+  void add_name(std::string path, std::size_t entry) {
+    if (names.contains(path)) {
+      throw InvalidArgument(fmt::format("the model already has a tensor called {}", quote(path)));
+    }
+    names.emplace(std::move(path), entry);
+  }
+
+  Tensor add(std::string path, Entry entry) {
+    add_name(std::move(path), entries.size());
+    return entries.emplace_back(std::move(entry)).tensor;
+  }
+
+  [[nodiscard]] auto below(const std::string& prefix) const {
+    const auto first = names.lower_bound(prefix);
+    return std::ranges::subrange(first, std::find_if(first, names.end(), [&](const auto& name) {
+                                   return !name.first.starts_with(prefix);
+                                 }));
+  }
+};
+
+Module::Module(Device device) : tree_(std::make_shared<Tree>(Tree{.device = std::move(device)})) {}
+
+const Device& Module::device() const {
+  return tree_->device;
+}
+
+Module Module::child(std::string_view name) const {
+  Module below = *this;
+  below.prefix_ = path_of(name) + '.';
+  return below;
+}
+
+Tensor Module::parameter(std::string_view name, const Shape& shape, SourceLine where) const {
+  const std::string path = path_of(name);
+  return tree_->add(path, {.tensor = reprise::parameter(device(), as_scope(path), shape, where),
+                           .is_parameter = true});
+}
+
+Tensor Module::buffer(std::string_view name, const Shape& shape, SourceLine where) const {
+  const std::string path = path_of(name);
+  return tree_->add(path, {.tensor = named_zeros(device(), as_scope(path), shape, where)});
+}
+
+void Module::tie(std::string_view name, const Tensor& tensor) const {
+  const auto found = std::ranges::find_if(tree_->entries, [&](const Tree::Entry& entry) {
+    return runtime::same_elements(entry.tensor, tensor);
+  });
+  if (found == tree_->entries.end()) {
+    throw InvalidArgument(fmt::format("{} cannot be tied to a tensor that is not in the model",
+                                      quote(path_of(name))));
+  }
+  tree_->add_name(path_of(name), found - tree_->entries.begin());
+}
+
+void Module::set_frozen(bool frozen) const {
+  const auto names = tree_->below(prefix_);
+  if (names.empty()) {
+    throw InvalidArgument(fmt::format("no tensor's name starts with {}", quote(prefix_)));
+  }
+  for (const auto& [name, entry] : names) tree_->entries[entry].frozen = frozen;
+}
+
+std::vector<Tensor> Module::parameters() const {
+  std::map<std::size_t, Tensor> in_order;
+  for (const auto& [name, index] : tree_->below(prefix_)) {
+    const Tree::Entry& entry = tree_->entries[index];
+    if (entry.is_parameter && !entry.frozen) in_order.emplace(index, entry.tensor);
+  }
+  const auto tensors = std::views::values(in_order);
+  return {tensors.begin(), tensors.end()};
+}
+
+NamedTensors Module::tensors() const {
+  NamedTensors named;
+  for (const auto& [name, entry] : tree_->below(prefix_)) {
+    named.emplace(name.substr(prefix_.size()), tree_->entries[entry].tensor);
+  }
+  return named;
+}
+
+std::string Module::path_of(std::string_view name) const {
+  if (name.empty()) throw InvalidArgument("a part of a model needs a name");
+  return prefix_ + std::string(name);
+}
+
+}  // namespace reprise
