@@ -10,7 +10,8 @@
 #include <iostream>
 #include <stdexcept>
 
-#include "workloads.h"
+#include "models/workloads.h"
+#include "task.h"
 
 namespace bench {
 namespace {
@@ -26,7 +27,7 @@ double rounded(double value, int places) {
   return std::round(value * scale) / scale;
 }
 
-Seconds mean_step_time(const Device& device, Workload& work, std::int64_t steps) {
+Seconds mean_step_time(const Device& device, Task& work, std::int64_t steps) {
   device.wait();
   const Clock::time_point start = Clock::now();
   for (std::int64_t step = 0; step < steps; ++step) work.step(work.inputs, work.labels);
@@ -35,7 +36,7 @@ Seconds mean_step_time(const Device& device, Workload& work, std::int64_t steps)
 }
 
 // The mean step time in each of five windows, least first.
-std::array<Seconds, 5> window_times(const Device& device, Workload& work) {
+std::array<Seconds, 5> window_times(const Device& device, Task& work) {
   const auto steps =
       std::max<std::int64_t>(2, std::llround(kWindow / mean_step_time(device, work, 3)));
   std::array<Seconds, 5> times{};
@@ -45,7 +46,7 @@ std::array<Seconds, 5> window_times(const Device& device, Workload& work) {
 }
 
 // Waiting after each step lets the profiler time every one.
-reprise::Profile profile_steps(const Device& device, Workload& work) {
+reprise::Profile profile_steps(const Device& device, Task& work) {
   const reprise::Profiler profiler(work.step);
   const Clock::time_point start = Clock::now();
   for (int step = 0; step < 10 || Clock::now() - start < kWindow; ++step) {
@@ -54,23 +55,29 @@ reprise::Profile profile_steps(const Device& device, Workload& work) {
   return profiler.report();
 }
 
-void run(const std::string& name, const std::string& device_name, bool profile) {
+nlohmann::ordered_json measure(const std::string& name, const std::string& device_name,
+                               bool profile) {
   const Device device = Device::open(device_name, {.tf32 = true});
   device.wait();  // Starts CUDA, which the peers' time to the first step leaves out too.
 
   const Clock::time_point start = Clock::now();
-  Workload work = workloads().at(name)(device);
+  const bool on_gpu = device.id().kind == reprise::DeviceKind::cuda;
+  Task work = make_task(name, device, on_gpu);
   mean_step_time(device, work, 1);
   const Seconds first_step = Clock::now() - start;
 
   mean_step_time(device, work, 5);
   const std::array<Seconds, 5> times = window_times(device, work);
+  // A step that has gone wrong could be fast for that very reason.
+  if (!std::isfinite(work.step(work.inputs, work.labels).item())) {
+    throw std::runtime_error("the loss is no longer finite");
+  }
   nlohmann::ordered_json result{{"workload", name},
                                 {"peer", "reprise"},
                                 {"step_ms", rounded(1e3 * times[2].count(), 4)},
                                 {"spread", rounded(times.back() / times.front() - 1, 3)},
                                 {"first_step_s", rounded(first_step.count(), 2)}};
-  if (device.id().kind == reprise::DeviceKind::cuda) {
+  if (on_gpu) {
     const reprise::MemoryReport memory = device.memory();
     result["peak_allocated_mib"] = memory.live_peak_bytes >> 20U;
     result["peak_reserved_mib"] = memory.pool_peak_bytes >> 20U;
@@ -80,8 +87,22 @@ void run(const std::string& name, const std::string& device_name, bool profile) 
     result["profiled_step_ms"] = rounded(report.step.as_run.median.count() / 1e3, 4);
     std::cerr << report.table(reprise::View::alone) << '\n' << report.table(reprise::View::as_run);
   }
-  std::cout << result.dump() << '\n' << std::flush;
-  if (!std::cout) throw std::runtime_error("cannot write to standard output");
+  return result;
+}
+
+nlohmann::ordered_json plan(const std::string& name) {
+  Task work = make_task(name, Device::open("cpu", {.plan_only = true}), true);
+  const Clock::time_point start = Clock::now();
+  const reprise::Plan made = work.step.plan({work.inputs, work.labels});
+  const Seconds time = Clock::now() - start;
+  const auto mib = [](std::size_t bytes) {
+    return rounded(static_cast<double>(bytes) / 0x1p20, 1);
+  };
+  return {{"workload", name},
+          {"nodes", made.node_count()},
+          {"arena_mib", mib(made.arena_bytes())},
+          {"live_peak_mib", mib(made.live_peak_bytes())},
+          {"plan_s", rounded(time.count(), 4)}};
 }
 
 }  // namespace
@@ -91,19 +112,25 @@ int main(int argc, char** argv) try {
   std::string workload;
   std::string device = "auto";
   bool profile = false;
+  bool plan_only = false;
   CLI::App app("Times one training step, and prints one line of JSON.", "reprise-bench");
   app.add_option("workload", workload, "The model")
       ->required()
-      ->check(CLI::IsMember(bench::workloads()));
+      ->check(CLI::IsMember(models::workloads()));
   app.add_option("--device", device, "auto, cpu, cuda or cuda:N")->capture_default_str();
   app.add_flag("--profile", profile,
                "Also time every node, and print the tables to standard error");
+  app.add_flag("--plan-only", plan_only,
+               "Only plan the step for a GPU, with no GPU and no memory for its tensors")
+      ->excludes("--profile");
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : 2;
   }
-  bench::run(workload, device, profile);
+  const auto result = plan_only ? bench::plan(workload) : bench::measure(workload, device, profile);
+  std::cout << result.dump() << '\n' << std::flush;
+  if (!std::cout) throw std::runtime_error("cannot write to standard output");
   return 0;
 } catch (const std::exception& error) {
   std::cerr << "reprise-bench: " << error.what() << '\n';

@@ -4,10 +4,14 @@ reprise_program(train-mlp SOURCES train_mlp.cpp USES Reprise::reprise)
 
 reprise_program(train-fashion
   SOURCES train_fashion/arguments.cpp train_fashion/batches.cpp train_fashion/dataset.cpp
-          train_fashion/main.cpp
-  USES Reprise::reprise CLI11::CLI11 fmt::fmt)
+          train_fashion/main.cpp train_fashion/progress.cpp
+  USES reprise_models CLI11::CLI11 fmt::fmt)
 set_source_files_properties(train_fashion/dataset.cpp PROPERTIES COMPILE_DEFINITIONS
   "FETCHED_DATA_FOLDER=\"${PROJECT_SOURCE_DIR}/.deps/data/fashion-mnist\"")
+
+reprise_program(train-gpt
+  SOURCES train_gpt/arguments.cpp train_gpt/main.cpp train_gpt/text.cpp
+  USES reprise_models CLI11::CLI11 fmt::fmt)
 
 reprise_program(embed-framework
   SOURCES embed_framework/kernels.cpp embed_framework/main.cpp

@@ -14,6 +14,7 @@ struct Arguments {
   std::int64_t batch = 128;
   std::uint64_t seed = 0;
   std::optional<std::string> data;
+  std::optional<std::string> checkpoint;
   bool eager = false;
   std::optional<std::string> profile;
 };

@@ -2,38 +2,40 @@
 
 #include <cstdint>
 #include <functional>
-#include <random>
-#include <vector>
+#include <optional>
 
 #include "dataset.h"
-#include "reprise/reprise.h"
+#include "reprise/input_queue.h"
 
 namespace fashion {
 
-/// Brings a split to a device one batch at a time, always into the same two tensors.
+/// An epoch's order depends on the seed and its number alone, so a resumed run repeats it.
+struct Shuffle {
+  std::uint64_t seed = 0;
+  int first_epoch = 0;
+};
+
+/// Brings a split to a device epoch after epoch, a few batches ahead of the steps.
 class Batches {
  public:
-  /// Takes uint8 images [rows, pixels] and int32 labels [rows].
+  /// Takes uint8 images [rows, 1, height, width] and int32 labels [rows].
   using Consumer = std::function<void(const reprise::Tensor&, const reprise::Tensor&)>;
 
   /// `split` outlives this.
-  Batches(const reprise::Device& device, const Split& split, std::int64_t batch_size);
+  Batches(const reprise::Device& device, const Split& split, std::int64_t batch_size,
+          std::optional<Shuffle> shuffle = std::nullopt);
 
-  [[nodiscard]] std::int64_t count() const;
-  /// The rows of a full batch, which are no more than the split has.
+  /// No more than the split has.
   [[nodiscard]] std::int64_t batch_size() const { return batch_size_; }
+  [[nodiscard]] std::int64_t count() const { return count_; }
 
-  void shuffle(std::mt19937_64& engine);
-
-  /// Passes every image once, so the last batch may be short.
-  void for_each(const Consumer& consumer) const;
+  /// Passes the next epoch: every image once, so the last batch may be short.
+  void for_each(const Consumer& consumer);
 
  private:
-  const Split& split_;
   std::int64_t batch_size_;
-  std::vector<std::int64_t> order_;
-  reprise::Tensor images_;
-  reprise::Tensor labels_;
+  std::int64_t count_;
+  reprise::InputQueue queue_;
 };
 
 }  // namespace fashion

@@ -1,57 +1,51 @@
-// Trains an MLP on Fashion-MNIST as one replayed step, and prints the time of each op.
+// Trains a network on Fashion-MNIST as one replayed step, and prints the time of each op.
 
 #include <fmt/format.h>
 
-#include <cerrno>
 #include <chrono>
-#include <cmath>
-#include <cstdio>
 #include <exception>
 #include <iostream>
-#include <numbers>
-#include <system_error>
 
 #include "arguments.h"
 #include "batches.h"
 #include "dataset.h"
+#include "examples/command_line/output.h"
+#include "models/mlp.h"
+#include "models/resnet.h"
+#include "progress.h"
 #include "reprise/reprise.h"
 
 namespace fashion {
 namespace {
 
+using command_line::flush_output;
 using reprise::Device;
-using reprise::Linear;
+using reprise::DType;
+using reprise::Mode;
 using reprise::Tensor;
 
-constexpr std::int64_t kWidth = 512;
 constexpr std::int64_t kTestBatch = 1000;
-constexpr double kPeakRate = 1e-3;
 
-class Mlp {
- public:
-  Mlp(const Device& device, std::int64_t pixels)
-      : fc1_(device, "fc1", {.inputs = pixels, .outputs = kWidth}),
-        fc2_(device, "fc2", {.inputs = kWidth, .outputs = kWidth}),
-        head_(device, "head", {.inputs = kWidth, .outputs = kClasses}) {}
+using Network = std::function<Tensor(const Tensor& images, Mode mode)>;
 
-  Tensor operator()(const Tensor& images) const {
-    return head_(relu(fc2_(relu(fc1_(scale(images))))));
+Tensor brightness(const Tensor& images) {
+  const reprise::Scope scope("pixels");
+  return cast(images, DType::float32) / 255;
+}
+
+Network make_network(const std::string& name, const reprise::Module& module, std::int64_t pixels) {
+  if (name == "mlp") {
+    return [net = models::Mlp(module, pixels, kClasses), pixels](const Tensor& images, Mode) {
+      return net(brightness(reshape(images, {-1, pixels})));
+    };
   }
-
-  [[nodiscard]] std::vector<Tensor> parameters() const {
-    return {fc1_.weight(), fc1_.bias(), fc2_.weight(), fc2_.bias(), head_.weight(), head_.bias()};
-  }
-
- private:
-  static Tensor scale(const Tensor& images) {
-    const reprise::Scope scope("pixels");
-    return cast(images, reprise::DType::float32) / 255;
-  }
-
-  Linear fc1_;
-  Linear fc2_;
-  Linear head_;
-};
+  const bool on_gpu = module.device().id().kind == reprise::DeviceKind::cuda;
+  return [net = models::ResNet(module, models::resnet18(kClasses, 1)), on_gpu](const Tensor& images,
+                                                                               Mode mode) {
+    const reprise::Autocast precision(on_gpu ? DType::bfloat16 : DType::float32);
+    return net(brightness(images), mode);
+  };
+}
 
 // A mean over images that adds up on the device, so that no step waits for the host to read it.
 class RunningMean {
@@ -74,64 +68,71 @@ class RunningMean {
   Tensor sum_;
 };
 
-void flush_output() {
-  if (std::fflush(stdout) != 0) {
-    throw std::system_error(errno, std::generic_category(), "cannot write to standard output");
-  }
-}
-
 void train(const Arguments& arguments) {
-  const Device device = Device::open(arguments.device, {.seed = arguments.seed, .tf32 = true});
+  const Device device =
+      Device::open(arguments.device, {.seed = arguments.seed, .tf32 = true, .deterministic = true});
   const Dataset dataset =
       load_dataset(arguments.data ? std::filesystem::path(*arguments.data) : default_folder());
-  const Mlp model(device, dataset.train.pixels());
-  reprise::AdamW optimizer(model.parameters());
+  const reprise::Module model(device);
+  const Network network = make_network(arguments.model, model, dataset.train.pixels());
+  const std::int64_t steps = arguments.epochs * ((dataset.train.count - 1) / arguments.batch + 1);
+  reprise::AdamW optimizer(model.parameters(), {.rate = 1e-3},
+                           {.schedule = reprise::cosine_schedule({.total_steps = steps})});
+  const Progress progress(arguments.checkpoint, model, optimizer);
+  const int epochs_done = progress.resume();
   const RunningMean mean_loss(device);
   const RunningMean mean_accuracy(device);
 
   const auto learn = [&](const Tensor& images, const Tensor& labels) {
-    const Tensor loss = cross_entropy(model(images), labels);
+    const Tensor loss = cross_entropy(network(images, Mode::training), labels);
     mean_loss.add(loss, labels.shape()[0]);
-    optimizer.step(gradients(loss, model.parameters()));
+    optimizer.step(gradients(loss, optimizer.parameters()));
   };
   const auto evaluate = [&](const Tensor& images, const Tensor& labels) {
-    mean_accuracy.add(accuracy(model(images), labels), labels.shape()[0]);
+    mean_accuracy.add(accuracy(network(images, Mode::evaluation), labels), labels.shape()[0]);
   };
   reprise::Program learn_program = device.record(learn);
   reprise::Program evaluate_program = device.record(evaluate);
   const auto learn_step = arguments.eager ? Batches::Consumer(learn) : std::ref(learn_program);
   const auto test_step = arguments.eager ? Batches::Consumer(evaluate) : std::ref(evaluate_program);
 
-  Batches train_batches(device, dataset.train, arguments.batch);
-  const Batches test_batches(device, dataset.test, kTestBatch);
-  const double step_count = static_cast<double>(train_batches.count()) * arguments.epochs;
-  const bool is_long = step_count >= 100;
-  reprise::Profiler profiler(learn_program,
-                             {.every = is_long ? 10U : 1U, .warm_up = is_long ? 3U : 0U});
+  Batches train_batches(device, dataset.train, arguments.batch,
+                        Shuffle{.seed = arguments.seed, .first_epoch = epochs_done});
+  Batches test_batches(device, dataset.test, kTestBatch);
+  const auto print_accuracy = [&] {
+    test_batches.for_each(test_step);
+    fmt::print("test accuracy: {:.4f}\n", mean_accuracy.take(dataset.test.count));
+    flush_output();
+  };
+  if (epochs_done >= arguments.epochs) {
+    fmt::print("The checkpoint has had {} epochs, so there is nothing to train or to time\n",
+               epochs_done);
+    print_accuracy();
+    return;
+  }
 
+  const bool is_long = train_batches.count() * (arguments.epochs - epochs_done) >= 1000;
+  reprise::Profiler profiler(learn_program,
+                             {.every = is_long ? 50U : 1U, .warm_up = is_long ? 3U : 0U});
   fmt::print("Training the {} on {} ({}) {}: {} images in batches of {}\n", arguments.model,
              to_string(device.id()), device.properties().name,
              arguments.eager ? "eagerly" : "as a replayed step", dataset.train.count,
              train_batches.batch_size());
+  if (epochs_done > 0) fmt::print("Resuming after epoch {}\n", epochs_done);
   flush_output();
-  std::mt19937_64 engine(arguments.seed);
-  double steps_done = 0;
-  for (int epoch = 0; epoch < arguments.epochs; ++epoch) {
+  for (int epoch = epochs_done; epoch < arguments.epochs; ++epoch) {
     const auto start = std::chrono::steady_clock::now();
-    train_batches.shuffle(engine);
     train_batches.for_each([&](const Tensor& images, const Tensor& labels) {
-      const double progress = steps_done++ / step_count;
-      optimizer.set_rate(kPeakRate * (1 + std::cos(std::numbers::pi * progress)) / 2);
       // A short batch has a plan of its own, whose times are not the ones to show.
       profiler.set_enabled(labels.shape()[0] == train_batches.batch_size());
       learn_step(images, labels);
     });
     const double loss = mean_loss.take(dataset.train.count);
     const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
-    test_batches.for_each(test_step);
-    fmt::print("epoch {}/{} ({:.2f} s)\ntrain loss: {:.6f}\ntest accuracy: {:.4f}\n", epoch + 1,
-               arguments.epochs, time.count(), loss, mean_accuracy.take(dataset.test.count));
-    flush_output();
+    progress.save(epoch + 1);
+    fmt::print("epoch {}/{} ({:.3f} s)\ntrain loss: {:.6f}\n", epoch + 1, arguments.epochs,
+               time.count(), loss);
+    print_accuracy();
   }
 
   if (arguments.eager) return;

@@ -25,9 +25,16 @@ memory::Sources sources_of(DeviceId id, const std::shared_ptr<Allocator>& lent) 
 
 std::shared_ptr<memory::Heap> heap_for(DeviceId id, const DeviceOptions& options) {
   const Device* const other = options.share_pool_with;
+  if (options.plan_only && (id.kind != DeviceKind::cpu || other || options.allocator)) {
+    throw InvalidArgument("Device::open: plan_only is for \"cpu\", with a pool of its own");
+  }
   if (!other) {
-    return std::make_shared<memory::Heap>(to_string(id), sources_of(id, options.allocator),
+    const auto allocator = options.plan_only ? cpu::address_allocator() : options.allocator;
+    return std::make_shared<memory::Heap>(to_string(id), sources_of(id, allocator),
                                           options.pool_limit_bytes);
+  }
+  if (other->impl().plan_only()) {
+    throw InvalidArgument("Device::open: a device opened as plan_only has no memory to share");
   }
   if (other->id() != id) {
     throw InvalidArgument(fmt::format("Device::open: {} cannot share the pool of {}", to_string(id),

@@ -31,6 +31,7 @@ class Position {
   }
 
   void restart(const Device& device, std::uint64_t seed) const {
+    if (device.impl().plan_only()) return;
     const std::array<std::uint64_t, 2> key{seed, 0};
     device.copy(memory_.bytes(), std::as_bytes(std::span(key)), {.blocking = false});
   }

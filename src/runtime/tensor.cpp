@@ -31,6 +31,9 @@ std::span<std::byte> value_of(const Call& call, const Tensor& tensor) {
           describe("tensor", TensorAccess::storage(tensor)->label())));
     }
     RecordingMark::refuse("in a capturable closure, using a tensor except through its Context");
+    if (tensor.device().impl().plan_only()) {
+      throw InvalidState("the tensor has no value, as its device was opened as plan_only");
+    }
     return TensorAccess::extent(tensor);
   });
 }
@@ -74,6 +77,7 @@ Tensor Tensor::to(const Device& device, SourceLine where) const {
   const Call call("to", {*this}, where);
   const std::span<const std::byte> from = value_of(call, *this);
   Tensor copy = Call("to", device, where).allocate(layout_);
+  if (device.impl().plan_only()) return copy;
   const Device& source = storage_->device();
   call.guard([&] {
     // The copy runs on one compute stream, between the earlier and the later work of both.
@@ -92,6 +96,7 @@ void Tensor::upload_bytes(std::span<const std::byte> bytes, DType dtype, const C
                           SourceLine where) const {
   runtime::refuse_while_recording("an upload from the host", where);
   const Call call("upload", {*this}, where);
+  if (device().impl().plan_only()) return;
   const std::span<std::byte> to = value_of(call, *this);
   check_dtype(call, *this, dtype);
   if (!layout_.is_dense()) call.reject(fmt::format("{} is not dense", to_string(layout_)));

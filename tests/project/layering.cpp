@@ -40,8 +40,9 @@ const Layer* layer_of(std::string_view path) {
                         "graph/", "src/runtime/", "src/random/"}},
       {"src/nn/",      {"src/base/", "src/runtime/issue.h"}},
       {"src/io/",      {"src/base/"}},
-      {"examples/",    {}},
-      {"bench/",       {}},
+      {"models/",      {}},
+      {"examples/",    {"models/"}},
+      {"bench/",       {"models/"}},
   };
   // clang-format on
   const auto found = std::ranges::find_if(
