@@ -1,14 +1,19 @@
 #include <array>
 #include <optional>
 
+#include "ops/elementwise/binary.h"
 #include "ops/elementwise/copy.h"
-#include "ops/kernel/operands.h"
+#include "ops/elementwise/promotion.h"
+#include "ops/kernel/precision.h"
 #include "ops/reduce/reduce.h"
-#include "reprise/error.h"
 
 namespace reprise {
 namespace ops {
 namespace {
+
+std::optional<double> number_in(const Term& term) {
+  return term.is_number() ? std::optional(term.number()) : std::nullopt;
+}
 
 // What a derivative may use. An operand is read only if it is asked for, so that the other dies
 // with the forward op.
@@ -17,14 +22,14 @@ class Partial {
   Partial(const std::array<Term, 2>& terms, const Tensor& gradient)
       : terms_(&terms), gradient_(formula_.read(gradient)) {}
 
-  [[nodiscard]] Formula& formula() { return formula_; }
   [[nodiscard]] Value gradient() const { return gradient_; }
   [[nodiscard]] Value left() { return read((*terms_)[0]); }
   [[nodiscard]] Value right() { return read((*terms_)[1]); }
+  [[nodiscard]] std::optional<double> right_number() const { return number_in((*terms_)[1]); }
 
  private:
   Value read(const Term& term) {
-    return term.is_number() ? formula_.real(term.number()) : formula_.read(term.tensor());
+    return term.is_number() ? formula_.real(term.number()) : as_real(formula_.read(term.tensor()));
   }
 
   Formula formula_;
@@ -34,10 +39,13 @@ class Partial {
 
 struct Operator {
   std::string_view name;
-  bool takes_integers = true;
   Value (*value)(Value a, Value b) = nullptr;
   /// For the left and the right operand. Null passes the gradient on as it is.
   std::array<Value (*)(Partial&), 2> derivatives{};
+  /// The result's dtype, from that to which the operands promote.
+  DType (*dtype)(DType) = [](DType joint) { return joint; };
+  /// If there is one, it stands in for `value` when a real has a number on its right.
+  Value (*with_number)(Value a, double b) = nullptr;
 };
 
 constexpr Operator kAdd{.name = "add", .value = [](Value a, Value b) { return a + b; }};
@@ -58,24 +66,77 @@ Value divisor_derivative(Partial& p) {
 
 constexpr Operator kDivide{
     .name = "divide",
-    .takes_integers = false,
     .value = [](Value a, Value b) { return a / b; },
-    .derivatives = {[](Partial& p) { return p.gradient() / p.right(); }, divisor_derivative}};
+    .derivatives = {[](Partial& p) { return p.gradient() / p.right(); }, divisor_derivative},
+    .dtype = floating};
+
+// The common powers cost a small part of what the general function does.
+Value raised(Value x, double exponent) {
+  if (exponent == 1) return x;
+  if (exponent == 2) return x * x;
+  if (exponent == 3) return x * x * x;
+  if (exponent == 0.5) return compute(Function::sqrt, x);
+  if (exponent == -0.5) return compute(Function::rsqrt, x);
+  if (exponent == -1) return x.formula->real(1) / x;
+  return power(x, x.formula->real(exponent));
+}
+
+// x^0 is constant even at x = 0, where the formula would give NaN.
+Value base_derivative(Partial& p) {
+  const Value exponent = p.right();
+  const Value base = p.left();
+  const Value zero = zero_like(base);
+  const std::optional<double> number = p.right_number();
+  const Value lower = number ? raised(base, *number - 1) : power(base, exponent + -1);
+  return select(exponent, p.gradient() * (exponent * lower), zero);
+}
+
+// Likewise 0^y for y >= 0.
+Value exponent_derivative(Partial& p) {
+  const Value base = p.left();
+  const Value exponent = p.right();
+  const Value zero = zero_like(base);
+  const Value slope = power(base, exponent) * compute(Function::log, base);
+  return p.gradient() * select(both(equal(base, zero), exponent >= zero), zero, slope);
+}
+
+constexpr Operator kPow{.name = "pow",
+                        .value = power,
+                        .derivatives = {base_derivative, exponent_derivative},
+                        .dtype = widened,
+                        .with_number = raised};
+
+// All of the gradient unless `low` is below `high`, and half of it in a tie.
+Value share_unless_below(Value gradient, Value low, Value high) {
+  return select(low < high, zero_like(gradient),
+                select(equal(low, high), 0.5 * gradient, gradient));
+}
+
+Value share_unless_left_is_less(Partial& p) {
+  const Value left = p.left();
+  return share_unless_below(p.gradient(), left, p.right());
+}
+
+Value share_unless_right_is_less(Partial& p) {
+  const Value right = p.right();
+  return share_unless_below(p.gradient(), right, p.left());
+}
+
+constexpr Operator kMaximum{.name = "maximum",
+                            .value = maximum,
+                            .derivatives = {share_unless_left_is_less, share_unless_right_is_less}};
+constexpr Operator kMinimum{.name = "minimum",
+                            .value = minimum,
+                            .derivatives = {share_unless_right_is_less, share_unless_left_is_less}};
 
 Tensor gradient_of_side(const Operator& op, const std::array<Term, 2>& terms, std::size_t side,
                         const Backward& back) {
-  Tensor gradient = back.output_gradients[0];
+  const Tensor& gradient = back.output_gradients[0];
+  const Tensor& operand = terms[side].tensor();
   const Call call(side == 0 ? "left_gradient" : "right_gradient", {gradient}, back.where);
-  if (op.derivatives[side] != nullptr) {
-    Partial partial(terms, gradient);
-    const Value value = op.derivatives[side](partial);
-    gradient = partial.formula().evaluate(call, value, back.outputs[0].layout());
-  }
-  return sum_to(call, gradient, terms[side].tensor().shape());
-}
-
-std::optional<double> number_in(const Term& term) {
-  return term.is_number() ? std::optional(term.number()) : std::nullopt;
+  if (op.derivatives[side] == nullptr) return sum_to(call, gradient, operand.shape());
+  Partial partial(terms, gradient);
+  return gradient_of(call, op.derivatives[side](partial), operand, back);
 }
 
 GradientRule rule_of(const Operator& op, std::optional<double> left, std::optional<double> right) {
@@ -92,23 +153,23 @@ GradientRule rule_of(const Operator& op, std::optional<double> left, std::option
 }
 
 Tensor combine(const Operator& op, const Term& a, const Term& b) {
-  if (a.is_number() && b.is_number()) {
-    throw InvalidArgument(describe(op.name, scoped_label(op.name, a.where())) +
-                          ": one operand must be a tensor");
+  const Binary operands(op.name, a, b);
+  const Call& call = operands.call();
+  const DType dtype = op.dtype(promoted(a, b));
+  if (&op == &kSubtract && dtype == DType::boolean) {
+    call.reject("booleans have no difference: use not_equal, or cast them");
   }
-  const Tensor& left = (a.is_number() ? b : a).tensor();
-  const Tensor& right = (b.is_number() ? a : b).tensor();
-  const Call call(op.name, {left, right}, a.where());
-  require_same_dtype(call, left, right);
-  if (!op.takes_integers) require_floating(call, left);
-  const Layout layout =
-      dense_layout(call, joint_shape(call, left.shape(), right.shape()), left.dtype());
+  if (&op == &kPow && !is_floating(dtype) && b.is_number() && b.number() < 0) {
+    call.reject("an integer has no negative power: cast it");
+  }
+  const Layout layout = operands.layout(dtype);
 
   Formula formula;
-  const Value first = value_of(call, formula, a, layout.dtype);
-  const Value second = value_of(call, formula, b, layout.dtype);
-  return formula.evaluate(call, op.value(first, second), layout,
-                          rule_of(op, number_in(a), number_in(b)));
+  const Value first = value_of(call, formula, a, dtype);
+  const Value value = op.with_number != nullptr && b.is_number() && is_floating(dtype)
+                          ? op.with_number(first, b.number())
+                          : op.value(first, value_of(call, formula, b, dtype));
+  return formula.evaluate(call, value, layout, rule_of(op, number_in(a), number_in(b)));
 }
 
 }  // namespace
@@ -128,6 +189,18 @@ Tensor operator*(const Term& a, const Term& b) {
 
 Tensor operator/(const Term& a, const Term& b) {
   return ops::combine(ops::kDivide, a, b);
+}
+
+Tensor maximum(const Term& a, const Term& b) {
+  return ops::combine(ops::kMaximum, a, b);
+}
+
+Tensor minimum(const Term& a, const Term& b) {
+  return ops::combine(ops::kMinimum, a, b);
+}
+
+Tensor pow(const Term& base, const Term& exponent) {
+  return ops::combine(ops::kPow, base, exponent);
 }
 
 }  // namespace reprise

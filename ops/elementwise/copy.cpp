@@ -12,9 +12,11 @@ namespace ops {
 Tensor copy(const Call& call, const Tensor& x, const Layout& layout) {
   const auto rule = [](const Backward& back) {
     const Tensor& gradient = back.output_gradients[0];
-    const DType original = back.inputs[0].dtype();
-    if (gradient.dtype() == original) return std::vector{gradient};
-    return std::vector{copy(Call("gradient", {gradient}, back.where), gradient, original)};
+    const Tensor& original = back.inputs[0];
+    if (gradient.dtype() == original.dtype()) return std::vector{gradient};
+    const Call conversion("gradient", {gradient}, back.where);
+    return std::vector{
+        copy(conversion, gradient, layout_like(conversion, original, original.dtype()))};
   };
   Formula formula;
   return formula.evaluate(call, formula.read(x), layout, rule);
@@ -29,15 +31,12 @@ Tensor arranged(const Tensor& x, const Layout& layout, SourceLine where) {
   return copy(Call("arrange", {x}, where), x, layout);
 }
 
-Value value_of(const Call& call, Formula& formula, const Term& term, DType dtype) {
-  if (!term.is_number()) return formula.read(term.tensor());
-  const double number = term.number();
-  if (is_floating(dtype)) return formula.real(number);
-  const IntegerRange range = range_of(dtype);
+void require_value(const Call& call, double number, DType integer_dtype) {
+  const IntegerRange range = range_of(integer_dtype);
   const bool fits =
       number >= static_cast<double>(range.lowest) && number <= static_cast<double>(range.highest);
   if (!fits || number != std::trunc(number)) {
-    call.reject(fmt::format("{} is not a value of {}", number, to_string(dtype)));
+    call.reject(fmt::format("{} is not a value of {}", number, to_string(integer_dtype)));
   }
   // From here on doubles skip integers, so the caller's number may have been rounded on its way in.
   if (std::abs(number) >= 0x1p53) {
@@ -45,13 +44,25 @@ Value value_of(const Call& call, Formula& formula, const Term& term, DType dtype
         "a number must be below 2^53 in size to be exact, and {} is not: pass it in a tensor",
         number));
   }
+}
+
+Value value_of(const Call& call, Formula& formula, const Term& term, DType dtype) {
+  if (!term.is_number()) {
+    const Value elements = formula.read(term.tensor());
+    return is_floating(dtype) ? as_real(elements) : elements;
+  }
+  const double number = term.number();
+  if (is_floating(dtype)) return formula.real(number);
+  require_value(call, number, dtype);
   return formula.integer(static_cast<scalar::Integer>(number));
 }
 
 }  // namespace ops
 
 Tensor cast(const Tensor& x, DType dtype, SourceLine where) {
-  return ops::copy(ops::Call("cast", {x}, where), x, dtype);
+  const ops::Call call("cast", {x}, where);
+  if (dtype == x.dtype()) return ops::copy(call, x, dtype);
+  return ops::copy(call, x, ops::layout_like(call, x, dtype));
 }
 
 Tensor full(const Device& device, const Shape& shape, double value, DType dtype, SourceLine where) {

@@ -23,7 +23,7 @@ union alignas(64) Tile {
   std::array<scalar::Integer, kTile> integers;
 };
 
-/// The row-major numbers of a tile's elements.
+/// The numbers of a tile's elements, in the order of the walks.
 struct Range {
   std::int64_t first = 0;
   int count = 0;
@@ -116,6 +116,10 @@ class Interpreter {
       case Kind::uniform:
         draw_uniform(tile.reals.data(), static_cast<const std::int64_t*>(launch_->inputs[a]),
                      expression_->constants[b].integer, range);
+        break;
+      case Kind::position:
+        for_each_element(walks_[expression_->operand_of_position(b)], range,
+                         [&](std::int64_t i, std::int64_t at) { tile.integers[i] = at; });
         break;
       case Kind::apply:
         traits_of(instruction.function)

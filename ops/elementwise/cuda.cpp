@@ -47,6 +47,10 @@ std::vector<std::int64_t> geometry_of(std::span<const Walk> walks) {
   const Walk& any = walks.front();
   std::vector<std::int64_t> words{any.count};
   std::copy_n(any.sizes.begin(), any.rank, std::back_inserter(words));
+  for (const std::int64_t size : std::span(any.sizes).first(any.rank)) {
+    const Reciprocal reciprocal = reciprocal_of(size);
+    words.insert(words.end(), {reciprocal.factor, reciprocal.shift});
+  }
   for (const Walk& walk : walks) {
     std::copy_n(walk.strides.begin(), walk.rank, std::back_inserter(words));
   }

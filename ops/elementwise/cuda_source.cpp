@@ -6,7 +6,9 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <iterator>
+#include <limits>
 #include <memory>
 #include <type_traits>
 
@@ -27,18 +29,27 @@ DType dtype_of(const Expression& expression, std::size_t operand) {
 // Enough elements for a 16-byte access of the narrowest dtype and for a group of random words, if
 // every operand lets a thread take that many at once.
 int choose_width(const Expression& expression, std::span<const Walk> walks, bool aligned) {
+  const std::span<const Walk> in_memory = walks.first(expression.operand_of_position(0));
   int width = 4;
-  for (std::size_t operand = 0; operand < walks.size(); ++operand) {
+  for (std::size_t operand = 0; operand < in_memory.size(); ++operand) {
     if (walks[operand].inner_stride() == 0) continue;
     const std::size_t bytes = size_bytes(dtype_of(expression, operand));
     width = std::max(width, static_cast<int>(runtime::kOperandAlignment / bytes));
   }
-  const bool packs = aligned && std::ranges::all_of(walks, [&](const Walk& walk) {
+  const bool packs = aligned && std::ranges::all_of(in_memory, [&](const Walk& walk) {
                        if (walk.rank > 1 && walk.inner_size() % width != 0) return false;
                        if (walk.inner_stride() == 0) return true;
                        return walk.inner_stride() == 1 && walk.runs_start_at_multiples_of(width);
                      });
   return packs ? width : 1;
+}
+
+// A single axis needs no division, so its one kernel may as well serve every size.
+bool indexes_in_32_bits(std::span<const Walk> walks) {
+  constexpr std::int64_t kLimit = std::numeric_limits<std::int32_t>::max();
+  return std::ranges::all_of(walks, [](const Walk& walk) {
+    return walk.rank > 1 && walk.count <= kLimit && walk.offset(walk.count - 1) <= kLimit;
+  });
 }
 
 std::string_view access_of(const Walk& walk, int width) {
@@ -58,6 +69,8 @@ std::string code_of(const Instruction& instruction, const Expression& expression
                          instruction.domain == Domain::real ? "real" : "integer");
     case Kind::uniform:
       return fmt::format("uniform({}, constants.of[{}].integer)", first, instruction.operands[1]);
+    case Kind::position:
+      return fmt::format("position({})", expression.operand_of_position(instruction.operands[1]));
     case Kind::apply:
       break;
   }
@@ -117,11 +130,12 @@ GeneratedKernel generate_kernel(const Expression& expression, std::span<const Wa
   const int width = choose_width(expression, walks, aligned);
   std::string source = fmt::format(
       "constexpr int kOperands = {}, kConstants = {}, kRank = {}, kWidth = {};\n"
+      "using Index = {};\n"
       "#include \"ops/elementwise/cuda_template.cuh\"\n"
       "template <int kLanes>\n"
       "__device__ void evaluate(const Elements<kLanes>& at, const Constants& constants) {{\n",
       walks.size(), std::max<std::size_t>(expression.constants.size(), 1), walks.front().rank,
-      width);
+      width, indexes_in_32_bits(walks) ? "unsigned" : "unsigned long long");
   const auto out = std::back_inserter(source);
   for (int value = 0; const Instruction& instruction : expression.instructions) {
     fmt::format_to(out, "  const auto v{} = at.{};\n", value++,
@@ -134,6 +148,13 @@ GeneratedKernel generate_kernel(const Expression& expression, std::span<const Wa
   }
   source += "}\n";
   return {.source = std::move(source), .width = width};
+}
+
+Reciprocal reciprocal_of(std::int64_t divisor) {
+  const auto size = static_cast<std::uint64_t>(std::clamp<std::int64_t>(divisor, 1, 1LL << 31U));
+  const std::uint64_t power = std::bit_ceil(size);
+  return {.factor = static_cast<std::int64_t>(((power - size) << 32U) / size + 1),
+          .shift = std::countr_zero(power)};
 }
 
 std::vector<char> compile_kernel(const std::string& source, int architecture) {

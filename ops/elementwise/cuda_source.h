@@ -23,6 +23,16 @@ struct GeneratedKernel {
 [[nodiscard]] GeneratedKernel generate_kernel(const Expression& expression,
                                               std::span<const Walk> walks, bool aligned);
 
+/// Divides without a division, after Granlund and Montgomery (1994): for `n` below 2^31, the
+/// quotient is `((n * factor >> 32) + n) >> shift`.
+struct Reciprocal {
+  std::int64_t factor = 0;
+  std::int64_t shift = 0;
+};
+
+/// It means nothing unless `divisor` is from 1 to 2^31.
+[[nodiscard]] Reciprocal reciprocal_of(std::int64_t divisor);
+
 /// A cubin for `architecture`, as 90 for sm_90. For a GPU that is newer than the toolkit it is PTX,
 /// which the driver compiles. Throws `BackendError` with the compiler's log.
 [[nodiscard]] std::vector<char> compile_kernel(const std::string& source, int architecture);

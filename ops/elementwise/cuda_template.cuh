@@ -1,13 +1,13 @@
 // The frame of every generated elementwise kernel, which NVRTC compiles without any of the
-// toolkit's headers. The generated source defines kOperands, kConstants, kRank and kWidth, includes
-// this file, and then defines `evaluate`.
+// toolkit's headers. The generated source defines kOperands, kConstants, kRank, kWidth and the
+// unsigned type Index, includes this file, and then defines `evaluate`.
 
 #include "ops/elementwise/scalar.h"
 #include "random/philox.h"
 
 namespace scalar = reprise::ops::scalar;
 using scalar::Integer;
-using Index = unsigned long long;
+using Word = unsigned long long;
 
 // The element types, under their dtypes' names.
 using float32 = float;
@@ -27,9 +27,13 @@ struct Addresses {
   void* of[kOperands];
 };
 struct Geometry {
-  Index count;
-  Index sizes[kRank];
-  Index strides[kOperands][kRank];
+  Word count;
+  Word sizes[kRank];
+  struct {
+    Word factor;
+    Word shift;
+  } reciprocals[kRank];
+  Word strides[kOperands][kRank];
 };
 struct Constant {
   Integer integer;
@@ -82,7 +86,7 @@ __device__ inline void narrow(T& element, Integer value) {
   element = static_cast<T>(value);
 }
 
-/// `kLanes` neighbours along the inner axis, from a row-major number that is a multiple of
+/// `kLanes` neighbours along the inner axis, from a number in the walk that is a multiple of
 /// `kLanes`.
 template <int kLanes>
 class Elements {
@@ -91,8 +95,8 @@ class Elements {
       : addresses_(addresses), geometry_(geometry), first_(first) {
 #pragma unroll
     for (int axis = kRank - 1; axis > 0; --axis) {
-      const Index outer = first / geometry.sizes[axis];
-      position_[axis] = first - outer * geometry.sizes[axis];
+      const Index outer = quotient(first, axis);
+      position_[axis] = first - outer * static_cast<Index>(geometry.sizes[axis]);
       first = outer;
     }
     position_[0] = first;
@@ -144,9 +148,9 @@ class Elements {
     return values;
   }
 
-  __device__ Pack<float, kLanes> uniform(int operand, Index offset) const {
+  __device__ Pack<float, kLanes> uniform(int operand, Word offset) const {
     static_assert(kLanes == 1 || kLanes % 4 == 0);
-    const Index* const key = static_cast<const Index*>(addresses_.of[operand]);
+    const Word* const key = static_cast<const Word*>(addresses_.of[operand]);
     Pack<float, kLanes> values;
 #pragma unroll
     for (int i = 0; i < kLanes; i += 4) {
@@ -162,24 +166,47 @@ class Elements {
     return values;
   }
 
+  __device__ Pack<Integer, kLanes> position(int operand) const {
+    const Index first = offset<Access::strided>(operand);
+    Pack<Integer, kLanes> values;
+#pragma unroll
+    for (int i = 0; i < kLanes; ++i) values.lane[i] = first + i * step<Access::strided>(operand);
+    return values;
+  }
+
  private:
+  __device__ Index quotient(Index number, int axis) const {
+    if constexpr (sizeof(Index) == sizeof(unsigned)) {
+      const auto& reciprocal = geometry_.reciprocals[axis];
+      return (__umulhi(number, static_cast<unsigned>(reciprocal.factor)) + number) >>
+             static_cast<unsigned>(reciprocal.shift);
+    } else {
+      return number / geometry_.sizes[axis];
+    }
+  }
+
   template <Access kAccess>
   __device__ Index step(int operand) const {
     if constexpr (kAccess == Access::strided) {
-      return geometry_.strides[operand][kRank - 1];
+      return static_cast<Index>(geometry_.strides[operand][kRank - 1]);
     } else {
       return kAccess == Access::packed ? 1 : 0;
     }
   }
 
-  template <class T, Access kAccess>
-  __device__ T* address(int operand) const {
-    Index offset = position_[kRank - 1] * step<kAccess>(operand);
+  template <Access kAccess>
+  __device__ Index offset(int operand) const {
+    Index result = position_[kRank - 1] * step<kAccess>(operand);
 #pragma unroll
     for (int axis = 0; axis + 1 < kRank; ++axis) {
-      offset += position_[axis] * geometry_.strides[operand][axis];
+      result += position_[axis] * static_cast<Index>(geometry_.strides[operand][axis]);
     }
-    return static_cast<T*>(addresses_.of[operand]) + offset;
+    return result;
+  }
+
+  template <class T, Access kAccess>
+  __device__ T* address(int operand) const {
+    return static_cast<T*>(addresses_.of[operand]) + offset<kAccess>(operand);
   }
 
   const Addresses& addresses_;
@@ -195,7 +222,7 @@ extern "C" __global__ void reprise_elementwise(const __grid_constant__ Addresses
                                                const __grid_constant__ Geometry geometry,
                                                const __grid_constant__ Constants constants) {
   const Index thread = static_cast<Index>(blockIdx.x) * blockDim.x + threadIdx.x;
-  const Index packs = geometry.count / kWidth;
+  const Index packs = static_cast<Index>(geometry.count) / kWidth;
   if (thread < packs) {
     evaluate(Elements<kWidth>(addresses, geometry, thread * kWidth), constants);
   } else if constexpr (kWidth > 1 && kRank == 1) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ops/elementwise/order.h"
 #include "ops/kernel/operands.h"
 
 namespace reprise::ops {
@@ -26,14 +27,23 @@ bool Elementwise::is_relu() const {
 
 std::vector<Walk> Elementwise::walks(const Signature& signature) const {
   const Shape& shape = signature.outputs.front().shape;
-  std::vector<Strides> strides(signature.inputs.size(), broadcast_layout({}, shape).strides);
+  const Strides none = broadcast_layout({}, shape).strides;
+  std::vector<Strides> strides(signature.inputs.size(), none);
   for (const Instruction& instruction : expression.instructions) {
     if (instruction.kind != Kind::load) continue;
     const int input = instruction.operands[0];
     strides[input] = broadcast_layout(signature.inputs[input], shape).strides;
   }
   for (const Layout& output : signature.outputs) strides.push_back(output.strides);
-  return collapse(shape, strides);
+  for (const Instruction& instruction : expression.instructions) {
+    if (instruction.kind != Kind::position) continue;
+    strides.push_back(none);
+    strides.back()[instruction.operands[0]] = 1;
+  }
+  if (signature.outputs.front().is_dense()) return collapse(shape, strides);
+  const Dims order = axes_in_memory(shape, {&signature.outputs.front(), 1});
+  for (Strides& of_operand : strides) of_operand = permuted(of_operand, order);
+  return collapse(permuted(shape, order), strides);
 }
 
 double Elementwise::flops(const Signature& signature) const {

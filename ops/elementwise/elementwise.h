@@ -20,7 +20,8 @@ struct Elementwise {
   [[nodiscard]] static Elementwise relu(DType dtype);
   [[nodiscard]] bool is_relu() const;
 
-  /// For each input and then each output, how it follows the elements of the outputs.
+  /// For each input, each output and then each position, how it follows the elements of the first
+  /// output through its memory.
   [[nodiscard]] std::vector<Walk> walks(const Signature& signature) const;
 
   [[nodiscard]] double flops(const Signature& signature) const;

@@ -13,7 +13,7 @@
 
 namespace reprise::ops {
 
-/// The limits of one expression. Its operands are its inputs and its outputs.
+/// The limits of one expression. Its operands are its inputs, its outputs and its positions.
 inline constexpr std::size_t kMaxOperands = 32;
 inline constexpr std::size_t kMaxInstructions = 64;
 
@@ -38,12 +38,45 @@ enum class Function : std::uint8_t {
   expm1,
   log,
   sqrt,
+  rsqrt,
+  log1p,
+  pow,
+  sin,
+  cos,
+  erf,
+  abs,
+  sign,
+  floor,
+  ceil,
+  round,
+  maximum,
+  minimum,
+  silu,
+  silu_slope,
+  gelu,
+  gelu_slope,
+  gelu_tanh,
+  gelu_tanh_slope,
+  equal,
+  not_equal,
+  less,
+  is_finite,
   less_equal,
   select,
   add_integers,
   subtract_integers,
   multiply_integers,
   clamp_integer,
+  maximum_integers,
+  minimum_integers,
+  equal_integers,
+  not_equal_integers,
+  less_integers,
+  less_equal_integers,
+  select_integers,
+  pow_integers,
+  truth_to_real,
+  truth_to_integer,
   to_real,
   to_integer,
 };
@@ -75,8 +108,11 @@ struct Instruction {
     load,      ///< The element of input `operands[0]`, which is broadcast to the outputs' shape.
     constant,  ///< Constant `operands[0]`.
     uniform,  ///< The element's random number, for the key in input `operands[0]` and the offset in
-              ///< constant `operands[1]`. See `random::Draw`.
-    apply,    ///< `function` of the values `operands`.
+              ///< constant `operands[1]`. See `random::Draw`. Elements are numbered as they lie in
+              ///< the first output's memory.
+    position,  ///< The element's index along axis `operands[0]` of the outputs. `operands[1]`
+               ///< counts the earlier instructions of this kind.
+    apply,     ///< `function` of the values `operands`.
   };
 
   Kind kind = Kind::apply;
@@ -101,6 +137,11 @@ struct Expression {
     friend bool operator==(const Output&, const Output&) = default;
   };
   std::vector<Output> outputs;
+
+  /// A position is walked like an operand without memory, whose offsets are its values.
+  [[nodiscard]] std::size_t operand_of_position(int number) const {
+    return inputs.size() + outputs.size() + number;
+  }
 
   friend bool operator==(const Expression&, const Expression&) = default;
 };

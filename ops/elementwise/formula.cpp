@@ -17,7 +17,15 @@ template <class T>
 constexpr IntegerRange kRangeOf{std::numeric_limits<T>::min(), std::numeric_limits<T>::max()};
 
 Value in_either_domain(Function for_reals, Function for_integers, Value a, Value b) {
-  return compute(a.domain == Domain::real ? for_reals : for_integers, a, b);
+  if (a.domain == Domain::integer && b.domain == Domain::integer)
+    return compute(for_integers, a, b);
+  const Value left = as_real(a);
+  return compute(for_reals, left, as_real(b));
+}
+
+Value truth_in(Domain domain, Value x) {
+  if (x.domain == domain) return not_equal(x, zero_like(x));
+  return compute(domain == Domain::real ? Function::truth_to_real : Function::truth_to_integer, x);
 }
 
 }  // namespace
@@ -47,6 +55,11 @@ Value Formula::integer(scalar::Integer number) {
 Value Formula::uniform(const random::Draw& draw) {
   const int offset = add_constant({.integer = static_cast<scalar::Integer>(draw.offset)});
   return append({.kind = Kind::uniform, .operands = {add_input(draw.key), offset}});
+}
+
+Value Formula::position(int axis) {
+  return append(
+      {.kind = Kind::position, .domain = Domain::integer, .operands = {axis, positions_++}});
 }
 
 Value Formula::apply(Function function, std::initializer_list<Value> operands) {
@@ -90,9 +103,11 @@ int Formula::add_constant(const Constant& constant) {
 }
 
 void Formula::add_output(Value value, DType dtype) {
-  if (value.domain == Domain::integer && is_floating(dtype)) {
-    value = compute(Function::to_real, value);
-  } else if (value.domain == Domain::real && !is_floating(dtype)) {
+  if (is_floating(dtype)) {
+    value = as_real(value);
+  } else if (dtype == DType::boolean) {
+    value = truth_in(Domain::integer, value);
+  } else if (value.domain == Domain::real) {
     const Value whole = compute(Function::to_integer, value);
     const IntegerRange range = range_of(dtype);
     value = apply(Function::clamp_integer, {whole, integer(range.lowest), integer(range.highest)});
@@ -102,7 +117,7 @@ void Formula::add_output(Value value, DType dtype) {
 
 std::shared_ptr<const runtime::Op> Formula::finish() {
   if (expression_.instructions.size() > kMaxInstructions ||
-      expression_.inputs.size() + expression_.outputs.size() > kMaxOperands) {
+      expression_.inputs.size() + expression_.outputs.size() + positions_ > kMaxOperands) {
     throw InternalError("a formula is too long for one elementwise node");
   }
   return make_op(Elementwise{std::move(expression_)});
@@ -127,7 +142,8 @@ Value operator*(Value a, Value b) {
 }
 
 Value operator/(Value a, Value b) {
-  return compute(Function::divide, a, b);
+  const Value dividend = as_real(a);
+  return compute(Function::divide, dividend, as_real(b));
 }
 
 Value operator-(Value x) {
@@ -148,6 +164,70 @@ Value operator*(double a, Value b) {
 
 Value operator/(Value a, double b) {
   return a / a.formula->real(b);
+}
+
+Value as_real(Value x) {
+  return x.domain == Domain::real ? x : compute(Function::to_real, x);
+}
+
+Value maximum(Value a, Value b) {
+  return in_either_domain(Function::maximum, Function::maximum_integers, a, b);
+}
+
+Value minimum(Value a, Value b) {
+  return in_either_domain(Function::minimum, Function::minimum_integers, a, b);
+}
+
+Value power(Value base, Value exponent) {
+  return in_either_domain(Function::pow, Function::pow_integers, base, exponent);
+}
+
+Value operator<(Value a, Value b) {
+  return in_either_domain(Function::less, Function::less_integers, a, b);
+}
+
+Value operator<=(Value a, Value b) {
+  return in_either_domain(Function::less_equal, Function::less_equal_integers, a, b);
+}
+
+Value operator>(Value a, Value b) {
+  return b < a;
+}
+
+Value operator>=(Value a, Value b) {
+  return b <= a;
+}
+
+Value equal(Value a, Value b) {
+  return in_either_domain(Function::equal, Function::equal_integers, a, b);
+}
+
+Value not_equal(Value a, Value b) {
+  return in_either_domain(Function::not_equal, Function::not_equal_integers, a, b);
+}
+
+Value both(Value a, Value b) {
+  const Value second = truth_in(a.domain, b);
+  return select(a, second, zero_like(a));
+}
+
+Value either(Value a, Value b) {
+  const Value first = truth_in(a.domain, a);
+  return select(first, first, truth_in(a.domain, b));
+}
+
+Value select(Value condition, Value a, Value b) {
+  if (a.domain != b.domain) {
+    a = as_real(a);
+    b = as_real(b);
+  }
+  if (condition.domain != a.domain) condition = truth_in(a.domain, condition);
+  return compute(a.domain == Domain::real ? Function::select : Function::select_integers, condition,
+                 a, b);
+}
+
+Value zero_like(Value x) {
+  return x.domain == Domain::real ? x.formula->real(0) : x.formula->integer(0);
 }
 
 }  // namespace reprise::ops

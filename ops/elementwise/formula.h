@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "ops/elementwise/elementwise.h"
+#include "ops/elementwise/order.h"
 #include "random/draw.h"
 
 namespace reprise::ops {
@@ -40,6 +41,8 @@ class Formula {
   [[nodiscard]] Value integer(scalar::Integer number);
   /// Numbers in [0, 1), whose key becomes the next input.
   [[nodiscard]] Value uniform(const random::Draw& draw);
+  /// Each element's integer index along `axis` of what is written, which may count from the end.
+  [[nodiscard]] Value position(int axis);
   [[nodiscard]] Value apply(Function function, std::initializer_list<Value> operands);
 
   /// Issues a node that writes `value`, cast to the dtype of `layout`, into a new tensor.
@@ -61,6 +64,7 @@ class Formula {
 
   Expression expression_;
   std::vector<Tensor> inputs_;
+  int positions_ = 0;
 };
 
 struct IntegerRange {
@@ -76,7 +80,7 @@ template <class... Values>
   return first.formula->apply(function, {first, others...});
 }
 
-// For two values of one domain, or a real value and a number. Only reals divide.
+// An integer beside a real or a number, or in a division, becomes a real.
 [[nodiscard]] Value operator+(Value a, Value b);
 [[nodiscard]] Value operator-(Value a, Value b);
 [[nodiscard]] Value operator*(Value a, Value b);
@@ -86,5 +90,25 @@ template <class... Values>
 [[nodiscard]] Value operator-(double a, Value b);
 [[nodiscard]] Value operator*(double a, Value b);
 [[nodiscard]] Value operator/(Value a, double b);
+
+// These take either domain. An integer beside a real becomes a real.
+[[nodiscard]] Value as_real(Value x);
+[[nodiscard]] Value maximum(Value a, Value b);
+[[nodiscard]] Value minimum(Value a, Value b);
+[[nodiscard]] Value power(Value base, Value exponent);
+
+// A truth is 1 or 0, of either domain. As an operand, anything but zero is true.
+[[nodiscard]] Value operator<(Value a, Value b);
+[[nodiscard]] Value operator<=(Value a, Value b);
+[[nodiscard]] Value operator>(Value a, Value b);
+[[nodiscard]] Value operator>=(Value a, Value b);
+[[nodiscard]] Value equal(Value a, Value b);
+[[nodiscard]] Value not_equal(Value a, Value b);
+[[nodiscard]] Value both(Value a, Value b);
+[[nodiscard]] Value either(Value a, Value b);
+/// `a` where `condition` is true, and else `b`.
+[[nodiscard]] Value select(Value condition, Value a, Value b);
+/// Zero in the domain of `x`.
+[[nodiscard]] Value zero_like(Value x);
 
 }  // namespace reprise::ops

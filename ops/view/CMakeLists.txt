@@ -1,1 +1,1 @@
-reprise_family(SOURCES view.cpp)
+reprise_family(SOURCES join.cpp pieces.cpp split.cpp view.cpp)

@@ -1,13 +1,15 @@
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
+#include <array>
+#include <optional>
 #include <utility>
 
-#include "base/layout.h"
 #include "ops/elementwise/copy.h"
 #include "ops/kernel/operands.h"
 #include "ops/reduce/reduce.h"
-#include "reprise/ops/elementwise.h"
+#include "ops/view/pieces.h"
 #include "reprise/ops/views.h"
 
 namespace reprise {
@@ -37,25 +39,43 @@ Shape with_inferred_size(const Call& call, const Layout& from, const Shape& want
   return shape;
 }
 
-int axis_of(const Call& call, const Tensor& x, int axis) {
-  return call.guard([&] { return resolve_axis(axis, x.shape()); });
+// The strides that show the elements of `from` as `shape`, if there are any. `from` is some runs of
+// evenly spaced elements, and no new axis may reach from one run into the next.
+std::optional<Layout> as_view(const Layout& from, const Shape& shape) {
+  Layout layout = Layout::dense(shape, from.dtype);
+  if (from.is_dense() || from.element_count() == 0) return layout;
+  const ops::Walk runs = ops::collapse(from.shape, {&from.strides, 1}).front();
+  int run = runs.rank - 1;
+  std::int64_t taken = 1;
+  for (int axis = shape.rank() - 1; axis >= 0; --axis) {
+    if (taken == runs.sizes[run] && run > 0) {
+      --run;
+      taken = 1;
+    }
+    layout.strides[axis] = runs.strides[run] * taken;
+    taken *= shape[axis];
+    if (runs.sizes[run] % taken != 0) return std::nullopt;
+  }
+  return layout;
 }
 
 }  // namespace
 
 Tensor reshape(const Tensor& x, const Shape& shape, SourceLine where) {
   const Call call("reshape", {x}, where);
-  const Layout layout = Layout::dense(with_inferred_size(call, x.layout(), shape), x.dtype());
-  const Tensor dense = x.layout().is_dense() ? x : ops::copy(call, x, x.dtype());
-  return call.view(dense, layout, 0, [](const Backward& back) {
-    return std::vector{reshape(back.output_gradients[0], back.inputs[0].shape(), back.where)};
-  });
+  const Shape sizes = with_inferred_size(call, x.layout(), shape);
+  const std::optional<Layout> layout = as_view(x.layout(), sizes);
+  const Tensor source = layout ? x : ops::copy(call, x, x.dtype());
+  return call.view(
+      source, layout.value_or(Layout::dense(sizes, x.dtype())), 0, [](const Backward& back) {
+        return std::vector{reshape(back.output_gradients[0], back.inputs[0].shape(), back.where)};
+      });
 }
 
 Tensor transpose(const Tensor& x, int axis0, int axis1, SourceLine where) {
   const Call call("transpose", {x}, where);
-  const int first = axis_of(call, x, axis0);
-  const int second = axis_of(call, x, axis1);
+  const int first = ops::axis_of(call, x.shape(), axis0);
+  const int second = ops::axis_of(call, x.shape(), axis1);
   Layout layout = x.layout();
   std::swap(layout.shape[first], layout.shape[second]);
   std::swap(layout.strides[first], layout.strides[second]);
@@ -64,9 +84,29 @@ Tensor transpose(const Tensor& x, int axis0, int axis1, SourceLine where) {
   });
 }
 
+Tensor permute(const Tensor& x, const std::vector<int>& axes, SourceLine where) {
+  const Call call("permute", {x}, where);
+  const auto fail = [&] {
+    call.reject(fmt::format("[{}] does not name each axis of {} once", fmt::join(axes, ", "),
+                            to_string(x.shape())));
+  };
+  if (std::ssize(axes) != x.shape().rank()) fail();
+  Layout layout = x.layout();
+  std::vector<int> inverse(axes.size(), -1);
+  for (int axis = 0; axis < x.shape().rank(); ++axis) {
+    const int source = ops::axis_of(call, x.shape(), axes[axis]);
+    if (std::exchange(inverse[source], axis) != -1) fail();
+    layout.shape[axis] = x.shape()[source];
+    layout.strides[axis] = x.layout().strides[source];
+  }
+  return call.view(x, layout, 0, [inverse = std::move(inverse)](const Backward& back) {
+    return std::vector{permute(back.output_gradients[0], inverse, back.where)};
+  });
+}
+
 Tensor slice(const Tensor& x, int axis, std::int64_t begin, std::int64_t end, SourceLine where) {
   const Call call("slice", {x}, where);
-  const std::int64_t size = x.shape()[axis_of(call, x, axis)];
+  const std::int64_t size = x.shape()[ops::axis_of(call, x.shape(), axis)];
   if (begin < 0 || begin > end || end > size) {
     call.reject(fmt::format("{} to {} is not a range within axis {} of {}", begin, end, axis,
                             to_string(x.shape())));
@@ -77,9 +117,12 @@ Tensor slice(const Tensor& x, int axis, std::int64_t begin, std::int64_t end, So
       static_cast<std::size_t>(begin) * layout.strides[axis] * size_bytes(x.dtype());
   return call.view(x, layout, offset_bytes, [axis, begin, end](const Backward& back) {
     const Tensor& whole = back.inputs[0];
-    const Tensor gradient = full(whole.device(), whole.shape(), 0, whole.dtype(), back.where);
-    assign(slice(gradient, axis, begin, end, back.where), {back.output_gradients[0], back.where});
-    return std::vector{gradient};
+    const Call rule("gradient", back.output_gradients, back.where);
+    const std::array<ops::Piece, 3> pieces{
+        {{.size = begin},
+         {.tensor = back.output_gradients[0], .size = end - begin},
+         {.size = whole.shape()[axis] - end}}};
+    return std::vector{ops::join(rule, pieces, axis, ops::layout_like(rule, whole, whole.dtype()))};
   });
 }
 

@@ -48,14 +48,11 @@ TEST_F(BadOperands, ViewsRejectShapesThatDoNotFit) {
 
 TEST_F(BadOperands, ElementwiseOpsRejectWhatDoesNotAgree) {
   EXPECT_REJECTED(x + row, "add", "errors_test.cpp", "[2, 3] and [4] do not broadcast");
-  EXPECT_REJECTED(x * half, "dtypes differ, float32 and bfloat16");
   EXPECT_REJECTED(x - Tensor(), "operand 1 is undefined");
   EXPECT_REJECTED(x + Device::open("cpu").zeros({3}), "operand 1 is on");
   EXPECT_REJECTED(Term(1) + Term(2), "one operand must be a tensor");
   EXPECT_REJECTED(-Term(1), "negate", "the operand must be a tensor");
-  EXPECT_REJECTED(integers / 2, "divide", "not int32");
-  EXPECT_REJECTED(exp(integers), "exp", "not int32");
-  EXPECT_REJECTED(integers * 0.5, "0.5 is not a value of int32");
+  EXPECT_REJECTED(assign(integers, 0.5), "0.5 is not a value of int32");
   EXPECT_REJECTED(full(device, {1}, 256, DType::uint8), "256 is not a value of uint8");
   EXPECT_REJECTED(full(device, {1}, 0x1p64, DType::int64), "is not a value of int64");
   EXPECT_REJECTED(full(device, {-1}, 0), "full", "negative size");

@@ -13,8 +13,9 @@
 namespace reprise {
 
 /// A tensor or a number in an arithmetic expression, with the line that wrote it. A number is a
-/// float32 beside a floating tensor. Beside an integer one it must be a value of that dtype, and
-/// below 2^53 in size. Recording freezes it, so one that changes between steps must be a tensor.
+/// float32 beside a floating tensor. Beside an integer one, a fraction makes the result float32,
+/// and a whole number must be a value of that dtype and below 2^53 in size. Recording freezes it,
+/// so one that changes between steps must be a tensor.
 class Term {
  public:
   Term(Tensor tensor, SourceLine where = SourceLine::current())
@@ -37,13 +38,15 @@ class Term {
 [[nodiscard]] Tensor operator+(const Term& a, const Term& b);
 [[nodiscard]] Tensor operator-(const Term& a, const Term& b);
 [[nodiscard]] Tensor operator*(const Term& a, const Term& b);
+/// Integers give a float32.
 [[nodiscard]] Tensor operator/(const Term& a, const Term& b);
 [[nodiscard]] Tensor operator-(const Term& x);
 [[nodiscard]] Tensor pow(const Term& base, const Term& exponent);
+/// In both of these NaN wins, and a tie shares the gradient evenly.
 [[nodiscard]] Tensor maximum(const Term& a, const Term& b);
 [[nodiscard]] Tensor minimum(const Term& a, const Term& b);
 
-// Comparisons and logic give booleans.
+// Comparisons and logic give booleans. To logic, anything but zero is true.
 
 [[nodiscard]] Tensor equal(const Term& a, const Term& b);
 [[nodiscard]] Tensor not_equal(const Term& a, const Term& b);
@@ -58,7 +61,7 @@ class Term {
 [[nodiscard]] Tensor logical_not(const Tensor& x, SourceLine where = SourceLine::current());
 [[nodiscard]] Tensor is_finite(const Tensor& x, SourceLine where = SourceLine::current());
 
-/// `a` where the boolean `condition` holds, and else `b`.
+/// `a` where the boolean `condition` holds, and else `b`. Two numbers give a float32.
 [[nodiscard]] Tensor where(const Tensor& condition, const Term& a, const Term& b);
 [[nodiscard]] Tensor clamp(const Tensor& x, std::optional<double> low, std::optional<double> high,
                            SourceLine where = SourceLine::current());
@@ -89,9 +92,10 @@ class Term {
 [[nodiscard]] Tensor sigmoid(const Tensor& x, SourceLine where = SourceLine::current());
 [[nodiscard]] Tensor tanh(const Tensor& x, SourceLine where = SourceLine::current());
 
-/// A dense copy in `dtype`. A floating value becomes an integer by truncation toward zero, held to
-/// the integer's range; NaN becomes zero. An integer that a narrower one cannot hold wraps.
-/// Anything but zero becomes true.
+/// A copy without gaps in `dtype`. It keeps the order of axes in memory, except that a cast to the
+/// dtype of `x` itself gives row-major order. A floating value becomes an integer by truncation
+/// toward zero, held to the integer's range; NaN becomes zero. An integer that a narrower one
+/// cannot hold wraps. Anything but zero becomes true.
 [[nodiscard]] Tensor cast(const Tensor& x, DType dtype, SourceLine where = SourceLine::current());
 
 /// A dense tensor with every element `value`, which is taken like the number of a `Term`.

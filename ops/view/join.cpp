@@ -1,0 +1,161 @@
+// Ops that copy their operands into a larger tensor.
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "ops/elementwise/copy.h"
+#include "ops/elementwise/promotion.h"
+#include "ops/view/pieces.h"
+#include "reprise/error.h"
+#include "reprise/ops/views.h"
+#include "runtime/history.h"
+
+namespace reprise {
+namespace ops {
+namespace {
+
+// No tensor is this long, and a few such sizes add up without overflow.
+constexpr std::int64_t kLongest = std::int64_t{1} << 61U;
+
+Call call_for(std::string_view name, const std::vector<Tensor>& parts, SourceLine where) {
+  if (parts.empty()) {
+    throw InvalidArgument(describe(name, scoped_label(name, where)) +
+                          ": it needs at least one part");
+  }
+  return {name, parts, where};
+}
+
+Shape joined_shape(const Call& call, std::span<const Tensor> parts, int axis) {
+  Shape shape = parts.front().shape();
+  std::int64_t length = 0;
+  for (std::size_t index = 0; index < parts.size(); ++index) {
+    const Shape& own = parts[index].shape();
+    if (own.rank() == shape.rank()) shape[axis] = own[axis];
+    if (own != shape) {
+      call.reject(fmt::format("part {} is {} and part 0 is {}, but they may differ only in axis {}",
+                              index, to_string(own), to_string(parts.front().shape()), axis));
+    }
+    if (own[axis] > kLongest - length) call.reject("the result is too large");
+    length += own[axis];
+  }
+  shape[axis] = length;
+  return shape;
+}
+
+GradientRule cut_apart(int axis) {
+  return [axis](const Backward& back) {
+    const Call call("gradient", back.output_gradients, back.where);
+    std::vector<Tensor> gradients;
+    gradients.reserve(back.inputs.size());
+    for (std::int64_t begin = 0; const Tensor& part : back.inputs) {
+      gradients.push_back(
+          piece_of(call, back.output_gradients[0], axis, begin, part.shape()[axis]));
+      begin += part.shape()[axis];
+    }
+    return gradients;
+  };
+}
+
+Tensor concatenate(const Call& call, std::string_view kind, std::span<const Tensor> parts,
+                   int axis) {
+  const Shape shape = joined_shape(call, parts, axis);
+  DType dtype = parts.front().dtype();
+  std::vector<Piece> pieces;
+  pieces.reserve(parts.size());
+  for (const Tensor& part : parts) {
+    dtype = promoted(dtype, part.dtype());
+    pieces.push_back({.tensor = part, .size = part.shape()[axis]});
+  }
+  Tensor whole = join(call, pieces, axis, layout_like(call, parts, shape, dtype));
+  runtime::remember(kind, call.label(), parts, {&whole, 1}, cut_apart(axis));
+  return whole;
+}
+
+Shape padded_shape(const Call& call, const Shape& from, std::span<const std::int64_t> widths) {
+  const auto fail = [&](std::string_view problem) {
+    call.reject(fmt::format("{} cannot be padded by [{}]: {}", to_string(from),
+                            fmt::join(widths, ", "), problem));
+  };
+  if (widths.size() % 2 != 0 || std::ssize(widths) / 2 > from.rank()) {
+    fail("the widths come in pairs, at most one for each axis");
+  }
+  Shape shape = from;
+  for (int i = 0; i < std::ssize(widths); ++i) {
+    if (widths[i] > kLongest || widths[i] < -kLongest) fail("a width is too large");
+    shape[-1 - i / 2] += widths[i];
+  }
+  if (std::ranges::any_of(shape, [](std::int64_t size) { return size < 0; })) {
+    fail("that crops more than there is");
+  }
+  return shape;
+}
+
+Tensor padded(const Call& call, const Tensor& x, std::span<const std::int64_t> widths,
+              double value) {
+  Tensor result =
+      call.allocate(layout_like(call, {&x, 1}, padded_shape(call, x.shape(), widths), x.dtype()));
+  Tensor from = x;
+  Tensor to = result;
+  for (int i = 0; i < std::ssize(widths); i += 2) {
+    const int axis = -1 - i / 2;
+    const std::int64_t cropped = std::max<std::int64_t>(-widths[i], 0);
+    const std::int64_t added = std::max<std::int64_t>(widths[i], 0);
+    const std::int64_t size =
+        std::max<std::int64_t>(std::min(from.shape()[axis] - cropped, to.shape()[axis] - added), 0);
+    from = piece_of(call, from, axis, cropped, size);
+    to = piece_of(call, to, axis, added, size);
+  }
+  Formula border;
+  const Value filling = value_of(call, border, value, x.dtype());
+  if (to.shape() != result.shape()) border.assign(call, {{result, filling}});
+  Formula inside;
+  inside.assign(call, {{to, inside.read(from)}});
+  return result;
+}
+
+}  // namespace
+}  // namespace ops
+
+Tensor concat(const std::vector<Tensor>& parts, int axis, SourceLine where) {
+  const ops::Call call = ops::call_for("concat", parts, where);
+  return ops::concatenate(call, "concat", parts, ops::axis_of(call, parts.front().shape(), axis));
+}
+
+Tensor stack(const std::vector<Tensor>& parts, int axis, SourceLine where) {
+  const ops::Call call = ops::call_for("stack", parts, where);
+  const Layout& first = parts.front().layout();
+  Shape result_shape = call.guard([&] { return ops::with_axis(first, 0).shape; });
+  result_shape[0] = std::ssize(parts);
+  const int added = ops::axis_of(call, result_shape, axis);
+  const Shape slab_shape = ops::with_axis(first, added).shape;
+  std::vector<Tensor> slabs;
+  slabs.reserve(parts.size());
+  for (const Tensor& part : parts) {
+    if (part.shape() != first.shape) {
+      call.reject(fmt::format("part {} is {}, but part 0 is {}", slabs.size(),
+                              to_string(part.shape()), to_string(first.shape)));
+    }
+    slabs.push_back(reshape(part, slab_shape, where));
+  }
+  return ops::concatenate(call, "stack", slabs, added);
+}
+
+Tensor pad(const Tensor& x, const std::vector<std::int64_t>& widths, double value,
+           SourceLine where) {
+  const ops::Call call("pad", {x}, where);
+  Tensor result = ops::padded(call, x, widths, value);
+  runtime::remember(
+      "pad", call.label(), {&x, 1}, {&result, 1}, [widths](const ops::Backward& back) {
+        std::vector<std::int64_t> undoing(widths.size());
+        std::ranges::transform(widths, undoing.begin(), std::negate());
+        const Tensor& gradient = back.output_gradients[0];
+        return std::vector{
+            ops::padded(ops::Call("gradient", {gradient}, back.where), gradient, undoing, 0)};
+      });
+  return result;
+}
+
+}  // namespace reprise
