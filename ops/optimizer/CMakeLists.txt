@@ -1,2 +1,3 @@
-reprise_family(SOURCES adamw.cpp checks.cpp gate.cpp ledger.cpp norm.cpp optimizer.cpp sgd.cpp
+reprise_family(SOURCES adamw.cpp checks.cpp gate.cpp ledger.cpp norm.cpp optimizer.cpp
+                       schedules.cpp sgd.cpp
                CUDA_SOURCES norm_cuda.cu)

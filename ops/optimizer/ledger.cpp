@@ -18,7 +18,7 @@ Ledger::Ledger(runtime::Call call, std::span<const Tensor> parameters) : call_(s
     // With its parameter's order of axes, an update walks all its operands in step.
     parameters_.push_back(
         {.name = name,
-         .key_suffix = uses[name] == 1 ? "." + name : fmt::format("[{}]", i),
+         .key_suffix = !name.empty() && uses[name] == 1 ? "." + name : fmt::format("[{}]", i),
          .state_layout = fills_extent(layout) ? layout : Layout::dense(layout.shape)});
   }
 }

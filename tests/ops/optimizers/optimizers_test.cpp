@@ -7,33 +7,12 @@
 #include "reprise/ops.h"
 #include "runtime/issue.h"
 #include "tests/ops/arrays.h"
+#include "tests/ops/optimizers/rules.h"
 #include "tests/support/each_device.h"
 #include "tests/support/errors.h"
 
 namespace reprise::test {
 namespace {
-
-/// One element under the rules in PyTorch's documentation.
-struct Element {
-  double value = 0;
-  double first = 0;
-  double second = 0;
-
-  void update(const SgdOptions& o, double gradient, int step) {
-    gradient += o.weight_decay * value;
-    first = step == 1 ? gradient : o.momentum * first + gradient;
-    value -= o.rate * first;
-  }
-
-  void update(const AdamWOptions& o, double gradient, int step) {
-    value -= o.rate * o.weight_decay * value;
-    first = o.beta1 * first + (1 - o.beta1) * gradient;
-    second = o.beta2 * second + (1 - o.beta2) * gradient * gradient;
-    const double mean = first / (1 - std::pow(o.beta1, step));
-    const double variance = second / (1 - std::pow(o.beta2, step));
-    value -= o.rate * mean / (std::sqrt(variance) + o.epsilon);
-  }
-};
 
 // One optimizer steps eagerly and a twin in replay, while the rate changes.
 template <class Optimizer, class Options>
@@ -73,6 +52,9 @@ TEST_P(Optimizers, SgdFollowsItsRuleEagerlyAndInReplay) {
   expect_rule<Sgd>(device, SgdOptions{.rate = 0.1});
   expect_rule<Sgd>(device, SgdOptions{.rate = 0.1, .momentum = 0.9});
   expect_rule<Sgd>(device, SgdOptions{.rate = 0.1, .momentum = 0.5, .weight_decay = 0.2});
+  expect_rule<Sgd>(device, SgdOptions{.rate = 0.1, .momentum = 0.5, .dampening = 0.3});
+  expect_rule<Sgd>(device,
+                   SgdOptions{.rate = 0.1, .momentum = 0.9, .weight_decay = 0.2, .nesterov = true});
 }
 
 TEST_P(Optimizers, AdamWFollowsItsRuleEagerlyAndInReplay) {
@@ -99,6 +81,10 @@ TEST_P(Optimizers, EachParameterHasOneNamedNodeAndTaggedState) {
   EXPECT_EQ(plan.node_count(), 2);
   EXPECT_THAT(plan.text(), testing::HasSubstr("fc1/weight/sgd"));
   EXPECT_THAT(plan.text(), testing::HasSubstr("fc1/bias/sgd"));
+
+  AdamW adamw(parameters);
+  Program step = device.record([&](const Tensor& a, const Tensor& b) { adamw.step({a, b}); });
+  EXPECT_EQ(step.plan({device.zeros({64, 64}), device.zeros({64})}).node_count(), 3);
 }
 
 TEST(OptimizerErrors, ABadGradientChangesNothing) {
@@ -125,13 +111,16 @@ TEST(OptimizerErrors, BadParametersAndOptionsAreNamed) {
   const Tensor p = device.zeros({4});
   const Tensor half = cast(p, DType::bfloat16);
   constexpr double kInfinity = std::numeric_limits<double>::infinity();
-  EXPECT_THAT([] { return Sgd(std::vector<Tensor>{}); }, fails_with<InvalidArgument>("no parameters"));
+  EXPECT_THAT([] { return Sgd(std::vector<Tensor>{}); },
+              fails_with<InvalidArgument>("no parameters"));
   EXPECT_THAT(([&] { return Sgd({p, device.zeros({1}), slice(p, 0, 3, 4)}); }),
               fails_with<InvalidArgument>("parameter 0", "parameter 2", "share memory"));
   EXPECT_THAT([&] { return Sgd({half}); }, fails_with<InvalidArgument>("bfloat16, not float32"));
   EXPECT_THAT(([&] { return Sgd({p}, {.rate = -1}); }), fails_with<InvalidArgument>("rate must"));
   EXPECT_THAT(([&] { return Sgd({p}, {.momentum = kInfinity}); }),
               fails_with<InvalidArgument>("momentum must"));
+  EXPECT_THAT(([&] { return Sgd({p}, {.nesterov = true}); }),
+              fails_with<InvalidArgument>("nesterov needs momentum"));
   EXPECT_THAT(([&] { return AdamW({p}, {.beta2 = 1}); }),
               fails_with<InvalidArgument>("beta2 must"));
   EXPECT_THAT([&] { AdamW({p}).set_rate(std::nan("")); }, fails_with<InvalidArgument>("rate must"));
