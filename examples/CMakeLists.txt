@@ -18,3 +18,9 @@ reprise_program(embed-framework
   USES Reprise::device
   CUDA_SOURCES embed_framework/kernels.cu
   CUDA_USES CUDA::cudart CUDNN::cudnn)
+
+reprise_program(custom-op
+  SOURCES custom_op/main.cpp custom_op/snake.cpp
+  USES Reprise::reprise
+  CUDA_SOURCES custom_op/snake.cu
+  CUDA_USES CUDA::cudart)

@@ -1,5 +1,6 @@
 reprise_layer(ops
-  SOURCES autodiff/gradients.cpp kernel/operands.cpp kernel/precision.cpp kernel/walk.cpp
+  SOURCES autodiff/custom_op.cpp autodiff/gradients.cpp
+          kernel/operands.cpp kernel/precision.cpp kernel/walk.cpp
   USES reprise_runtime reprise_random DNNL::dnnl glog::glog OpenMP::OpenMP_CXX
   # In CMake 3.25 CUDA::nvrtc also links the driver's library, which a machine with no GPU lacks.
   CUDA_USES CUDA::cudart CUDA::cublasLt ${CUDA_nvrtc_LIBRARY} CUDNN::frontend)

@@ -11,3 +11,4 @@ add_dependencies(test-programs reprise-bench train-fashion)
 # Each of these checks its own result.
 add_test(NAME train-mlp COMMAND train-mlp)
 add_test(NAME embed-framework COMMAND embed-framework)
+add_test(NAME custom-op COMMAND custom-op)
