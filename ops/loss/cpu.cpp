@@ -5,12 +5,10 @@
 #include "ops/kernel/parallel.h"
 #include "ops/loss/loss.h"
 #include "ops/loss/rows.h"
+#include "ops/reduce/fold.h"
 
 namespace reprise::ops {
 namespace {
-
-/// An exponential, in the simple steps that `parallel_for` counts.
-constexpr std::int64_t kWorkPerLogit = 8;
 
 template <class T>
 class Row {
@@ -24,17 +22,18 @@ class Row {
   [[nodiscard]] float operator[](std::int64_t i) const { return to_float(logits_[i * stride_]); }
   [[nodiscard]] std::int64_t label() const { return label_; }
 
-  [[nodiscard]] Normalizer normalizer() const {
-    float largest = -kInfinity;
-    for (std::int64_t i = 0; i < classes_; ++i) largest = std::max(largest, (*this)[i]);
-    double sum = 0;
-    for (std::int64_t i = 0; i < classes_; ++i) sum += std::exp((*this)[i] - largest);
-    return {.largest = largest, .sum = static_cast<float>(sum)};
+  [[nodiscard]] Normalizer normalizer() const { return Normalizer::of(logits_, classes_, stride_); }
+
+  [[nodiscard]] float sum() const {
+    double total = 0;
+    for (std::int64_t i = 0; i < classes_; ++i) total += (*this)[i];
+    return static_cast<float>(total);
   }
 
   [[nodiscard]] std::int64_t prediction() const {
-    Prediction best;
-    for (std::int64_t i = 0; i < classes_; ++i) best.merge({.logit = (*this)[i], .index = i});
+    using Fold = FirstLargest<float>;
+    Fold::State best = Fold::nothing();
+    for (std::int64_t i = 0; i < classes_; ++i) best = Fold::merge(best, Fold::term((*this)[i], i));
     return best.index;
   }
 
@@ -45,77 +44,90 @@ class Row {
   std::int64_t label_;
 };
 
-// A launch that calls `visit(launch, row, its index)` for every row, on any thread.
+// Calls `visit(row, its index)` for every row, on any thread.
 template <class Visit>
-std::function<void(const Launch&)> over_rows(const Signature& signature, Visit visit) {
-  return
-      [rows = Rows::of(signature), dtype = signature.inputs[0].dtype, visit](const Launch& launch) {
-        with_floating_type(dtype, [&]<class T>(T) {
-          const auto visit_rows = [&](std::int64_t begin, std::int64_t end) noexcept {
-            for (std::int64_t i = begin; i < end; ++i) visit(launch, Row<T>(rows, launch, i), i);
-          };
-          parallel_for(rows.count, rows.classes * kWorkPerLogit, visit_rows);
-        });
-      };
+void for_each_row(const Rows& rows, DType dtype, const Launch& launch, const Visit& visit) {
+  with_floating_type(dtype, [&]<class T>(T) {
+    const auto visit_rows = [&](std::int64_t begin, std::int64_t end) noexcept {
+      for (std::int64_t i = begin; i < end; ++i) visit(Row<T>(rows, launch, i), i);
+    };
+    parallel_for(rows.count, rows.classes * kWorkPerLogit, visit_rows);
+  });
 }
 
-// The scores wait in the workspace, so that one thread adds them in one order.
+double divisor_of(const Rows& rows, const Launch& launch) {
+  if (rows.reduction != Reduction::mean) return 1;
+  std::int64_t counted = 0;
+  for (std::int64_t i = 0; i < rows.count; ++i) {
+    if (rows.label(launch.inputs[1], i) != kIgnoredLabel) ++counted;
+  }
+  return static_cast<double>(counted);
+}
+
+// Scores that are to be added wait in the workspace, so that one thread adds them in one order.
 template <class Score>
-Kernel mean_of(const Signature& signature, Score score) {
-  const std::int64_t count = Rows::of(signature).count;
-  const auto score_rows =
-      over_rows(signature, [score](const Launch& launch, const auto& row, std::int64_t index) {
-        static_cast<float*>(launch.workspace)[index] =
-            row.label() < 0 ? kNaN : score(launch, row, index);
-      });
-  const auto run = [score_rows, count](const Launch& launch) {
-    score_rows(launch);
-    const auto* const scores = static_cast<const float*>(launch.workspace);
+Kernel scores_of(const Rows& rows, DType dtype, Score score) {
+  const bool adds = rows.reduction != Reduction::none;
+  const auto run = [=](const Launch& launch) {
+    auto* const scores = static_cast<float*>(adds ? launch.workspace : launch.outputs[0]);
+    for_each_row(rows, dtype, launch, [&](const auto& row, std::int64_t index) {
+      const float unscored = row.label() == kIgnoredLabel ? 0 : kNaN;
+      scores[index] = row.label() < 0 ? unscored : score(launch, row, index);
+    });
+    if (!adds) return;
     *static_cast<float*>(launch.outputs[0]) = static_cast<float>(
-        std::accumulate(scores, scores + count, 0.0) / static_cast<double>(count));
+        std::accumulate(scores, scores + rows.count, 0.0) / divisor_of(rows, launch));
   };
-  return {.launch = run, .workspace_bytes = count * sizeof(float)};
+  return {.launch = run, .workspace_bytes = adds ? rows.count * sizeof(float) : 0};
 }
 
 template <class T>
-void write_gradient(const Rows& rows, const Launch& launch, const Row<T>& row, std::int64_t index) {
+void write_gradient(const Rows& rows, const Launch& launch, const Row<T>& row, std::int64_t index,
+                    float scale) {
   T* const gradient = static_cast<T*>(launch.outputs[0]) + index * rows.classes;
   if (row.label() < 0) {
-    std::fill_n(gradient, rows.classes, from_float<T>(kNaN));
+    std::fill_n(gradient, rows.classes, from_float<T>(row.label() == kIgnoredLabel ? 0 : kNaN));
     return;
   }
   const Normalizer normalizer = launch.inputs.size() == 4
                                     ? static_cast<const Normalizer*>(launch.inputs[3])[index]
                                     : row.normalizer();
-  const float scale = *static_cast<const float*>(launch.inputs[2]) / static_cast<float>(rows.count);
+  const Rows::Targets targets = rows.targets();
   for (std::int64_t i = 0; i < rows.classes; ++i) {
     const float softmax = std::exp(row[i] - normalizer.largest) / normalizer.sum;
-    gradient[i] = from_float<T>((i == row.label() ? softmax - 1 : softmax) * scale);
+    const float target = i == row.label() ? targets.at_label : targets.elsewhere;
+    gradient[i] = from_float<T>((softmax - target) * scale);
   }
 }
 
 }  // namespace
 
-Kernel CrossEntropy::cpu(const Device& /*device*/, const Signature& signature) {
-  return mean_of(signature, [](const Launch& launch, const auto& row, std::int64_t index) {
+Kernel CrossEntropy::cpu(const Device& /*device*/, const Signature& signature) const {
+  const Rows rows = Rows::of(signature, options);
+  const auto loss = [rows](const Launch& launch, const auto& row, std::int64_t index) {
     const Normalizer normalizer = row.normalizer();
     if (launch.outputs.size() == 2) static_cast<Normalizer*>(launch.outputs[1])[index] = normalizer;
-    return normalizer.loss(row[row.label()]);
-  });
+    return rows.loss(normalizer, row[row.label()], rows.smoothing == 0 ? 0 : row.sum());
+  };
+  return scores_of(rows, signature.inputs[0].dtype, loss);
 }
 
-Kernel CrossEntropyGradient::cpu(const Device& /*device*/, const Signature& signature) {
-  return {.launch =
-              over_rows(signature, [rows = Rows::of(signature)](
-                                       const Launch& launch, const auto& row, std::int64_t index) {
-                write_gradient(rows, launch, row, index);
-              })};
+Kernel CrossEntropyGradient::cpu(const Device& /*device*/, const Signature& signature) const {
+  return {.launch = [rows = Rows::of(signature, options), dtype = signature.inputs[0].dtype,
+                     stride = gradient_stride(signature)](const Launch& launch) {
+    const auto* const loss_gradients = static_cast<const float*>(launch.inputs[2]);
+    const auto divisor = static_cast<float>(divisor_of(rows, launch));
+    for_each_row(rows, dtype, launch, [&](const auto& row, std::int64_t index) {
+      write_gradient(rows, launch, row, index, loss_gradients[index * stride] / divisor);
+    });
+  }};
 }
 
 Kernel Accuracy::cpu(const Device& /*device*/, const Signature& signature) {
-  return mean_of(signature, [](const Launch&, const auto& row, std::int64_t) {
-    return row.prediction() == row.label() ? 1.0f : 0.0f;
-  });
+  return scores_of(Rows::of(signature), signature.inputs[0].dtype,
+                   [](const Launch&, const auto& row, std::int64_t) {
+                     return row.prediction() == row.label() ? 1.0f : 0.0f;
+                   });
 }
 
 }  // namespace reprise::ops

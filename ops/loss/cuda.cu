@@ -1,66 +1,33 @@
-// A team of threads takes each row: part of a warp for a short one, and a block for a long one. A
-// small batch is one block, which also takes the mean. Otherwise `Reduce` adds the blocks' sums.
+// A team of threads takes each row. A small batch is one block, which also adds the rows' scores.
+// Otherwise a second launch adds those of the blocks.
 
 #include <algorithm>
-#include <bit>
-#include <cstring>
 
-#include "base/layout.h"
-#include "ops/kernel/cuda_launch.cuh"
 #include "ops/loss/loss.h"
 #include "ops/loss/rows.h"
-#include "ops/reduce/reduce.h"
+#include "ops/reduce/fold.h"
+#include "ops/rows/team.cuh"
 
 namespace reprise::ops {
 namespace {
 
-constexpr int kWarp = 32;
-constexpr int kMaxThreads = 1024;
-constexpr int kThreads = 256;
-constexpr std::int64_t kMaxBlocks = 1 << 16;
-/// The most packs of a row that one warp takes, and of a batch that one block takes.
-constexpr std::int64_t kWarpPacks = 256;
+using teams::kMaxThreads;
+using teams::kThreads;
+using teams::kWarp;
+
+/// The most packs of a batch that one block takes.
 constexpr std::int64_t kBlockPacks = 8192;
+/// Each warp of the gradient counts up to this many labels for itself. For more, a launch before it
+/// leaves `kCounts` partial counts.
+constexpr std::int64_t kFewLabels = 512;
+constexpr int kCounts = kWarp;
 
 struct Batch {
   Rows rows;
-  int team = 1;  ///< A power of two up to a warp, or the whole block.
+  int team = 1;
   const void* logits = nullptr;
   const void* labels = nullptr;
 };
-
-// Merges the states of each team, and gives all its threads the result. The whole block calls it.
-template <class State, class Merge>
-__device__ State merge_team(State state, int team, const State& nothing, const Merge& merge) {
-  constexpr int kWords = sizeof(State) / sizeof(int);
-  const auto merge_lanes = [&](int lanes) {
-    for (int distance = lanes / 2; distance > 0; distance /= 2) {
-      int words[kWords];
-      std::memcpy(words, &state, sizeof state);
-      for (int& word : words) word = __shfl_xor_sync(0xffffffffU, word, distance);
-      State other;
-      std::memcpy(static_cast<void*>(&other), words, sizeof other);
-      merge(state, other);
-    }
-  };
-  merge_lanes(min(team, kWarp));
-  if (team <= kWarp) return state;
-
-  __shared__ int of_warp[kMaxThreads / kWarp][kWords];
-  const int lane = static_cast<int>(threadIdx.x) % kWarp;
-  if (lane == 0) std::memcpy(of_warp[threadIdx.x / kWarp], &state, sizeof state);
-  __syncthreads();
-  state = nothing;
-  if (lane < team / kWarp) std::memcpy(static_cast<void*>(&state), of_warp[lane], sizeof state);
-  __syncthreads();
-  merge_lanes(kWarp);
-  return state;
-}
-
-// What to subtract before an exponential. While all logits are -inf, that would give NaN.
-__device__ float shift_for(float largest) {
-  return largest == -kInfinity ? 0.0f : largest;
-}
 
 /// One thread's share of a row. Past the last row it is empty, but still joins the merges.
 template <class T, int kWidth>
@@ -70,111 +37,181 @@ class Row {
       : batch_(batch),
         index_(index),
         logits_(static_cast<const T*>(batch.logits) + index * batch.rows.row_stride),
-        label_(exists() ? batch.rows.label(batch.labels, index) : -1) {}
+        label_(exists() ? batch.rows.label(batch.labels, index) : kIgnoredLabel) {}
 
-  __device__ std::int64_t index() const { return index_; }
   __device__ std::int64_t label() const { return label_; }
   __device__ bool exists() const { return index_ < batch_.rows.count; }
+  __device__ int lane() const { return teams::lane_in(batch_.team); }
   __device__ bool leads() const { return exists() && lane() == 0; }
   __device__ float at_label() const { return to_float(logits_[label_ * batch_.rows.class_stride]); }
+  __device__ std::int64_t packs() const { return exists() ? batch_.rows.classes / kWidth : 0; }
 
   /// Calls `visit(number of the pack, pack)`.
   template <class Visit>
   __device__ void for_each(const Visit& visit) const {
     const std::int64_t stride = kWidth == 1 ? batch_.rows.class_stride : kWidth;
+    // Only a block skips a row: for a short one, waiting for the label costs more than the loads.
+    const bool skips = batch_.team > kWarp && label_ < 0;
     for_each_pack<kWidth>(
-        logits_, lane(), exists() ? batch_.rows.classes / kWidth : 0, batch_.team,
+        logits_, lane(), skips ? 0 : packs(), batch_.team,
         [&](std::int64_t pack) { return pack * stride; }, visit);
   }
 
-  // One pass: the sum so far is scaled down whenever a larger logit turns up.
-  __device__ Normalizer normalizer() const {
+  /// It also adds this thread's logits to `own_sum`.
+  __device__ Normalizer normalizer(float& own_sum) const {
     Normalizer own;
     for_each([&](std::int64_t, const Pack<T, kWidth>& pack) {
-      float largest = own.largest;
-      for (const T logit : pack.lane) largest = fmaxf(largest, to_float(logit));
-      const float shift = shift_for(largest);
-      own = {largest, own.sum * __expf(own.largest - shift)};
-      for (const T logit : pack.lane) own.sum += __expf(to_float(logit) - shift);
+      teams::take_logits(own, pack);
+      for (const T logit : pack.lane) own_sum += to_float(logit);
     });
-    return merge_team(own, batch_.team, Normalizer{}, [](Normalizer& a, const Normalizer& b) {
-      const float largest = fmaxf(a.largest, b.largest);
-      const float shift = shift_for(largest);
-      a = {largest, a.sum * __expf(a.largest - shift) + b.sum * __expf(b.largest - shift)};
-    });
+    return teams::merge_normalizers(own, batch_.team);
   }
 
   __device__ std::int64_t prediction() const {
-    Prediction own;
+    using Fold = FirstLargest<float>;
+    Fold::State own = Fold::nothing();
     for_each([&](std::int64_t number, const Pack<T, kWidth>& pack) {
-      for (int i = 0; i < kWidth; ++i) own.merge({to_float(pack.lane[i]), number * kWidth + i});
+      for (int i = 0; i < kWidth; ++i) {
+        own = Fold::merge(own, Fold::term(to_float(pack.lane[i]), number * kWidth + i));
+      }
     });
-    const auto merge = [](Prediction& a, const Prediction& b) { a.merge(b); };
-    return merge_team(own, batch_.team, Prediction{}, merge).index;
+    const auto merge = [](Fold::State a, Fold::State b) { return Fold::merge(a, b); };
+    return teams::merge_team(own, batch_.team, Fold::nothing(), merge).index;
   }
 
  private:
-  __device__ int lane() const { return static_cast<int>(threadIdx.x) & (batch_.team - 1); }
-
   const Batch& batch_;
   std::int64_t index_;
   const T* logits_;
   std::int64_t label_;
 };
 
-// Every thread of a block makes the same number of calls.
-template <class T, int kWidth, class Visit>
-__device__ void for_each_row(const Batch& batch, const Visit& visit) {
-  const std::int64_t teams = blockDim.x / batch.team;
-  for (std::int64_t first = blockIdx.x * teams; first < batch.rows.count;
-       first += gridDim.x * teams) {
-    visit(Row<T, kWidth>(batch, first + threadIdx.x / batch.team));
+/// The scores of some rows, and how many of those are not ignored.
+struct Tally {
+  float score = 0;
+  float rows = 0;
+
+  __device__ Tally operator+(const Tally& other) const {
+    return {score + other.score, rows + other.rows};
   }
-}
+
+  __device__ Tally of_block() const {
+    return teams::merge_team(*this, static_cast<int>(blockDim.x), Tally{},
+                             [](const Tally& a, const Tally& b) { return a + b; });
+  }
+
+  __device__ float result(Reduction reduction) const {
+    return reduction == Reduction::mean ? score / rows : score;
+  }
+};
 
 enum class Score : std::uint8_t { loss, hit };
 
 template <class T, int kWidth, Score kScore>
 __global__ void __launch_bounds__(kMaxThreads)
-    score_rows(const __grid_constant__ Batch batch, float divisor, float* block_sums,
+    score_rows(const __grid_constant__ Batch batch, float* output, Tally* tallies,
                Normalizer* normalizers) {
-  float total = 0;
-  for_each_row<T, kWidth>(batch, [&](const Row<T, kWidth>& row) {
+  const Rows& rows = batch.rows;
+  Tally tally;
+  teams::for_each_row(rows.count, batch.team, [&](std::int64_t index) {
+    const Row<T, kWidth> row(batch, index);
+    float score = 0;
     if constexpr (kScore == Score::loss) {
-      const Normalizer normalizer = row.normalizer();
-      if (!row.leads()) return;
-      if (normalizers != nullptr) normalizers[row.index()] = normalizer;
-      total += row.label() < 0 ? kNaN : normalizer.loss(row.at_label());
+      float logit_sum = 0;
+      const Normalizer normalizer = row.normalizer(logit_sum);
+      if (rows.smoothing != 0) logit_sum = teams::sum_team(logit_sum, batch.team);
+      if (row.leads() && row.label() >= 0) {
+        if (normalizers != nullptr) normalizers[index] = normalizer;
+        score = rows.loss(normalizer, row.at_label(), logit_sum);
+      }
     } else {
-      const float hit = row.prediction() == row.label() ? 1.0f : 0.0f;
-      if (row.leads()) total += row.label() < 0 ? kNaN : hit;
+      score = row.prediction() == row.label() ? 1.0f : 0.0f;
     }
+    if (!row.leads()) return;
+    if (row.label() == kBadLabel) score = kNaN;
+    if (rows.reduction == Reduction::none) output[index] = score;
+    if (row.label() != kIgnoredLabel) tally = tally + Tally{score, 1};
   });
-  total = merge_team(total, static_cast<int>(blockDim.x), 0.0f, [](float& a, float b) { a += b; });
-  if (threadIdx.x == 0) block_sums[blockIdx.x] = total / divisor;
+  if (rows.reduction == Reduction::none) return;
+  tally = tally.of_block();
+  if (threadIdx.x != 0) return;
+  if (gridDim.x == 1) {
+    *output = tally.result(rows.reduction);
+  } else {
+    tallies[blockIdx.x] = tally;
+  }
 }
+
+__global__ void __launch_bounds__(kMaxThreads)
+    add_tallies(const Tally* tallies, unsigned count, Reduction reduction, float* output) {
+  Tally tally;
+  for_each_pack<1>(
+      tallies, threadIdx.x, count, kMaxThreads, [](std::int64_t i) { return i; },
+      [&](std::int64_t, const Pack<Tally, 1>& pack) { tally = tally + pack.lane[0]; });
+  tally = tally.of_block();
+  if (threadIdx.x == 0) *output = tally.result(reduction);
+}
+
+// Of every `step`th label from `first`, how many are not ignored.
+__device__ float count_labels(const Batch& batch, std::int64_t first, int step) {
+  float count = 0;
+#pragma unroll 4
+  for (std::int64_t row = first; row < batch.rows.count; row += step) {
+    count += batch.rows.label(batch.labels, row) == kIgnoredLabel ? 0.0f : 1.0f;
+  }
+  return count;
+}
+
+__global__ void __launch_bounds__(kMaxThreads)
+    count_rows(const __grid_constant__ Batch batch, float* counts) {
+  const float own =
+      count_labels(batch, blockIdx.x * kMaxThreads + threadIdx.x, kCounts * kMaxThreads);
+  const float count = teams::sum_team(own, kMaxThreads);
+  if (threadIdx.x == 0) counts[blockIdx.x] = count;
+}
+
+/// What the gradient reads beside the batch.
+struct Upstream {
+  const float* loss_gradients = nullptr;
+  std::int64_t stride = 0;
+  const Normalizer* normalizers = nullptr;  ///< Computed again if null.
+  const float* counts = nullptr;            ///< Likewise.
+
+  __device__ float divisor(const Batch& batch) const {
+    if (batch.rows.reduction != Reduction::mean) return 1;
+    const int lane = teams::lane_in(kWarp);
+    return teams::sum_team(counts != nullptr ? counts[lane] : count_labels(batch, lane, kWarp),
+                           kWarp);
+  }
+};
 
 template <class T, int kWidth>
 __global__ void __launch_bounds__(kThreads)
-    cross_entropy_gradient(const __grid_constant__ Batch batch, const float* loss_gradient,
-                           const Normalizer* normalizers, T* gradient) {
-  const float mean_gradient = *loss_gradient / static_cast<float>(batch.rows.count);
-  for_each_row<T, kWidth>(batch, [&](const Row<T, kWidth>& row) {
+    cross_entropy_gradient(const __grid_constant__ Batch batch, Upstream upstream, T* gradient) {
+  const Rows& rows = batch.rows;
+  const float divisor = upstream.divisor(batch);
+  const Rows::Targets targets = rows.targets();
+  teams::for_each_row(rows.count, batch.team, [&](std::int64_t index) {
+    const Row<T, kWidth> row(batch, index);
     Normalizer normalizer;
-    if (normalizers == nullptr) {
-      normalizer = row.normalizer();
-    } else if (row.exists()) {
-      normalizer = normalizers[row.index()];
+    if (float unused = 0; upstream.normalizers == nullptr) normalizer = row.normalizer(unused);
+    auto* const out = reinterpret_cast<Pack<T, kWidth>*>(gradient + index * rows.classes);
+    if (row.label() < 0) {
+      Pack<T, kWidth> filler;
+      for (T& value : filler.lane) value = from_float<T>(row.label() == kBadLabel ? kNaN : 0.0f);
+      for (std::int64_t i = row.lane(); i < row.packs(); i += batch.team) out[i] = filler;
+      return;
     }
-    const float scale = row.label() < 0 ? kNaN : mean_gradient;
+    if (upstream.normalizers != nullptr) normalizer = upstream.normalizers[index];
+    const float scale = upstream.loss_gradients[index * upstream.stride] / divisor;
     const float reciprocal = 1 / normalizer.sum;
-    auto* const out =
-        reinterpret_cast<Pack<T, kWidth>*>(gradient + row.index() * batch.rows.classes);
     row.for_each([&](std::int64_t number, Pack<T, kWidth> pack) {
-      const std::int64_t labelled = row.label() - number * kWidth;
+      const int labelled =
+          number == row.label() / kWidth ? static_cast<int>(row.label() % kWidth) : -1;
       for (int i = 0; i < kWidth; ++i) {
         const float softmax = __expf(to_float(pack.lane[i]) - normalizer.largest) * reciprocal;
-        pack.lane[i] = from_float<T>((i == labelled ? softmax - 1 : softmax) * scale);
+        const float target = i == labelled ? targets.at_label : targets.elsewhere;
+        pack.lane[i] = from_float<T>((softmax - target) * scale);
       }
       out[number] = pack;
     });
@@ -182,90 +219,89 @@ __global__ void __launch_bounds__(kThreads)
 }
 
 /// How a launch covers the batch.
-struct Grid {
-  Batch batch;
+struct Cover {
+  Rows rows;
   bool packed = false;
-  int threads = kThreads;
-  unsigned blocks = 1;
+  teams::Grid grid;
 
-  Grid(const Signature& signature, int width, bool prefers_one_block)
-      : batch{.rows = Rows::of(signature)} {
-    const Rows& rows = batch.rows;
-    packed = signature.aligned && rows.class_stride == 1 && rows.classes % width == 0 &&
+  Cover(const Rows& all, bool aligned, int width, bool prefers_one_block) : rows(all) {
+    packed = aligned && rows.class_stride == 1 && rows.classes % width == 0 &&
              rows.row_stride % width == 0;
     const std::int64_t packs = std::max<std::int64_t>(rows.classes / (packed ? width : 1), 1);
-    const auto lanes = static_cast<unsigned>(std::min<std::int64_t>(divide_up(packs, 2), kWarp));
-    batch.team = packs > kWarpPacks ? kThreads : static_cast<int>(std::bit_ceil(lanes));
-    if (prefers_one_block && batch.team <= kWarp && rows.count * packs <= kBlockPacks) {
-      threads = kMaxThreads;
-    } else {
-      blocks = static_cast<unsigned>(
-          std::clamp<std::int64_t>(divide_up(rows.count, threads / batch.team), 1, kMaxBlocks));
+    grid = teams::Grid::of(rows.count, teams::team_for(packs));
+    if (prefers_one_block && grid.team <= kWarp && rows.count * packs <= kBlockPacks) {
+      grid.threads = kMaxThreads;
+      grid.blocks = 1;
     }
   }
 
-  template <class Function, class... Arguments>
-  void run(const Launch& launch, Function* kernel, const Arguments&... arguments) const {
-    Batch bound = batch;
-    bound.logits = launch.inputs[0];
-    bound.labels = launch.inputs[1];
-    enqueue(launch, kernel, blocks, threads, bound, arguments...);
+  [[nodiscard]] Batch batch(const Launch& launch) const {
+    return {
+        .rows = rows, .team = grid.team, .logits = launch.inputs[0], .labels = launch.inputs[1]};
   }
 };
 
 template <class T, Score kScore>
-Kernel mean_of(const Device& device, const Signature& signature) {
-  const Grid grid(signature, kPackWidth<T>, true);
+Kernel scores_of(const Rows& rows, bool aligned) {
+  const bool adds = rows.reduction != Reduction::none;
+  const Cover cover(rows, aligned, kPackWidth<T>, adds);
   auto* const kernel =
-      grid.packed ? score_rows<T, kPackWidth<T>, kScore> : score_rows<T, 1, kScore>;
-  const auto score = [grid, kernel](const Launch& launch, float divisor, void* sums) {
-    void* const normalizers = launch.outputs.size() == 2 ? launch.outputs[1] : nullptr;
-    grid.run(launch, kernel, divisor, static_cast<float*>(sums),
-             static_cast<Normalizer*>(normalizers));
-  };
-  const auto rows = static_cast<float>(grid.batch.rows.count);
-  if (grid.blocks == 1) {
-    return {.launch = [=](const Launch& launch) { score(launch, rows, launch.outputs[0]); }};
-  }
-  const Layout sums = Layout::dense({grid.blocks});
-  const Kernel mean = Reduce{.axes = 1, .divisor = rows}.cuda(
-      device, {.inputs = {sums}, .outputs = {signature.outputs[0]}});
-  const std::size_t sums_offset = align_up(mean.workspace_bytes, kBlockAlignment);
+      cover.packed ? score_rows<T, kPackWidth<T>, kScore> : score_rows<T, 1, kScore>;
+  const unsigned blocks = cover.grid.blocks;
+  const bool adds_blocks = adds && blocks > 1;
   const auto run = [=](const Launch& launch) {
-    void* const address = static_cast<std::byte*>(launch.workspace) + sums_offset;
-    score(launch, 1, address);
-    mean.launch({launch.stream, {&address, 1}, launch.outputs.first(1), launch.workspace});
+    auto* const output = static_cast<float*>(launch.outputs[0]);
+    auto* const tallies = static_cast<Tally*>(launch.workspace);
+    void* const normalizers = launch.outputs.size() == 2 ? launch.outputs[1] : nullptr;
+    enqueue(launch, kernel, blocks, cover.grid.threads, cover.batch(launch), output, tallies,
+            static_cast<Normalizer*>(normalizers));
+    if (adds_blocks) {
+      enqueue(launch, add_tallies, 1, kMaxThreads, tallies, blocks, cover.rows.reduction, output);
+    }
   };
-  return {.launch = run, .workspace_bytes = sums_offset + sums.extent_bytes()};
+  return {.launch = run, .workspace_bytes = adds_blocks ? blocks * sizeof(Tally) : 0};
 }
 
+// It counts the labels itself, so that with short rows it needs nothing from the loss.
 template <class T>
-Kernel gradient_of(const Signature& signature) {
-  const Grid grid(signature, kPackWidth<T>, false);
+Kernel gradient_of(const Rows& rows, const Signature& signature) {
+  const Cover cover(rows, signature.aligned, kPackWidth<T>, false);
   auto* const kernel =
-      grid.packed ? cross_entropy_gradient<T, kPackWidth<T>> : cross_entropy_gradient<T, 1>;
-  return {.launch = [grid, kernel](const Launch& launch) {
+      cover.packed ? cross_entropy_gradient<T, kPackWidth<T>> : cross_entropy_gradient<T, 1>;
+  const bool counts_first = rows.reduction == Reduction::mean && rows.count > kFewLabels;
+  const auto run = [=, stride = gradient_stride(signature)](const Launch& launch) {
+    const Batch batch = cover.batch(launch);
+    auto* const counts = counts_first ? static_cast<float*>(launch.workspace) : nullptr;
+    if (counts_first) enqueue(launch, count_rows, kCounts, kMaxThreads, batch, counts);
     const void* const normalizers = launch.inputs.size() == 4 ? launch.inputs[3] : nullptr;
-    grid.run(launch, kernel, static_cast<const float*>(launch.inputs[2]),
-             static_cast<const Normalizer*>(normalizers), static_cast<T*>(launch.outputs[0]));
-  }};
+    const Upstream upstream{.loss_gradients = static_cast<const float*>(launch.inputs[2]),
+                            .stride = stride,
+                            .normalizers = static_cast<const Normalizer*>(normalizers),
+                            .counts = counts};
+    enqueue(launch, kernel, cover.grid.blocks, cover.grid.threads, batch, upstream,
+            static_cast<T*>(launch.outputs[0]));
+  };
+  return {.launch = run, .workspace_bytes = counts_first ? kCounts * sizeof(float) : 0};
 }
 
 }  // namespace
 
-Kernel CrossEntropy::cuda(const Device& device, const Signature& signature) {
-  return with_floating_type(signature.inputs[0].dtype,
-                            [&]<class T>(T) { return mean_of<T, Score::loss>(device, signature); });
+Kernel CrossEntropy::cuda(const Device& /*device*/, const Signature& signature) const {
+  return with_floating_type(signature.inputs[0].dtype, [&]<class T>(T) {
+    return scores_of<T, Score::loss>(Rows::of(signature, options), signature.aligned);
+  });
 }
 
-Kernel CrossEntropyGradient::cuda(const Device& /*device*/, const Signature& signature) {
-  return with_floating_type(signature.inputs[0].dtype,
-                            [&]<class T>(T) { return gradient_of<T>(signature); });
+Kernel CrossEntropyGradient::cuda(const Device& /*device*/, const Signature& signature) const {
+  return with_floating_type(signature.inputs[0].dtype, [&]<class T>(T) {
+    return gradient_of<T>(Rows::of(signature, options), signature);
+  });
 }
 
-Kernel Accuracy::cuda(const Device& device, const Signature& signature) {
-  return with_floating_type(signature.inputs[0].dtype,
-                            [&]<class T>(T) { return mean_of<T, Score::hit>(device, signature); });
+Kernel Accuracy::cuda(const Device& /*device*/, const Signature& signature) {
+  return with_floating_type(signature.inputs[0].dtype, [&]<class T>(T) {
+    return scores_of<T, Score::hit>(Rows::of(signature), signature.aligned);
+  });
 }
 
 }  // namespace reprise::ops

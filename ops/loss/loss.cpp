@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <array>
+#include <cmath>
 
 #include "ops/kernel/operands.h"
 #include "reprise/ops/losses.h"
@@ -26,13 +27,14 @@ void check_classification(const Call& call, const Tensor& logits, const Tensor& 
   }
 }
 
-std::vector<Tensor> cross_entropy_gradients(const Backward& back) {
+std::vector<Tensor> cross_entropy_gradients(const CrossEntropyOptions& options,
+                                            const Backward& back) {
   const Tensor& logits = back.inputs[0];
   std::vector inputs{logits, back.inputs[1], back.output_gradients[0]};
   if (back.outputs.size() == 2) inputs.push_back(back.outputs[1]);
   const Call call("gradient", inputs, back.where);
   const Layout layout = Layout::dense(logits.shape(), logits.dtype());
-  return {call.apply(make_op(CrossEntropyGradient{}), inputs, layout), Tensor()};
+  return {call.apply(make_op(CrossEntropyGradient{options}), inputs, layout), Tensor()};
 }
 
 double count_logits(const Signature& signature) {
@@ -56,18 +58,24 @@ double Accuracy::flops(const Signature& signature) {
 
 }  // namespace ops
 
-Tensor cross_entropy(const Tensor& logits, const Tensor& labels,
-                     const CrossEntropyOptions& /*options*/, SourceLine where) {
+Tensor cross_entropy(const Tensor& logits, const Tensor& labels, const CrossEntropyOptions& options,
+                     SourceLine where) {
   const std::array inputs{logits, labels};
   const ops::Call call("cross_entropy", inputs, where);
   ops::check_classification(call, logits, labels);
-  std::vector outputs{Layout::dense({})};
+  const double smoothing = options.label_smoothing;
+  if (std::isnan(smoothing) || smoothing < 0 || smoothing > 1) {
+    call.reject(fmt::format("the label smoothing must be from 0 to 1, not {}", smoothing));
+  }
+  std::vector outputs{
+      Layout::dense(options.reduction == Reduction::none ? labels.shape() : Shape{})};
   if (logits.shape()[1] > ops::kShortRowClasses) {
     outputs.push_back(Layout::dense({logits.shape()[0], 2}));
   }
-  return call
-      .apply(ops::make_op(ops::CrossEntropy{}), inputs, outputs, ops::cross_entropy_gradients)
-      .front();
+  const auto rule = [options](const ops::Backward& back) {
+    return ops::cross_entropy_gradients(options, back);
+  };
+  return call.apply(ops::make_op(ops::CrossEntropy{options}), inputs, outputs, rule).front();
 }
 
 Tensor accuracy(const Tensor& logits, const Tensor& labels, SourceLine where) {

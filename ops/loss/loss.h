@@ -3,17 +3,20 @@
 #include <string_view>
 
 #include "ops/kernel/op_of.h"
+#include "reprise/ops/losses.h"
 
 namespace reprise::ops {
 
-/// From logits and labels to the mean loss. A second output, if there is one, is float32 [rows, 2]
-/// and takes each row's `Normalizer`.
+/// From logits and labels to the dense loss. A second output, if there is one, is float32 [rows, 2]
+/// and takes the `Normalizer` of each row whose label is a class.
 struct CrossEntropy {
   static constexpr std::string_view kKind = "cross_entropy";
 
+  CrossEntropyOptions options;
+
   [[nodiscard]] static double flops(const Signature& signature);
-  [[nodiscard]] static Kernel cpu(const Device& device, const Signature& signature);
-  [[nodiscard]] static Kernel cuda(const Device& device, const Signature& signature);
+  [[nodiscard]] Kernel cpu(const Device& device, const Signature& signature) const;
+  [[nodiscard]] Kernel cuda(const Device& device, const Signature& signature) const;
 };
 
 /// From logits, labels, the gradient of the loss and perhaps the normalizers, which it otherwise
@@ -21,9 +24,11 @@ struct CrossEntropy {
 struct CrossEntropyGradient {
   static constexpr std::string_view kKind = "cross_entropy_gradient";
 
+  CrossEntropyOptions options;
+
   [[nodiscard]] static double flops(const Signature& signature);
-  [[nodiscard]] static Kernel cpu(const Device& device, const Signature& signature);
-  [[nodiscard]] static Kernel cuda(const Device& device, const Signature& signature);
+  [[nodiscard]] Kernel cpu(const Device& device, const Signature& signature) const;
+  [[nodiscard]] Kernel cuda(const Device& device, const Signature& signature) const;
 };
 
 /// From logits and labels to the share of right predictions.

@@ -2,19 +2,23 @@
 
 // The arithmetic of one row of logits, for both backends.
 
-#include <cmath>
 #include <cstdint>
 #include <limits>
 
 #include "base/element.h"
+#include "ops/rows/normalizer.h"
+#include "reprise/ops/losses.h"
 #include "runtime/op.h"
 
 namespace reprise::ops {
 
-inline constexpr float kInfinity = std::numeric_limits<float>::infinity();
 inline constexpr float kNaN = std::numeric_limits<float>::quiet_NaN();
 
-/// Where the logits and labels, an op's first two inputs, lie.
+// What `Rows::label` gives in place of a class.
+inline constexpr std::int64_t kBadLabel = -1;
+inline constexpr std::int64_t kIgnoredLabel = -2;
+
+/// Where the logits and labels, an op's first two inputs, lie, and how their rows are scored.
 struct Rows {
   std::int64_t count = 0;
   std::int64_t classes = 0;
@@ -22,6 +26,10 @@ struct Rows {
   std::int64_t class_stride = 0;
   std::int64_t label_stride = 0;
   bool wide_labels = false;
+  bool ignores = false;
+  std::int64_t ignore_index = 0;
+  float smoothing = 0;
+  Reduction reduction = Reduction::mean;
 
   [[nodiscard]] static Rows of(const runtime::Signature& signature) {
     const Layout& logits = signature.inputs[0];
@@ -34,37 +42,48 @@ struct Rows {
             .wide_labels = labels.dtype == DType::int64};
   }
 
-  /// Negative for a label out of range.
+  [[nodiscard]] static Rows of(const runtime::Signature& signature,
+                               const CrossEntropyOptions& options) {
+    Rows rows = of(signature);
+    rows.ignores = true;
+    rows.ignore_index = options.ignore_index;
+    rows.smoothing = static_cast<float>(options.label_smoothing);
+    rows.reduction = options.reduction;
+    return rows;
+  }
+
   [[nodiscard]] REPRISE_HOST_DEVICE std::int64_t label(const void* labels, std::int64_t row) const {
     const std::int64_t value = wide_labels
                                    ? static_cast<const std::int64_t*>(labels)[row * label_stride]
                                    : static_cast<const std::int32_t*>(labels)[row * label_stride];
-    return value < classes ? value : -1;
+    if (ignores && value == ignore_index) return kIgnoredLabel;
+    return value >= 0 && value < classes ? value : kBadLabel;
+  }
+
+  /// `logit_sum` counts only with smoothing: without it, a logit of -inf must not make a NaN.
+  [[nodiscard]] REPRISE_HOST_DEVICE float loss(const Normalizer& normalizer, float at_label,
+                                               float logit_sum) const {
+    const float sharp = normalizer.loss(at_label);
+    if (smoothing == 0) return sharp;
+    const float uniform = normalizer.loss(logit_sum / static_cast<float>(classes));
+    return (1 - smoothing) * sharp + smoothing * uniform;
+  }
+
+  /// The probabilities that the softmax is drawn toward.
+  struct Targets {
+    float at_label;
+    float elsewhere;
+  };
+  [[nodiscard]] REPRISE_HOST_DEVICE Targets targets() const {
+    const float share = smoothing / static_cast<float>(classes);
+    return {.at_label = 1 - smoothing + share, .elsewhere = share};
   }
 };
 
-/// The softmax of a logit is exp(logit - largest) / sum. The two are kept apart because
-/// largest + log(sum) would round the second away when the logits are large.
-struct Normalizer {
-  float largest = -kInfinity;
-  float sum = 0;
-
-  [[nodiscard]] REPRISE_HOST_DEVICE float loss(float logit) const {
-    return ::logf(sum) - (logit - largest);
-  }
-};
-
-/// The first largest logit so far. As in PyTorch, NaN is the largest of all.
-struct Prediction {
-  float logit = -kInfinity;
-  std::int64_t index = std::numeric_limits<std::int64_t>::max();
-
-  REPRISE_HOST_DEVICE void merge(const Prediction& other) {
-    const bool is_nan = std::isnan(logit);
-    const bool other_is_nan = std::isnan(other.logit);
-    const bool ties = other.logit == logit || (is_nan && other_is_nan);
-    if (ties ? other.index < index : other_is_nan || other.logit > logit) *this = other;
-  }
-};
+/// The distance between the gradients of neighbouring rows' losses, an op's third input.
+inline std::int64_t gradient_stride(const runtime::Signature& signature) {
+  const Layout& gradient = signature.inputs[2];
+  return gradient.shape.rank() == 0 ? 0 : gradient.strides[0];
+}
 
 }  // namespace reprise::ops

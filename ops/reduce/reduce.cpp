@@ -131,9 +131,7 @@ Tensor extreme(const Call& call, Statistic statistic, const Tensor& x,
     call.reject(fmt::format("the reduced axes of {} hold no elements", to_string(x.shape())));
   }
   const Reduce op{.statistic = statistic};
-  if (statistic == Statistic::argmax) {
-    return grouping.reduce(call, op, stop_gradient(x), DType::int64);
-  }
+  if (statistic == Statistic::argmax) return grouping.reduce(call, op, x, DType::int64);
   return grouping.reduce(call, op, x, x.dtype(), [grouping, statistic](const Backward& back) {
     return std::vector{gradient_of_extreme(grouping, statistic, back)};
   });
@@ -224,6 +222,23 @@ Tensor min(const Tensor& x, const ReduceOptions& options, SourceLine where) {
 
 Tensor argmax(const Tensor& x, const ReduceOptions& options, SourceLine where) {
   return ops::extreme(ops::Call("argmax", {x}, where), ops::Statistic::argmax, x, options);
+}
+
+Tensor sample_categorical(const Tensor& logits, SourceLine where) {
+  const ops::Call call("sample_categorical", {logits}, where);
+  ops::require_floating(call, logits);
+  if (logits.shape().rank() == 0 || logits.shape()[-1] == 0) {
+    call.reject(fmt::format("{} has no last axis with a class", to_string(logits.shape())));
+  }
+  // The largest logit after Gumbel noise is distributed as the softmax. A quarter of a step lifts
+  // the uniform number off zero and cannot round it to one, so the noise is finite.
+  ops::Formula formula;
+  const ops::Value logit = formula.read(stop_gradient(logits));
+  const ops::Value uniform = formula.uniform(random::next_draw(call.device(), where)) + 0x1p-26;
+  const ops::Value noise = -compute(ops::Function::log, -compute(ops::Function::log, uniform));
+  const Tensor noisy = formula.evaluate(call, logit + noise,
+                                        ops::dense_layout(call, logits.shape(), DType::float32));
+  return ops::extreme(call, ops::Statistic::argmax, noisy, {.axes = {-1}});
 }
 
 }  // namespace reprise

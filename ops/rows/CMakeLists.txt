@@ -1,2 +1,2 @@
 reprise_family(SOURCES cpu.cpp rows.cpp
-               CUDA_SOURCES softmax.cu)
+               CUDA_SOURCES cumsum.cu softmax.cu top_k.cu)

@@ -1,9 +1,14 @@
 // One thread takes each row, and adds in float64.
 
+#include <algorithm>
 #include <cmath>
+#include <functional>
+#include <span>
 
 #include "ops/kernel/parallel.h"
+#include "ops/reduce/fold.h"
 #include "ops/rows/normalizer.h"
+#include "ops/rows/ranking.h"
 #include "ops/rows/rows.h"
 
 namespace reprise::ops {
@@ -61,6 +66,46 @@ void softmax_gradient_row(const SoftmaxGradient& op, Row<const Out> y, Row<const
   }
 }
 
+template <class T>
+void accumulate_row(const CumulativeSum& op, Row<const T> x, const Destination& output,
+                    std::int64_t start, std::int64_t stride) {
+  const SumOf<double, T> fold;
+  auto total = fold.nothing();
+  for (std::int64_t step = 0; step < x.length; ++step) {
+    const std::int64_t i = op.from_the_end ? x.length - 1 - step : step;
+    total = fold.merge(total, to_number(x[i]));
+    output.store(start + i * stride, fold.result(total));
+  }
+}
+
+// `best` is a heap of the largest keys so far, with the least of them on top.
+template <class T>
+void select_row(Row<const T> x, std::span<typename Ranking<T>::Key> best, Row<T> values,
+                Row<std::int64_t> indices) {
+  const Ranking<T> ranking(x.length);
+  const std::int64_t k = values.length;
+  for (std::int64_t i = 0; i < k; ++i) best[i] = ranking.key(x[i], i);
+  std::ranges::make_heap(best, std::greater{});
+  for (std::int64_t i = k; i < x.length; ++i) {
+    const auto key = ranking.key(x[i], i);
+    if (key < best.front()) continue;
+    std::ranges::pop_heap(best, std::greater{});
+    best.back() = key;
+    std::ranges::push_heap(best, std::greater{});
+  }
+  std::ranges::sort_heap(best, std::greater{});
+  for (std::int64_t i = 0; i < k; ++i) {
+    indices[i] = ranking.index(best[i]);
+    values[i] = x[indices[i]];
+  }
+}
+
+template <class T>
+void scatter_row(Row<const T> values, Row<const std::int64_t> indices, Row<T> output) {
+  for (std::int64_t i = 0; i < output.length; ++i) output[i] = T{};
+  for (std::int64_t i = 0; i < values.length; ++i) output[indices[i]] = values[i];
+}
+
 }  // namespace
 
 Kernel Softmax::cpu(const Device& /*device*/, const Signature& signature) const {
@@ -86,6 +131,45 @@ Kernel SoftmaxGradient::cpu(const Device& /*device*/, const Signature& signature
         });
   };
   return with_softmax_types(signature.outputs[0].dtype, signature.inputs[0].dtype, prepare);
+}
+
+Kernel CumulativeSum::cpu(const Device& /*device*/, const Signature& signature) const {
+  const RowLayout x = RowLayout::of(signature.inputs[0], axis);
+  const RowLayout y = RowLayout::of(signature.outputs[0], axis);
+  const DType dtype = signature.outputs[0].dtype;
+  return with_floating_or_int64(signature.inputs[0].dtype, [&]<class T>(T) {
+    return over_rows(x, 1, [op = *this, x, y, dtype](const Launch& launch, std::int64_t row) {
+      accumulate_row<T>(op, {launch.inputs[0], x, row}, {launch.outputs[0], dtype},
+                        y.starts.offset(row), y.stride);
+    });
+  });
+}
+
+Kernel SelectLargest::cpu(const Device& /*device*/, const Signature& signature) const {
+  const RowLayout x = RowLayout::of(signature.inputs[0], axis);
+  const RowLayout y = RowLayout::of(signature.outputs[0], axis);
+  return with_element_type(signature.inputs[0].dtype, [&]<class T>(T) {
+    using Key = Ranking<T>::Key;
+    Kernel kernel = over_rows(x, kWorkPerLogit, [x, y](const Launch& launch, std::int64_t row) {
+      Key* const best = static_cast<Key*>(launch.workspace) + row * y.length;
+      select_row<T>({launch.inputs[0], x, row}, {best, best + y.length},
+                    {launch.outputs[0], y, row}, {launch.outputs[1], y, row});
+    });
+    kernel.workspace_bytes = signature.outputs[0].element_count() * sizeof(Key);
+    return kernel;
+  });
+}
+
+Kernel SelectLargestGradient::cpu(const Device& /*device*/, const Signature& signature) const {
+  const RowLayout dy = RowLayout::of(signature.inputs[0], axis);
+  const RowLayout indices = RowLayout::of(signature.inputs[1], axis);
+  const RowLayout dx = RowLayout::of(signature.outputs[0], axis);
+  return with_floating_type(signature.inputs[0].dtype, [&]<class T>(T) {
+    return over_rows(dx, 1, [dy, indices, dx](const Launch& launch, std::int64_t row) {
+      scatter_row<T>({launch.inputs[0], dy, row}, {launch.inputs[1], indices, row},
+                     {launch.outputs[0], dx, row});
+    });
+  });
 }
 
 }  // namespace reprise::ops

@@ -1,8 +1,11 @@
 #include "ops/rows/rows.h"
 
-#include <array>
+#include <fmt/format.h>
+
+#include <limits>
 
 #include "base/layout.h"
+#include "ops/elementwise/copy.h"
 #include "ops/kernel/operands.h"
 #include "ops/kernel/precision.h"
 #include "reprise/ops/reductions.h"
@@ -15,6 +18,14 @@ int axis_of(const Call& call, const Tensor& x, int axis) {
   return call.guard([&] { return resolve_axis(axis, x.shape()); });
 }
 
+// Issues `op` from `inputs` to the gradient of the one operand that `back` is about.
+template <class Settings>
+std::vector<Tensor> pull_back(const Backward& back, const Settings& op,
+                              const std::vector<Tensor>& inputs) {
+  const Layout layout = Layout::dense(back.inputs[0].shape(), back.inputs[0].dtype());
+  return {Call("gradient", inputs, back.where).apply(make_op(op), inputs, layout)};
+}
+
 double count_inputs(const Signature& signature) {
   return static_cast<double>(signature.inputs[0].element_count());
 }
@@ -23,11 +34,8 @@ Tensor normalize(const Call& call, const Tensor& x, int axis, bool logarithm) {
   require_floating(call, x);
   const Softmax op{.axis = axis_of(call, x, axis), .logarithm = logarithm};
   const auto rule = [op](const Backward& back) {
-    const std::array inputs{back.outputs[0], back.output_gradients[0]};
-    const SoftmaxGradient gradient{.axis = op.axis, .logarithm = op.logarithm};
-    const Layout layout = Layout::dense(back.inputs[0].shape(), back.inputs[0].dtype());
-    return std::vector{
-        Call("gradient", inputs, back.where).apply(make_op(gradient), inputs, layout)};
+    return pull_back(back, SoftmaxGradient{.axis = op.axis, .logarithm = op.logarithm},
+                     {back.outputs[0], back.output_gradients[0]});
   };
   return call.apply(make_op(op), {&x, 1}, dense_layout(call, x.shape(), widened(x.dtype())), rule);
 }
@@ -60,6 +68,14 @@ double SoftmaxGradient::flops(const Signature& signature) {
   return 4 * count_inputs(signature);
 }
 
+double CumulativeSum::flops(const Signature& signature) {
+  return count_inputs(signature);
+}
+
+double SelectLargest::flops(const Signature& signature) {
+  return count_inputs(signature);
+}
+
 }  // namespace ops
 
 Tensor softmax(const Tensor& x, int axis, SourceLine where) {
@@ -68,6 +84,42 @@ Tensor softmax(const Tensor& x, int axis, SourceLine where) {
 
 Tensor log_softmax(const Tensor& x, int axis, SourceLine where) {
   return ops::normalize(ops::Call("log_softmax", {x}, where), x, axis, true);
+}
+
+Tensor cumsum(const Tensor& x, int axis, SourceLine where) {
+  const ops::Call call("cumsum", {x}, where);
+  const int along = ops::axis_of(call, x, axis);
+  const auto rule = [along](const ops::Backward& back) {
+    return ops::pull_back(back, ops::CumulativeSum{.axis = along, .from_the_end = true},
+                          {back.output_gradients[0]});
+  };
+  const Tensor input =
+      is_floating(x.dtype()) || x.dtype() == DType::int64 ? x : ops::copy(call, x, DType::int64);
+  return call.apply(ops::make_op(ops::CumulativeSum{.axis = along}), {&input, 1},
+                    ops::dense_layout(call, x.shape(), ops::widened(input.dtype())), rule);
+}
+
+TopK top_k(const Tensor& x, std::int64_t k, int axis, SourceLine where) {
+  const ops::Call call("top_k", {x}, where);
+  const int along = ops::axis_of(call, x, axis);
+  Shape shape = x.shape();
+  const auto row = [&] { return fmt::format("axis {} of {}", along, to_string(x.shape())); };
+  if (k < 0 || k > shape[along]) {
+    call.reject(fmt::format("k must be from 0 to the size of {}, not {}", row(), k));
+  }
+  if (shape[along] > std::numeric_limits<std::int32_t>::max()) {
+    call.reject(fmt::format("{} must be shorter than 2^31", row()));
+  }
+  shape[along] = k;
+  const auto rule = [along](const ops::Backward& back) {
+    return ops::pull_back(back, ops::SelectLargestGradient{.axis = along},
+                          {back.output_gradients[0], back.outputs[1]});
+  };
+  const std::vector layouts{ops::dense_layout(call, shape, x.dtype()),
+                            ops::dense_layout(call, shape, DType::int64)};
+  const std::vector<Tensor> results =
+      call.apply(ops::make_op(ops::SelectLargest{.axis = along}), {&x, 1}, layouts, rule);
+  return {.values = results[0], .indices = results[1]};
 }
 
 }  // namespace reprise

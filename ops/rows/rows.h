@@ -48,6 +48,41 @@ struct SoftmaxGradient {
   [[nodiscard]] Kernel cuda(const Device& device, const Signature& signature) const;
 };
 
+/// Running sums of a floating input into any floating dtype, or of an int64 into an int64.
+struct CumulativeSum {
+  static constexpr std::string_view kKind = "cumsum";
+
+  int axis = 0;
+  bool from_the_end = false;
+
+  [[nodiscard]] static double flops(const Signature& signature);
+  [[nodiscard]] Kernel cpu(const Device& device, const Signature& signature) const;
+  [[nodiscard]] Kernel cuda(const Device& device, const Signature& signature) const;
+};
+
+/// From rows of fewer than 2^31 elements to the values and the int64 indices of the largest. The
+/// two outputs have the same strides.
+struct SelectLargest {
+  static constexpr std::string_view kKind = "top_k";
+
+  int axis = 0;
+
+  [[nodiscard]] static double flops(const Signature& signature);
+  [[nodiscard]] Kernel cpu(const Device& device, const Signature& signature) const;
+  [[nodiscard]] Kernel cuda(const Device& device, const Signature& signature) const;
+};
+
+/// From the gradient of the values of a `SelectLargest` and its indices to that of its input.
+struct SelectLargestGradient {
+  static constexpr std::string_view kKind = "top_k_gradient";
+
+  int axis = 0;
+
+  [[nodiscard]] static double flops(const Signature& /*signature*/) { return 0; }
+  [[nodiscard]] Kernel cpu(const Device& device, const Signature& signature) const;
+  [[nodiscard]] Kernel cuda(const Device& device, const Signature& signature) const;
+};
+
 /// Calls `function` with values of the element types of the input and the output of a `Softmax`.
 template <class Function>
 Kernel with_softmax_types(DType input, DType output, const Function& function) {

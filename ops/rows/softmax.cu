@@ -6,11 +6,6 @@
 namespace reprise::ops {
 namespace {
 
-/// Longer rows get the largest block, so that those in progress fit in the cache.
-constexpr std::int64_t kLongRowPacks = 2048;
-/// So many interleaved rows fill the GPU with one thread for each.
-constexpr std::int64_t kManyRows = 8192;
-
 /// One thread's share of a row, which is empty past the last row. `T` may be const.
 template <class T, int kWidth>
 class Share {
@@ -115,11 +110,7 @@ Job job_of(const Signature& signature, int axis, bool logarithm, int width) {
           .logarithm = logarithm};
   job.packed = signature.aligned && job.input.divides_into_packs(width) &&
                job.gradient.divides_into_packs(width) && job.output.divides_into_packs(width);
-  const std::int64_t rows = job.input.starts.count;
-  const std::int64_t packs = job.input.length / (job.packed ? width : 1);
-  int team = packs > kLongRowPacks ? teams::kMaxThreads : teams::team_for(packs);
-  if (job.input.interleaved() && rows >= kManyRows) team = 1;
-  job.grid = teams::Grid::of(rows, team);
+  job.grid = teams::Grid::of(job.input, job.input.length / (job.packed ? width : 1));
   return job;
 }
 

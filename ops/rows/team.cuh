@@ -11,6 +11,7 @@
 #include "ops/kernel/cuda_launch.cuh"
 #include "ops/kernel/walk.h"
 #include "ops/rows/normalizer.h"
+#include "ops/rows/rows.h"
 
 namespace reprise::ops::teams {
 
@@ -18,6 +19,14 @@ inline constexpr int kWarp = 32;
 inline constexpr int kThreads = 256;
 inline constexpr int kMaxThreads = 1024;
 inline constexpr unsigned kWholeWarp = 0xffffffffU;
+
+/// The size of the team for a row of so many loads.
+inline int team_for(std::int64_t packs) {
+  constexpr std::int64_t kWarpPacks = 256;
+  if (packs > kWarpPacks) return kThreads;
+  const auto lanes = std::min<std::int64_t>(divide_up(packs, 2), kWarp);
+  return static_cast<int>(std::bit_ceil(static_cast<unsigned>(lanes)));
+}
 
 /// How a launch covers its rows.
 struct Grid {
@@ -30,15 +39,17 @@ struct Grid {
     const auto blocks = std::clamp<std::int64_t>(divide_up(rows, threads / team), 1, 1 << 16);
     return {.team = team, .threads = threads, .blocks = static_cast<unsigned>(blocks)};
   }
-};
 
-/// The size of the team for a row of so many loads.
-inline int team_for(std::int64_t packs) {
-  constexpr std::int64_t kWarpPacks = 256;
-  if (packs > kWarpPacks) return kThreads;
-  const auto lanes = std::min<std::int64_t>(divide_up(packs, 2), kWarp);
-  return static_cast<int>(std::bit_ceil(static_cast<unsigned>(lanes)));
-}
+  /// For rows of `packs` loads each.
+  [[nodiscard]] static Grid of(const RowLayout& rows, std::int64_t packs) {
+    // So many interleaved rows fill the GPU with one thread for each.
+    constexpr std::int64_t kManyRows = 8192;
+    // Longer rows get the largest block, so that those in progress fit in the cache.
+    constexpr std::int64_t kLongRowPacks = 2048;
+    if (rows.interleaved() && rows.starts.count >= kManyRows) return of(rows.starts.count, 1);
+    return of(rows.starts.count, packs > kLongRowPacks ? kMaxThreads : team_for(packs));
+  }
+};
 
 __device__ inline int lane_in(int team) {
   return static_cast<int>(threadIdx.x) & (team - 1);

@@ -31,11 +31,13 @@ struct ReduceOptions {
 [[nodiscard]] Tensor argmax(const Tensor& x, const ReduceOptions& options = {},
                             SourceLine where = SourceLine::current());
 
+/// A row that is all -inf gives NaN.
 [[nodiscard]] Tensor softmax(const Tensor& x, int axis = -1,
                              SourceLine where = SourceLine::current());
 [[nodiscard]] Tensor log_softmax(const Tensor& x, int axis = -1,
                                  SourceLine where = SourceLine::current());
 
+/// Integers and booleans add up to an int64.
 [[nodiscard]] Tensor cumsum(const Tensor& x, int axis, SourceLine where = SourceLine::current());
 
 struct TopK {
@@ -43,12 +45,14 @@ struct TopK {
   Tensor indices;  ///< int64.
 };
 
-/// The `k` largest along `axis`, largest first. Of equal ones, the earlier comes first.
+/// The `k` largest along `axis`, largest first. Of equal ones, the earlier comes first. NaN is the
+/// largest of all.
 [[nodiscard]] TopK top_k(const Tensor& x, std::int64_t k, int axis = -1,
                          SourceLine where = SourceLine::current());
 
 /// For each row of the last axis, an int64 index drawn with the probabilities `softmax(logits)`. It
-/// takes one draw from the device's random sequence.
+/// takes one draw from the device's random sequence. A logit of -inf is never drawn, unless the row
+/// has no other.
 [[nodiscard]] Tensor sample_categorical(const Tensor& logits,
                                         SourceLine where = SourceLine::current());
 

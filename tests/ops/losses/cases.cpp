@@ -10,26 +10,30 @@
 namespace reprise::test {
 namespace {
 
-using Score = double (*)(std::span<const double> logits, std::size_t label);
-
-double negative_log_softmax(std::span<const double> logits, std::size_t label) {
+double negative_log_softmax(std::span<const double> logits, std::size_t label, double smoothing) {
   double total = 0;
-  for (const double logit : logits) total += std::exp(logit - logits[label]);
-  return std::log(total);
+  for (const double logit : logits) total += std::exp(logit);
+  const double average =
+      std::accumulate(logits.begin(), logits.end(), 0.0) / static_cast<double>(logits.size());
+  return std::log(total) - (1 - smoothing) * logits[label] - smoothing * average;
 }
 
-double hit(std::span<const double> logits, std::size_t label) {
+double hit(std::span<const double> logits, std::size_t label, double /*smoothing*/) {
   return &*std::ranges::max_element(logits) == &logits[label] ? 1 : 0;
 }
 
-Array mean_score(Ref x, Score score) {
+Array scored(Ref x, decltype(&hit) score, const CrossEntropyOptions& options = {}) {
   const std::size_t classes = x[0].shape[1];
-  double total = 0;
-  for (std::size_t row = 0; const double label : x[1].values) {
-    total += score(std::span(x[0].values).subspan(row++ * classes, classes),
-                   static_cast<std::size_t>(label));
-  }
-  return {{}, {total / static_cast<double>(x[1].values.size())}};
+  double counted = 0;
+  const Array scores = tabulate(x[1].shape, [&](At row) {
+    if (x[1][row] == static_cast<double>(options.ignore_index)) return 0.0;
+    ++counted;
+    return score(std::span(x[0].values).subspan(row[0] * classes, classes),
+                 static_cast<std::size_t>(x[1][row]), options.label_smoothing);
+  });
+  const double total = std::accumulate(scores.values.begin(), scores.values.end(), 0.0);
+  if (options.reduction == Reduction::none) return {scores.shape, scores.values};
+  return {{}, {options.reduction == Reduction::mean ? total / counted : total}};
 }
 
 std::vector<Input> logits_and_labels(std::int64_t rows, std::int64_t classes, DType dtype) {
@@ -40,13 +44,22 @@ OpCase loss_of(std::string name, std::int64_t rows, std::int64_t classes,
                DType labels = DType::int32) {
   return {std::move(name), logits_and_labels(rows, classes, labels),
           [](In x) { return cross_entropy(x[0], x[1]); },
-          [](Ref x) { return mean_score(x, negative_log_softmax); }};
+          [](Ref x) { return scored(x, negative_log_softmax); }};
+}
+
+// About a third of the labels are the ignored 1.
+OpCase loss_with(std::string name, std::int64_t rows, std::int64_t classes, Reduction reduction,
+                 double smoothing) {
+  const CrossEntropyOptions options{1, smoothing, reduction};
+  return {std::move(name),
+          {{{rows, classes}, -4, 4}, {{rows}, 0, 3, DType::int64}},
+          [=](In x) { return cross_entropy(x[0], x[1], options); },
+          [=](Ref x) { return scored(x, negative_log_softmax, options); }};
 }
 
 OpCase accuracy_of(std::string name, std::int64_t rows, std::int64_t classes) {
   return {std::move(name), logits_and_labels(rows, classes, DType::int64),
-          [](In x) { return accuracy(x[0], x[1]); }, [](Ref x) { return mean_score(x, hit); },
-          false};
+          [](In x) { return accuracy(x[0], x[1]); }, [](Ref x) { return scored(x, hit); }, false};
 }
 
 std::vector<OpCase> cases() {
@@ -59,6 +72,14 @@ std::vector<OpCase> cases() {
       loss_of("cross_entropy of long rows", 3, 8200),
       loss_of("cross_entropy of one class", 3, 1),
       loss_of("cross_entropy of no rows", 0, 4),
+      loss_with("mean with ignored rows", 19, 10, Reduction::mean, 0),
+      loss_with("smoothed mean of many rows", 1101, 9, Reduction::mean, 0.1),
+      loss_with("smoothed mean of long rows", 9, 2056, Reduction::mean, 0.3),
+      loss_with("sum of losses", 12, 16, Reduction::sum, 0),
+      loss_with("smoothed sum of many rows", 1101, 9, Reduction::sum, 1),
+      loss_with("loss of each row", 19, 10, Reduction::none, 0.1),
+      loss_with("loss of each long row", 9, 2056, Reduction::none, 0),
+      loss_with("loss of each of no rows", 0, 4, Reduction::none, 0),
       accuracy_of("accuracy", 131, 3),
       accuracy_of("accuracy of many rows", 4201, 16),
       accuracy_of("accuracy of no rows", 0, 4),
