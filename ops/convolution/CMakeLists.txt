@@ -1,0 +1,2 @@
+reprise_family(SOURCES convolution.cpp cpu.cpp
+               CUDA_SOURCES cuda.cpp)

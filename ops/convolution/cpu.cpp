@@ -1,0 +1,203 @@
+// oneDNN has no 16-bit convolution for most processors, so all are done in float32. One reorder
+// both widens an operand and gives it the order that the chosen kernel wants.
+
+#include <fmt/format.h>
+#include <oneapi/dnnl/dnnl.hpp>
+
+#include <algorithm>
+#include <unordered_map>
+#include <vector>
+
+#include "base/layout.h"
+#include "base/log.h"
+#include "ops/convolution/convolution.h"
+#include "ops/kernel/cache.h"
+#include "reprise/error.h"
+
+namespace reprise::ops {
+namespace {
+
+using Memory = dnnl::memory;
+
+struct Engine {
+  dnnl::engine cpu{dnnl::engine::kind::cpu, 0};
+};
+
+template <class Function>
+auto calling_onednn(const Function& function) {
+  try {
+    return function();
+  } catch (const dnnl::error& error) {
+    throw BackendError(fmt::format("oneDNN failed with status {}: {}",
+                                   fmt::underlying(error.status), error.what()));
+  }
+}
+
+dnnl::primitive_attr attributes() {
+  dnnl::primitive_attr result;
+  // The library's own scratchpad would tie the primitive to one thread.
+  result.set_scratchpad_mode(dnnl::scratchpad_mode::user);
+  result.set_fpmath_mode(dnnl::fpmath_mode::strict);
+  result.set_deterministic(true);
+  return result;
+}
+
+Memory::data_type type_of(DType dtype) {
+  if (dtype == DType::bfloat16) return Memory::data_type::bf16;
+  return dtype == DType::float16 ? Memory::data_type::f16 : Memory::data_type::f32;
+}
+
+// A filter of several groups has an axis for them in front.
+Memory::dims sizes_of(const ConvolutionProblem& problem, Role role) {
+  const auto [count, channels, height, width] = problem.shape(role);
+  const std::int64_t groups = problem.op.sweep.groups;
+  if (role != Role::filter || groups == 1) return {count, channels, height, width};
+  return {groups, count / groups, channels, height, width};
+}
+
+Memory::desc channels_last(const ConvolutionProblem& problem, Role role, DType dtype) {
+  const Memory::dims sizes = sizes_of(problem, role);
+  return {sizes, type_of(dtype),
+          sizes.size() == 4 ? Memory::format_tag::nhwc : Memory::format_tag::gohwi};
+}
+
+enum class ImageOrder : std::uint8_t { channels_last, any };
+
+dnnl::primitive_desc describe(const dnnl::engine& engine, const ConvolutionProblem& problem,
+                              ImageOrder order) {
+  const auto layout = [&](Role role) {
+    return role == Role::filter || order == ImageOrder::any
+               ? Memory::desc(sizes_of(problem, role), Memory::data_type::f32,
+                              Memory::format_tag::any)
+               : channels_last(problem, role, DType::float32);
+  };
+  const Memory::desc image = layout(Role::image);
+  const Memory::desc filter = layout(Role::filter);
+  const Memory::desc result = layout(Role::result);
+  const Sweep& sweep = problem.op.sweep;
+  const Memory::dims stride{sweep.stride[0], sweep.stride[1]};
+  const Memory::dims padding{sweep.padding[0], sweep.padding[1]};
+  const Memory::dims gaps{sweep.dilation[0] - 1, sweep.dilation[1] - 1};
+  constexpr auto kDirect = dnnl::algorithm::convolution_direct;
+
+  const dnnl::convolution_forward::primitive_desc forward(engine, dnnl::prop_kind::forward_training,
+                                                          kDirect, image, filter, result, stride,
+                                                          gaps, padding, padding, attributes());
+  if (problem.op.computed == Role::image) {
+    return dnnl::convolution_backward_data::primitive_desc(engine, kDirect, image, filter, result,
+                                                           stride, gaps, padding, padding, forward,
+                                                           attributes());
+  }
+  if (problem.op.computed == Role::filter) {
+    return dnnl::convolution_backward_weights::primitive_desc(engine, kDirect, image, filter,
+                                                              result, stride, gaps, padding,
+                                                              padding, forward, attributes());
+  }
+  return forward;
+}
+
+// The computed tensor and the result are gradients in a backward pass.
+int argument_of(Role role, Role computed) {
+  if (role == Role::image) return role == computed ? DNNL_ARG_DIFF_SRC : DNNL_ARG_SRC;
+  if (role == Role::filter) return role == computed ? DNNL_ARG_DIFF_WEIGHTS : DNNL_ARG_WEIGHTS;
+  return role == computed ? DNNL_ARG_DST : DNNL_ARG_DIFF_DST;
+}
+
+struct Operand {
+  Role role = Role::image;
+  Memory::desc given;
+  Memory::desc wanted;
+  /// If the two differ: between the tensor and its copy in the workspace.
+  dnnl::reorder reorder;
+  std::size_t offset_bytes = 0;
+};
+
+struct Primitive {
+  dnnl::engine engine;
+  dnnl::primitive convolution;
+  std::vector<Operand> operands;
+  /// Follows the copies in the workspace, and serves the reorders and the convolution in turn.
+  Memory::desc scratchpad;
+  std::size_t scratchpad_offset_bytes = 0;
+};
+
+Primitive choose(const Device& device, const ConvolutionProblem& problem) {
+  const dnnl::engine& engine = device.impl().attachments().get<Engine>().cpu;
+  dnnl::primitive_desc description = describe(engine, problem, ImageOrder::channels_last);
+  // A reference kernel is slower by far than reordering the images for another.
+  if (std::string_view(description.impl_info_str()).starts_with("ref")) {
+    description = describe(engine, problem, ImageOrder::any);
+  }
+  VLOG(kLogAlgorithms) << fmt::format("convolution, {}: oneDNN's {}", problem.description(),
+                                      description.impl_info_str());
+  Primitive primitive{.engine = engine,
+                      .convolution = dnnl::primitive(description),
+                      .scratchpad = description.scratchpad_desc()};
+  const Role computed = problem.op.computed;
+  std::size_t bytes = 0;
+  for (const Role role : kRoles) {
+    Operand& operand = primitive.operands.emplace_back(Operand{
+        .role = role,
+        .given = channels_last(problem, role, problem.dtype),
+        .wanted = description.query_md(dnnl::query::exec_arg_md, argument_of(role, computed))});
+    if (operand.given == operand.wanted) continue;
+    const dnnl::reorder::primitive_desc reorder(
+        engine, role == computed ? operand.wanted : operand.given, engine,
+        role == computed ? operand.given : operand.wanted, attributes());
+    operand.reorder = dnnl::reorder(reorder);
+    operand.offset_bytes = bytes;
+    bytes += align_up(operand.wanted.get_size(), kBlockAlignment);
+    if (reorder.scratchpad_desc().get_size() > primitive.scratchpad.get_size()) {
+      primitive.scratchpad = reorder.scratchpad_desc();
+    }
+  }
+  primitive.scratchpad_offset_bytes = bytes;
+  return primitive;
+}
+
+void execute(const Convolution& op, const Primitive& primitive, const Launch& launch) {
+  const dnnl::engine& engine = primitive.engine;
+  dnnl::stream stream(engine);
+  auto* const workspace = static_cast<std::byte*>(launch.workspace);
+  const Memory scratchpad(primitive.scratchpad, engine,
+                          workspace + primitive.scratchpad_offset_bytes);
+  const auto given = [&](const Operand& operand) {
+    return Memory(operand.given, engine, op.address(operand.role, launch));
+  };
+  const auto wanted = [&](const Operand& operand) {
+    return operand.reorder ? Memory(operand.wanted, engine, workspace + operand.offset_bytes)
+                           : given(operand);
+  };
+  const auto convert = [&](const Operand& operand, const Memory& from, const Memory& to) {
+    operand.reorder.execute(
+        stream, {{DNNL_ARG_FROM, from}, {DNNL_ARG_TO, to}, {DNNL_ARG_SCRATCHPAD, scratchpad}});
+  };
+
+  std::unordered_map<int, Memory> arguments{{DNNL_ARG_SCRATCHPAD, scratchpad}};
+  for (const Operand& operand : primitive.operands) {
+    const Memory memory = wanted(operand);
+    arguments.emplace(argument_of(operand.role, op.computed), memory);
+    if (operand.reorder && operand.role != op.computed) convert(operand, given(operand), memory);
+  }
+  primitive.convolution.execute(stream, arguments);
+  const Operand& output = primitive.operands[static_cast<std::size_t>(op.computed)];
+  if (output.reorder) convert(output, wanted(output), given(output));
+  stream.wait();
+}
+
+}  // namespace
+
+Kernel Convolution::cpu(const Device& device, const Signature& signature) const {
+  const auto problem = ConvolutionProblem::of(*this, signature);
+  if (problem.is_empty()) return problem.zeros();
+  const auto primitive = Cache<ConvolutionProblem, Primitive>::of(device).get(
+      problem, kCachedConvolutions,
+      [&] { return calling_onednn([&] { return choose(device, problem); }); });
+  const auto run = [op = *this, primitive](const Launch& launch) {
+    calling_onednn([&] { execute(op, *primitive, launch); });
+  };
+  return {.launch = run,
+          .workspace_bytes = primitive->scratchpad_offset_bytes + primitive->scratchpad.get_size()};
+}
+
+}  // namespace reprise::ops
