@@ -34,11 +34,19 @@ auto calling_onednn(const Function& function) {
   }
 }
 
-dnnl::memory::desc describe(std::int64_t rows, std::int64_t columns, Matrix matrix) {
+dnnl::memory::desc describe(const Product& p, std::int64_t rows, std::int64_t columns,
+                            Matrix matrix) {
   using Dims = dnnl::memory::dims;
-  return {{rows, columns},
-          dnnl::memory::data_type::f32,
-          matrix.by_columns ? Dims{1, matrix.leading} : Dims{matrix.leading, 1}};
+  Dims sizes{rows, columns};
+  Dims strides = matrix.by_columns ? Dims{1, matrix.leading} : Dims{matrix.leading, 1};
+  if (p.batch > 1) {
+    // oneDNN repeats an axis of size 1, and takes no stride of zero.
+    const bool repeated = matrix.batch_stride == 0;
+    const std::int64_t extent = matrix.leading * (matrix.by_columns ? columns : rows);
+    sizes.insert(sizes.begin(), repeated ? 1 : p.batch);
+    strides.insert(strides.begin(), repeated ? extent : matrix.batch_stride);
+  }
+  return {sizes, dnnl::memory::data_type::f32, strides};
 }
 
 Primitive choose(const Device& device, const Product& p) {
@@ -48,13 +56,12 @@ Primitive choose(const Device& device, const Product& p) {
   attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
   attributes.set_fpmath_mode(dnnl::fpmath_mode::strict);
   attributes.set_deterministic(true);
-  const Matrix dense{.leading = p.n};
   const dnnl::matmul::primitive_desc description(
-      engine, describe(p.m, p.k, p.a), describe(p.k, p.n, p.b),
-      p.bias ? describe(1, p.n, dense) : dnnl::memory::desc(), describe(p.m, p.n, dense),
-      attributes);
-  VLOG(kLogAlgorithms) << fmt::format("matmul [{}, {}] × [{}, {}]: oneDNN's {}", p.m, p.k, p.k, p.n,
-                                      description.impl_info_str());
+      engine, describe(p, p.m, p.k, p.a), describe(p, p.k, p.n, p.b),
+      p.bias ? describe(p, 1, p.n, p.result()) : dnnl::memory::desc(),
+      describe(p, p.m, p.n, p.result()), attributes);
+  VLOG(kLogAlgorithms) << fmt::format("matmul {} of [{}, {}] × [{}, {}]: oneDNN's {}", p.batch, p.m,
+                                      p.k, p.k, p.n, description.impl_info_str());
   return {.engine = engine, .description = description, .matmul = dnnl::matmul(description)};
 }
 
@@ -85,13 +92,13 @@ Kernel in_float32(const Device& device, const Signature& signature) {
       .workspace_bytes = primitive->description.scratchpad_desc().get_size()};
 }
 
-/// The float32 copy of one bfloat16 operand, in the workspace.
+/// The float32 copy of one 16-bit operand, in the workspace.
 struct Widened {
   std::size_t offset_bytes = 0;
   Kernel convert;
 };
 
-// oneDNN has no bfloat16 product for a processor without AVX-512. Widening is exact, so this gives
+// oneDNN has no 16-bit product for a processor without AVX-512. Widening is exact, so this gives
 // what a product that accumulates in float32 does.
 Kernel through_float32(const Device& device, const Signature& signature) {
   Signature wide{.outputs = {Layout::dense(signature.outputs[0].shape)}};

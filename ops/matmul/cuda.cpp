@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <array>
 #include <mutex>
+#include <numeric>
 #include <optional>
 #include <utility>
 
@@ -22,6 +23,11 @@ namespace {
 
 constexpr std::uint64_t kMaxWorkspaceBytes = std::uint64_t{32} << 20U;
 
+cudaDataType_t type_of(DType dtype) {
+  if (dtype == DType::float32) return CUDA_R_32F;
+  return dtype == DType::float16 ? CUDA_R_16F : CUDA_R_16BF;
+}
+
 /// The library's view of one call. It lives on the stack, since it holds the bias's address.
 struct Descriptors {
   cublasLtMatmulDescOpaque_t operation{};
@@ -30,14 +36,12 @@ struct Descriptors {
   cublasLtMatrixLayoutOpaque_t result{};
 
   Descriptors(const Product& p, bool tf32, bool relu, const void* bias) {
-    const bool is_float32 = p.dtype == DType::float32;
-    const cudaDataType_t type = is_float32 ? CUDA_R_32F : CUDA_R_16BF;
-    describe(right, type, p.k, p.n, p.b);
-    describe(left, type, p.m, p.k, p.a);
-    describe(result, type, p.m, p.n, {.leading = p.n});
+    describe(right, p, p.k, p.n, p.b);
+    describe(left, p, p.m, p.k, p.a);
+    describe(result, p, p.m, p.n, p.result());
 
     const cublasComputeType_t compute =
-        is_float32 && tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
+        p.dtype == DType::float32 && tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
     cuda::check(cublasLtMatmulDescInit(&operation, compute, CUDA_R_32F), "cublasLtMatmulDescInit");
     set(CUBLASLT_MATMUL_DESC_TRANSA, p.b.by_columns ? CUBLAS_OP_T : CUBLAS_OP_N);
     set(CUBLASLT_MATMUL_DESC_TRANSB, p.a.by_columns ? CUBLAS_OP_T : CUBLAS_OP_N);
@@ -51,11 +55,18 @@ struct Descriptors {
   }
 
  private:
-  static void describe(cublasLtMatrixLayoutOpaque_t& layout, cudaDataType_t type, std::int64_t rows,
+  static void describe(cublasLtMatrixLayoutOpaque_t& layout, const Product& p, std::int64_t rows,
                        std::int64_t columns, Matrix matrix) {
     if (!matrix.by_columns) std::swap(rows, columns);
-    cuda::check(cublasLtMatrixLayoutInit(&layout, type, rows, columns, matrix.leading),
+    cuda::check(cublasLtMatrixLayoutInit(&layout, type_of(p.dtype), rows, columns, matrix.leading),
                 "cublasLtMatrixLayoutInit");
+    if (p.batch == 1) return;
+    const auto set = [&](cublasLtMatrixLayoutAttribute_t attribute, auto value) {
+      cuda::check(cublasLtMatrixLayoutSetAttribute(&layout, attribute, &value, sizeof value),
+                  "cublasLtMatrixLayoutSetAttribute");
+    };
+    set(CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, static_cast<std::int32_t>(p.batch));
+    set(CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, matrix.batch_stride);
   }
 
   template <class T>
@@ -67,9 +78,10 @@ struct Descriptors {
 };
 
 // Of every row or column of an operand. The heuristic assumes 256 bytes unless it is told.
-std::uint32_t alignment_of(const Product& p, std::int64_t leading) {
+std::uint32_t alignment_of(const Product& p, Matrix matrix) {
   const std::size_t element = size_bytes(p.dtype);
-  const bool wide = p.aligned && leading * element % runtime::kOperandAlignment == 0;
+  const std::int64_t step = std::gcd(matrix.leading, matrix.batch_stride);
+  const bool wide = p.aligned && step * element % runtime::kOperandAlignment == 0;
   return static_cast<std::uint32_t>(wide ? runtime::kOperandAlignment : element);
 }
 
@@ -83,10 +95,10 @@ void set_preferences(cublasLtMatmulPreferenceOpaque_t& preferences, const Produc
   // The other ways to split k keep partial sums in the output's dtype.
   set(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
       std::uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
-  set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, alignment_of(p, p.b.leading));
-  set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, alignment_of(p, p.a.leading));
-  set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, alignment_of(p, p.n));
-  set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, alignment_of(p, p.n));
+  set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, alignment_of(p, p.b));
+  set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, alignment_of(p, p.a));
+  set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, alignment_of(p, p.result()));
+  set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, alignment_of(p, p.result()));
 }
 
 struct Choice {
@@ -97,7 +109,8 @@ struct Choice {
 };
 
 std::string describe(const Product& p) {
-  return fmt::format("{} [{}, {}] × [{}, {}]", to_string(p.dtype), p.m, p.k, p.k, p.n);
+  return fmt::format("{} of {} [{}, {}] × [{}, {}]", p.batch, to_string(p.dtype), p.m, p.k, p.k,
+                     p.n);
 }
 
 int id_of(const cublasLtMatmulAlgo_t& algorithm) {
@@ -116,7 +129,7 @@ Choice choose(const Device& device, const Product& p) {
   const std::scoped_lock lock(stream.launch_mutex());
   // The heuristic takes the bias's alignment from its address, and reads nothing there.
   alignas(2 * runtime::kOperandAlignment) static constexpr std::array<std::byte, 32> kAddresses{};
-  const void* const bias = &kAddresses[alignment_of(p, 0)];
+  const void* const bias = &kAddresses[alignment_of(p, {.leading = 0})];
   const bool tf32 = device.impl().tf32();
 
   Descriptors plain(p, tf32, false, bias);

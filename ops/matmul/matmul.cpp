@@ -9,6 +9,7 @@
 
 #include "ops/elementwise/copy.h"
 #include "ops/kernel/operands.h"
+#include "ops/kernel/precision.h"
 #include "ops/reduce/reduce.h"
 #include "reprise/ops/elementwise.h"
 #include "reprise/ops/matmul.h"
@@ -21,17 +22,31 @@ namespace {
 /// The libraries' kernels hold sizes and leading dimensions in 32 bits.
 constexpr std::int64_t kMaxSize = std::numeric_limits<std::int32_t>::max();
 
+std::int64_t batch_of(const Shape& shape) {
+  return shape.rank() == 3 ? shape[0] : 1;
+}
+
 std::optional<Matrix> as_matrix(const Layout& layout) {
-  for (const int inner : {1, 0}) {
-    const int outer = 1 - inner;
+  const std::int64_t batch = batch_of(layout.shape);
+  const std::int64_t step = batch == 1 ? 0 : layout.strides[0];
+  for (const int inner : {-1, -2}) {
+    const int outer = -3 - inner;
     const std::int64_t length = layout.shape[inner];
     // The stride of an axis of size 1 means nothing.
     const std::int64_t leading = layout.shape[outer] == 1 ? length : layout.strides[outer];
-    if ((length == 1 || layout.strides[inner] == 1) && leading >= length && leading <= kMaxSize) {
-      return Matrix{.by_columns = inner == 0, .leading = leading};
+    // oneDNN takes matrices that follow each other or are interleaved, but none that overlap.
+    const bool apart = step == 0 || step >= leading * layout.shape[outer] ||
+                       (step >= length && leading >= step * batch);
+    if ((length == 1 || layout.strides[inner] == 1) && leading >= length && leading <= kMaxSize &&
+        apart) {
+      return Matrix{.by_columns = inner == -2, .leading = leading, .batch_stride = step};
     }
   }
   return std::nullopt;
+}
+
+bool is_repeated(const Tensor& x) {
+  return batch_of(x.shape()) > 1 && x.layout().strides[0] == 0;
 }
 
 Tensor dense_copy(const Call& call, const Tensor& x) {
@@ -44,16 +59,44 @@ Tensor for_library(const Call& call, const Tensor& x) {
   return x.layout().element_count() == 0 || as_matrix(x.layout()) ? x : dense_copy(call, x);
 }
 
+Tensor shaped(const Tensor& x, const Shape& shape, SourceLine where) {
+  return x.shape() == shape ? x : reshape(x, shape, where);
+}
+
+// All axes of `shape` but its last `count`.
+Shape without_last(const Shape& shape, int count) {
+  return Shape(std::span(shape.begin(), std::max(shape.rank() - count, 0)));
+}
+
+Tensor as_rows(const Tensor& x, SourceLine where) {
+  const std::int64_t rows = Layout::dense(without_last(x.shape(), 1)).element_count();
+  return shaped(x, {rows, x.shape()[-1]}, where);
+}
+
+// As [matrices, rows, columns], once its leading axes are broadcast to `batch`.
+Tensor as_batch(const Call& call, const Tensor& x, const Shape& batch) {
+  const SourceLine where = call.label().where;
+  const std::int64_t count = dense_layout(call, batch, x.dtype()).element_count();
+  Shape whole = batch;
+  whole.push_back(x.shape()[-2]);
+  whole.push_back(x.shape()[-1]);
+  return shaped(x.shape() == whole ? x : broadcast_to(x, whole, where),
+                {count, whole[-2], whole[-1]}, where);
+}
+
 std::vector<Tensor> product_gradients(const Backward& back);
 
 Tensor multiply(const Call& call, const Tensor& a, const Tensor& b, const Tensor& bias,
                 const Shape& shape) {
-  if (std::max({a.shape()[0], a.shape()[1], b.shape()[1]}) > kMaxSize) {
+  if (std::max({a.shape()[-2], a.shape()[-1], b.shape()[-1]}) > kMaxSize) {
     call.reject(fmt::format("a matrix has at most {} rows and columns, not {} × {}", kMaxSize,
                             to_string(a.shape()), to_string(b.shape())));
   }
+  if (batch_of(a.shape()) > kMaxSize) {
+    call.reject(fmt::format("a batch has at most {} matrices, not {}", kMaxSize, a.shape()[0]));
+  }
   const Layout layout = dense_layout(call, shape, a.dtype());
-  if (a.shape()[1] == 0) {
+  if (a.shape()[-1] == 0) {
     Formula formula;
     formula.add_input(a);
     formula.add_input(b);
@@ -61,6 +104,8 @@ Tensor multiply(const Call& call, const Tensor& a, const Tensor& b, const Tensor
     return formula.evaluate(call, value, layout, product_gradients);
   }
   std::vector inputs{for_library(call, a), for_library(call, b)};
+  // oneDNN takes the size of the batch from an operand that is not repeated.
+  if (is_repeated(inputs[0]) && is_repeated(inputs[1])) inputs[0] = dense_copy(call, a);
   if (bias.defined()) inputs.push_back(bias.layout().is_dense() ? bias : dense_copy(call, bias));
   return call.apply(make_op(Matmul{}), inputs, layout, product_gradients);
 }
@@ -70,35 +115,84 @@ Tensor multiply(const Call& call, const Tensor& a, const Tensor& b, const Tensor
 Tensor gradient_like(const Tensor& operand, std::string_view name, const Tensor& left,
                      const Tensor& right, SourceLine where) {
   const Call call(name, {left, right}, where);
-  const Shape& shape = operand.shape();
+  Shape shape = operand.shape();
   if (!as_matrix(operand.layout()).value_or(Matrix{}).by_columns) {
     return multiply(call, left, right, {}, shape);
   }
-  const auto flip = [&](const Tensor& x) { return transpose(x, 0, 1, where); };
-  return flip(multiply(call, flip(right), flip(left), {}, {shape[1], shape[0]}));
+  const auto flip = [&](const Tensor& x) { return transpose(x, -2, -1, where); };
+  std::swap(shape[-2], shape[-1]);
+  return flip(multiply(call, flip(right), flip(left), {}, shape));
 }
 
 std::vector<Tensor> product_gradients(const Backward& back) {
   const Tensor& a = back.inputs[0];
   const Tensor& b = back.inputs[1];
   Tensor g = back.output_gradients[0];
-  if (g.shape().rank() != 2) g = reshape(g, {a.shape()[0], b.shape()[1]}, back.where);
+  Shape shape = a.shape();
+  shape[-1] = b.shape()[-1];
+  g = shaped(g, shape, back.where);
   g = for_library(Call("gradient", {g}, back.where), g);
 
   // The input's gradient comes first, since the rest of the backward pass waits for it alone.
   std::vector<Tensor> gradients(back.inputs.size());
   if (back.wanted[0]) {
     gradients[0] =
-        gradient_like(a, "input_gradient", g, transpose(b, 0, 1, back.where), back.where);
+        gradient_like(a, "input_gradient", g, transpose(b, -2, -1, back.where), back.where);
   }
   if (back.wanted[1]) {
     gradients[1] =
-        gradient_like(b, "weight_gradient", transpose(a, 0, 1, back.where), g, back.where);
+        gradient_like(b, "weight_gradient", transpose(a, -2, -1, back.where), g, back.where);
   }
   if (gradients.size() == 3 && back.wanted[2]) {
     gradients[2] = sum_to(Call("bias_gradient", {g}, back.where), g, back.inputs[2].shape());
   }
   return gradients;
+}
+
+Tensor general_product(const Call& call, const Tensor& a, const Tensor& b) {
+  require_floating(call, a);
+  require_same_dtype(call, a, b);
+  const auto reject = [&](std::string_view problem) {
+    call.reject(fmt::format("{}, {} × {}", problem, to_string(a.shape()), to_string(b.shape())));
+  };
+  if (a.shape().rank() == 0 || b.shape().rank() == 0) reject("both operands must have an axis");
+  const bool has_rows = a.shape().rank() > 1;
+  const bool has_columns = b.shape().rank() > 1;
+  const std::int64_t k = a.shape()[-1];
+  if (k != b.shape()[has_columns ? -2 : -1]) reject("inner sizes differ");
+  const Shape batch = joint_shape(call, without_last(a.shape(), 2), without_last(b.shape(), 2));
+  Shape shape = batch;
+  if (has_rows) shape.push_back(a.shape()[-2]);
+  if (has_columns) shape.push_back(b.shape()[-1]);
+
+  const SourceLine where = call.label().where;
+  // With one right matrix the batch is just more rows, and that matrix's gradient is one product.
+  if (const Shape own = without_last(b.shape(), 2); std::ranges::count(own, 1) == own.rank()) {
+    const Tensor rows = as_rows(a, where);
+    return multiply(call, rows, shaped(b, {k, has_columns ? shape[-1] : 1}, where), {}, shape);
+  }
+  const Tensor left = as_batch(call, has_rows ? a : as_rows(a, where), batch);
+  return multiply(call, left, as_batch(call, b, batch), {}, shape);
+}
+
+Tensor layer_product(const Call& call, const Tensor& x, const Tensor& weight, const Tensor& bias) {
+  require_floating(call, x);
+  require_same_dtype(call, x, weight);
+  if (x.shape().rank() == 0 || weight.shape().rank() != 2 || x.shape()[-1] != weight.shape()[1]) {
+    call.reject(fmt::format("it takes an input [..., in] and a weight [out, in], not {} and {}",
+                            to_string(x.shape()), to_string(weight.shape())));
+  }
+  if (bias.defined()) {
+    require_same_dtype(call, x, bias);
+    if (bias.shape() != Shape{weight.shape()[0]}) {
+      call.reject(fmt::format("a weight {} takes a bias [{}], not {}", to_string(weight.shape()),
+                              weight.shape()[0], to_string(bias.shape())));
+    }
+  }
+  Shape shape = x.shape();
+  shape[-1] = weight.shape()[0];
+  const SourceLine where = call.label().where;
+  return multiply(call, as_rows(x, where), transpose(weight, 0, 1, where), bias, shape);
 }
 
 }  // namespace
@@ -107,9 +201,10 @@ Product Product::of(const Signature& signature) {
   const Layout& left = signature.inputs[0];
   const Layout& right = signature.inputs[1];
   return {.dtype = left.dtype,
-          .m = left.shape[0],
-          .n = right.shape[1],
-          .k = left.shape[1],
+          .batch = batch_of(left.shape),
+          .m = left.shape[-2],
+          .n = right.shape[-1],
+          .k = left.shape[-1],
           .a = as_matrix(left).value(),
           .b = as_matrix(right).value(),
           .bias = signature.inputs.size() == 3,
@@ -124,7 +219,7 @@ std::shared_ptr<const graph::Operation> Matmul::followed_by(const graph::Operati
 
 double Matmul::flops(const Signature& signature) {
   return 2 * static_cast<double>(signature.outputs[0].element_count()) *
-         static_cast<double>(signature.inputs[0].shape[1]);
+         static_cast<double>(signature.inputs[0].shape[-1]);
 }
 
 Kernel with_separate_relu(Kernel product, const Device& device, const Signature& signature) {
@@ -143,37 +238,16 @@ Kernel with_separate_relu(Kernel product, const Device& device, const Signature&
 
 Tensor matmul(const Tensor& a, const Tensor& b, SourceLine where) {
   const ops::Call call("matmul", {a, b}, where);
-  ops::require_floating(call, a);
-  ops::require_same_dtype(call, a, b);
-  const auto reject = [&](std::string_view problem) {
-    call.reject(fmt::format("{}, {} × {}", problem, to_string(a.shape()), to_string(b.shape())));
-  };
-  if (a.shape().rank() != 2 || b.shape().rank() != 2) reject("both operands must have two axes");
-  if (a.shape()[1] != b.shape()[0]) reject("inner sizes differ");
-  return ops::multiply(call, a, b, {}, {a.shape()[0], b.shape()[1]});
+  const Tensor left = ops::narrowed(a, where);
+  return ops::general_product(call, left, ops::narrowed(b, where));
 }
 
 Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias, SourceLine where) {
   const ops::Call call("linear", {x, weight, bias.defined() ? bias : x}, where);
-  ops::require_floating(call, x);
-  ops::require_same_dtype(call, x, weight);
-  if (x.shape().rank() == 0 || weight.shape().rank() != 2 || x.shape()[-1] != weight.shape()[1]) {
-    call.reject(fmt::format("it takes an input [..., in] and a weight [out, in], not {} and {}",
-                            to_string(x.shape()), to_string(weight.shape())));
-  }
-  if (bias.defined()) {
-    ops::require_same_dtype(call, x, bias);
-    if (bias.shape() != Shape{weight.shape()[0]}) {
-      call.reject(fmt::format("a weight {} takes a bias [{}], not {}", to_string(weight.shape()),
-                              weight.shape()[0], to_string(bias.shape())));
-    }
-  }
-  Shape shape = x.shape();
-  shape[-1] = weight.shape()[0];
-  std::int64_t rows = 1;
-  for (int axis = 0; axis + 1 < shape.rank(); ++axis) rows *= shape[axis];
-  const Tensor matrix = shape.rank() == 2 ? x : reshape(x, {rows, x.shape()[-1]}, where);
-  return ops::multiply(call, matrix, transpose(weight, 0, 1, where), bias, shape);
+  const Tensor input = ops::narrowed(x, where);
+  const Tensor matrix = ops::narrowed(weight, where);
+  return ops::layer_product(call, input, matrix,
+                            bias.defined() ? ops::narrowed(bias, where) : bias);
 }
 
 }  // namespace reprise

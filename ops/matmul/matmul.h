@@ -13,7 +13,8 @@ namespace reprise::ops {
 /// How the libraries see an operand: as rows, or else columns, of neighbouring elements.
 struct Matrix {
   bool by_columns = false;
-  std::int64_t leading = 1;  ///< From one of those to the next, in elements.
+  std::int64_t leading = 1;       ///< From one of those to the next, in elements.
+  std::int64_t batch_stride = 0;  ///< Zero if one matrix serves the whole batch.
 
   friend auto operator<=>(const Matrix&, const Matrix&) = default;
 };
@@ -21,6 +22,7 @@ struct Matrix {
 /// All that a library's choice of algorithm may depend on. No size is zero.
 struct Product {
   DType dtype = DType::float32;
+  std::int64_t batch = 1;
   std::int64_t m = 0;
   std::int64_t n = 0;
   std::int64_t k = 0;
@@ -31,14 +33,17 @@ struct Product {
 
   [[nodiscard]] static Product of(const Signature& signature);
 
+  [[nodiscard]] Matrix result() const { return {.leading = n, .batch_stride = m * n}; }
+
   friend auto operator<=>(const Product&, const Product&) = default;
 };
 
 /// How many products keep their algorithm on one device.
 inline constexpr std::size_t kCachedProducts = 4096;
 
-/// [m, k] × [k, n], plus a dense [n] if there is a third input. The output is dense, of any shape
-/// with m × n elements. With `relu` it has the bits that a separate relu would give.
+/// [m, k] × [k, n], plus a dense [n] if there is a third input, or [batch, m, k] × [batch, k, n].
+/// The output is dense, of any shape with as many elements as the product. With `relu` it has the
+/// bits that a separate relu would give.
 struct Matmul {
   static constexpr std::string_view kKind = "matmul";
 

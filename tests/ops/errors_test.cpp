@@ -89,7 +89,7 @@ TEST_F(BadOperands, ReductionsRejectAxesThatAreMissingOrRepeated) {
 }
 
 TEST_F(BadOperands, ProductsAndLossesSayWhatTheyTake) {
-  EXPECT_REJECTED(matmul(x, row), "two axes, [2, 3] × [4]");
+  EXPECT_REJECTED(matmul(x, row), "inner sizes differ, [2, 3] × [4]");
   EXPECT_REJECTED(matmul(broadcast_to(row, {1LL << 31U, 4}), reshape(row, {4, 1})),
                   "at most 2147483647 rows and columns");
   EXPECT_REJECTED(linear(row, x), "weight [out, in], not [4] and [2, 3]");
