@@ -1,0 +1,2 @@
+reprise_family(SOURCES attention.cpp fused.cpp
+               CUDA_SOURCES cuda.cpp)

@@ -1,0 +1,160 @@
+// The one file of this family that includes cuDNN's frontend, which is slow to compile.
+
+#include <cudnn_frontend.h>
+#include <fmt/format.h>
+
+#include <mutex>
+#include <tuple>
+#include <unordered_map>
+
+#include "base/log.h"
+#include "cuda/relaxed_capture.h"
+#include "cuda/stream.h"
+#include "ops/attention/fused.h"
+#include "ops/kernel/cache.h"
+#include "reprise/error.h"
+
+namespace reprise::ops {
+namespace {
+
+namespace frontend = cudnn_frontend;
+using frontend::graph::Graph;
+using Port = std::shared_ptr<frontend::graph::Tensor_attributes>;
+
+constexpr std::size_t kCachedPlans = 256;
+
+enum class Pass : std::uint8_t { forward, backward };
+
+/// A graph that is ready to run, or else cuDNN's reason for having none.
+struct Answer {
+  std::shared_ptr<const Graph> graph;
+  std::string refusal;
+};
+
+frontend::DataType_t type_of(DType dtype) {
+  if (dtype == DType::bfloat16) return frontend::DataType_t::BFLOAT16;
+  if (dtype == DType::float16) return frontend::DataType_t::HALF;
+  return dtype == DType::int64 ? frontend::DataType_t::INT64 : frontend::DataType_t::FLOAT;
+}
+
+// Operands are numbered from 1, the inputs first.
+void describe(frontend::graph::Tensor_attributes& port, const Layout& layout, std::size_t index) {
+  port.set_uid(static_cast<std::int64_t>(index) + 1)
+      .set_data_type(type_of(layout.dtype))
+      .set_dim({layout.shape.begin(), layout.shape.end()})
+      .set_stride({layout.strides.begin(), layout.strides.end()});
+}
+
+template <class Attributes>
+Attributes attributes_of(const FusedAttention& op, const std::vector<Port>& inputs) {
+  Attributes attributes;
+  attributes.set_attn_scale(op.scale);
+  if (op.causal) attributes.set_causal_mask(true);
+  if (op.bias) attributes.set_bias(inputs[3]);
+  const std::size_t seed = op.bias ? 4 : 3;
+  if (op.dropout > 0) attributes.set_dropout(op.dropout, inputs[seed], inputs[seed + 1]);
+  return attributes;
+}
+
+std::shared_ptr<Graph> graph_of(const Device& device, const FusedAttention& op, Pass pass,
+                                const Signature& signature) {
+  auto graph = std::make_shared<Graph>();
+  graph->set_io_data_type(type_of(signature.inputs[0].dtype))
+      .set_intermediate_data_type(frontend::DataType_t::FLOAT)
+      .set_compute_data_type(frontend::DataType_t::FLOAT);
+  std::vector<Port> in;
+  for (const Layout& layout : signature.inputs) {
+    frontend::graph::Tensor_attributes port;
+    describe(port, layout, in.size());
+    in.push_back(graph->tensor(port));
+  }
+  const auto describe_outputs = [&](const auto& ports) {
+    for (std::size_t i = 0; i < ports.size(); ++i) {
+      describe(ports[i]->set_output(true), signature.outputs[i], in.size() + i);
+    }
+  };
+  if (pass == Pass::forward) {
+    auto attributes = attributes_of<frontend::graph::SDPA_attributes>(op, in);
+    describe_outputs(graph->sdpa(in[0], in[1], in[2], attributes.set_generate_stats(true)));
+  } else {
+    auto attributes = attributes_of<frontend::graph::SDPA_backward_attributes>(op, in);
+    attributes.set_deterministic_algorithm(device.impl().deterministic());
+    const Port& result = in[in.size() - 3];
+    const Port& statistics = in[in.size() - 2];
+    describe_outputs(
+        graph->sdpa_backward(in[0], in[1], in[2], result, in.back(), statistics, attributes));
+  }
+  return graph;
+}
+
+Answer build(const Device& device, const FusedAttention& op, Pass pass,
+             const Signature& signature) {
+  // The frontend would pad the keys by a copy from its own stack, which a capture cannot keep.
+  if (pass == Pass::backward && cudnnGetVersion() <= 91500 &&
+      signature.inputs[1].shape[2] % 128 != 0) {
+    return {.refusal = "up to cuDNN 9.15.0, the gradient needs a multiple of 128 keys"};
+  }
+  const DeviceScope scope(device.id());
+  const cuda::RelaxedCapture may_load_kernels;
+  cuda::CudaStream& stream = cuda::as_cuda(*device.compute_stream().impl());
+  const std::scoped_lock lock(stream.launch_mutex());
+  const std::shared_ptr<Graph> graph = graph_of(device, op, pass, signature);
+  frontend::error_t status = graph->build(stream.cudnn(), {frontend::HeurMode_t::A});
+  if (status.get_code() == frontend::error_code_t::CUDA_API_FAILED) {
+    throw BackendError("cuDNN failed to plan attention: " + status.get_message());
+  }
+  VLOG(kLogAlgorithms) << fmt::format(
+      "attention{} of {} over {}: {}", pass == Pass::forward ? "" : "'s gradient",
+      to_string(signature.inputs[0]), to_string(signature.inputs[1]),
+      status.is_good() ? "fused by cuDNN" : "not fused: " + status.get_message());
+  return status.is_good() ? Answer{.graph = graph} : Answer{.refusal = status.get_message()};
+}
+
+std::shared_ptr<const Answer> ask(const Device& device, const FusedAttention& op, Pass pass,
+                                  const Signature& signature) {
+  // The outputs follow from the inputs.
+  std::vector<std::int64_t> numbers;
+  for (const Layout& layout : signature.inputs) {
+    numbers.insert(numbers.end(), layout.shape.begin(), layout.shape.end());
+    numbers.insert(numbers.end(), layout.strides.begin(), layout.strides.end());
+  }
+  using Key = std::tuple<Pass, DType, bool, float, float, std::vector<std::int64_t>>;
+  return Cache<Key, Answer>::of(device).get(
+      {pass, signature.inputs[0].dtype, op.causal, op.scale, op.dropout, std::move(numbers)},
+      kCachedPlans, [&] { return build(device, op, pass, signature); });
+}
+
+Kernel kernel_of(const Answer& answer) {
+  if (!answer.graph) throw BackendError("cuDNN has no plan for attention: " + answer.refusal);
+  const auto run = [graph = answer.graph](const Launch& launch) {
+    std::unordered_map<std::int64_t, void*> addresses;
+    std::int64_t number = 0;
+    for (void* const input : launch.inputs) addresses[++number] = input;
+    for (void* const output : launch.outputs) addresses[++number] = output;
+    frontend::error_t status =
+        graph->execute(cuda::as_cuda(launch.stream).cudnn(), addresses, launch.workspace);
+    if (status.is_bad()) throw BackendError("cuDNN's attention failed: " + status.get_message());
+  };
+  return {.launch = run,
+          .workspace_bytes = static_cast<std::size_t>(answer.graph->get_workspace_size())};
+}
+
+}  // namespace
+
+Kernel FusedAttention::cuda(const Device& device, const Signature& signature) const {
+  return kernel_of(*ask(device, *this, Pass::forward, signature));
+}
+
+bool FusedAttention::runs_on_cuda(const Device& device, const Signature& signature) const {
+  return ask(device, *this, Pass::forward, signature)->graph != nullptr;
+}
+
+Kernel FusedAttentionGradient::cuda(const Device& device, const Signature& signature) const {
+  return kernel_of(*ask(device, forward, Pass::backward, signature));
+}
+
+bool FusedAttentionGradient::runs_on_cuda(const Device& device, const Signature& signature) const {
+  return ask(device, forward, Pass::backward, signature)->graph != nullptr;
+}
+
+}  // namespace reprise::ops

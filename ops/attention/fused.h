@@ -1,0 +1,61 @@
+#pragma once
+
+#include <optional>
+#include <string_view>
+
+#include "ops/kernel/op_of.h"
+
+namespace reprise::ops {
+
+/// Attention in one node, which only cuDNN runs. Its inputs are the query, key and value, then a
+/// dense bias [1 or batch, 1 or heads, queries, keys] if `bias`, then a seed and an offset unless
+/// `dropout` is zero. Its outputs are the result and each query's log-sum-exp. All are aligned.
+struct FusedAttention {
+  static constexpr std::string_view kKind = "fused_attention";
+
+  bool causal = false;
+  bool bias = false;
+  float scale = 1;
+  float dropout = 0;
+
+  [[nodiscard]] double flops(const Signature& signature) const;
+  [[nodiscard]] static Kernel cpu(const Device& device, const Signature& signature);
+  [[nodiscard]] Kernel cuda(const Device& device, const Signature& signature) const;
+  /// Whether cuDNN has a plan, which is then kept for `cuda`.
+  [[nodiscard]] bool runs_on_cuda(const Device& device, const Signature& signature) const;
+};
+
+/// Reads the inputs and outputs of `forward` and then its result's gradient. Writes the gradients
+/// of the query, key and value.
+struct FusedAttentionGradient {
+  static constexpr std::string_view kKind = "fused_attention_gradient";
+
+  FusedAttention forward;
+
+  [[nodiscard]] double flops(const Signature& signature) const;
+  [[nodiscard]] static Kernel cpu(const Device& device, const Signature& signature);
+  [[nodiscard]] Kernel cuda(const Device& device, const Signature& signature) const;
+  [[nodiscard]] bool runs_on_cuda(const Device& device, const Signature& signature) const;
+};
+
+/// Checked operands of one dtype.
+struct AttentionOperands {
+  Tensor query;
+  Tensor key;
+  Tensor value;
+  /// Undefined, or float32 of four axes that is added to the scores. It includes a causal mask, and
+  /// the largest element of each row is zero.
+  Tensor bias;
+  bool causal = false;
+  double scale = 1;
+  double dropout = 0;
+};
+
+/// `shape` [batch, heads, positions, width], in memory as [batch, positions, heads, width].
+[[nodiscard]] Layout heads_within_positions(const Call& call, const Shape& shape, DType dtype);
+
+/// The result of the fused node. Where that does not apply it is nothing, and no draw was taken.
+[[nodiscard]] std::optional<Tensor> fused_attention(const Call& call,
+                                                    const AttentionOperands& operands);
+
+}  // namespace reprise::ops
