@@ -1,1 +1,1 @@
-reprise_test(ops-matmul SOURCES cases.cpp USES reprise_op_cases)
+reprise_test(ops-matmul SOURCES behavior_test.cpp cases.cpp USES reprise_op_cases)

@@ -1,0 +1,89 @@
+#include <cmath>
+
+#include "reprise/gradients.h"
+#include "reprise/ops.h"
+#include "tests/ops/arrays.h"
+#include "tests/support/each_device.h"
+#include "tests/support/errors.h"
+
+namespace reprise::test {
+namespace {
+
+using testing::ElementsAre;
+using testing::IsNan;
+
+std::vector<double> values(const Tensor& x) {
+  return download(x).values;
+}
+
+Array embedding_gradient(const Device& device, const Array& indices, const Array& weights,
+                         DType dtype) {
+  const Tensor table = track_gradient(device.zeros({50, weights.shape[1]}, {.dtype = dtype}));
+  const Tensor rows = embedding(upload(device, indices, DType::int64), table);
+  return download(gradients(sum(rows * upload(device, weights, dtype)), {table})[0]);
+}
+
+REPRISE_ON_EACH_DEVICE(Indices);
+
+TEST_P(Indices, OneOutOfRangeReadsNanOrZeroAndAddsNothing) {
+  for (const bool deterministic : {false, true}) {
+    const Device device = open({.deterministic = deterministic});
+    const Tensor indices = upload(device, {{4}, {-1, 1, 2, 0x1p32}}, DType::int64);
+    const Tensor x = track_gradient(upload(device, {{2}, {5, 6}}));
+    const Tensor picked = gather(x, 0, indices);
+    EXPECT_THAT(values(picked), ElementsAre(IsNan(), 6, IsNan(), IsNan()));
+    EXPECT_THAT(values(gradients(sum(picked), {x})[0]), ElementsAre(0, 1));
+    EXPECT_THAT(values(gather(cast(x, DType::int32), 0, indices)), ElementsAre(0, 6, 0, 0));
+    EXPECT_THAT(values(embedding(indices, device.zeros({0, 8}))), testing::Each(IsNan()));
+
+    const Tensor updates = track_gradient(full(device, {4}, 1));
+    const Tensor sums = scatter_add(x, 0, indices, updates);
+    EXPECT_THAT(values(sums), ElementsAre(5, 7));
+    EXPECT_THAT(values(gradients(sum(sums), {updates})[0]), ElementsAre(0, 1, 0, 0));
+  }
+}
+
+TEST_P(Indices, IntegersAreCounted) {
+  const Device device = open();
+  const Tensor indices = upload(device, {{5}, {2, 0, 2, 2, 0}}, DType::int32);
+  for (const DType dtype : {DType::int32, DType::int64}) {
+    EXPECT_THAT(
+        values(scatter_add(full(device, {3}, 1, dtype), 0, indices, full(device, {5}, -2, dtype))),
+        ElementsAre(-3, 1, -5));
+  }
+}
+
+TEST_P(Indices, SumsInAnyOrderAgreeWithOrderedOnesWhichHaveTheBitsOfTheCpu) {
+  const Device cpu = Device::open("cpu");
+  const Device fast = open();
+  const Device ordered = open({.deterministic = true});
+  const Array indices = random_array({9000}, -2, 52, DType::int64, 1);
+  for (const DType dtype : {DType::float32, DType::bfloat16}) {
+    for (const std::int64_t width : {3, 24}) {
+      const Array weights = random_array({9000, width}, -1, 1, dtype, 2);
+      const Array expected = embedding_gradient(cpu, indices, weights, dtype);
+      EXPECT_TRUE(identical(embedding_gradient(ordered, indices, weights, dtype), expected));
+      EXPECT_EQ(first_difference(embedding_gradient(fast, indices, weights, dtype), expected,
+                                 dtype == DType::float32 ? 1e-5 : 0x1p-7),
+                "");
+    }
+  }
+}
+
+TEST(BadIndices, AreRejectedWithTheirCause) {
+  const Device device = Device::open("cpu");
+  const Tensor x = device.zeros({2, 3});
+  const Tensor indices = device.zeros({3, 3}, {.dtype = DType::int64});
+  const Tensor bytes = device.zeros({3, 3}, {.dtype = DType::uint8});
+  const auto says = [](const char* part) { return fails_with<InvalidArgument>(part); };
+  EXPECT_THAT([&] { (void)gather(x, 0, x); }, says("int32 or int64, not float32"));
+  EXPECT_THAT([&] { (void)gather(x, 2, indices); }, says("has no axis 2"));
+  EXPECT_THAT([&] { (void)gather(x, 1, indices); }, says("no larger size but on axis 1"));
+  EXPECT_THAT([&] { (void)gather(x, 0, reshape(indices, {9})); }, says("the rank of [2, 3]"));
+  EXPECT_THAT([&] { (void)scatter_add(x, 0, indices, x); }, says("one of the indices [3, 3]"));
+  EXPECT_THAT([&] { (void)scatter_add(bytes, 0, indices, bytes); }, says("not uint8"));
+  EXPECT_THAT([&] { (void)embedding(indices, reshape(x, {6})); }, says("[count, width], not [6]"));
+}
+
+}  // namespace
+}  // namespace reprise::test

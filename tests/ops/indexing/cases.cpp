@@ -1,0 +1,82 @@
+#include "tests/ops/cases.h"
+
+#include "reprise/ops/indexing.h"
+#include "reprise/ops/views.h"
+
+namespace reprise::test {
+namespace {
+
+Input indices_below(std::int64_t count, const Shape& shape, DType dtype) {
+  return {.shape = shape, .low = 0, .high = static_cast<double>(count), .dtype = dtype};
+}
+
+Position redirected(Position position, int axis, const Array& indices) {
+  position[axis] = static_cast<std::int64_t>(indices[position]);
+  return position;
+}
+
+OpCase gather_of(std::string name, const Shape& shape, int axis, const Shape& picked, DType dtype) {
+  const auto reference = [axis, picked](Ref x) {
+    return tabulate(picked, [&](At p) { return x[0][redirected(p, axis, x[1])]; });
+  };
+  return {.name = std::move(name),
+          .inputs = {{shape}, indices_below(shape[axis], picked, dtype)},
+          .run = [axis](In x) { return gather(x[0], axis - x[0].shape().rank(), x[1]); },
+          .reference = reference};
+}
+
+// `given` are the indices before they are broadcast to the updates.
+OpCase scatter_of(std::string name, const Shape& shape, int axis, const Shape& updates,
+                  const Shape& given) {
+  const auto reference = [axis](Ref x) {
+    Array sums = x[0];
+    (void)tabulate(x[1].shape, [&](At p) {
+      return sums.values[sums.index_of(redirected(p, axis, x[2]))] += x[1][p];
+    });
+    return sums;
+  };
+  return {.name = std::move(name),
+          .inputs = {{shape}, {updates}, indices_below(shape[axis], given, DType::int64)},
+          .run = [=](In x) { return scatter_add(x[0], axis, broadcast_to(x[2], updates), x[1]); },
+          .reference = reference};
+}
+
+OpCase embedding_of(std::string name, const Shape& indices, const Shape& table, DType dtype) {
+  const auto reference = [](Ref x) {
+    Shape shape = x[1].shape;
+    shape.push_back(x[0].shape[1]);
+    return tabulate(shape, [&](At p) {
+      return x[0][{static_cast<std::int64_t>(x[1][{p.begin(), p.end() - 1}]), p.back()}];
+    });
+  };
+  return {.name = std::move(name),
+          .inputs = {{table}, indices_below(table[0], indices, dtype)},
+          .run = [](In x) { return embedding(x[1], x[0]); },
+          .reference = reference};
+}
+
+std::vector<OpCase> cases() {
+  return {
+      gather_of("gather down columns", {5, 7}, 0, {9, 7}, DType::int64),
+      gather_of("gather along rows", {5, 7}, 1, {5, 1}, DType::int32),
+      gather_of("gather from a part", {3, 4, 5}, 1, {2, 6, 3}, DType::int64),
+      gather_of("gather from a vector", {7}, 0, {6000}, DType::int32),
+      gather_of("gather nothing", {3, 4}, 1, {3, 0}, DType::int64),
+      scatter_of("scatter along rows", {4, 5}, 1, {4, 9}, {4, 9}),
+      scatter_of("scatter into a part", {3, 4, 5}, 0, {6, 2, 3}, {6, 2, 3}),
+      scatter_of("scatter whole rows", {2, 3, 8}, 1, {2, 7, 8}, {2, 7, 1}),
+      scatter_of("scatter to one place", {2, 4}, 1, {2, 6}, {2, 1}),
+      scatter_of("scatter nothing", {3, 4}, 0, {0, 4}, {0, 4}),
+      embedding_of("embedding", {3, 5}, {7, 16}, DType::int64),
+      embedding_of("embedding of an odd width", {11}, {4, 5}, DType::int32),
+      embedding_of("embedding of width 1", {11}, {4, 1}, DType::int64),
+      embedding_of("embedding of one index", {}, {4, 8}, DType::int64),
+      embedding_of("embedding with many repeats", {4, 80}, {6, 136}, DType::int32),
+      embedding_of("embedding of nothing", {2, 0}, {4, 8}, DType::int64),
+  };
+}
+
+REPRISE_OP_CASES(Indexing, cases);
+
+}  // namespace
+}  // namespace reprise::test
