@@ -89,7 +89,7 @@ Masking masking_of(const AttentionOptions& options, const Shape& scores, SourceL
   if (options.causal) bias = without_future(bias, scores, line);
   // Softmax ignores a shift of a row, so no gradient needs to pass through this one.
   const Tensor largest = max(stop_gradient(bias), {.axes = {3}, .keep_axes = true}, line);
-  const Tensor looks = not_equal({largest, line}, {kNowhere, line});
+  const Tensor looks = reprise::not_equal({largest, line}, {kNowhere, line});
   return {.bias = where(looks, {Term(bias, line) - Term(largest, line), line}, {0, line}),
           .looks = looks};
 }

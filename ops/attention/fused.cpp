@@ -184,9 +184,7 @@ std::optional<Tensor> fused_attention(const Call& call, const AttentionOperands&
     const Shape shape{given[0], given[1], query[2], operands.key.shape()[2]};
     Formula formula;
     const Value bias = formula.read(operands.bias);
-    const Value lowest = formula.real(kLowestBias);
-    const Value too_low = compute(Function::less_equal, bias, lowest);
-    inputs.push_back(formula.evaluate(narrow, compute(Function::select, too_low, lowest, bias),
+    inputs.push_back(formula.evaluate(narrow, maximum(bias, formula.real(kLowestBias)),
                                       dense_layout(narrow, shape, dtype)));
   }
 
