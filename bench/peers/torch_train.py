@@ -7,26 +7,36 @@ import time
 from collections.abc import Callable
 
 import torch
+from workloads import WORKLOADS, Workload
 
 Step = Callable[[], object]
 
 WINDOW_SECONDS = 0.4
 
+# What each mode asks of torch.compile, if it uses it.
+COMPILER_MODES = {
+    "eager": None,
+    "graph": None,
+    "compile": "default",
+    "compile-graph": "default",
+    "autotune-graph": "max-autotune-no-cudagraphs",
+}
 
-def mlp(device: str, *, compiled: bool) -> Step:
-    """Returns the training step of the 784-512-512-10 network, with its data on the device."""
-    nn = torch.nn
-    with torch.device(device):
-        model = nn.Sequential(
-            nn.Linear(784, 512), nn.ReLU(), nn.Linear(512, 512), nn.ReLU(), nn.Linear(512, 10)
-        )
-        inputs, labels = torch.randn(128, 784), torch.randint(0, 10, (128,))
-    optimizer = torch.optim.SGD(model.parameters(), lr=0.01, momentum=0.9, fused=True)
+
+def training_step(
+    work: Workload, batch: tuple[torch.Tensor, torch.Tensor], mode: str, device: str
+) -> Step:
+    """Moves the model and the batch to the device, and returns their training step."""
+    work.model.to(device)
+    inputs, labels = (tensor.to(device) for tensor in batch)
+    optimizer = work.optimizer()
+    bfloat16 = work.mixed_precision and device == "cuda"
 
     def forward() -> torch.Tensor:
-        return nn.functional.cross_entropy(model(inputs), labels)
+        return work.loss(inputs, labels, bfloat16=bfloat16)
 
-    loss_of = torch.compile(forward) if compiled else forward
+    compiler_mode = COMPILER_MODES[mode]
+    loss_of = torch.compile(forward, mode=compiler_mode) if compiler_mode else forward
 
     def step() -> None:
         optimizer.zero_grad(set_to_none=True)
@@ -34,9 +44,6 @@ def mlp(device: str, *, compiled: bool) -> Step:
         optimizer.step()
 
     return step
-
-
-WORKLOADS = {"mlp": mlp}
 
 
 class Replay:
@@ -75,10 +82,14 @@ def measure(workload: str, mode: str, device: str) -> dict[str, object]:
     on_gpu = device == "cuda"
     wait = torch.cuda.synchronize if on_gpu else torch.cpu.synchronize
     torch.set_float32_matmul_precision("high" if on_gpu else "highest")
+    torch.backends.cudnn.benchmark = True
+    # Drawing the weights and the data is left out of the time to the first step.
+    work = WORKLOADS[workload]()
+    batch = work.random_batch()
     wait()
 
     began = time.perf_counter()
-    step = WORKLOADS[workload](device, compiled="compile" in mode)
+    step = training_step(work, batch, mode, device)
     replay = Replay(step) if "graph" in mode else None
     run = replay.graph.replay if replay else step
     mean_seconds(run, 1, wait)
@@ -106,10 +117,10 @@ def main() -> None:
     """Runs the command line."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workload", choices=sorted(WORKLOADS))
-    parser.add_argument("mode", choices=["eager", "graph", "compile-graph"])
+    parser.add_argument("mode", choices=COMPILER_MODES)
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cuda")
     options = parser.parse_args()
-    if options.device == "cpu" and options.mode != "eager":
+    if options.device == "cpu" and "graph" in options.mode:
         parser.error(f"the mode {options.mode} needs --device cuda")
     print(json.dumps(measure(options.workload, options.mode, options.device)))
 
