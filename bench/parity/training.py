@@ -1,0 +1,201 @@
+"""Trains workloads in Reprise and in PyTorch from the same weights and batches, and compares them.
+
+The error of a set of tensors is that of its worst one: the 2-norm of the difference over the 2-norm
+of PyTorch's tensor. Weights are compared by their change from the start, so not training at all is
+an error of 1. The error of the losses is their largest difference over the range that they cover.
+"""
+
+import copy
+import math
+import tempfile
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from batches import Batch, has_kinks, learnable_batches
+from comparison import Finding, Reprise, make_parser, report, use_full_float32
+from safetensors.torch import load_file, save_file
+from torch import Tensor, nn
+from workloads import WORKLOADS, Workload
+
+Tensors = dict[str, Tensor]
+
+USUAL_WORKLOADS = ["mlp", "lstm", "resnet18", "gpt-small"]
+BATCH_SIZES = {"mlp": 128, "lstm": 8, "resnet18": 16, "resnet50": 2, "gpt-small": 2, "gpt2": 1}
+
+SMOOTH_TOLERANCES = {"gradients": 1e-4, "first update": 3e-3, "losses": 1e-4, "final weights": 3e-3}
+# After the first step some ReLU does switch in one program alone, and the runs drift apart.
+KINKED_TOLERANCES = SMOOTH_TOLERANCES | {"losses": 1e-3, "final weights": 1e-2}
+BFLOAT16_TOLERANCES = {"losses": 1e-2}
+
+# With kinks or in bfloat16, a tolerance widens to this many times PyTorch's own distance from its
+# run in the next higher precision, but never so far that a program that does nothing would pass.
+DRIFT_FACTOR = 4
+WIDEST_TOLERANCE = 0.5
+
+
+@dataclass(frozen=True)
+class Run:
+    """What one program made of the batches."""
+
+    gradients: Tensors  # Of the first step.
+    first_update: Tensors
+    total_update: Tensors
+    losses: Tensor
+
+
+def weights_of(model: nn.Module) -> Tensors:
+    """Returns copies of the parameters and running statistics, as Reprise names them."""
+    return {
+        name: tensor.to("cpu", copy=True).contiguous()
+        for name, tensor in model.state_dict().items()
+        if not name.endswith("num_batches_tracked")
+    }
+
+
+def change_from(start: Tensors, weights: Tensors) -> Tensors:
+    """Returns how far each tensor has moved."""
+    changes = {name: tensor - start[name] for name, tensor in weights.items()}
+    for name, change in changes.items():
+        # Softmax ignores the keys' bias. Its gradient is rounding noise, which AdamW magnifies.
+        if name.endswith("qkv.bias"):
+            change.view(3, -1)[1] = 0
+    return changes
+
+
+def train_in_pytorch(work: Workload, batches: list[Batch], device: str, dtype: torch.dtype) -> Run:
+    """Trains a copy of the model, under autocast if `dtype` is bfloat16."""
+    start = weights_of(work.model)
+    work = copy.deepcopy(work)
+    bfloat16 = dtype == torch.bfloat16
+    stored = torch.float32 if bfloat16 else dtype
+    model = work.model.to(device, stored)
+    optimizer = work.optimizer()
+
+    def step(inputs: Tensor, labels: Tensor) -> Tensor:
+        optimizer.zero_grad()
+        inputs = inputs.to(device, inputs.dtype if work.is_text else stored)
+        loss = work.loss(inputs, labels.to(device), bfloat16=bfloat16)
+        loss.backward()
+        optimizer.step()
+        return loss.detach()
+
+    losses = [step(*batches[0])]
+    parameters = model.named_parameters(remove_duplicate=False)
+    gradients = {name: parameter.grad.to("cpu", copy=True) for name, parameter in parameters}
+    first_update = change_from(start, weights_of(model))
+    losses += [step(*batch) for batch in batches[1:]]
+    total_update = change_from(start, weights_of(model))
+    return Run(gradients, first_update, total_update, torch.stack(losses).cpu())
+
+
+def train_in_reprise(
+    reprise: Reprise, name: str, start: Tensors, batches: list[Batch], *, bfloat16: bool
+) -> Run:
+    """Trains through the files that main.cpp describes."""
+    with tempfile.TemporaryDirectory(prefix="reprise-parity-") as temporary:
+        folder = Path(temporary)
+        inputs, labels = (torch.stack(column).contiguous() for column in zip(*batches, strict=True))
+        save_file(start, folder / "start.safetensors")
+        save_file({"inputs": inputs, "labels": labels}, folder / "batches.safetensors")
+        reprise.run("train", name, folder, *(["--bfloat16"] if bfloat16 else []))
+        return Run(
+            load_file(folder / "gradients.safetensors"),
+            change_from(start, load_file(folder / "first.safetensors")),
+            change_from(start, load_file(folder / "last.safetensors")),
+            load_file(folder / "losses.safetensors")["losses"],
+        )
+
+
+def tensors_error(actual: Tensors, expected: Tensors) -> tuple[float, str]:
+    """Returns the error of the worst tensor, and says which it is."""
+    if unmatched := actual.keys() ^ expected.keys():
+        return math.inf, f"only one side has {min(unmatched)}"
+    errors = {}
+    for name, tensor in expected.items():
+        if actual[name].shape != tensor.shape:
+            return math.inf, f"the shapes of {name} differ"
+        error = (actual[name].double() - tensor).norm() / tensor.double().norm()
+        errors[name] = error.nan_to_num(math.inf, math.inf).item()
+    worst = max(errors, key=errors.__getitem__)
+    return errors[worst], f"worst of {len(errors)}: {worst}"
+
+
+def losses_error(actual: Tensor, expected: Tensor) -> tuple[float, str]:
+    """Returns the error of the worst step, and says how the loss moved."""
+    error = (actual - expected).abs().max() / (expected.max() - expected.min())
+    return error.item(), f"{actual[0]:.3f} to {actual[-1]:.3f} in {len(actual)} steps"
+
+
+MEASURES: dict[str, Callable[[Run, Run], tuple[float, str]]] = {
+    "gradients": lambda a, b: tensors_error(a.gradients, b.gradients),
+    "first update": lambda a, b: tensors_error(a.first_update, b.first_update),
+    "losses": lambda a, b: losses_error(a.losses, b.losses),
+    "final weights": lambda a, b: tensors_error(a.total_update, b.total_update),
+}
+
+
+def judge(
+    name: str, actual: Run, expected: Run, finer: Run | None, tolerances: dict[str, float]
+) -> Iterator[Finding]:
+    """Yields a finding for each tolerance. `finer` is PyTorch's run in a higher precision."""
+    for quantity, tolerance in tolerances.items():
+        error, remark = MEASURES[quantity](actual, expected)
+        if finer is not None:
+            drift, _ = MEASURES[quantity](expected, finer)
+            tolerance = min(max(tolerance, DRIFT_FACTOR * drift), WIDEST_TOLERANCE)
+            remark += f"; PyTorch's own drift {drift:.1e}"
+        yield Finding(name, quantity, error, tolerance, remark)
+
+
+def compare(
+    reprise: Reprise, name: str, size: int, steps: int, *, bfloat16: bool
+) -> Iterator[Finding]:
+    """Yields the findings of one workload."""
+    torch.manual_seed(0)
+    work = WORKLOADS[name]()
+    batches = learnable_batches(work, size, steps)
+    start = weights_of(work.model)
+    kinked = has_kinks(work.model)
+
+    actual = train_in_reprise(reprise, name, start, batches, bfloat16=False)
+    single = train_in_pytorch(work, batches, reprise.device, torch.float32)
+    double = train_in_pytorch(work, batches, reprise.device, torch.float64) if kinked else None
+    tolerances = KINKED_TOLERANCES if kinked else SMOOTH_TOLERANCES
+    yield from judge(name, actual, single, double, tolerances)
+    if bfloat16:
+        actual = train_in_reprise(reprise, name, start, batches, bfloat16=True)
+        mixed = train_in_pytorch(work, batches, reprise.device, torch.bfloat16)
+        yield from judge(f"{name} bfloat16", actual, mixed, single, BFLOAT16_TOLERANCES)
+
+
+def main() -> None:
+    """Runs the command line."""
+    parser = make_parser("training", __doc__)
+    parser.add_argument("workloads", nargs="*", default=USUAL_WORKLOADS, metavar="WORKLOAD")
+    parser.add_argument("--batch", type=int)
+    parser.add_argument("--steps", type=int, default=50)
+    parser.add_argument("--bfloat16", action="store_true")
+    options = parser.parse_intermixed_args()
+    if unknown := set(options.workloads) - WORKLOADS.keys():
+        parser.error(f"there is no workload {min(unknown)}: choose from {', '.join(WORKLOADS)}")
+    if options.steps < 2:
+        parser.error("--steps must be at least 2, for the loss to move")
+    if options.batch is not None and options.batch < 1:
+        parser.error("--batch must be at least 1")
+    if options.bfloat16 and options.device != "cuda":
+        parser.error("--bfloat16 needs --device cuda")
+
+    use_full_float32()
+    reprise = Reprise(options.program, options.device)
+    sizes = {name: options.batch or BATCH_SIZES[name] for name in options.workloads}
+    report(
+        finding
+        for name, size in sizes.items()
+        for finding in compare(reprise, name, size, options.steps, bfloat16=options.bfloat16)
+    )
+
+
+if __name__ == "__main__":
+    main()
