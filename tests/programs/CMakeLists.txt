@@ -6,7 +6,7 @@ reprise_test(programs
   SOURCES batches_test.cpp data_folder.cpp process.cpp programs_test.cpp
           "${PROJECT_SOURCE_DIR}/examples/train_fashion/batches.cpp"
   USES Reprise::reprise nlohmann_json::nlohmann_json ZLIB::ZLIB)
-add_dependencies(test-programs reprise-bench train-fashion)
+add_dependencies(test-programs reprise-bench train-fashion train-gpt)
 
 # Each of these checks its own result.
 add_test(NAME train-mlp COMMAND train-mlp)

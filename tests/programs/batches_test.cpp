@@ -4,7 +4,6 @@
 
 #include <cstdint>
 #include <numeric>
-#include <random>
 #include <vector>
 
 #include "tests/support/each_device.h"
@@ -20,12 +19,10 @@ TEST_P(Batches, EachEpochHasEveryImageOnceWithItsLabel) {
   fashion::Split split{.count = 23, .height = 1, .width = 1, .images = Bytes(23)};
   std::iota(split.images.begin(), split.images.end(), 0);
   for (const std::uint8_t image : split.images) split.labels.push_back(image % 10);
-  fashion::Batches batches(open(), split, 10);
-  std::mt19937_64 engine(split.count);
+  fashion::Batches batches(open(), split, 10, fashion::Shuffle{});
 
   Bytes previous = split.images;
   for (int epoch = 0; epoch < 2; ++epoch) {
-    batches.shuffle(engine);
     Bytes seen;
     std::vector<std::int64_t> sizes;
     batches.for_each([&](const Tensor& images, const Tensor& labels) {

@@ -7,6 +7,7 @@
 #include <set>
 #include <sstream>
 #include <string>
+#include <thread>
 #include <utility>
 #include <vector>
 
@@ -198,6 +199,67 @@ TEST_P(WholeRuns, TheBenchPrintsOneLineWithThePeersKeys) {
     EXPECT_GE(take("peak_reserved_mib"), allocated);
   }
   EXPECT_EQ(result, json::object());
+}
+
+TEST_P(WholeRuns, AResumedResNetEndsAsAnUnbrokenOne) {
+  const DataFolder data(20);
+  const fs::path unbroken = data / "unbroken.safetensors";
+  const fs::path resumed = data / "resumed.safetensors";
+  const auto run = [&](const fs::path& file) {
+    return train(GetParam(), data, {"--model", "resnet18", "--checkpoint", file.string()});
+  };
+  // A save replaces the file, so a second name for the first one is what a crash would have left.
+  Process first = run(unbroken);
+  for (int tries = 0; tries < 100'000 && !fs::exists(unbroken); ++tries) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(2));
+  }
+  fs::create_hard_link(unbroken, resumed);
+  const std::string whole = output_of(first);
+  Process second = run(resumed);
+  const std::string rest = output_of(second);
+  EXPECT_THAT(rest, HasSubstr("Resuming after epoch"));
+  EXPECT_THAT(losses(rest), testing::IsSubsetOf(losses(whole)));
+  EXPECT_TRUE(read_file(resumed) == read_file(unbroken));
+
+  Process finished = run(resumed);
+  Refusals refusals(1);
+  refusals.add(
+      "train-fashion",
+      {"--device", "cpu", "--data", data.path().string(), "--checkpoint", resumed.string()},
+      {"fc1.weight"});
+  EXPECT_THAT(accuracies(output_of(finished)), ElementsAre(accuracies(whole).back()));
+  refusals.check();
+}
+
+TEST_P(WholeRuns, TheGptLearnsAFileAndPrintsItSafely) {
+  const ScratchFolder folder;
+  write_file(folder / "text", "ab\x1b\xff\nab\x1b\xff\nab\x1b\xff\n");
+  Process run("train-gpt", {"--device", GetParam(), "--text", (folder / "text").string(), "--steps",
+                            "100", "--sample", "9"});
+  EXPECT_THAT(output_of(run),
+              AllOf(HasSubstr("step 1/100 loss: 5."), HasSubstr("step 100/100 loss: 0.0"),
+                    HasSubstr("sample:\nab\\x1b\\xff\nab\\x1b\\xff\n")));
+}
+
+TEST(Programs, ATextThatCannotServeIsNamed) {
+  const ScratchFolder folder;
+  write_file(folder / "short", "a");
+  Refusals refusals(1);
+  refusals.add("train-gpt", {"--text", (folder / "short").string()}, {"short", "two bytes"});
+  refusals.add("train-gpt", {"--text", (folder / "absent").string()}, {"absent", "No such file"});
+  refusals.add("train-gpt", {"--text", folder.path().string()}, {"directory"});
+  refusals.check();
+}
+
+TEST(Programs, EveryWorkloadIsPlannedWithoutAGpu) {
+  for (const char* const name : {"mlp", "lstm", "resnet18", "resnet50", "gpt-small", "gpt2"}) {
+    Process run("reprise-bench", {name, "--plan-only"}, {.environment = {"CUDA_VISIBLE_DEVICES="}});
+    const json figures = json::parse(output_of(run));
+    EXPECT_GT(figures.at("nodes"), 20) << name;
+    EXPECT_GT(figures.at("live_peak_mib"), 1) << name;
+    EXPECT_GE(figures.at("arena_mib"), figures.at("live_peak_mib")) << name;
+    EXPECT_GT(figures.at("plan_s"), 0) << name;
+  }
 }
 
 TEST(Programs, AnyBatchSizeTrains) {

@@ -1,0 +1,1 @@
+reprise_test(nn SOURCES layers_test.cpp USES Reprise::reprise)
