@@ -69,8 +69,8 @@ class InputQueue {
   InputQueue& operator=(const InputQueue&) = delete;
 
   /// The tensors of the next batch, ordered on the compute stream, or none from the end of the data
-  /// on. It waits for the producer alone. If that threw, so does every call after the batches that
-  /// came before.
+  /// on. It waits for the producer, and that for the device only when the host is several steps
+  /// ahead. If the producer threw, so does every call after the batches that came before.
   ///
   /// The span lasts until the next call. A tensor that is copied out of it is never overwritten:
   /// the queue allocates another if it is held for more than one further batch.

@@ -14,6 +14,7 @@
 
 #include "base/text.h"
 #include "io/input_file.h"
+#include "io/likely_format.h"
 
 namespace reprise {
 namespace {
@@ -40,22 +41,14 @@ std::string_view element_name(std::uint8_t code) {
   }
 }
 
-// What a download that went wrong tends to leave under the data's name.
-std::string_view likely_format(std::string_view start) {
-  if (start.starts_with("\x1f\x8b")) return "a file that was gzipped twice";
-  if (start.starts_with("PK\x03\x04")) return "a zip archive";
-  if (start.starts_with("version https://git-lfs")) return "a Git LFS pointer";
-  const std::size_t first = start.find_first_not_of(" \t\r\n");
-  if (first != std::string_view::npos && start[first] == '<') return "an HTML or XML page";
-  return "";
-}
-
 [[noreturn]] void refuse_other_format(InputFile& file, std::span<const std::uint8_t> magic) {
   std::array<std::uint8_t, 28> more{};
   const std::size_t count = file.read(more);
   std::string start(magic.begin(), magic.end());
   start.append(more.begin(), more.begin() + count);
-  const std::string_view format = likely_format(start);
+  // One layer of gzip is already off.
+  const std::string_view format =
+      start.starts_with("\x1f\x8b") ? "a file that was gzipped twice" : likely_format(start);
   file.fail(fmt::format("it is not an IDX file{}{}; it starts with {}",
                         format.empty() ? "" : " and looks like ", format, quote(start)));
 }

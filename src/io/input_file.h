@@ -4,13 +4,13 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <cstdio>
 #include <filesystem>
-#include <memory>
 #include <span>
 #include <string>
 #include <string_view>
 #include <vector>
+
+#include "base/file.h"
 
 namespace reprise {
 
@@ -35,10 +35,6 @@ class InputFile {
   [[noreturn]] void fail(std::string_view cause) const;
 
  private:
-  struct Close {
-    void operator()(std::FILE* file) const noexcept { (void)std::fclose(file); }
-  };
-
   /// Refills `unread_` if it is empty. False at the end of the file.
   bool has_input();
 
@@ -49,7 +45,7 @@ class InputFile {
   std::string path_;
   std::vector<std::uint8_t> buffer_;
   std::span<std::uint8_t> unread_;
-  std::unique_ptr<std::FILE, Close> file_;
+  OpenFile file_;
   z_stream stream_{};
   bool gzipped_ = false;
   /// A gzip file is a row of members, each with its own checksum, and may end only between two.

@@ -39,7 +39,7 @@ const Layer* layer_of(std::string_view path) {
       {"ops/",         {"src/base/", "src/memory/", "src/device/", "src/cpu/", "src/cuda/",
                         "graph/", "src/runtime/", "src/random/"}},
       {"src/nn/",      {"src/base/", "src/runtime/issue.h"}},
-      {"src/io/",      {"src/base/"}},
+      {"src/io/",      {"src/base/", "src/device/", "src/runtime/", "ops/kernel/operands.h"}},
       {"models/",      {}},
       {"examples/",    {"models/"}},
       {"bench/",       {"models/"}},
