@@ -80,9 +80,9 @@ dnnl::primitive_desc describe(const dnnl::engine& engine, const ConvolutionProbl
   const Memory::dims gaps{sweep.dilation[0] - 1, sweep.dilation[1] - 1};
   constexpr auto kDirect = dnnl::algorithm::convolution_direct;
 
-  const dnnl::convolution_forward::primitive_desc forward(engine, dnnl::prop_kind::forward_training,
-                                                          kDirect, image, filter, result, stride,
-                                                          gaps, padding, padding, attributes());
+  dnnl::convolution_forward::primitive_desc forward(engine, dnnl::prop_kind::forward_training,
+                                                    kDirect, image, filter, result, stride, gaps,
+                                                    padding, padding, attributes());
   if (problem.op.computed == Role::image) {
     return dnnl::convolution_backward_data::primitive_desc(engine, kDirect, image, filter, result,
                                                            stride, gaps, padding, padding, forward,

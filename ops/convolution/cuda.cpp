@@ -136,8 +136,8 @@ struct Candidates {
 CudnnDescriptor engine_of(const CudnnDescriptor& configuration) {
   CudnnDescriptor engine(CUDNN_BACKEND_ENGINE_DESCRIPTOR);
   cudnnBackendDescriptor_t native = engine.native();
-  configuration.get(CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_TYPE_BACKEND_DESCRIPTOR,
-                    std::span(&native, 1));
+  (void)configuration.get(CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_TYPE_BACKEND_DESCRIPTOR,
+                          std::span(&native, 1));
   return engine;
 }
 
@@ -244,7 +244,7 @@ void align_and_execute(const ConvolutionProblem& problem, const Plan& plan, cons
     address = copy;
   }
   execute(plan, addresses, launch);
-  if (void* const output = addresses[static_cast<std::size_t>(computed)];
+  if (const void* const output = addresses[static_cast<std::size_t>(computed)];
       output != launch.outputs[0]) {
     launch.stream.copy(launch.outputs[0], output, problem.bytes(computed));
   }

@@ -36,17 +36,17 @@ class CudnnDescriptor {
     set(name, CUDNN_TYPE_BACKEND_DESCRIPTOR, part.native());
   }
 
-  void finalize() { cuda::check(cudnnBackendFinalize(native()), "cudnnBackendFinalize"); }
+  void finalize() { cuda::check(cudnnBackendFinalize(owned_.get()), "cudnnBackendFinalize"); }
   /// For an object that cuDNN may turn down.
   [[nodiscard]] bool try_finalize() {
-    return cudnnBackendFinalize(native()) == CUDNN_STATUS_SUCCESS;
+    return cudnnBackendFinalize(owned_.get()) == CUDNN_STATUS_SUCCESS;
   }
 
   /// Fills `values` from the front, and returns how many there are. Descriptors among them must
   /// exist already.
   template <class T>
-  std::int64_t get(cudnnBackendAttributeName_t name, cudnnBackendAttributeType_t type,
-                   std::span<T> values) const {
+  [[nodiscard]] std::int64_t get(cudnnBackendAttributeName_t name, cudnnBackendAttributeType_t type,
+                                 std::span<T> values) const {
     std::int64_t count = 0;
     cuda::check(cudnnBackendGetAttribute(native(), name, type, std::ssize(values), &count,
                                          static_cast<void*>(values.data())),
@@ -55,7 +55,7 @@ class CudnnDescriptor {
   }
   [[nodiscard]] std::int64_t integer(cudnnBackendAttributeName_t name) const {
     std::int64_t value = 0;
-    get(name, CUDNN_TYPE_INT64, std::span(&value, 1));
+    (void)get(name, CUDNN_TYPE_INT64, std::span(&value, 1));
     return value;
   }
 

@@ -136,7 +136,8 @@ template <class Writer>
 REPRISE_HOST_DEVICE void write_row(const Job& job, int row, unsigned first, unsigned step) {
   Site site{.image = row / job.written_height(), .y = row % job.written_height()};
   site.rows = job.window(job.vertical, site.y);
-  for (unsigned next = first; next < static_cast<unsigned>(job.row_length); next += step) {
+  const auto length = static_cast<unsigned>(job.row_length);
+  for (unsigned next = first; next < length; next += step) {
     const auto index = static_cast<int>(next);
     site.x = index / job.bundles;
     site.bundle = index % job.bundles;
