@@ -12,10 +12,10 @@ namespace {
 
 double negative_log_softmax(std::span<const double> logits, std::size_t label, double smoothing) {
   double total = 0;
-  for (const double logit : logits) total += std::exp(logit);
+  for (const double logit : logits) total += std::exp(logit - logits[label]);
   const double average =
       std::accumulate(logits.begin(), logits.end(), 0.0) / static_cast<double>(logits.size());
-  return std::log(total) - (1 - smoothing) * logits[label] - smoothing * average;
+  return std::log(total) + smoothing * (logits[label] - average);
 }
 
 double hit(std::span<const double> logits, std::size_t label, double /*smoothing*/) {
