@@ -6,6 +6,7 @@
 #include <span>
 
 #include "reprise/ops/elementwise.h"
+#include "reprise/ops/losses.h"
 
 namespace reprise::test {
 namespace {
@@ -51,11 +52,35 @@ std::vector<OpCase> cases() {
       unary("negate", odd, [](const Tensor& x, SourceLine) { return -x; },
             [](double x) { return -x; }),
       unary("relu", odd, relu, [](double x) { return std::max(x, 0.0); }),
-      unary("sigmoid", odd, sigmoid, [](double x) { return 1 / (1 + std::exp(-x)); }),
       unary("tanh", odd, tanh, [](double x) { return std::tanh(x); }),
-      unary("exp", odd, exp, [](double x) { return std::exp(x); }),
-      unary("log", positive, log, [](double x) { return std::log(x); }),
-      unary("sqrt", positive, sqrt, [](double x) { return std::sqrt(x); }),
+      unary("silu", odd, silu, [](double x) { return x / (1 + std::exp(-x)); }),
+      unary("leaky_relu", odd, [](const Tensor& x, SourceLine) { return leaky_relu(x, -0.25); },
+            [](double x) { return x > 0 ? x : -0.25 * x; }),
+      arithmetic("pow", positive, odd, odd.shape,
+                 [](const auto& a, const auto& b) { using std::pow; return pow(a, b); }),
+      unary("square", odd, [](const Tensor& x, SourceLine) { return pow(x, 2); },
+            [](double x) { return x * x; }),
+      {"where", {{{5, 16}}, {{16}}, {{5, 16}, -3, 3, DType::int32}},
+       [](In x) { return where(greater(x[2], 0), x[0], x[1]); },
+       [](Ref x) { return tabulate({5, 16}, [&](At p) { return x[x[2][p] > 0 ? 0 : 1][p]; }); }},
+      {"tril", {{{2, 5, 8}}}, [](In x) { return tril(x[0], 1); },
+       [](Ref x) {
+         return tabulate(x[0].shape, [&](At p) { return p[2] <= p[1] + 1 ? x[0][p] : 0; });
+       }},
+      {"binary cross-entropy", {odd, {odd.shape, 0, 1}},
+       [](In x) { return binary_cross_entropy_with_logits(x[0], x[1], Reduction::none); },
+       [](Ref x) {
+         return tabulate(x[0].shape, [&](At p) {
+           const double chance = 1 / (1 + std::exp(-x[0][p]));
+           return -x[1][p] * std::log(chance) - (1 - x[1][p]) * std::log(1 - chance);
+         });
+       }},
+      {"mean squared error", {odd, odd}, [](In x) { return squared_error(x[0], x[1]); },
+       [](Ref x) {
+         const Array each =
+             tabulate(x[0].shape, [&](At p) { return std::pow(x[0][p] - x[1][p], 2) / (7 * 13); });
+         return Array{{}, {std::accumulate(each.values.begin(), each.values.end(), 0.0)}};
+       }},
       unary("cast", odd, [](const Tensor& x, SourceLine) { return cast(x, DType::float32); },
             [](double x) { return x; }),
   };

@@ -14,11 +14,12 @@ namespace {
 using testing::HasSubstr;
 using Kind = Instruction::Kind;
 
-constexpr std::array kDTypes{DType::float32, DType::bfloat16, DType::int32, DType::int64,
-                             DType::uint8};
+constexpr std::array kDTypes{DType::float32, DType::bfloat16, DType::float16, DType::int32,
+                             DType::int64,   DType::uint8,    DType::boolean};
 
-// Loads and stores each dtype, and passes its values through every kind of instruction.
-Elementwise everything() {
+// Loads and stores each dtype, and passes its values through every kind of instruction and the
+// first `functions`.
+Elementwise everything(int functions = 1) {
   Expression expression{.constants = {{}}};
   std::array<int, 2> latest{};
   const auto append = [&](const Instruction& instruction) {
@@ -38,7 +39,8 @@ Elementwise everything() {
   append({.kind = Kind::constant, .domain = Domain::integer});
   append({.kind = Kind::uniform, .operands = {static_cast<int>(kDTypes.size()), 0}});
   expression.inputs.push_back(DType::int64);
-  for (int index = 0; index < kFunctionCount; ++index) {
+  append({.kind = Kind::position, .domain = Domain::integer, .operands = {-1, 0}});
+  for (int index = 0; index < functions; ++index) {
     const auto function = static_cast<Function>(index);
     const int operand = latest_of(traits_of(function).operands);
     append({.domain = traits_of(function).result,
@@ -69,12 +71,48 @@ TEST(GeneratedKernels, EveryInstructionAndDTypeCompilesOnEveryPath) {
   };
   for (const Path& path :
        {Path{{1001}, {1}, "packed"}, Path{{5, 32}, {0, 1}, "packed"},
-        Path{{5, 32}, {1, 0}, "repeated"}, Path{{3, 5, 7}, {1, 3, 15}, "strided"}}) {
+        Path{{5, 32}, {1, 0}, "repeated"}, Path{{3, 5, 7}, {1, 3, 15}, "strided"},
+        Path{{2, 32}, {1LL << 31U, 1}, "packed"}}) {
     const GeneratedKernel kernel = generate(everything(), path.shape, path.strides);
     EXPECT_THAT(kernel.source, HasSubstr("load<uint8, Access::" + std::string(path.access)));
     const std::vector<char> cubin = compile_kernel(kernel.source, 90);
     EXPECT_THAT(std::string(cubin.begin(), cubin.end()), HasSubstr(kGeneratedKernelName));
   }
+}
+
+TEST(GeneratedKernels, EveryFunctionCompiles) {
+  EXPECT_FALSE(compile_kernel(generate(everything(kFunctionCount), {9}, {2}).source, 90).empty());
+}
+
+TEST(GeneratedKernels, IndexIn32BitsOnlyWhereEveryOffsetFits) {
+  const Elementwise relu = Elementwise::relu(DType::float32);
+  const auto narrow = HasSubstr("Index = unsigned;");
+  EXPECT_THAT(generate(relu, {2, 8}, {(1LL << 31U) - 8, 1}).source, narrow);
+  EXPECT_THAT(generate(relu, {2, 8}, {(1LL << 31U) - 4, 1}).source, testing::Not(narrow));
+  EXPECT_THAT(generate(relu, {1LL << 28U, 8}, {0, 1}).source, testing::Not(narrow));
+}
+
+TEST(GeneratedKernels, AReciprocalDividesExactly) {
+  constexpr std::int64_t kLargest = (1LL << 31U) - 1;
+  for (const std::int64_t size :
+       std::array<std::int64_t, 8>{1, 2, 3, 7, 768, 50257, (1 << 30) + 1, kLargest}) {
+    const Reciprocal reciprocal = reciprocal_of(size);
+    const std::int64_t last = kLargest / size * size;
+    for (const std::int64_t n : {size - 1, size, last - 1, last, kLargest}) {
+      const auto high =
+          static_cast<std::uint32_t>(static_cast<std::uint64_t>(n * reciprocal.factor) >> 32U);
+      const std::uint32_t total = high + static_cast<std::uint32_t>(n);
+      EXPECT_EQ(total >> static_cast<unsigned>(reciprocal.shift), n / size) << n << " / " << size;
+    }
+  }
+}
+
+TEST(GeneratedKernels, ChannelsLastOperandsAreOneRun) {
+  const Layout image{.dtype = DType::bfloat16, .shape = {2, 3, 5, 7}, .strides = {105, 1, 21, 3}};
+  const Walk walk =
+      Elementwise::relu(image.dtype).walks({.inputs = {image}, .outputs = {image}})[0];
+  EXPECT_EQ(walk.rank, 1);
+  EXPECT_EQ(walk.inner_stride(), 1);
 }
 
 TEST(GeneratedKernels, AGpuNewerThanTheToolkitGetsPtx) {
@@ -99,8 +137,7 @@ TEST(GeneratedKernels, OnlyWholeAlignedPacksAreMovedAtOnce) {
 TEST(GeneratedKernels, NewSizesAndNumbersNeedNoNewSource) {
   Elementwise other = everything();
   other.expression.constants[0] = {.integer = 5, .real = 0.5f};
-  EXPECT_EQ(generate(everything(), {33}, {1}).source,
-            generate(other, {1 << 20, 1 << 12}, {1 << 12, 1}).source);
+  EXPECT_EQ(generate(everything(), {33}, {1}).source, generate(other, {1LL << 32U}, {1}).source);
 }
 
 TEST(GeneratedKernels, AFailureQuotesTheCompiler) {

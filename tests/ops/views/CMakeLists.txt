@@ -1,1 +1,1 @@
-reprise_test(ops-views SOURCES cases.cpp USES reprise_op_cases)
+reprise_test(ops-views SOURCES behavior_test.cpp cases.cpp USES reprise_op_cases)
