@@ -56,7 +56,8 @@ def learnable_batches(work: Workload, size: int, count: int) -> list[Batch]:
     patterns = torch.randn(min(work.classes, MOST_CLASSES), *example)
 
     def draw() -> Batch:
-        labels = torch.randint(len(patterns), (size,))
+        # The same mix of classes in every batch keeps the batch norms' statistics steady.
+        labels = torch.randperm(size) % len(patterns)
         return channels_last(patterns[labels] + torch.randn(size, *example)), labels
 
     # Among a million activations one is usually within rounding of a kink, and two correct programs

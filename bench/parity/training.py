@@ -54,6 +54,17 @@ def weights_of(model: nn.Module) -> Tensors:
     }
 
 
+def calm_convolutions(model: nn.Module) -> None:
+    """Enlarges the filters, which the batch norm after each undoes, so that steps turn them less.
+
+    From the usual start, ResNet-18 is chaotic: after 50 steps PyTorch's own float32 and float64
+    runs differ by as much as some weights have moved, and no comparison could fail.
+    """
+    for layer in model.modules():
+        if isinstance(layer, nn.Conv2d):
+            layer.weight.detach().mul_(8)
+
+
 def change_from(start: Tensors, weights: Tensors) -> Tensors:
     """Returns how far each tensor has moved."""
     changes = {name: tensor - start[name] for name, tensor in weights.items()}
@@ -155,6 +166,7 @@ def compare(
     """Yields the findings of one workload."""
     torch.manual_seed(0)
     work = WORKLOADS[name]()
+    calm_convolutions(work.model)
     batches = learnable_batches(work, size, steps)
     start = weights_of(work.model)
     kinked = has_kinks(work.model)
