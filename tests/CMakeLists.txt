@@ -1,5 +1,8 @@
 find_package(GTest REQUIRED CONFIG)
 
+# Optimizing GoogleTest's templates fully would take far longer than running them.
+add_compile_options("$<$<AND:$<CONFIG:Release>,$<COMPILE_LANGUAGE:CXX>>:-Og>")
+
 # reprise_test(NAME ...) makes bin/test-NAME from the arguments of reprise_program, and one CTest
 # test that runs it. One process for each suite starts CUDA once, not once for each case.
 function(reprise_test name)
