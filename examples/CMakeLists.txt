@@ -2,10 +2,13 @@ find_package(CLI11 2 REQUIRED)
 
 reprise_program(train-mlp SOURCES train_mlp.cpp USES Reprise::reprise)
 
+add_library(fashion_data STATIC train_fashion/batches.cpp train_fashion/dataset.cpp)
+target_link_libraries(fashion_data PUBLIC reprise_models fmt::fmt)
+reprise_warnings(fashion_data)
 reprise_program(train-fashion
-  SOURCES train_fashion/arguments.cpp train_fashion/batches.cpp train_fashion/dataset.cpp
-          train_fashion/main.cpp train_fashion/progress.cpp
-  USES reprise_models CLI11::CLI11 fmt::fmt)
+  SOURCES train_fashion/arguments.cpp train_fashion/main.cpp train_fashion/progress.cpp
+  USES fashion_data CLI11::CLI11)
+reprise_program(input-cost SOURCES train_fashion/input_cost.cpp USES fashion_data)
 set_source_files_properties(train_fashion/dataset.cpp PROPERTIES COMPILE_DEFINITIONS
   "FETCHED_DATA_FOLDER=\"${PROJECT_SOURCE_DIR}/.deps/data/fashion-mnist\"")
 

@@ -4,8 +4,7 @@ endif()
 
 reprise_test(programs
   SOURCES batches_test.cpp data_folder.cpp process.cpp programs_test.cpp
-          "${PROJECT_SOURCE_DIR}/examples/train_fashion/batches.cpp"
-  USES Reprise::reprise nlohmann_json::nlohmann_json ZLIB::ZLIB)
+  USES fashion_data nlohmann_json::nlohmann_json ZLIB::ZLIB)
 add_dependencies(test-programs reprise-bench train-fashion train-gpt)
 
 # Each of these checks its own result.
