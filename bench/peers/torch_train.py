@@ -16,11 +16,10 @@ WINDOW_SECONDS = 0.4
 def mlp(device: str, *, compiled: bool) -> Step:
     """Returns the training step of the 784-512-512-10 network, with its data on the device."""
     nn = torch.nn
-    with torch.device(device):
-        model = nn.Sequential(
-            nn.Linear(784, 512), nn.ReLU(), nn.Linear(512, 512), nn.ReLU(), nn.Linear(512, 10)
-        )
-        inputs, labels = torch.randn(128, 784), torch.randint(0, 10, (128,))
+    model = nn.Sequential(
+        nn.Linear(784, 512), nn.ReLU(), nn.Linear(512, 512), nn.ReLU(), nn.Linear(512, 10)
+    ).to(device)
+    inputs, labels = torch.randn(128, 784).to(device), torch.randint(0, 10, (128,)).to(device)
     optimizer = torch.optim.SGD(model.parameters(), lr=0.01, momentum=0.9, fused=True)
 
     def forward() -> torch.Tensor:
