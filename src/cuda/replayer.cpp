@@ -58,7 +58,7 @@ class Capture {
   template <class Work>
   Nodes add(Nodes after, const Work& work) {
     std::ranges::sort(after);
-    after.erase(std::unique(after.begin(), after.end()), after.end());
+    after.erase(std::ranges::unique(after).begin(), after.end());
     check(cudaStreamUpdateCaptureDependencies(stream_, after.data(), nullptr, after.size(),
                                               cudaStreamSetCaptureDependencies),
           "cudaStreamUpdateCaptureDependencies");
