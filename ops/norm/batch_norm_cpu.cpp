@@ -37,6 +37,7 @@ void sum_strip(const Parts& parts, const Writer& writer, const Launch& launch, s
   const auto [rows, channels] = parts.matrix;
   const std::int64_t width = std::min(kStrip, channels - start);
   const T* x = static_cast<const T*>(launch.inputs[0]) + start;
+  const auto* gradient = static_cast<const T*>(Writer::kReadsGradient ? launch.inputs[1] : nullptr);
   std::array<double, kStrip> center{};
   std::array<double, kStrip> first{};
   std::array<double, kStrip> second{};
@@ -51,10 +52,8 @@ void sum_strip(const Parts& parts, const Writer& writer, const Launch& launch, s
   for (std::int64_t row = part * parts.rows_each; row < end; ++row) {
     for (std::int64_t i = 0; i < width; ++i) {
       const double distance = to_float(x[row * channels + i]) - center[i];
-      double term = distance;
-      if constexpr (Writer::kReadsGradient) {
-        term = to_float(static_cast<const T*>(launch.inputs[1])[row * channels + start + i]);
-      }
+      const double term =
+          Writer::kReadsGradient ? to_float(gradient[row * channels + start + i]) : distance;
       first[i] += term;
       second[i] += term * distance;
     }
