@@ -53,8 +53,9 @@ void run() {
   });
   const Seconds fed = median_time(device, [&] { batches.for_each(std::ref(step)); });
   const Seconds alone = median_time(device, [&] {
-    for (std::int64_t number = 0; number < batches.count(); ++number)
+    for (std::int64_t number = 0; number < batches.count(); ++number) {
       step(resident[0], resident[1]);
+    }
   });
   fmt::print(R"({{"epoch_s":{:.4f},"steps_alone_s":{:.4f},"ratio":{:.3f}}})"
              "\n",

@@ -111,6 +111,7 @@ REPRISE_SCALAR float quick_exp(float x) {
   // x = n ln 2 + r. The addition rounds n to a whole number, and leaves it in the lowest bits.
   const float shifted = x * std::numbers::log2e_v<float> + 0x1.8p23f;
   const float n = shifted - 0x1.8p23f;
+  // NOLINTNEXTLINE(modernize-use-std-numbers): ln 2 in two parts, so that one product is exact.
   const float r = (x - n * 0x1.62e4p-1f) - n * 0x1.7f7d1cp-20f;
   const float tail = 1.0f / 6 + r * (1.0f / 24 + r * (1.0f / 120 + r * (1.0f / 720)));
   const float series = 1.0f + r * (1.0f + r * (0.5f + r * tail));
@@ -173,7 +174,7 @@ REPRISE_SCALAR float less_equal(float a, float b) {
   return a <= b ? 1.0f : 0.0f;
 }
 REPRISE_SCALAR float is_finite(float x) {
-  return x - x == 0.0f ? 1.0f : 0.0f;
+  return ::fabsf(x) <= 0x1.fffffep127f ? 1.0f : 0.0f;
 }
 REPRISE_SCALAR float select(float condition, float a, float b) {
   return condition != 0.0f ? a : b;
