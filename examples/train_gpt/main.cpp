@@ -67,7 +67,8 @@ void train(const reprise::Module& module, const models::Gpt& model, const std::s
   int seen = 0;
   const auto report = [&](const std::vector<double>& values) {
     for (const double loss : values) {
-      if (++seen != 1 && seen % kStepsALine != 0 && seen != arguments.steps) continue;
+      ++seen;
+      if (seen != 1 && seen % kStepsALine != 0 && seen != arguments.steps) continue;
       fmt::print("step {}/{} loss: {:.4f}\n", seen, arguments.steps, loss);
       command_line::flush_output();
     }

@@ -135,7 +135,7 @@ Tensor gradient_of_side(const Operator& op, const std::array<Term, 2>& terms, st
   const Tensor& operand = terms[side].tensor();
   const Call call(side == 0 ? "left_gradient" : "right_gradient", {gradient}, back.where);
   if (op.derivatives[side] == nullptr) return sum_to(call, gradient, operand.shape());
-  Partial partial(terms, gradient);
+  Partial partial(terms, gradient);  // NOLINT(misc-const-correctness): the derivative adds to it.
   return gradient_of(call, op.derivatives[side](partial), operand, back);
 }
 

@@ -17,8 +17,9 @@ template <class T>
 constexpr IntegerRange kRangeOf{std::numeric_limits<T>::min(), std::numeric_limits<T>::max()};
 
 Value in_either_domain(Function for_reals, Function for_integers, Value a, Value b) {
-  if (a.domain == Domain::integer && b.domain == Domain::integer)
+  if (a.domain == Domain::integer && b.domain == Domain::integer) {
     return compute(for_integers, a, b);
+  }
   const Value left = as_real(a);
   return compute(for_reals, left, as_real(b));
 }
