@@ -12,6 +12,7 @@
 #include "base/text.h"
 #include "ops/kernel/operands.h"
 #include "reprise/error.h"
+#include "runtime/storage.h"
 
 namespace reprise::ops {
 namespace {
@@ -26,8 +27,8 @@ void require_separate(const Call& call, std::span<const Tensor> parameters) {
   std::vector<std::pair<std::uintptr_t, std::size_t>> by_address;
   for (std::size_t i = 0; i < parameters.size(); ++i) {
     if (parameters[i].layout().element_count() == 0) continue;
-    by_address.emplace_back(std::bit_cast<std::uintptr_t>(parameters[i].data(call.label().where)),
-                            i);
+    by_address.emplace_back(
+        std::bit_cast<std::uintptr_t>(runtime::TensorAccess::address(parameters[i])), i);
   }
   std::ranges::sort(by_address);
   for (std::size_t i = 1; i < by_address.size(); ++i) {

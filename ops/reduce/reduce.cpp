@@ -147,9 +147,9 @@ Reduce::Walks Reduce::walks(const Layout& input) const {
     }
     if (reduced && statistic != Statistic::argmax) {
       // A repeated axis goes outermost, where it interrupts no run.
-      std::ranges::stable_sort(order, std::greater{}, [&](int axis) {
+      std::ranges::sort(order, std::greater{}, [&](int axis) {
         const std::int64_t stride = input.strides[axis];
-        return stride == 0 ? std::numeric_limits<std::int64_t>::max() : stride;
+        return std::pair(stride == 0 ? std::numeric_limits<std::int64_t>::max() : stride, -axis);
       });
     }
     Shape shape;

@@ -77,6 +77,7 @@ std::vector<Tensor> unbind(const Tensor& x, int axis, SourceLine where) {
   const int along = ops::axis_of(call, x.shape(), axis);
   const Layout layout = ops::without_axis(x.layout(), along);
   std::vector<Tensor> parts;
+  parts.reserve(x.shape()[along]);
   for (std::int64_t index = 0; index < x.shape()[along]; ++index) {
     parts.push_back(call.view(ops::piece_of(call, x, along, index, 1), layout, 0, nullptr));
   }

@@ -15,7 +15,7 @@ namespace {
 
 [[noreturn]] void reject(const std::string& name, std::string_view problem, const Module& parent,
                          SourceLine where) {
-  runtime::Call("layer", parent.device(), scoped_label(name, where)).reject(problem);
+  runtime::Call("new layer", parent.device(), scoped_label(name, where)).reject(problem);
 }
 
 void start_uniform(const Layer& layer, SourceLine where) {

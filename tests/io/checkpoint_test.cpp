@@ -62,13 +62,14 @@ Tensor ramp(const Device& device, const Shape& shape) {
   return device.tensor(values, shape);
 }
 
-class SavedFile {
+template <class Fixture>
+class WithFile : public Fixture {
  protected:
   ScratchFolder folder_;
   std::filesystem::path path_ = folder_ / "model.safetensors";
 };
 
-class Checkpoint : public OnEachDevice, public SavedFile {};
+using Checkpoint = WithFile<OnEachDevice>;
 INSTANTIATE_TEST_SUITE_P(Backends, Checkpoint, testing::Values("cpu", "cuda"),
                          [](const auto& run) { return run.param; });
 
@@ -182,7 +183,7 @@ TEST_P(Checkpoint, ARunResumedOnAFreshDeviceIsTheUnbrokenRun) {
   EXPECT_EQ(resumed.train(4), expected);
 }
 
-class CheckpointFile : public testing::Test, public SavedFile {
+class CheckpointFile : public WithFile<testing::Test> {
  protected:
   template <class... Parts>
   void expect_refused(const std::string& contents, const Parts&... parts) {

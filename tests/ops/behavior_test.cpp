@@ -102,11 +102,11 @@ TEST_P(Elementwise, ADeviceMayEndWhileItsKernelsRun) {
 TEST_P(Dropout, FollowsTheDevicesSequenceEagerlyAndInReplay) {
   constexpr std::uint64_t kSeed = 7;
   const Device device = open({.seed = kSeed});
-  const auto expected = [](const Shape& shape, std::uint64_t draw) {
-    std::uint64_t i = 0;
-    return tabulate(shape, [&](const Position&) {
+  // The numbers are dealt in the order of memory.
+  const auto expected = [](const Tensor& x, std::uint64_t draw) {
+    return tabulate(x.shape(), [&](const Position& p) {
+      const std::uint64_t i = p[0] * x.layout().strides[0] + p[1] * x.layout().strides[1];
       const unsigned word = random::random_bits(kSeed, draw, i / 4).word[i % 4];
-      ++i;
       return random::unit_interval(word) >= 0.75 ? 4 : 0;
     });
   };
@@ -115,8 +115,8 @@ TEST_P(Dropout, FollowsTheDevicesSequenceEagerlyAndInReplay) {
   const Tensor half = cast(ones, DType::bfloat16);
   Program step = device.record([](const Tensor& x) { return dropout(x, 0.75); });
   for (std::uint64_t draw = 0; const Tensor& x : {ones, turned, half, ones}) {
-    EXPECT_EQ(first_difference(download(dropout(x, 0.75)), expected(x.shape(), draw++), 0), "");
-    EXPECT_EQ(first_difference(download(step(x)), expected(x.shape(), draw++), 0), "");
+    EXPECT_EQ(first_difference(download(dropout(x, 0.75)), expected(x, draw++), 0), "");
+    EXPECT_EQ(first_difference(download(step(x)), expected(x, draw++), 0), "");
   }
 }
 

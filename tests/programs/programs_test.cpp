@@ -161,7 +161,7 @@ TEST_P(WholeRuns, TheProfileIsOfAFullBatchAndInItsFormat) {
   EXPECT_EQ(profile.at("format"), "reprise-profile");
   EXPECT_EQ(profile.at("version"), 1);
   EXPECT_EQ(profile.at("device"), on_gpu() ? "cuda:0" : "cpu");
-  EXPECT_EQ(profile.at("inputs"), "uint8[49, 16], int32[49]");
+  EXPECT_EQ(profile.at("inputs"), "uint8[49, 1, 4, 4], int32[49]");
   EXPECT_EQ(profile.at("steps"), 3);
   EXPECT_GT(profile.at("step_us"), 0);
   std::set<std::string> phases;

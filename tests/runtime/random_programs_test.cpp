@@ -72,7 +72,10 @@ class Improviser {
       const Tensor columns = part(blocks_[target], 1, 2);
       assign(columns, part(from, 1, 2));
     } else if (kind < 4) {
-      fill_normal(rows(blocks_[target], size));
+      const Tensor to = rows(blocks_[target], size);
+      const Tensor noise = to.layout().is_dense() ? to : to.device().empty(to.shape());
+      fill_normal(noise);
+      if (!to.layout().is_dense()) assign(to, noise);
     } else {
       const Tensor to = rows(blocks_[target], size);
       exec_copy("copy", to, rows(from, size), kind < 7);

@@ -185,7 +185,7 @@ TEST_P(Training, LayersNeedSizesAndAreMadeBeforeRecording) {
   const auto make = [&](std::int64_t inputs) {
     return Linear(device, "layer", {.inputs = inputs, .outputs = 1}).weight();
   };
-  EXPECT_THAT([&] { make(0); }, fails_with<InvalidArgument>("\"layer/", "at least one input"));
+  EXPECT_THAT([&] { make(0); }, fails_with<InvalidArgument>("\"layer\"", "at least one input"));
   EXPECT_THAT([&] { device.record([&] { return make(1); })(); },
               fails_with<InvalidState>("parameter", "cannot be recorded"));
 }

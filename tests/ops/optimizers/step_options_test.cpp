@@ -107,6 +107,14 @@ std::vector<Tensor> all_of(const Optimizer& optimizer) {
   return tensors;
 }
 
+// Late ones are small enough to escape clipping, and two overflow under loss scaling.
+std::vector<Array> gradients_for(int call, double scale, const StepOptions& options) {
+  std::vector<Array> gradients = random_pair(scale * (call > 18 ? 0.01 : 1), call);
+  if (options.loss_scaling && call == 1) gradients[1].values[4] = std::nan("");
+  if (options.loss_scaling && call == 14) gradients[0].values[9] = -kInfinity;
+  return gradients;
+}
+
 // One optimizer steps eagerly. Its twin replays, and is replaced midway by a copy of its tensors.
 template <class Kind, class Options>
 void expect_loop(const Device& device, const Options& options, const StepOptions& step_options) {
@@ -132,10 +140,7 @@ void expect_loop(const Device& device, const Options& options, const StepOptions
       expected.groups[0].rate = expected.groups[1].rate = 0.05;
       for (Optimizer* optimizer : {&eager, &twin}) optimizer->set_rate(0.05);
     }
-    // Small gradients escape clipping.
-    std::vector<Array> gradients = random_pair(expected.scale * (call > 18 ? 0.01 : 1), call);
-    if (step_options.loss_scaling && call == 1) gradients[1].values[4] = std::nan("");
-    if (step_options.loss_scaling && call == 14) gradients[0].values[9] = -kInfinity;
+    const std::vector<Array> gradients = gradients_for(call, expected.scale, step_options);
     expected.step(gradients);
     const std::vector<Tensor> given = upload_all(device, gradients);
     eager.step(given);

@@ -54,8 +54,8 @@ Row descending(Row row) {
 Row descending_order(Row row) {
   Row order(row.size());
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, std::greater{},
-                           [&](double i) { return row[static_cast<std::size_t>(i)]; });
+  std::ranges::sort(order, {},
+                    [&](double i) { return std::pair(-row[static_cast<std::size_t>(i)], i); });
   return order;
 }
 
