@@ -25,7 +25,9 @@ class Improviser {
   std::vector<Tensor> play() {
     for (std::int64_t left = 10 + below(51); left > 0; --left) {
       if (below(2) == 0) {
-        blocks_.push_back(compute());
+        // Fills and the copying closure need rows without gaps.
+        const Tensor made = compute();
+        blocks_.push_back(made.layout().is_dense() ? made : cast(made, made.dtype()));
       } else {
         overwrite();
       }
@@ -72,10 +74,7 @@ class Improviser {
       const Tensor columns = part(blocks_[target], 1, 2);
       assign(columns, part(from, 1, 2));
     } else if (kind < 4) {
-      const Tensor to = rows(blocks_[target], size);
-      const Tensor noise = to.layout().is_dense() ? to : to.device().empty(to.shape());
-      fill_normal(noise);
-      if (!to.layout().is_dense()) assign(to, noise);
+      fill_normal(rows(blocks_[target], size));
     } else {
       const Tensor to = rows(blocks_[target], size);
       exec_copy("copy", to, rows(from, size), kind < 7);
