@@ -12,26 +12,13 @@
 #include "base/log.h"
 #include "ops/convolution/convolution.h"
 #include "ops/kernel/cache.h"
+#include "ops/kernel/onednn.h"
 #include "reprise/error.h"
 
 namespace reprise::ops {
 namespace {
 
 using Memory = dnnl::memory;
-
-struct Engine {
-  dnnl::engine cpu{dnnl::engine::kind::cpu, 0};
-};
-
-template <class Function>
-auto calling_onednn(const Function& function) {
-  try {
-    return function();
-  } catch (const dnnl::error& error) {
-    throw BackendError(fmt::format("oneDNN failed with status {}: {}",
-                                   fmt::underlying(error.status), error.what()));
-  }
-}
 
 dnnl::primitive_attr attributes() {
   dnnl::primitive_attr result;
@@ -122,7 +109,7 @@ struct Primitive {
 };
 
 Primitive choose(const Device& device, const ConvolutionProblem& problem) {
-  const dnnl::engine& engine = device.impl().attachments().get<Engine>().cpu;
+  const dnnl::engine& engine = onednn_engine(device);
   dnnl::primitive_desc description = describe(engine, problem, ImageOrder::channels_last);
   // A reference kernel is slower by far than reordering the images for another.
   if (std::string_view(description.impl_info_str()).starts_with("ref")) {

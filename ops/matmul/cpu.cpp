@@ -8,31 +8,18 @@
 #include "base/log.h"
 #include "ops/elementwise/elementwise.h"
 #include "ops/kernel/cache.h"
+#include "ops/kernel/onednn.h"
 #include "ops/matmul/matmul.h"
 #include "reprise/error.h"
 
 namespace reprise::ops {
 namespace {
 
-struct Engine {
-  dnnl::engine cpu{dnnl::engine::kind::cpu, 0};
-};
-
 struct Primitive {
   dnnl::engine engine;
   dnnl::matmul::primitive_desc description;
   dnnl::matmul matmul;
 };
-
-template <class Function>
-auto calling_onednn(const Function& function) {
-  try {
-    return function();
-  } catch (const dnnl::error& error) {
-    throw BackendError(fmt::format("oneDNN failed with status {}: {}",
-                                   fmt::underlying(error.status), error.what()));
-  }
-}
 
 dnnl::memory::desc describe(const Product& p, std::int64_t rows, std::int64_t columns,
                             Matrix matrix) {
@@ -50,7 +37,7 @@ dnnl::memory::desc describe(const Product& p, std::int64_t rows, std::int64_t co
 }
 
 Primitive choose(const Device& device, const Product& p) {
-  const dnnl::engine& engine = device.impl().attachments().get<Engine>().cpu;
+  const dnnl::engine& engine = onednn_engine(device);
   dnnl::primitive_attr attributes;
   // The library's own scratchpad would tie the primitive to one thread.
   attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
