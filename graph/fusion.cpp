@@ -34,7 +34,8 @@ void absorb(Node& producer, Node consumer, std::shared_ptr<const Operation> fuse
   producer.cost.flops += consumer.cost.flops;
   // The value between the two is neither stored nor loaded any more.
   producer.cost.bytes += std::max(0.0, consumer.cost.bytes - (2 * passed_bytes));
-  producer.absorbed.push_back(std::move(consumer.label));
+  producer.absorbed.push_back(
+      {.kind = std::string(consumer.operation->kind()), .label = std::move(consumer.label)});
   producer.absorbed.insert(producer.absorbed.end(), consumer.absorbed.begin(),
                            consumer.absorbed.end());
 }

@@ -68,6 +68,12 @@ class Operation {
   }
 };
 
+/// An op as the program issued it, before a pass fused it into another's node.
+struct Absorbed {
+  std::string kind;
+  Label label;
+};
+
 struct Node {
   std::shared_ptr<const Operation> operation;
   Label label;
@@ -79,8 +85,7 @@ struct Node {
   Cost cost;
   /// Otherwise the host runs it at every step, alone: after all earlier nodes and before all later.
   bool capturable = true;
-  /// The labels of the later nodes that were fused into this one.
-  std::vector<Label> absorbed;
+  std::vector<Absorbed> absorbed;
 };
 
 /// Running the nodes one after another in this order defines the step's meaning.

@@ -28,7 +28,7 @@ std::string kind_of(const Node& node) {
 std::string fused_names(const Node& node) {
   std::vector<std::string_view> names;
   names.reserve(node.absorbed.size());
-  for (const Label& label : node.absorbed) names.emplace_back(label.name);
+  for (const Absorbed& op : node.absorbed) names.emplace_back(op.label.name);
   return fmt::to_string(fmt::join(names, ", "));
 }
 

@@ -3,6 +3,8 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -26,6 +28,7 @@ struct Timing {
   std::size_t calls = 0;  ///< How often it was timed.
   Microseconds median{};
   Microseconds p95{};
+  Microseconds spread{};  ///< From the first quartile to the third.
 };
 
 struct Timings {
@@ -37,18 +40,79 @@ struct Timings {
   }
 };
 
+/// A part of the typical step, from that step's start. The typical step is one real step: of those
+/// timed as run, or else of those timed alone, the one whose length is the median.
+struct Interval {
+  Microseconds start{};
+  Microseconds end{};
+};
+
+/// An op as the program issued it, before a pass fused it into another's node.
+struct FusedOp {
+  std::string name;
+  std::string op;
+  std::string source;
+};
+
+/// A kernel, copy or fill that a node put on the GPU, as CUPTI saw it with the nodes alone.
+struct KernelProfile {
+  std::string name;
+  Microseconds median{};
+};
+
 struct NodeProfile {
   std::string name;  ///< Unique within its profile.
   std::string op;
   Phase phase = Phase::forward;
-  std::string source;              ///< As "train.cpp:41".
-  std::vector<std::string> fused;  ///< The names of the later ops that this node absorbed.
-  int lane = 0;
+  std::string source;          ///< As "train.cpp:41".
+  std::vector<FusedOp> fused;  ///< The other ops that this node absorbed.
+  /// For a backward node, the index of the node that holds its forward op, if the step has one.
+  std::optional<std::size_t> forward;
+  std::vector<std::string> reads;   ///< Each as "bfloat16[128, 784]".
+  std::vector<std::string> writes;  ///< Likewise.
+
+  int segment = 0;  ///< Segments run one after another, each as a launch of its own.
+  int lane = 0;     ///< The nodes of one lane never overlap.
+  /// The indices of the earlier nodes of its segment that it waits for.
+  std::vector<std::size_t> predecessors;
+
   double flops = 0;
   double bytes = 0;
+  /// The key in `Ceilings::flops_per_second` of the arithmetic that it does.
+  std::string arithmetic;
+
   /// On a GPU a reading runs from the end of the node's last predecessor to its own end, so it
   /// includes `Profile::launch_gap`.
   Timings time;
+  Interval typical;
+
+  /// With `ProfilerOptions::kernels`: what it launched, and the time from the start of the first to
+  /// the end of the last.
+  std::vector<KernelProfile> kernels;
+  Timing kernel_time;
+};
+
+/// The most that the device was measured to do. Zero, or absent, where that is unknown.
+struct Ceilings {
+  double bytes_per_second = 0;  ///< Read plus written, of more memory than its caches hold.
+  /// By arithmetic: "float32", "tf32", "bfloat16" or "float16".
+  std::map<std::string, double> flops_per_second;
+};
+
+/// A temporary of the step, and its place in the arena.
+struct BufferProfile {
+  std::string name;
+  std::size_t bytes = 0;
+  std::size_t offset_bytes = 0;
+  std::size_t first_node = 0;  ///< The index of the node that makes it.
+  std::size_t last_node = 0;   ///< The index of the last that uses it.
+};
+
+struct MemoryProfile {
+  std::size_t arena_bytes = 0;
+  /// Of what the step uses that outlives it: weights, optimizer state, inputs and outputs.
+  std::size_t external_bytes = 0;
+  std::vector<BufferProfile> temporaries;
 };
 
 /// The times of one plan's nodes, as plain data.
@@ -58,9 +122,20 @@ struct Profile {
   std::string inputs;       ///< The dtypes and shapes that the plan is for.
   std::size_t steps = 0;    ///< How many steps were timed.
   Timings step;             ///< From the start of the first node to the end of the last.
+  /// From the end of the step before to the start of a timed one, on the device.
+  Timing between_steps;
+  /// The part of that in which the device stood waiting for a batch of an `InputQueue`.
+  Timing input_wait;
   /// The part of each reading that is launch and not work, measured on kernels of known length.
   Microseconds launch_gap{};
+  /// Whether each `NodeProfile::typical` starts at a measured time. Otherwise a node is taken to
+  /// start when the last thing that it waits for ends.
+  bool starts_measured = false;
+  Ceilings ceilings;
+  MemoryProfile memory;
   std::vector<NodeProfile> nodes;  ///< In program order.
+  /// What a reader should know about how it was taken, such as why it has no kernels.
+  std::vector<std::string> notes;
 
   /// A row for each node, then the totals of each phase.
   [[nodiscard]] std::string table(View view = View::alone) const;

@@ -24,6 +24,9 @@ struct ProfilerOptions {
   std::size_t max_samples = 512;
   /// Times all steps in this view. By default, timed steps alternate between both.
   std::optional<View> view;
+  /// On a GPU, also asks CUPTI for the names and exact times of each node's kernels. If it cannot
+  /// be loaded, or another tool holds it, `Profile::notes` says so and all else works.
+  bool kernels = false;
 };
 
 /// Times every node of a program's real steps while it lives, without changing their results. A

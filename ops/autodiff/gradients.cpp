@@ -114,7 +114,7 @@ void pull_back(const Origin& origin, const graph::TapeStep& step, const std::vec
   const std::vector<Tensor> inputs = restore_all(origin.inputs);
   const SourceLine where = origin.label.where;
 
-  const ScopeOverride scope(origin.label.name, Phase::backward);
+  const BackwardScope scope(origin.label);
   const std::vector<Tensor> parts = origin.rule({.inputs = inputs,
                                                  .outputs = restore_all(origin.outputs),
                                                  .output_gradients = output_gradients,

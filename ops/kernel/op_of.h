@@ -7,8 +7,8 @@
 //   Kernel cpu(const Device&, const Signature&) const;   // in its family's cpu.cpp
 //   Kernel cuda(const Device&, const Signature&) const;  // in cuda.cpp or cuda.cu
 //
-// It may also have `followed_by`. Its public function checks the operands, and issues it with its
-// gradient through a `Call`.
+// It may also have `arithmetic` and `followed_by`. Its public function checks the operands, and
+// issues it with its gradient through a `Call`.
 
 #include <memory>
 #include <string_view>
@@ -52,6 +52,15 @@ class OpOf final : public runtime::Op {
 
   [[nodiscard]] double flops(const Signature& signature) const override {
     return settings_.flops(signature);
+  }
+
+  [[nodiscard]] std::string_view arithmetic(const Device& device,
+                                            const Signature& signature) const override {
+    if constexpr (requires { settings_.arithmetic(device, signature); }) {
+      return settings_.arithmetic(device, signature);
+    } else {
+      return Op::arithmetic(device, signature);
+    }
   }
 
   [[nodiscard]] std::shared_ptr<const Operation> followed_by(const Operation& next) const override {

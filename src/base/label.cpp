@@ -14,6 +14,8 @@ namespace {
 struct OpenScopes {
   std::string path;
   Phase phase = Phase::forward;
+  std::uint64_t forward = 0;
+  std::uint64_t last_serial = 0;
 };
 
 OpenScopes& open_scopes() {
@@ -55,17 +57,24 @@ Scope::~Scope() {
   open_scopes().phase = outer_phase_;
 }
 
-ScopeOverride::ScopeOverride(std::string path, Phase phase)
-    : outer_path_(std::exchange(open_scopes().path, std::move(path))),
-      outer_phase_(std::exchange(open_scopes().phase, phase)) {}
+BackwardScope::BackwardScope(const Label& forward)
+    : outer_path_(std::exchange(open_scopes().path, forward.name)),
+      outer_phase_(std::exchange(open_scopes().phase, Phase::backward)),
+      outer_forward_(std::exchange(open_scopes().forward, forward.serial)) {}
 
-ScopeOverride::~ScopeOverride() {
+BackwardScope::~BackwardScope() {
   open_scopes().path = std::move(outer_path_);
+  open_scopes().forward = outer_forward_;
   open_scopes().phase = outer_phase_;
 }
 
 Label scoped_label(std::string_view name, SourceLine where) {
-  Label label{.name = open_scopes().path, .phase = open_scopes().phase, .where = where};
+  OpenScopes& scopes = open_scopes();
+  Label label{.name = scopes.path,
+              .phase = scopes.phase,
+              .where = where,
+              .serial = ++scopes.last_serial,
+              .forward = scopes.forward};
   append(label.name, name);
   return label;
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <string_view>
 
@@ -12,6 +13,8 @@ struct Label {
   std::string name;  ///< With its scopes, as "block2/up/linear". Users' text: any bytes at all.
   Phase phase = Phase::forward;
   SourceLine where;
+  std::uint64_t serial = 0;   ///< Tells apart the ops of one thread, whatever their names.
+  std::uint64_t forward = 0;  ///< For an op of a gradient rule, the serial of the rule's own op.
 };
 
 /// The label of an op called `name` under this thread's open scopes.
@@ -27,19 +30,20 @@ struct Label {
 /// `Error` keeps its type; any other exception passes unchanged.
 [[noreturn]] void rethrow_within(std::string_view context);
 
-/// Replaces this thread's open scopes, as a backward op needs to take its forward op's name.
-class ScopeOverride {
+/// Replaces this thread's open scopes, so that ops are named as the backward ops of `forward`.
+class BackwardScope {
  public:
-  ScopeOverride(std::string path, Phase phase);
-  ~ScopeOverride();
-  ScopeOverride(const ScopeOverride&) = delete;
-  ScopeOverride& operator=(const ScopeOverride&) = delete;
-  ScopeOverride(ScopeOverride&&) = delete;
-  ScopeOverride& operator=(ScopeOverride&&) = delete;
+  explicit BackwardScope(const Label& forward);
+  ~BackwardScope();
+  BackwardScope(const BackwardScope&) = delete;
+  BackwardScope& operator=(const BackwardScope&) = delete;
+  BackwardScope(BackwardScope&&) = delete;
+  BackwardScope& operator=(BackwardScope&&) = delete;
 
  private:
   std::string outer_path_;
   Phase outer_phase_;
+  std::uint64_t outer_forward_;
 };
 
 }  // namespace reprise

@@ -34,12 +34,14 @@ std::string Profile::json() const {
   const View step_view = step.as_run.calls > 0 ? View::as_run : View::alone;
   Json rows = Json::array();
   for (const NodeProfile& node : nodes) {
+    Json fused = Json::array();
+    for (const FusedOp& op : node.fused) fused.push_back(op.name);
     rows.push_back({{"name", node.name},
                     {"op", node.op},
                     {"phase", to_string(node.phase)},
                     {"median_us", rounded(node.time.in(node_view).median)},
                     {"source", node.source},
-                    {"fused", node.fused},
+                    {"fused", std::move(fused)},
                     {"lane", node.lane},
                     {"flops", node.flops},
                     {"bytes", node.bytes},

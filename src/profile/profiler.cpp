@@ -43,7 +43,9 @@ Profile profile_of(const Device& device, const runtime::Track& track) {
                     .flops = node.cost.flops,
                     .bytes = node.cost.bytes,
                     .time = timings_of(track, index)});
-    for (const Label& absorbed : node.absorbed) row.fused.push_back(absorbed.name);
+    for (const auto& [kind, label] : node.absorbed) {
+      row.fused.push_back({.name = label.name, .op = kind, .source = to_string(label.where)});
+    }
   }
   return result;
 }

@@ -1,5 +1,4 @@
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
 #include "base/text.h"
 #include "reprise/profile.h"
@@ -16,8 +15,9 @@ std::string share(Microseconds part, Microseconds whole) {
 }
 
 std::string row_name(const NodeProfile& node) {
-  if (node.fused.empty()) return node.name;
-  return fmt::format("{} + {}", node.name, fmt::join(node.fused, " + "));
+  std::string name = node.name;
+  for (const FusedOp& op : node.fused) name += " + " + op.name;
+  return name;
 }
 
 std::string footer(const Profile& profile) {

@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <functional>
 #include <span>
+#include <string_view>
 #include <vector>
 
 #include "device/backend.h"
@@ -71,6 +72,12 @@ class Op : public graph::Operation {
 
   /// Floating-point operations. The bytes moved are counted from the operands.
   [[nodiscard]] virtual double flops(const Signature& /*signature*/) const { return 0; }
+
+  /// The key in `Ceilings::flops_per_second` of those operations.
+  [[nodiscard]] virtual std::string_view arithmetic(const Device& /*device*/,
+                                                    const Signature& /*signature*/) const {
+    return "float32";
+  }
 
   [[nodiscard]] virtual bool capturable() const { return true; }
 

@@ -83,7 +83,7 @@ TEST(Scopes, ThatEndOutOfOrderLeaveNoNameBehind) {
 TEST(Scopes, AnOverrideHidesThemForItsLife) {
   const Scope outer("outer");
   {
-    const ScopeOverride replaced("fc/matmul", Phase::backward);
+    const BackwardScope replaced({.name = "fc/matmul"});
     const Scope inner("grad");
     EXPECT_EQ(label_of("sum").name, "fc/matmul/grad/sum");
     EXPECT_EQ(label_of("sum").phase, Phase::backward);

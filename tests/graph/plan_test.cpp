@@ -226,7 +226,7 @@ TEST(Printing, BothFormsShowNodesWaitsAndBuffers) {
   const Operand x = b.compute("first", {});
   Node& node = b.add("second", {slice(x, 0, 8)}, {b.external(256, "result")});
   node.label.phase = Phase::update;
-  node.absorbed = {{.name = "relu"}};
+  node.absorbed = {{.label = {.name = "relu"}}};
   const Plan plan = verified_plan(b.graph, 2);
   EXPECT_THAT(to_text(plan), ContainsRegex("1 +second +second +update +graphs.cpp:[0-9]+ +0 +0 +0 "
                                            "+b0\\[0:8\\] +b1 +relu\n"));
@@ -238,7 +238,7 @@ TEST(Printing, BothFormsShowNodesWaitsAndBuffers) {
 TEST(Printing, NamesStayText) {
   const std::string name = "a\"\\N\n&lt;\xff";
   Builder b;
-  b.add(name, {}, {b.temporary(4, name)}).absorbed = {{.name = name}};
+  b.add(name, {}, {b.temporary(4, name)}).absorbed = {{.label = {.name = name}}};
   const Plan plan = verified_plan(b.graph, 1);
   EXPECT_THAT(to_text(plan), HasSubstr(R"(a\"\\N\n&lt;\xff)"));
   EXPECT_THAT(to_dot(plan), HasSubstr(R"(a\\\"\\\\N\\n&amp;lt;\\xff)"));

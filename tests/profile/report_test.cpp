@@ -36,10 +36,11 @@ Profile sample_profile() {
       .steps = 13,
       .step = timings(120),
       .launch_gap = Microseconds(0.75),
-      .nodes = {{.name = "fc/matmul", .op = "matmul", .fused = {"relu"}, .time = timings(10)},
-                {.name = "loss", .op = "cross_entropy", .time = timings(20)},
-                {.name = "fc/grad", .op = "matmul", .phase = Phase::backward, .time = timings(45)},
-                {.name = "sgd", .op = "sgd", .phase = Phase::update, .time = timings(25)}}};
+      .nodes = {
+          {.name = "fc/matmul", .op = "matmul", .fused = {{.name = "relu"}}, .time = timings(10)},
+          {.name = "loss", .op = "cross_entropy", .time = timings(20)},
+          {.name = "fc/grad", .op = "matmul", .phase = Phase::backward, .time = timings(45)},
+          {.name = "sgd", .op = "sgd", .phase = Phase::update, .time = timings(25)}}};
 }
 
 // Each line with its runs of spaces made single.
@@ -112,7 +113,7 @@ TEST(Table, SaysSoIfItsViewWasNotTimed) {
 TEST(Table, KeepsAnAwkwardNameOnItsLine) {
   Profile profile = sample_profile();
   profile.nodes[1].name = "a\nb\x1b[2J\xff{}";
-  profile.nodes[0].fused = {"c\rd"};
+  profile.nodes[0].fused = {{.name = "c\rd"}};
   const std::vector<std::string> lines = lines_of(profile.table());
   EXPECT_EQ(lines.size(), lines_of(sample_profile().table()).size());
   EXPECT_THAT(lines, Contains(R"(a\nb\x1b[2J\xff{} forward 7 20.00 30.00 20.0%)"));
