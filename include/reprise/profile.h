@@ -115,6 +115,31 @@ struct MemoryProfile {
   std::vector<BufferProfile> temporaries;
 };
 
+enum class ReportFormat : std::uint8_t {
+  table,  ///< For a terminal: rows, then what decides the step and where its memory goes.
+  csv,    ///< The rows alone.
+  json,   ///< What the table says, as data. The profile itself is `Profile::json`.
+  html,   ///< One interactive page that works offline.
+  trace,  ///< The typical step as Chrome trace JSON, for Perfetto.
+  dot,    ///< The nodes and their dependences, for Graphviz.
+};
+
+/// What each row of a report stands for.
+enum class GroupBy : std::uint8_t { node, op, scope, phase };
+
+/// A format ignores the options that are not for it.
+struct ReportOptions {
+  ReportFormat format = ReportFormat::table;
+  /// For table, csv and json.
+  GroupBy by = GroupBy::node;
+  /// For table, csv and json: only this many rows, those with the largest savings.
+  std::optional<std::size_t> top;
+  /// For table, csv, json and dot. By default alone, unless no step was timed so.
+  std::optional<View> view;
+  /// For table: the terminal's width. By default nothing is shortened or left out to fit.
+  std::optional<std::size_t> columns;
+};
+
 /// The times of one plan's nodes, as plain data.
 struct Profile {
   std::string device;       ///< As "cuda:0".
@@ -137,7 +162,13 @@ struct Profile {
   /// What a reader should know about how it was taken, such as why it has no kernels.
   std::vector<std::string> notes;
 
-  /// A row for each node, then the totals of each phase.
+  /// Reads what `save` wrote. Throws `FileError` with the cause.
+  [[nodiscard]] static Profile load(const std::filesystem::path& path);
+
+  /// Throws `InvalidArgument` if an edit has left an index or a figure out of its range.
+  [[nodiscard]] std::string render(const ReportOptions& options = {}) const;
+
+  /// Short for `render({.view = view})`.
   [[nodiscard]] std::string table(View view = View::alone) const;
 
   /// Both views in the "reprise-profile" format, version 1.

@@ -1,3 +1,3 @@
 reprise_layer(profile
-  SOURCES json.cpp profiler.cpp statistics.cpp table.cpp
-  USES reprise_runtime nlohmann_json::nlohmann_json)
+  SOURCES profiler.cpp statistics.cpp
+  USES reprise_runtime reprise_report)

@@ -136,7 +136,7 @@ TEST(Json, HasTheKeysOfItsFormat) {
   EXPECT_EQ(node.at("phase"), "backward");
   EXPECT_EQ(node.at("median_us"), 45);
   EXPECT_EQ(node.at("views").at("as_run"),
-            json::parse(R"({"calls": 6, "median_us": 90, "p95_us": 135})"));
+            json::parse(R"({"calls": 6, "median_us": 90, "p95_us": 135, "spread_us": 0})"));
   EXPECT_EQ(node.at("fused"), json::array());
   EXPECT_EQ(document.at("nodes").at(0).at("fused"), json::array({"relu"}));
 }

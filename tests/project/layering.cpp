@@ -35,6 +35,7 @@ const Layer* layer_of(std::string_view path) {
                         "graph/"}, true},
       {"src/random/",  {"src/base/", "src/memory/", "src/device/", "src/cpu/", "src/cuda/",
                         "graph/", "src/runtime/"}, true},
+      {"src/report/",  {"src/base/"}, true},
       {"src/profile/", {"src/base/", "src/device/", "graph/", "src/runtime/"}, true},
       {"ops/",         {"src/base/", "src/memory/", "src/device/", "src/cpu/", "src/cuda/",
                         "graph/", "src/runtime/", "src/random/"}},
@@ -42,6 +43,7 @@ const Layer* layer_of(std::string_view path) {
       {"src/io/",      {"src/base/", "src/device/", "src/runtime/", "ops/kernel/operands.h"}},
       {"models/",      {}},
       {"examples/",    {"models/"}},
+      {"tools/",       {"src/base/", "src/report/", "examples/command_line/"}},
       {"bench/",       {"models/"}},
   };
   // clang-format on

@@ -1,0 +1,145 @@
+#include "report/rows.h"
+
+#include <algorithm>
+#include <array>
+#include <map>
+#include <tuple>
+#include <utility>
+
+namespace reprise::report {
+namespace {
+
+constexpr auto kNowhere = std::string_view::npos;
+
+std::string_view parent_of(std::string_view path) {
+  const std::size_t slash = path.rfind('/');
+  return path.substr(0, slash == kNowhere ? 0 : slash);
+}
+
+// A row while its nodes are being added.
+struct Tally {
+  Row row;
+  std::size_t order = 0;
+  std::array<Microseconds, 4> time_by_bound{};
+  Microseconds unknown_saving{};
+
+  void add(const NodeProfile& node, const Timing& time, const Headroom& room) {
+    const bool first = row.node_count++ == 0;
+    row.time.calls = first ? time.calls : std::min(row.time.calls, time.calls);
+    row.time.median += time.median;
+    row.time.p95 += time.p95;
+    row.time.spread += time.spread;
+    row.flops += node.flops;
+    row.bytes += node.bytes;
+    row.saving += room.saving;
+    if (room.bound == Bound::unknown) unknown_saving += room.saving;
+    row.saving_is_limit = unknown_saving > row.saving / 2;
+
+    const auto time_under = [&](Bound bound) -> Microseconds& {
+      return time_by_bound.at(static_cast<std::size_t>(bound));
+    };
+    time_under(room.bound) += time.median;
+    if (first || time_under(room.bound) > time_under(row.bound)) row.bound = room.bound;
+  }
+};
+
+// The rows that a node counts in, from the outermost.
+std::vector<std::string_view> groups_of(const Profile& profile, const NodeProfile& node,
+                                        GroupBy by) {
+  if (by == GroupBy::op) return {node.op};
+  if (by == GroupBy::phase) return {to_string(node.phase)};
+  const std::string_view scope = scope_of(profile, node);
+  std::vector<std::string_view> scopes;
+  // From 1, or a name that starts with a slash would be inside the empty scope.
+  for (std::size_t end = scope.find('/', 1); end != kNowhere; end = scope.find('/', end + 1)) {
+    scopes.push_back(scope.substr(0, end));
+  }
+  scopes.push_back(scope);
+  return scopes;
+}
+
+std::vector<Tally> tally(const Profile& profile, GroupBy by, View view) {
+  std::vector<Tally> tallies;
+  std::map<std::string_view, std::size_t> places;
+  for (std::size_t index = 0; index < profile.nodes.size(); ++index) {
+    const NodeProfile& node = profile.nodes[index];
+    const Headroom room = headroom(profile, node, view);
+    if (by == GroupBy::node) {
+      tallies.push_back({.row = {.name = node.name, .node = index}, .order = index});
+      tallies.back().add(node, node.time.in(view), room);
+      continue;
+    }
+    std::size_t depth = 0;
+    for (const std::string_view name : groups_of(profile, node, by)) {
+      ++depth;
+      const auto [place, is_new] = places.try_emplace(name, tallies.size());
+      if (is_new) {
+        tallies.push_back(
+            {.row = {.name = std::string(name), .depth = depth}, .order = tallies.size()});
+      }
+      tallies[place->second].add(node, node.time.in(view), room);
+    }
+  }
+  return tallies;
+}
+
+}  // namespace
+
+View cost_view(const Profile& profile) {
+  return profile.step.alone.calls == 0 && profile.step.as_run.calls > 0 ? View::as_run
+                                                                        : View::alone;
+}
+
+View step_view(const Profile& profile) {
+  return profile.step.as_run.calls > 0 ? View::as_run : View::alone;
+}
+
+std::string_view to_string(GroupBy by) noexcept {
+  switch (by) {
+    case GroupBy::op:
+      return "op";
+    case GroupBy::scope:
+      return "scope";
+    case GroupBy::phase:
+      return "phase";
+    case GroupBy::node:
+      break;
+  }
+  return "node";
+}
+
+std::string_view scope_of(const Profile& profile, const NodeProfile& node) {
+  const std::string_view name = node.name;
+  std::string_view scope = parent_of(name);
+  if (node.forward) {
+    // It is named under its forward op, which may have been fused into a node of another scope.
+    const std::string_view holder = profile.nodes[*node.forward].name;
+    const std::size_t slash = std::min(holder.size(), name.size());
+    const bool under_holder = name.starts_with(holder) && name.substr(slash).starts_with('/');
+    scope = parent_of(under_holder ? name.substr(0, slash) : scope);
+  }
+  std::size_t end = 0;
+  for (std::size_t depth = 0; depth < kMaxScopeDepth && end != kNowhere; ++depth) {
+    end = scope.find('/', end + 1);
+  }
+  return scope.substr(0, end);
+}
+
+std::vector<Row> ranked_rows(const Profile& profile, GroupBy by, View view) {
+  std::vector<Tally> tallies = tally(profile, by, view);
+  std::ranges::sort(tallies, {}, [](const Tally& entry) {
+    return std::tuple(-entry.row.saving.count(), -entry.row.time.median.count(), entry.order);
+  });
+  Microseconds total{};
+  for (const NodeProfile& node : profile.nodes) total += node.time.in(view).median;
+
+  std::vector<Row> rows;
+  rows.reserve(tallies.size());
+  for (Tally& entry : tallies) {
+    entry.row.share = total.count() > 0 ? entry.row.time.median / total : 0;
+    rows.push_back(std::move(entry.row));
+  }
+  return rows;
+}
+
+}  // namespace reprise::report
