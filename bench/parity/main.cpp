@@ -44,9 +44,11 @@ NamedTensors name_gradients(const Module& module, const std::vector<Tensor>& par
 // Reads the weights from "start" and a row of inputs and labels for each step from "batches".
 // Writes the first step's "gradients", the weights after the "first" and "last" steps, and
 // "losses".
-void train(const Device& device, const std::string& workload, const Path& folder, DType precision) {
+void train(const Device& device, const std::string& workload, const Path& folder, double rate,
+           DType precision) {
   const Module module(device);
   models::Workload work = models::workloads().at(workload)(module);
+  work.optimizer.set_rate(rate);
   load_checkpoint(folder / "start.safetensors", module.tensors(), {.allow_extra = false});
   const NamedTensors batches = read_checkpoint(folder / "batches.safetensors", device);
   const std::vector<Tensor> all_inputs = unbind(batches.at("inputs"));
@@ -134,12 +136,14 @@ int main(int argc, char** argv) try {
   std::string model;
   std::string weights;
   std::string folder;
+  double rate = 0;
   bool bfloat16 = false;
   CLI::App app("Computes what scripts/parity compares with PyTorch.", "reprise-parity");
   app.require_subcommand(1);
   app.add_option("--device", device_name, "auto, cpu, cuda or cuda:N")->capture_default_str();
   CLI::App& train = *app.add_subcommand("train", "Train a workload from given weights and batches");
   train.add_option("workload", model)->required()->check(CLI::IsMember(models::workloads()));
+  train.add_option("--rate", rate, "The learning rate")->required();
   train.add_flag("--bfloat16", bfloat16, "Train under bfloat16 autocast");
   CLI::App& infer = *app.add_subcommand("infer", "Compute the logits of a published model");
   infer.add_option("model", model)->required()->check(CLI::IsMember({"gpt2", "resnet18"}));
@@ -154,7 +158,7 @@ int main(int argc, char** argv) try {
   }
   const reprise::Device device = reprise::Device::open(device_name);
   if (train.parsed()) {
-    parity::train(device, model, folder,
+    parity::train(device, model, folder, rate,
                   bfloat16 ? reprise::DType::bfloat16 : reprise::DType::float32);
   } else {
     parity::infer(device, model, weights, folder);

@@ -22,17 +22,22 @@ from workloads import WORKLOADS, Workload
 Tensors = dict[str, Tensor]
 
 USUAL_WORKLOADS = ["mlp", "lstm", "resnet18", "gpt-small"]
-BATCH_SIZES = {"mlp": 128, "lstm": 8, "resnet18": 16, "resnet50": 2, "gpt-small": 2, "gpt2": 1}
+BATCH_SIZES = {"mlp": 128, "lstm": 8, "resnet18": 32, "resnet50": 2, "gpt-small": 2, "gpt2": 1}
 
 SMOOTH_TOLERANCES = {"gradients": 1e-4, "first update": 3e-3, "losses": 1e-4, "final weights": 3e-3}
 # After the first step some ReLU does switch in one program alone, and the runs drift apart.
 KINKED_TOLERANCES = SMOOTH_TOLERANCES | {"losses": 1e-3, "final weights": 1e-2}
 BFLOAT16_TOLERANCES = {"losses": 1e-2}
 
-# With kinks or in bfloat16, a tolerance widens to this many times PyTorch's own distance from its
-# run in the next higher precision, but never so far that a program that does nothing would pass.
+# A tolerance widens to this many times PyTorch's own distance from its run in the next higher
+# precision, but never so far that a wrong program would pass.
 DRIFT_FACTOR = 4
-WIDEST_TOLERANCE = 0.5
+WIDEST_TOLERANCE = 0.1
+
+# From the usual start and rate, a ResNet is chaotic: after 50 steps PyTorch's own float32 and
+# float64 runs differ by as much as some weights have moved, and no comparison could fail.
+CALM_RATE = 1e-4
+CALM_FILTER_SCALE = 8
 
 
 @dataclass(frozen=True)
@@ -54,15 +59,13 @@ def weights_of(model: nn.Module) -> Tensors:
     }
 
 
-def calm_convolutions(model: nn.Module) -> None:
-    """Enlarges the filters, which the batch norm after each undoes, so that steps turn them less.
-
-    From the usual start, ResNet-18 is chaotic: after 50 steps PyTorch's own float32 and float64
-    runs differ by as much as some weights have moved, and no comparison could fail.
-    """
-    for layer in model.modules():
-        if isinstance(layer, nn.Conv2d):
-            layer.weight.detach().mul_(8)
+def calm(work: Workload) -> float:
+    """Makes steps turn the filters less, if there are any, and returns the rate to train at."""
+    filters = [layer.weight for layer in work.model.modules() if isinstance(layer, nn.Conv2d)]
+    for weight in filters:
+        # The batch norm that follows undoes this.
+        weight.detach().mul_(CALM_FILTER_SCALE)
+    return CALM_RATE if filters else float(work.optimizer().defaults["lr"])
 
 
 def change_from(start: Tensors, weights: Tensors) -> Tensors:
@@ -75,7 +78,9 @@ def change_from(start: Tensors, weights: Tensors) -> Tensors:
     return changes
 
 
-def train_in_pytorch(work: Workload, batches: list[Batch], device: str, dtype: torch.dtype) -> Run:
+def train_in_pytorch(
+    work: Workload, rate: float, batches: list[Batch], device: str, dtype: torch.dtype
+) -> Run:
     """Trains a copy of the model, under autocast if `dtype` is bfloat16."""
     start = weights_of(work.model)
     work = copy.deepcopy(work)
@@ -83,6 +88,8 @@ def train_in_pytorch(work: Workload, batches: list[Batch], device: str, dtype: t
     stored = torch.float32 if bfloat16 else dtype
     model = work.model.to(device, stored)
     optimizer = work.optimizer()
+    for group in optimizer.param_groups:
+        group["lr"] = rate
 
     def step(inputs: Tensor, labels: Tensor) -> Tensor:
         optimizer.zero_grad()
@@ -102,7 +109,7 @@ def train_in_pytorch(work: Workload, batches: list[Batch], device: str, dtype: t
 
 
 def train_in_reprise(
-    reprise: Reprise, name: str, start: Tensors, batches: list[Batch], *, bfloat16: bool
+    reprise: Reprise, name: str, start: Tensors, batches: list[Batch], *options: str
 ) -> Run:
     """Trains through the files that main.cpp describes."""
     with tempfile.TemporaryDirectory(prefix="reprise-parity-") as temporary:
@@ -110,7 +117,7 @@ def train_in_reprise(
         inputs, labels = (torch.stack(column).contiguous() for column in zip(*batches, strict=True))
         save_file(start, folder / "start.safetensors")
         save_file({"inputs": inputs, "labels": labels}, folder / "batches.safetensors")
-        reprise.run("train", name, folder, *(["--bfloat16"] if bfloat16 else []))
+        reprise.run("train", name, folder, *options)
         return Run(
             load_file(folder / "gradients.safetensors"),
             change_from(start, load_file(folder / "first.safetensors")),
@@ -148,16 +155,14 @@ MEASURES: dict[str, Callable[[Run, Run], tuple[float, str]]] = {
 
 
 def judge(
-    name: str, actual: Run, expected: Run, finer: Run | None, tolerances: dict[str, float]
+    name: str, actual: Run, expected: Run, finer: Run, tolerances: dict[str, float]
 ) -> Iterator[Finding]:
     """Yields a finding for each tolerance. `finer` is PyTorch's run in a higher precision."""
     for quantity, tolerance in tolerances.items():
         error, remark = MEASURES[quantity](actual, expected)
-        if finer is not None:
-            drift, _ = MEASURES[quantity](expected, finer)
-            tolerance = min(max(tolerance, DRIFT_FACTOR * drift), WIDEST_TOLERANCE)
-            remark += f"; PyTorch's own drift {drift:.1e}"
-        yield Finding(name, quantity, error, tolerance, remark)
+        drift, _ = MEASURES[quantity](expected, finer)
+        widened = min(max(tolerance, DRIFT_FACTOR * drift), WIDEST_TOLERANCE)
+        yield Finding(name, quantity, error, widened, f"{remark}; PyTorch's own drift {drift:.1e}")
 
 
 def compare(
@@ -166,19 +171,18 @@ def compare(
     """Yields the findings of one workload."""
     torch.manual_seed(0)
     work = WORKLOADS[name]()
-    calm_convolutions(work.model)
+    rate = calm(work)
     batches = learnable_batches(work, size, steps)
     start = weights_of(work.model)
-    kinked = has_kinks(work.model)
 
-    actual = train_in_reprise(reprise, name, start, batches, bfloat16=False)
-    single = train_in_pytorch(work, batches, reprise.device, torch.float32)
-    double = train_in_pytorch(work, batches, reprise.device, torch.float64) if kinked else None
-    tolerances = KINKED_TOLERANCES if kinked else SMOOTH_TOLERANCES
+    actual = train_in_reprise(reprise, name, start, batches, f"--rate={rate}")
+    single = train_in_pytorch(work, rate, batches, reprise.device, torch.float32)
+    double = train_in_pytorch(work, rate, batches, reprise.device, torch.float64)
+    tolerances = KINKED_TOLERANCES if has_kinks(work.model) else SMOOTH_TOLERANCES
     yield from judge(name, actual, single, double, tolerances)
     if bfloat16:
-        actual = train_in_reprise(reprise, name, start, batches, bfloat16=True)
-        mixed = train_in_pytorch(work, batches, reprise.device, torch.bfloat16)
+        actual = train_in_reprise(reprise, name, start, batches, f"--rate={rate}", "--bfloat16")
+        mixed = train_in_pytorch(work, rate, batches, reprise.device, torch.bfloat16)
         yield from judge(f"{name} bfloat16", actual, mixed, single, BFLOAT16_TOLERANCES)
 
 
