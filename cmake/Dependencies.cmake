@@ -5,6 +5,7 @@ find_package(fmt 10 REQUIRED)
 find_package(glog REQUIRED)
 find_package(nlohmann_json 3.11 REQUIRED)
 find_package(ZLIB REQUIRED)
+find_package(BokehJS 3.9...<4 REQUIRED)
 
 # conda's libraries need the newer libstdc++ and libgomp that lie beside them, not the compiler's.
 # Every layer links glog, so through it libstdc++ reaches each program and its run-time search path.

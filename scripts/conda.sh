@@ -17,17 +17,18 @@ find_conda() {
 # The receipt names the folder too, because packages have their own path written into them.
 is_installed() { [[ -f $1/receipt && $(<"$1/receipt") == "$(printf '%s\n' "$@")" ]]; }
 
-# install_wheel FOLDER PIN unpacks one package from PyPI into FOLDER, without its dependencies.
+# install_wheel FOLDER PIN unpacks one package from PyPI into FOLDER, without its dependencies. pip
+# checks the sum of a pin that has one.
 # shellcheck disable=SC2154
 install_wheel() {
   if is_installed "$@"; then return; fi
   install_pins "$deps/pip" "${pip_pins[@]}"
   lock_deps
-  say "Installing into $1: $2"
+  say "Installing into $1: ${2%% *}"
   rm -rf "$1"
-  "$deps/pip/bin/python" -m pip install --quiet --no-deps --only-binary :all: \
-    --root-user-action ignore --target "$1" "$2" ||
-    fail "pip could not install $2. Check the network, then run this again."
+  "$deps/pip/bin/python" -m pip install --quiet --no-deps --no-compile --only-binary :all: \
+    --root-user-action ignore --target "$1" --requirement <(printf '%s\n' "$2") ||
+    fail "pip could not install ${2%% *}. Check the network, then run this again."
   printf '%s\n' "$@" >"$1/receipt"
   unlock_deps
 }

@@ -25,10 +25,14 @@ cudnn_pins=(
   libcudnn-dev=9.20.0.48=h7bcfba5_0
 )
 
-# In .deps/cudnn-frontend, on a machine that has the CUDA Toolkit. Only PyPI has these headers, so a
-# pip to fetch them goes in .deps/pip.
-cudnn_frontend_pin=nvidia-cudnn-frontend==1.18.0
+# In .deps/pip, to fetch the next two from PyPI. Each of those is a line of a requirements file.
 pip_pins=(python=3.11 pip)
+
+# In .deps/cudnn-frontend, on a machine that has the CUDA Toolkit. Only PyPI has these headers.
+cudnn_frontend_pin=nvidia-cudnn-frontend==1.18.0
+
+# In .deps/bokeh, for its BokehJS, which the report page holds and draws its plots with.
+bokeh_pin='bokeh==3.9.2 --hash=sha256:448e07d5ee78231f5bdece3be020024bb98696c0d6b127e0e2df0b8ba8fa9765'
 
 # In .deps/lint. clang-tidy takes stddef.h and the like from clang-22, and omp.h from llvm-openmp.
 lint_pins=(

@@ -1,0 +1,154 @@
+// A BokehJS plot in the page's theme. Tooltips and selection are the page's own, so the library is
+// given no name of a node or a temporary.
+
+import { onKeys, onSelect, select, selectAlong } from "./selection.js";
+import { colors, fontFamily, onThemeChange } from "./theme.js";
+import { hideTooltip, showTooltip } from "./tooltip.js";
+
+Bokeh.set_log_level("warn");
+
+export const plotText = () => ({
+  text_font: fontFamily,
+  text_font_size: "11px",
+  text_color: colors.muted,
+});
+
+/** The library's own way to format ticks evaluates a string, which the page's policy forbids. */
+function tickFormatter(format) {
+  class Formatter extends Bokeh.BasicTickFormatter {
+    doFormat(ticks) {
+      return ticks.map(format);
+    }
+  }
+  return new Formatter();
+}
+
+function styleAxis(axis, grid, { label, format, ticks = 6 }) {
+  axis.setv({
+    axis_label: label ?? null,
+    axis_label_text_font: fontFamily,
+    axis_label_text_font_size: "11px",
+    axis_label_text_font_style: "normal",
+    axis_label_text_color: colors.muted,
+    axis_line_color: null,
+    major_tick_line_color: null,
+    minor_tick_line_color: null,
+    major_tick_out: 0,
+    major_label_standoff: 7,
+    major_label_text_font: fontFamily,
+    major_label_text_font_size: "11px",
+    major_label_text_color: colors.muted,
+    formatter: tickFormatter(format),
+  });
+  axis.ticker.desired_num_ticks = ticks;
+  grid.setv({ grid_line_color: colors.line, grid_line_alpha: 0.7 });
+}
+
+/** Each axis is `{range, type, label, format, ticks}`, and `zoom` is "both" or "width". */
+export function makeFigure({ x, y, zoom }) {
+  // A finger that is dragged must go on scrolling the page.
+  const tools = matchMedia("(pointer: coarse)").matches
+    ? []
+    : [new Bokeh.BoxZoomTool({ dimensions: zoom })];
+  const figure = Bokeh.Plotting.figure({
+    x_range: x.range,
+    y_range: y.range,
+    x_axis_type: x.type ?? "linear",
+    y_axis_type: y.type ?? "linear",
+    sizing_mode: "stretch_both",
+    tools,
+    toolbar_location: null,
+    context_menu: null,
+    background_fill_color: null,
+    border_fill_color: null,
+    outline_line_color: colors.line,
+    min_border_left: 68,
+    min_border_right: 12,
+    lod_threshold: null,
+  });
+  styleAxis(figure.xaxes[0], figure.xgrids[0], x);
+  styleAxis(figure.yaxes[0], figure.ygrids[0], y);
+  return figure;
+}
+
+export class Plot {
+  #host;
+  #draw;
+  #drawing = null;
+  #view = null;
+  #lastRedraw = Promise.resolve();
+
+  /**
+   * `draw()` makes `{figure, mark, find}`. `mark()` shows the selection, and `find(pointer)` gives
+   * the `{node, tooltip}` under the pointer, if any. The arrow keys walk the nodes of `order`.
+   */
+  constructor(host, order, draw) {
+    this.#host = host;
+    this.#draw = draw;
+    this.#listenToPointer();
+    onKeys(host, {
+      ArrowLeft: () => selectAlong(order, -1),
+      ArrowRight: () => selectAlong(order, 1),
+      0: () => this.resetZoom(),
+    });
+    onSelect(() => this.#drawing?.mark());
+    onThemeChange(() => this.redraw());
+    this.redraw();
+  }
+
+  redraw() {
+    this.#host.ariaBusy = "true";
+    const redraw = this.#lastRedraw.then(async () => {
+      // The rest of the page is painted first.
+      await new Promise((resolve) => setTimeout(resolve));
+      if (redraw !== this.#lastRedraw) return;
+      this.#view?.model.document.clear();
+      this.#view = null;
+      this.#drawing = this.#draw();
+      this.#drawing.mark();
+      this.#view = await Bokeh.Plotting.show(this.#drawing.figure, this.#host);
+      if (redraw === this.#lastRedraw) this.#host.ariaBusy = "false";
+    });
+    this.#lastRedraw = redraw;
+  }
+
+  resetZoom() {
+    this.#view?.reset();
+  }
+
+  #find(event) {
+    if (this.#view === null) return undefined;
+    const { bbox, x_scale: xScale, y_scale: yScale } = this.#view.frame;
+    const corner = this.#host.getBoundingClientRect();
+    const [left, top] = [event.clientX - corner.left, event.clientY - corner.top];
+    if (!bbox.contains(left, top)) return undefined;
+    return this.#drawing.find({
+      x: xScale.invert(left),
+      y: yScale.invert(top),
+      pixelsTo: (x, y) => Math.hypot(xScale.compute(x) - left, yScale.compute(y) - top),
+    });
+  }
+
+  #listenToPointer() {
+    const listen = (type, listener) =>
+      this.#host.addEventListener(type, listener, { capture: true });
+    let pressed = null;
+    listen("pointerdown", (event) => {
+      pressed = event;
+      hideTooltip();
+    });
+    listen("pointerup", (event) => {
+      const isClick =
+        pressed?.button === 0 && Math.hypot(event.x - pressed.x, event.y - pressed.y) < 4;
+      const found = isClick && this.#find(event);
+      if (found) select(found.node);
+    });
+    listen("pointermove", (event) => {
+      const found = event.buttons === 0 && this.#find(event);
+      if (found) showTooltip(event, found.tooltip);
+      else hideTooltip();
+    });
+    listen("dblclick", () => this.resetZoom());
+    this.#host.addEventListener("pointerleave", hideTooltip);
+  }
+}

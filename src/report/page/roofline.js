@@ -1,0 +1,218 @@
+// Two plots of how far each node is from the hardware. The second has the nodes that do no
+// arithmetic too, and shows which are too small to hide their launch.
+
+import { costView, hasCeilings, profile, ranked } from "./data.js";
+import { byId, fill, leaveEmpty, legend, make } from "./dom.js";
+import { boundText, phaseLegend, savingText, VIEW_NAMES } from "./labels.js";
+import { makeFigure, Plot, plotText } from "./plot.js";
+import { isDimmed, onMatches, selected } from "./selection.js";
+import { colors } from "./theme.js";
+import { byteRate, count, duration, flopRate } from "./units.js";
+
+const bandwidth = profile.ceilings.bytes_per_second;
+
+/** 1, 10, 100, 1k and so on. */
+function powerTick(value, unit = "") {
+  const power = Math.max(Math.min(Math.floor(Math.log10(value) / 3 + 1e-9), 5), 0);
+  const number = Number((value / 1000 ** power).toPrecision(3));
+  return `${number}${unit && " "}${["", "k", "M", "G", "T", "P"][power]}${unit}`;
+}
+
+/** A logarithmic range with room around `values`. */
+function rangeAround(values) {
+  const least = values.reduce((a, b) => Math.min(a, b));
+  const most = values.reduce((a, b) => Math.max(a, b));
+  const margin = Math.max((most / least) ** 0.07, Math.sqrt((10 * least) / most), 1.6);
+  return [least / margin, most * margin];
+}
+
+const rowTooltip = (row) => ({
+  kind: row.node.phase,
+  title: row.node.name,
+  rows: [
+    ["Time", `${duration(row.median)} ${VIEW_NAMES[costView]}`],
+    row.flopRate > 0 && ["Compute", flopRate(row.flopRate)],
+    ["Memory", byteRate(row.byteRate)],
+    hasCeilings && ["Saving", `${savingText(row)}, ${boundText(row.bound)}`],
+  ],
+});
+
+/** Adds a dot for each `{row, x, y}`, whose area follows its time, and gives what `Plot` needs. */
+function addDots(figure, points) {
+  const longest = points.reduce((most, { row }) => Math.max(most, row.median), 0);
+  const diameter = ({ row }) => 4 + 12 * Math.sqrt(row.median / longest);
+  // The small ones come last, to lie on top.
+  const layered = points.toSorted((left, right) => right.row.median - left.row.median);
+  figure.scatter({
+    x: layered.map((point) => point.x),
+    y: layered.map((point) => point.y),
+    size: layered.map(diameter),
+    fill_color: layered.map(({ row }) => colors[row.node.phase]),
+    fill_alpha: layered.map(({ row }) => (isDimmed(row.node) ? 0.04 : 0.6)),
+    line_color: null,
+  });
+  const ring = new Bokeh.ColumnDataSource({ data: { x: [], y: [], size: [] } });
+  figure.scatter({
+    source: ring,
+    x: { field: "x" },
+    y: { field: "y" },
+    size: { field: "size" },
+    fill_color: null,
+    line_color: colors.selected,
+    line_width: 2.5,
+    level: "overlay",
+    name: "selection",
+  });
+  const mark = () => {
+    const marked = points.filter(({ row }) => row.node === selected);
+    const size = marked.map((point) => diameter(point) + 8);
+    ring.data = { x: marked.map(({ x }) => x), y: marked.map(({ y }) => y), size };
+  };
+  const find = (pointer) => {
+    let nearest = { pixels: 12 };
+    for (const { row, x, y } of points) {
+      const pixels = isDimmed(row.node) ? Infinity : pointer.pixelsTo(x, y);
+      if (pixels < nearest.pixels) nearest = { pixels, row };
+    }
+    return nearest.row && { node: nearest.row.node, tooltip: rowTooltip(nearest.row) };
+  };
+  return { figure, mark, find };
+}
+
+function addCeiling(figure, x, y, label) {
+  figure.line({ x, y, line_color: colors.ink, line_alpha: 0.75, line_width: 1.25 });
+  if (label === undefined) return;
+  // A text glyph is painted as it is, where a label would take "$$" for mathematics.
+  const place = { x: [x.at(-1)], y: [y.at(-1)], x_offset: -6, y_offset: -2 };
+  figure.text({ ...place, text: [label], text_align: "right", ...plotText() });
+}
+
+/** The ceilings that any of `points` is under, as `[arithmetic, rate]`, from the highest. */
+function computeCeilings(points) {
+  const used = new Map(points.map(({ row }) => [row.node.arithmetic, row.node.flopCeiling]));
+  return [...used].filter(([, rate]) => rate > 0).sort(([, left], [, right]) => right - left);
+}
+
+function drawComputePlot(points) {
+  const ceilings = computeCeilings(points);
+  const rates = ceilings.map(([, rate]) => rate);
+  const ridges = bandwidth > 0 ? rates.map((rate) => rate / bandwidth) : [];
+  const xRange = rangeAround([...points.map(({ x }) => x), ...ridges.map((ridge) => 8 * ridge)]);
+  const yRange = rangeAround([...points.map(({ y }) => y), ...rates.map((rate) => 1.5 * rate)]);
+  const figure = makeFigure({
+    x: { range: xRange, type: "log", label: "FLOP for each byte", format: (x) => powerTick(x) },
+    y: { range: yRange, type: "log", format: (y) => powerTick(y, "FLOP/s") },
+    zoom: "both",
+  });
+  if (bandwidth > 0) {
+    const slope = [xRange[0], ridges[0] ?? xRange[1]];
+    addCeiling(
+      figure,
+      slope,
+      slope.map((x) => x * bandwidth),
+    );
+  }
+  let lastLabelled = Infinity;
+  for (const [index, [name, rate]] of ceilings.entries()) {
+    const hasRoom = Math.log(lastLabelled / rate) > 0.045 * Math.log(yRange[1] / yRange[0]);
+    if (hasRoom) lastLabelled = rate;
+    const label = hasRoom
+      ? `${name.slice(0, 16).replace(/\s/g, " ")} ${flopRate(rate)}`
+      : undefined;
+    addCeiling(figure, [ridges[index] ?? xRange[0], xRange[1]], [rate, rate], label);
+  }
+  return addDots(figure, points);
+}
+
+function drawBandwidthPlot(points) {
+  const xRange = rangeAround(points.map(({ x }) => x));
+  const top = bandwidth > 0 ? [1.5 * bandwidth] : [];
+  const figure = makeFigure({
+    x: {
+      range: xRange,
+      type: "log",
+      label: "Bytes read and written",
+      format: (x) => powerTick(x, "B"),
+      ticks: 5,
+    },
+    y: {
+      range: rangeAround([...points.map(({ y }) => y), ...top]),
+      type: "log",
+      format: (y) => powerTick(y, "B/s"),
+    },
+    zoom: "both",
+  });
+  if (bandwidth > 0) {
+    const sizes = Array.from(
+      { length: 65 },
+      (_, step) => xRange[0] * (xRange[1] / xRange[0]) ** (step / 64),
+    );
+    const afterLaunch = (bytes) => bytes / (profile.launch_gap_us / 1e6 + bytes / bandwidth);
+    addCeiling(figure, sizes, sizes.map(afterLaunch));
+    figure.line({
+      x: xRange,
+      y: [bandwidth, bandwidth],
+      line_color: colors.muted,
+      line_dash: [3, 3],
+    });
+    figure.text({
+      x: [xRange[0]],
+      y: [bandwidth],
+      x_offset: 6,
+      y_offset: -2,
+      text: [byteRate(bandwidth)],
+      ...plotText(),
+    });
+  }
+  return addDots(figure, points);
+}
+
+function aboutRoofline() {
+  const dots = "A dot’s area follows its node’s time.";
+  if (!hasCeilings) return `${dots} This profile has no ceilings to draw.`;
+  return `${dots} The lines are this device’s measured ceilings. Data in the cache can beat them.`;
+}
+
+export function showRoofline() {
+  const rows = ranked[costView].node;
+  const plottable = ({ x, y }) => x > 0 && y > 0 && Number.isFinite(x);
+  const computing = rows
+    .map((row) => ({ row, x: row.node.flops / row.node.bytes, y: row.flopRate }))
+    .filter(plottable);
+  const moving = rows.map((row) => ({ row, x: row.node.bytes, y: row.byteRate })).filter(plottable);
+  if (moving.length === 0) {
+    leaveEmpty(byId("roofline"), "No timed node says how many bytes it moves.");
+    return;
+  }
+  byId("roofline-view").textContent = VIEW_NAMES[costView];
+  byId("roofline-about").textContent = aboutRoofline();
+  fill(byId("roofline-legend"), legend([...phaseLegend, ["selected", "selection"]]));
+
+  const plots = [];
+  const add = (name, title, points, draw) => {
+    const host = byId(`${name}-plot`);
+    host.parentElement.hidden = points.length === 0;
+    if (points.length === 0) return;
+    fill(
+      byId(`${name}-caption`),
+      make("b", {}, title),
+      ` ${count(points.length, "node")}`,
+      name === "compute" ? " with arithmetic" : "",
+    );
+    const order = points.map(({ row }) => row.node);
+    plots.push(new Plot(host, order, () => draw(points)));
+  };
+  add("compute", "Compute", computing, drawComputePlot);
+  add("bandwidth", "Bandwidth", moving, drawBandwidthPlot);
+
+  let typing = 0;
+  onMatches(() => {
+    clearTimeout(typing);
+    typing = setTimeout(() => {
+      for (const plot of plots) plot.redraw();
+    }, 300);
+  });
+  byId("roofline-reset").addEventListener("click", () => {
+    for (const plot of plots) plot.resetZoom();
+  });
+}
