@@ -18,56 +18,43 @@ namespace {
 
 using reprise::Device;
 using Clock = std::chrono::steady_clock;
-using Seconds = std::chrono::duration<double>;
 
 constexpr Seconds kWindow{0.4};
+constexpr Seconds kProfileTime{0.8};
+
+struct Profiling {
+  bool print = false;
+  std::string file;
+  bool kernels = false;
+};
 
 double rounded(double value, int places) {
   const double scale = std::pow(10, places);
   return std::round(value * scale) / scale;
 }
 
-Seconds mean_step_time(const Device& device, Task& work, std::int64_t steps) {
-  device.wait();
-  const Clock::time_point start = Clock::now();
-  for (std::int64_t step = 0; step < steps; ++step) work.step(work.inputs, work.labels);
-  device.wait();
-  return Seconds(Clock::now() - start) / static_cast<double>(steps);
-}
-
 // The mean step time in each of five windows, least first.
-std::array<Seconds, 5> window_times(const Device& device, Task& work) {
-  const auto steps =
-      std::max<std::int64_t>(2, std::llround(kWindow / mean_step_time(device, work, 3)));
+std::array<Seconds, 5> window_times(Task& work) {
+  const auto steps = std::max<std::int64_t>(2, std::llround(kWindow / mean_step_time(work, 3)));
   std::array<Seconds, 5> times{};
-  for (Seconds& time : times) time = mean_step_time(device, work, steps);
+  for (Seconds& time : times) time = mean_step_time(work, steps);
   std::ranges::sort(times);
   return times;
 }
 
-// Waiting after each step lets the profiler time every one.
-reprise::Profile profile_steps(const Device& device, Task& work) {
-  const reprise::Profiler profiler(work.step);
-  const Clock::time_point start = Clock::now();
-  for (int step = 0; step < 10 || Clock::now() - start < kWindow; ++step) {
-    mean_step_time(device, work, 1);
-  }
-  return profiler.report();
-}
-
 nlohmann::ordered_json measure(const std::string& name, const std::string& device_name,
-                               bool profile) {
+                               const Profiling& profiling) {
   const Device device = Device::open(device_name, {.tf32 = true});
   device.wait();  // Starts CUDA, which the peers' time to the first step leaves out too.
 
   const Clock::time_point start = Clock::now();
   const bool on_gpu = device.id().kind == reprise::DeviceKind::cuda;
   Task work = make_task(name, device, on_gpu);
-  mean_step_time(device, work, 1);
+  mean_step_time(work, 1);
   const Seconds first_step = Clock::now() - start;
 
-  mean_step_time(device, work, 5);
-  const std::array<Seconds, 5> times = window_times(device, work);
+  mean_step_time(work, 5);
+  const std::array<Seconds, 5> times = window_times(work);
   // A step that has gone wrong could be fast for that very reason.
   if (!std::isfinite(work.step(work.inputs, work.labels).item())) {
     throw std::runtime_error("the loss is no longer finite");
@@ -82,8 +69,9 @@ nlohmann::ordered_json measure(const std::string& name, const std::string& devic
     result["peak_allocated_mib"] = memory.live_peak_bytes >> 20U;
     result["peak_reserved_mib"] = memory.pool_peak_bytes >> 20U;
   }
-  if (profile) {
-    const reprise::Profile report = profile_steps(device, work);
+  if (profiling.print) {
+    const reprise::Profile report = profile_steps(work, kProfileTime, profiling.kernels);
+    if (!profiling.file.empty()) report.save(profiling.file);
     result["profiled_step_ms"] = rounded(report.step.as_run.median.count() / 1e3, 4);
     std::cerr << report.table(reprise::View::alone) << '\n' << report.table(reprise::View::as_run);
   }
@@ -111,15 +99,19 @@ nlohmann::ordered_json plan(const std::string& name) {
 int main(int argc, char** argv) try {
   std::string workload;
   std::string device = "auto";
-  bool profile = false;
+  bench::Profiling profiling;
   bool plan_only = false;
   CLI::App app("Times one training step, and prints one line of JSON.", "reprise-bench");
   app.add_option("workload", workload, "The model")
       ->required()
       ->check(CLI::IsMember(models::workloads()));
   app.add_option("--device", device, "auto, cpu, cuda or cuda:N")->capture_default_str();
-  app.add_flag("--profile", profile,
+  app.add_flag("--profile", profiling.print,
                "Also time every node, and print the tables to standard error");
+  app.add_option("--save", profiling.file, "Also write the profile to this file")
+      ->needs("--profile");
+  app.add_flag("--kernels", profiling.kernels, "Also ask CUPTI for each node's kernels")
+      ->needs("--profile");
   app.add_flag("--plan-only", plan_only,
                "Only plan the step for a GPU, with no GPU and no memory for its tensors")
       ->excludes("--profile");
@@ -128,7 +120,8 @@ int main(int argc, char** argv) try {
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : 2;
   }
-  const auto result = plan_only ? bench::plan(workload) : bench::measure(workload, device, profile);
+  const auto result =
+      plan_only ? bench::plan(workload) : bench::measure(workload, device, profiling);
   std::cout << result.dump() << '\n' << std::flush;
   if (!std::cout) throw std::runtime_error("cannot write to standard output");
   return 0;

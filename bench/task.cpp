@@ -1,5 +1,6 @@
 #include "task.h"
 
+#include <algorithm>
 #include <cstdint>
 
 #include "models/workloads.h"
@@ -11,6 +12,7 @@ using reprise::Device;
 using reprise::DType;
 using reprise::Shape;
 using reprise::Tensor;
+using Clock = std::chrono::steady_clock;
 
 // Images have their channels last in memory, as the peers' do.
 Tensor random_values(const Device& device, const Shape& shape) {
@@ -30,11 +32,13 @@ Tensor random_ids(const Device& device, const Shape& shape, std::int64_t count) 
 
 }  // namespace
 
-Task make_task(const std::string& workload, const Device& device, bool mixed_precision) {
+Task make_task(const std::string& workload, const Device& device, bool mixed_precision,
+               const std::function<void()>& addition) {
   models::Workload work = models::workloads().at(workload)(device);
-  const auto body = [work](const Tensor& inputs, const Tensor& labels) mutable {
+  const auto body = [work, addition](const Tensor& inputs, const Tensor& labels) mutable {
     Tensor loss = cross_entropy(work.model(inputs), labels);
     work.optimizer.step(gradients(loss, work.optimizer.parameters()));
+    if (addition) addition();
     return loss;
   };
   const Shape& shape = work.input_shape;
@@ -43,6 +47,30 @@ Task make_task(const std::string& workload, const Device& device, bool mixed_pre
       .inputs =
           work.is_text ? random_ids(device, shape, work.classes) : random_values(device, shape),
       .labels = random_ids(device, {work.is_text ? shape[0] * shape[1] : shape[0]}, work.classes)};
+}
+
+Seconds mean_step_time(Task& task, std::int64_t steps) {
+  const Device& device = task.inputs.device();
+  device.wait();
+  const Clock::time_point start = Clock::now();
+  for (std::int64_t step = 0; step < steps; ++step) task.step(task.inputs, task.labels);
+  device.wait();
+  return Seconds(Clock::now() - start) / static_cast<double>(steps);
+}
+
+reprise::Profile profile_steps(Task& task, Seconds duration, bool kernels) {
+  // The untimed steps keep the GPU busy for this long, while the host launches the timed one.
+  constexpr Seconds kLead{0.004};
+  const bool on_gpu = task.inputs.device().id().kind == reprise::DeviceKind::cuda;
+  const std::size_t untimed =
+      on_gpu ? 1 + static_cast<std::size_t>(kLead / mean_step_time(task, 3)) : 0;
+  const reprise::Profiler profiler(task.step,
+                                   {.every = untimed + 1, .warm_up = untimed, .kernels = kernels});
+  const Clock::time_point start = Clock::now();
+  for (int timed = 0; timed < (on_gpu ? 20 : 8) || Clock::now() - start < duration; ++timed) {
+    mean_step_time(task, static_cast<std::int64_t>(untimed + 1));
+  }
+  return profiler.report();
 }
 
 }  // namespace bench

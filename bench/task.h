@@ -1,5 +1,8 @@
 #pragma once
 
+#include <chrono>
+#include <cstdint>
+#include <functional>
 #include <string>
 
 #include "reprise/reprise.h"
@@ -13,8 +16,18 @@ struct Task {
   reprise::Tensor labels;
 };
 
-/// Without `mixed_precision`, every workload runs in float32.
+/// Without `mixed_precision`, every workload runs in float32. `addition` issues further ops at the
+/// end of the step.
 [[nodiscard]] Task make_task(const std::string& workload, const reprise::Device& device,
-                             bool mixed_precision);
+                             bool mixed_precision, const std::function<void()>& addition = {});
+
+using Seconds = std::chrono::duration<double>;
+
+/// Runs `steps` steps, from an idle device to an idle device.
+Seconds mean_step_time(Task& task, std::int64_t steps);
+
+/// Profiles steps for about `duration`, and at least ten in each view on a GPU. There each is
+/// queued behind untimed ones, as in a training loop whose host is ahead of the device.
+[[nodiscard]] reprise::Profile profile_steps(Task& task, Seconds duration, bool kernels);
 
 }  // namespace bench

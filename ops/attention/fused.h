@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "ops/kernel/op_of.h"
+#include "ops/kernel/precision.h"
 
 namespace reprise::ops {
 
@@ -19,6 +20,10 @@ struct FusedAttention {
   float dropout = 0;
 
   [[nodiscard]] double flops(const Signature& signature) const;
+  [[nodiscard]] static std::string_view arithmetic(const Device& device,
+                                                   const Signature& signature) {
+    return product_arithmetic(device, signature);
+  }
   [[nodiscard]] static Kernel cpu(const Device& device, const Signature& signature);
   [[nodiscard]] Kernel cuda(const Device& device, const Signature& signature) const;
   /// Whether cuDNN has a plan, which is then kept for `cuda`.
@@ -33,6 +38,10 @@ struct FusedAttentionGradient {
   FusedAttention forward;
 
   [[nodiscard]] double flops(const Signature& signature) const;
+  [[nodiscard]] static std::string_view arithmetic(const Device& device,
+                                                   const Signature& signature) {
+    return product_arithmetic(device, signature);
+  }
   [[nodiscard]] static Kernel cpu(const Device& device, const Signature& signature);
   [[nodiscard]] Kernel cuda(const Device& device, const Signature& signature) const;
   [[nodiscard]] bool runs_on_cuda(const Device& device, const Signature& signature) const;

@@ -8,6 +8,7 @@
 #include <string_view>
 
 #include "ops/kernel/op_of.h"
+#include "ops/kernel/precision.h"
 
 namespace reprise::ops {
 
@@ -44,6 +45,10 @@ struct Convolution {
   }
 
   [[nodiscard]] double flops(const Signature& signature) const;
+  [[nodiscard]] static std::string_view arithmetic(const Device& device,
+                                                   const Signature& signature) {
+    return product_arithmetic(device, signature);
+  }
   [[nodiscard]] Kernel cpu(const Device& device, const Signature& signature) const;
   [[nodiscard]] Kernel cuda(const Device& device, const Signature& signature) const;
 

@@ -1,6 +1,7 @@
 #include "ops/kernel/precision.h"
 
 #include "base/element.h"
+#include "device/device_state.h"
 #include "reprise/autocast.h"
 #include "reprise/ops/elementwise.h"
 
@@ -13,6 +14,12 @@ Tensor narrowed(const Tensor& x, SourceLine where) {
 
 DType widened(DType dtype) {
   return Autocast::current() && is_floating(dtype) ? DType::float32 : dtype;
+}
+
+std::string_view product_arithmetic(const Device& device, const runtime::Signature& signature) {
+  if (device.id().kind == DeviceKind::cpu) return "float32";
+  const DType dtype = signature.inputs.front().dtype;
+  return dtype == DType::float32 && device.impl().tf32() ? "tf32" : to_string(dtype);
 }
 
 }  // namespace reprise::ops

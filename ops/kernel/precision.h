@@ -1,6 +1,8 @@
 #pragma once
 
-// The two halves of the `Autocast` policy.
+// The two halves of the `Autocast` policy, and the arithmetic that comes of it.
+
+#include <string_view>
 
 #include "runtime/issue.h"
 
@@ -12,5 +14,9 @@ namespace reprise::ops {
 
 /// For an op that needs range: the dtype of its result for an operand of `dtype`.
 [[nodiscard]] DType widened(DType dtype);
+
+/// `Op::arithmetic` of an op on tensor cores, whose operands all have the dtype of its first input.
+[[nodiscard]] std::string_view product_arithmetic(const Device& device,
+                                                  const runtime::Signature& signature);
 
 }  // namespace reprise::ops

@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "ops/kernel/op_of.h"
+#include "ops/kernel/precision.h"
 
 namespace reprise::ops {
 
@@ -53,6 +54,10 @@ struct Matmul {
       const graph::Operation& next) const;
 
   [[nodiscard]] static double flops(const Signature& signature);
+  [[nodiscard]] static std::string_view arithmetic(const Device& device,
+                                                   const Signature& signature) {
+    return product_arithmetic(device, signature);
+  }
   [[nodiscard]] Kernel cpu(const Device& device, const Signature& signature) const;
   [[nodiscard]] Kernel cuda(const Device& device, const Signature& signature) const;
 };

@@ -13,9 +13,11 @@
 
 #include "base/log.h"
 #include "device/backend.h"
+#include "device/device_state.h"
 #include "reprise/device.h"
 #include "reprise/error.h"
 #include "runtime/issue.h"
+#include "runtime/step_gap.h"
 #include "runtime/storage.h"
 
 namespace reprise {
@@ -72,7 +74,10 @@ std::span<std::byte> HostBatch::bytes_of(std::size_t index, DType dtype) const {
 class InputQueue::State {
  public:
   State(Device device, const std::vector<InputSpec>& specs, Producer producer, SourceLine where)
-      : device_(std::move(device)), producer_(std::move(producer)), where_(where) {
+      : device_(std::move(device)),
+        gaps_(&device_.impl().attachments().get<runtime::OpenGaps>()),
+        producer_(std::move(producer)),
+        where_(where) {
     for (Slot& slot : slots_) {
       allocate(slot, specs);
       free_.push_back(&slot);
@@ -101,10 +106,12 @@ class InputQueue::State {
   std::span<const Tensor> next() {
     batch_.clear();
     take_back();
+    gaps_->begin_input_wait(compute());
     Slot* const slot = await_ready();
     if (slot == nullptr) return {};
     slot->loan = Loan::fresh;
     compute().wait_for(*slot->uploaded);
+    gaps_->end_input_wait(compute());
     for (const Tensor& tensor : slot->tensors) {
       batch_.push_back(
           TensorAccess::make(TensorAccess::storage(tensor), first_rows(tensor, slot->rows)));
@@ -240,6 +247,7 @@ class InputQueue::State {
   }
 
   Device device_;
+  runtime::OpenGaps* gaps_;
   Producer producer_;
   SourceLine where_;
   std::array<Slot, kSlotCount> slots_;

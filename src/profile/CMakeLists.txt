@@ -1,3 +1,3 @@
 reprise_layer(profile
-  SOURCES profiler.cpp statistics.cpp
+  SOURCES assembly.cpp profiler.cpp readings.cpp statistics.cpp
   USES reprise_runtime reprise_report)

@@ -19,7 +19,10 @@ Microseconds quantile(const std::vector<float>& sorted, double share) {
 Timing summarize(std::vector<float> readings_us, std::size_t calls) {
   if (readings_us.empty()) return {};
   std::ranges::sort(readings_us);
-  return {.calls = calls, .median = quantile(readings_us, 0.5), .p95 = quantile(readings_us, 0.95)};
+  return {.calls = calls,
+          .median = quantile(readings_us, 0.5),
+          .p95 = quantile(readings_us, 0.95),
+          .spread = quantile(readings_us, 0.75) - quantile(readings_us, 0.25)};
 }
 
 }  // namespace reprise::profile

@@ -7,7 +7,7 @@
 
 namespace reprise::profile {
 
-/// The median and 95th percentile of `readings_us`, a sample of `calls` readings. A percentile
+/// The statistics of `readings_us`, a sample of `calls` readings. A percentile
 /// between two readings is interpolated linearly.
 [[nodiscard]] Timing summarize(std::vector<float> readings_us, std::size_t calls);
 

@@ -22,18 +22,13 @@ struct Disconnect {
 BoundStep::BoundStep(Device device, PreparedStep step)
     : device_(std::move(device)), step_(std::move(step)), ports_(device_, step_) {}
 
-const std::shared_ptr<StepTimer>& BoundStep::timer() {
-  if (!timer_) timer_ = std::make_shared<StepTimer>(step_.plan, *device_.compute_stream().impl());
-  return timer_;
-}
-
 void BoundStep::run(std::span<const Tensor> inputs, std::span<const Tensor> destinations,
-                    std::byte* arena, std::optional<View> view, std::vector<Tensor>& results) {
+                    std::byte* arena, Probe* probe, std::vector<Tensor>& results) {
   const std::unique_ptr<Ports, Disconnect> connection(&ports_);
   ports_.connect(inputs, destinations);
   results.clear();  // First, so that their memory can serve again.
   ports_.provide_outputs();
-  const Executor& executor = find_executor(find_binding(arena), view);
+  const Executor& executor = find_executor(find_binding(arena), probe);
 
   backend::Stream& stream = *device_.compute_stream().impl();
   for (const FixedBuffer& fixed : step_.boundary.fixed) {
@@ -43,7 +38,7 @@ void BoundStep::run(std::span<const Tensor> inputs, std::span<const Tensor> dest
     }
   }
   ports_.copy_in(stream);
-  executor.launch(stream);
+  executor.launch(stream, probe);
   ports_.copy_out(stream, results);
 }
 
@@ -99,12 +94,12 @@ void BoundStep::stage_restless_ports() {
   });
 }
 
-const Executor& BoundStep::find_executor(Binding& binding, std::optional<View> view) {
-  std::optional<Executor>& executor =
-      view ? binding.timed.at(static_cast<std::size_t>(*view)) : binding.untimed;
-  if (executor) return *executor;
-  return executor.emplace(step_, binding.addresses, device_.impl().replayer(),
-                          view ? timer().get() : nullptr, view.value_or(View::as_run));
+const Executor& BoundStep::find_executor(Binding& binding, Probe* probe) {
+  std::optional<Executor>& executor = probe ? binding.timed.at(probe->number) : binding.untimed;
+  // One with another timer is left from an earlier profiler.
+  if (executor && (!probe || executor->timer() == probe->timer.get())) return *executor;
+  if (probe) probe->delayed = true;
+  return executor.emplace(step_, binding.addresses, device_.impl().replayer(), probe);
 }
 
 }  // namespace reprise::runtime

@@ -10,42 +10,38 @@
 #include "runtime/executor.h"
 #include "runtime/ports.h"
 #include "runtime/prepared_step.h"
-#include "runtime/step_timer.h"
+#include "runtime/probe.h"
 
 namespace reprise::runtime {
 
 /// A prepared step with the executors that it has needed: one for each set of addresses that it has
-/// met lately, and for each way of timing.
+/// met lately, and for each probe.
 class BoundStep {
  public:
   BoundStep(Device device, PreparedStep step);
 
   [[nodiscard]] const PreparedStep& prepared() const { return step_; }
 
-  /// Made at its first use.
-  [[nodiscard]] const std::shared_ptr<StepTimer>& timer();
-
-  /// Enqueues one step on the compute stream, timed in `view` if there is one, and puts all its
+  /// Enqueues one step on the compute stream, timed by `probe` if there is one, and puts all its
   /// outputs in place of `results`. The caller holds the stream's launch mutex. See
   /// `Ports::connect` for the tensors: if it refuses them, `results` stays as it was.
   void run(std::span<const Tensor> inputs, std::span<const Tensor> destinations, std::byte* arena,
-           std::optional<View> view, std::vector<Tensor>& results);
+           Probe* probe, std::vector<Tensor>& results);
 
  private:
   struct Binding {
     Addresses addresses;
     std::optional<Executor> untimed;
-    std::array<std::optional<Executor>, 2> timed;  // For each view.
+    std::array<std::optional<Executor>, kMaxProbes> timed;  // By `Probe::number`.
   };
 
   Binding& find_binding(std::byte* arena);
   void stage_restless_ports();
-  const Executor& find_executor(Binding& binding, std::optional<View> view);
+  const Executor& find_executor(Binding& binding, Probe* probe);
 
   Device device_;
   PreparedStep step_;
   Ports ports_;
-  std::shared_ptr<StepTimer> timer_;
   std::list<Binding> bindings_;  // The most recently used first.
   Addresses wanted_;
 };

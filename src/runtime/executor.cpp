@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "device/tool_range.h"
+
 namespace reprise::runtime {
 namespace {
 
@@ -49,6 +51,7 @@ std::function<void(backend::Stream&)> bind_kernel(const graph::Node& node, const
   void* const workspace = node.workspace ? bases[*node.workspace] : nullptr;
   return [&node, &kernel, inputs = resolve(node.reads), outputs = resolve(node.writes),
           workspace](backend::Stream& stream) {
+    const ToolRange range(node.label.name.c_str());
     try {
       kernel.launch(
           {.stream = stream, .inputs = inputs, .outputs = outputs, .workspace = workspace});
@@ -58,11 +61,34 @@ std::function<void(backend::Stream&)> bind_kernel(const graph::Node& node, const
   };
 }
 
+// Has the capture of `tasks`, which start at node `first`, note who enqueued each graph node.
+std::shared_ptr<const NodeOwners> note_owners(std::vector<backend::Task>& tasks,
+                                              graph::NodeId first, backend::Tracer& tracer) {
+  const auto owners = std::make_shared<NodeOwners>();
+  graph::NodeId id = first;
+  for (backend::Task& task : tasks) {
+    task.enqueue = [&tracer, owners, node = id++,
+                    enqueue = std::move(task.enqueue)](backend::Stream& stream) {
+      for (const std::uint32_t added : tracer.capture(stream, [&] { enqueue(stream); })) {
+        owners->emplace(added, node);
+      }
+    };
+  }
+  return owners;
+}
+
+const char* step_name(const StepTimer* timer) {
+  if (timer == nullptr) return "step";
+  return timer->view() == View::alone ? "step, timed alone" : "step, timed as run";
+}
+
 }  // namespace
 
 Executor::Executor(const PreparedStep& step, const Addresses& addresses,
-                   backend::Replayer& replayer, StepTimer* timer, View view)
-    : timer_(timer) {
+                   backend::Replayer& replayer, const Probe* probe)
+    : timer_(probe == nullptr ? nullptr : probe->timer) {
+  const StepTimer* const timer = timer_.get();
+  const View view = timer == nullptr ? View::as_run : timer->view();
   const graph::Plan& plan = *step.plan;
   const std::vector<std::byte*> bases = buffer_addresses(step, addresses);
   std::vector<backend::Task> tasks;
@@ -89,16 +115,30 @@ Executor::Executor(const PreparedStep& step, const Addresses& addresses,
 
     if (id + 1 < plan.slots.size() && plan.slots[id + 1].segment == slot.segment) continue;
     backend::Event* const start = timer == nullptr ? nullptr : timer->segment_start(slot.segment);
-    segments_.push_back(node.capturable ? replayer.build(std::move(tasks), start)
-                                        : std::make_unique<HostStep>(std::move(task), start));
+    Segment& segment = segments_.emplace_back(Segment{.first_node = first});
+    if (node.capturable && probe != nullptr && probe->tracer != nullptr) {
+      segment.owners = note_owners(tasks, first, *probe->tracer);
+    }
+    segment.replay = node.capturable ? replayer.build(std::move(tasks), start)
+                                     : std::make_unique<HostStep>(std::move(task), start);
     tasks = {};
     first = id + 1;
   }
 }
 
-void Executor::launch(backend::Stream& stream) const {
+void Executor::launch(backend::Stream& stream, Probe* probe) const {
+  const ToolRange range(step_name(timer_.get()));
   try {
-    for (const auto& segment : segments_) segment->launch(stream);
+    for (const Segment& segment : segments_) {
+      if (probe == nullptr || probe->tracer == nullptr) {
+        segment.replay->launch(stream);
+        continue;
+      }
+      probe->launches.push_back(
+          {.ticket = probe->tracer->trace([&] { segment.replay->launch(stream); }),
+           .first_node = segment.first_node,
+           .owners = segment.owners});
+    }
   } catch (...) {
     // The earlier segments may still be running, and must be waited for before their events go.
     if (timer_ != nullptr) timer_->finish().record(stream);

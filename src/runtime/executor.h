@@ -7,7 +7,7 @@
 
 #include "device/backend.h"
 #include "runtime/prepared_step.h"
-#include "runtime/step_timer.h"
+#include "runtime/probe.h"
 
 namespace reprise::runtime {
 
@@ -23,16 +23,26 @@ struct Addresses {
 /// nodes between them.
 class Executor {
  public:
-  /// With a `timer`, every launch records its events, and runs the nodes as `view` says. `step` and
-  /// `timer` outlive the executor.
+  /// With a `probe`, every launch records the events of its timer, and runs the nodes in its view.
+  /// `step` outlives the executor.
   Executor(const PreparedStep& step, const Addresses& addresses, backend::Replayer& replayer,
-           StepTimer* timer, View view);
+           const Probe* probe);
 
-  void launch(backend::Stream& stream) const;
+  /// Null if it is untimed.
+  [[nodiscard]] const StepTimer* timer() const { return timer_.get(); }
+
+  /// `probe` is the one that it was made with.
+  void launch(backend::Stream& stream, Probe* probe) const;
 
  private:
-  StepTimer* timer_;
-  std::vector<std::unique_ptr<backend::Replay>> segments_;
+  struct Segment {
+    std::unique_ptr<backend::Replay> replay;
+    graph::NodeId first_node = 0;
+    std::shared_ptr<const NodeOwners> owners;  // If it is traced and captured.
+  };
+
+  std::shared_ptr<StepTimer> timer_;
+  std::vector<Segment> segments_;
 };
 
 }  // namespace reprise::runtime

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/layout.h"
+#include "device/tool_range.h"
 #include "reprise/error.h"
 #include "runtime/eager.h"
 #include "runtime/history.h"
@@ -130,6 +131,7 @@ void Call::issue(std::shared_ptr<const Op> op, std::span<const Tensor> inputs,
     Recording* const recording = Recording::current();
     if (recording == nullptr) {
       RecordingMark::refuse("an op inside a capturable closure");
+      const ToolRange range(label_.name.c_str());
       run_now(device_, *op, inputs, outputs, stream);
       return;
     }

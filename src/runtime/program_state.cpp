@@ -95,12 +95,12 @@ void ProgramState::launch(std::span<const Tensor> inputs, const Delivery& delive
     arena_ = device_.reserve(prepared.plan->arena_bytes, {.tag = tags::kActivations});
   }
   const std::shared_ptr<Sampler> sampler = sampler_.lock();
-  const std::optional<View> view = sampler ? sampler->next_view(prepared) : std::nullopt;
-  step.run(inputs, destinations, arena_.bytes().data(), view, outputs_);
+  Probe* const probe = sampler ? sampler->begin_step(prepared) : nullptr;
+  step.run(inputs, destinations, arena_.bytes().data(), probe, outputs_);
   kept_names_ = prepared.boundary.kept_names;
   deliver(delivery, std::span(outputs_).first(result_count));
   outputs_.erase(outputs_.begin(), outputs_.begin() + static_cast<std::ptrdiff_t>(result_count));
-  if (view) sampler->launched(step.timer(), *view);
+  if (sampler) sampler->end_step();
 }
 
 std::shared_ptr<const graph::Plan> ProgramState::plan(std::span<const Tensor> inputs) {

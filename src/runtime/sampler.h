@@ -7,64 +7,115 @@
 #include <mutex>
 #include <optional>
 #include <random>
+#include <span>
 #include <string>
 #include <vector>
 
+#include "device/tracer.h"
 #include "reprise/profiler.h"
 #include "runtime/prepared_step.h"
-#include "runtime/step_timer.h"
+#include "runtime/probe.h"
+#include "runtime/sample.h"
+#include "runtime/step_gap.h"
 
 namespace reprise::runtime {
 
-/// Some of the timed steps of one plan in one view, each as `StepTimer::read` gives it.
+/// The timed steps of one plan in one view.
 struct Samples {
   std::size_t count = 0;  ///< Of all timed steps, kept or not.
-  std::vector<std::vector<float>> kept;
+  std::vector<std::shared_ptr<const Sample>> kept;
 };
 
 /// What was timed of one plan.
 struct Track {
   std::shared_ptr<const graph::Plan> plan;
   std::string inputs;
-  std::size_t steps_seen = 0;
   std::size_t steps_timed = 0;
-  std::size_t next_due = 0;
+  std::size_t steps_passed_over = 0;  ///< That were due while the host was too far ahead.
+  std::size_t gaps_timed = 0;
+  std::size_t traces_rejected = 0;  ///< See `attribute`.
   std::array<Samples, 2> views;
+
+  /// With one lane the two views are the same, and every step counts as timed alone.
+  [[nodiscard]] const Samples& in(View view) const {
+    return views.at(static_cast<std::size_t>(plan->lane_count == 1 ? View::alone : view));
+  }
 };
 
 /// Decides which steps of a program are timed, and keeps their readings in bounded memory. Any
-/// thread may call any member.
+/// thread may call any member, but one step ends before the next begins.
 class Sampler {
  public:
   Sampler(Device device, const ProfilerOptions& options);
+  ~Sampler();
+  Sampler(const Sampler&) = delete;
+  Sampler& operator=(const Sampler&) = delete;
+  Sampler(Sampler&&) = delete;
+  Sampler& operator=(Sampler&&) = delete;
 
   [[nodiscard]] const Device& device() const { return device_; }
 
   void set_enabled(bool enabled);
 
-  /// Counts a step that is about to run, and returns the view to time it in, if it is to be timed.
-  [[nodiscard]] std::optional<View> next_view(const PreparedStep& step);
+  /// Counts a step that is about to run, and returns its probe if it is to be timed.
+  [[nodiscard]] Probe* begin_step(const PreparedStep& step);
+  /// Notes that the step was launched. It is not called for one that failed.
+  void end_step();
 
-  /// Notes that the step from the last `next_view` was launched, and is timed by `timer`.
-  void launched(std::shared_ptr<StepTimer> timer, View view);
-
-  /// Waits for a timed step that is still running, and returns every plan that has readings.
+  /// Waits for timed steps that are still running, and returns every plan that has readings.
   [[nodiscard]] std::vector<Track> tracks();
 
+  /// Nothing if kernels were not asked for. Otherwise why they cannot be traced, or else empty.
+  [[nodiscard]] std::optional<std::string> tracing_obstacle() const;
+
  private:
-  Track& select_track(const PreparedStep& step);
-  void collect();
-  void keep_sample(Samples& samples);
+  struct Slot {
+    Probe probe;
+    std::unique_ptr<StepGap> gap;  // Before its step, if that was timed.
+    bool unread = false;
+  };
+
+  struct Follower {
+    Track track;
+    std::size_t steps_seen = 0;
+    std::size_t next_due = 0;
+    std::size_t steps_launched = 0;  // With a probe.
+    std::size_t spacing = 1;         // More than `every` while the host is too far ahead.
+    std::array<Slot, kMaxProbes> slots;
+  };
+
+  struct Unread {
+    Follower* follower;
+    Slot* slot;
+  };
+
+  Follower& select_follower(const PreparedStep& step);
+  Slot* claim_slot(Follower& follower);
+  [[nodiscard]] View view_of(const Track& track, std::size_t number) const;
+  Slot* free_slot(Follower& follower) const;
+  void schedule(Follower& follower);
+  void open_gap();
+  std::unique_ptr<StepGap> close_gap();
+  void recycle(std::unique_ptr<StepGap> gap);
+  void collect_finished();
+  void collect(const Unread& step, std::span<const backend::Activity> activities);
+  void keep(Samples& samples, const std::shared_ptr<const Sample>& sample);
+  [[nodiscard]] backend::Stream& stream() const { return *device_.compute_stream().impl(); }
 
   Device device_;
   ProfilerOptions options_;
+  OpenGaps* open_gaps_;
+  std::unique_ptr<backend::Tracer> tracer_;
+  std::string tracing_obstacle_;
+
   std::mutex mutex_;
   bool enabled_ = true;
-  std::list<Track> tracks_;  // The most recently run first.
-  std::shared_ptr<StepTimer> unread_timer_;
-  Track* unread_track_ = nullptr;
-  View unread_view_ = View::alone;
-  std::vector<float> readings_;
+  std::list<Follower> followers_;  // The most recently run first.
+  Slot* launching_ = nullptr;      // Of the step between `begin_step` and `end_step`.
+  bool trace_cut_ = false;         // Whether the tracer was emptied during that step's launch.
+  std::vector<Unread> unread_;     // The oldest first.
+  std::unique_ptr<StepGap> open_gap_;
+  std::vector<std::unique_ptr<StepGap>> spare_gaps_;
   std::mt19937_64 random_;
 };
 

@@ -7,8 +7,9 @@
 
 namespace reprise::runtime {
 
-StepTimer::StepTimer(std::shared_ptr<const graph::Plan> plan, const backend::Stream& stream)
-    : plan_(std::move(plan)), finish_(stream.make_event(backend::EventUse::ordering)) {
+StepTimer::StepTimer(std::shared_ptr<const graph::Plan> plan, View view,
+                     const backend::Stream& stream)
+    : plan_(std::move(plan)), view_(view), finish_(stream.make_event(backend::EventUse::ordering)) {
   const auto add_to = [&](auto& events) {
     events.push_back(stream.make_event(backend::EventUse::timing));
   };
@@ -27,12 +28,14 @@ StepTimer::~StepTimer() {
   }
 }
 
-void StepTimer::read(View view, std::vector<float>& readings) {
+Sample StepTimer::read() const {
   const auto time_of = [this](const backend::Event& event) {
     return event.since(*segment_starts_.front());
   };
-  readings.clear();
-  end_times_.clear();
+  Sample sample;
+  sample.nodes.reserve(ends_.size());
+  std::vector<Microseconds> end_times;
+  end_times.reserve(ends_.size());
   Microseconds segment_start{};
   Microseconds last_end{};
   for (graph::NodeId node = 0; node < ends_.size(); ++node) {
@@ -44,18 +47,20 @@ void StepTimer::read(View view, std::vector<float>& readings) {
     Microseconds begin = segment_start;
     if (!begins_.empty()) {
       begin = time_of(*begins_[node]);
-    } else if (view == View::alone) {
+    } else if (view_ == View::alone) {
       begin = std::max(begin, last_end);
     } else {
       for (const graph::NodeId earlier : slot.predecessors) {
-        begin = std::max(begin, end_times_[earlier]);
+        begin = std::max(begin, end_times[earlier]);
       }
     }
-    const Microseconds end = end_times_.emplace_back(time_of(*ends_[node]));
+    const Microseconds end = end_times.emplace_back(std::max(begin, time_of(*ends_[node])));
     last_end = std::max(last_end, end);
-    readings.push_back(static_cast<float>(std::max(0.0, (end - begin).count())));
+    sample.nodes.push_back({.start = static_cast<float>(begin.count()),
+                            .length = static_cast<float>((end - begin).count())});
   }
-  readings.push_back(static_cast<float>(last_end.count()));
+  sample.length = static_cast<float>(last_end.count());
+  return sample;
 }
 
 }  // namespace reprise::runtime

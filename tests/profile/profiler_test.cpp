@@ -1,12 +1,14 @@
 #include "reprise/profiler.h"
 
 #include <gmock/gmock.h>
+#include <malloc.h>
 
 #include <array>
 #include <atomic>
 #include <bit>
 #include <chrono>
 #include <cstdint>
+#include <fstream>
 #include <optional>
 #include <set>
 #include <string>
@@ -15,10 +17,15 @@
 #include <vector>
 
 #include "base/build.h"
+#include "device/ceilings.h"
+#include "device/device_state.h"
+#include "reprise/input_queue.h"
 #include "reprise/reprise.h"
 #include "runtime/program_state.h"
 #include "runtime/sampler.h"
+#include "runtime/step_trace.h"
 #include "tests/profile/busy.h"
+#include "tests/runtime/counted_new.h"
 #include "tests/support/each_device.h"
 #include "tests/support/errors.h"
 
@@ -26,11 +33,14 @@ namespace reprise::test {
 namespace {
 
 using std::chrono::milliseconds;
+using testing::AllOf;
 using testing::Contains;
 using testing::ElementsAre;
 using testing::Field;
+using testing::Gt;
 using testing::HasSubstr;
 using testing::IsEmpty;
+using testing::Pair;
 using testing::SizeIs;
 using testing::StartsWith;
 
@@ -90,6 +100,26 @@ std::vector<std::string> names_of(const Profile& profile) {
 // A loaded machine lengthens a reading, and can shorten it only by recording an event late.
 void expect_most_of(milliseconds duration, const Timing& timing) {
   EXPECT_GE(timing.median.count(), 0.7 * Microseconds(duration).count());
+}
+
+// It holds CUPTI, keeps records of its own and slows every launch.
+bool under_compute_sanitizer() {
+  std::ifstream maps("/proc/self/maps");
+  for (std::string line; std::getline(maps, line);) {
+    if (line.find("libsanitizer-collection") != std::string::npos) return true;
+  }
+  return false;
+}
+
+void expect_typical_step_in_order(const Profile& profile) {
+  for (const NodeProfile& node : profile.nodes) {
+    SCOPED_TRACE(node.name);
+    EXPECT_LE(node.typical.start, node.typical.end);
+    for (const std::size_t earlier : node.predecessors) {
+      EXPECT_EQ(profile.nodes.at(earlier).segment, node.segment);
+      EXPECT_LE(profile.nodes.at(earlier).typical.end, node.typical.start);
+    }
+  }
 }
 
 // A small network with random numbers and an optimizer's state, which a repeated or a missed node
@@ -187,7 +217,8 @@ TEST_P(Profiling, EveryNodeOfATrainingStepIsTimedInBothViews) {
     EXPECT_GT(node.time.alone.p95.count(), 0);
   }
   EXPECT_THAT(phases, SizeIs(3));
-  EXPECT_THAT(profile.nodes, Contains(Field(&NodeProfile::fused, Contains(HasSubstr("relu")))));
+  EXPECT_THAT(profile.nodes,
+              Contains(Field(&NodeProfile::fused, Contains(Field(&FusedOp::name, "relu")))));
   EXPECT_THAT(profile.nodes, Contains(Field(&NodeProfile::flops, testing::Ge(2 * 6 * 8 * 16))));
 }
 
@@ -345,10 +376,177 @@ TEST_P(Profiling, SamplesAreBoundedAndAllCallsCounted) {
   run_steps(device, program, 30);
   const std::vector<runtime::Track> tracks = sampler->tracks();
   ASSERT_THAT(tracks, SizeIs(1));
-  for (const runtime::Samples& samples : tracks[0].views) {
-    EXPECT_EQ(samples.count, 30U);
-    EXPECT_THAT(samples.kept, SizeIs(4));
+  for (const View view : kViews) {
+    EXPECT_EQ(tracks[0].in(view).count, 30U);
+    EXPECT_THAT(tracks[0].in(view).kept, SizeIs(4));
   }
+}
+
+TEST_P(Profiling, ALongRunTakesNoMoreMemoryThanAShortOne) {
+  const Device device = open();
+  Program program = device.record([left = device.zeros({}), right = device.zeros({})] {
+    for (int node = 0; node < 8; ++node) occupy("any", node % 2 == 0 ? left : right);
+  });
+  const Profiler profiler(program, {.every = 2, .max_samples = 8, .kernels = true});
+  const auto heap_bytes_after = [&](int steps) {
+    run_steps(device, program, steps);
+    const struct mallinfo2 heap = mallinfo2();
+    return heap.uordblks + heap.hblkhd;
+  };
+  const int steps = under_compute_sanitizer() ? 100 : 4000;
+  const std::size_t before = heap_bytes_after(steps / 4 + 3);
+  const std::size_t after = heap_bytes_after(steps);
+  EXPECT_EQ(profiler.report().steps, (steps / 4 + steps + 1) / 2U);
+  if (!under_compute_sanitizer()) {
+    EXPECT_LT(after, before + (32 << 10)) << "the samples alone would take 300 KiB";
+  }
+}
+
+TEST_P(Profiling, StepsBetweenTimedOnesAllocateNothing) {
+  const Device device = open();
+  Program program = one_node(device);
+  const Profiler profiler(program, {.every = 100, .warm_up = 0});
+  run_steps(device, program, 2);
+  const std::size_t before = new_count();
+  for (int step = 0; step < 90; ++step) program();
+  EXPECT_EQ(new_count(), before);
+}
+
+TEST_P(Profiling, ANodeHasItsOperandsArithmeticAndForwardOp) {
+  Training training(open({.tf32 = true}));
+  const Profiler profiler(training.step(), {.warm_up = 0});
+  (void)training.run(4);
+
+  const Profile profile = profiler.report();
+  const auto hidden = std::ranges::find(profile.nodes, "hidden/linear", &NodeProfile::name);
+  ASSERT_NE(hidden, profile.nodes.end());
+  EXPECT_THAT(hidden->reads, ElementsAre("float32[6, 8]", "float32[8, 16]", "float32[16]"));
+  EXPECT_THAT(hidden->writes, ElementsAre("float32[6, 16]"));
+  EXPECT_EQ(hidden->arithmetic, on_gpu() ? "tf32" : "float32");
+  EXPECT_EQ(hidden->forward, std::nullopt);
+
+  // The relu has no node of its own, so its gradient points to the node that absorbed it.
+  std::set<std::string> scopes;
+  for (const NodeProfile& node : profile.nodes) {
+    if (!node.forward) continue;
+    EXPECT_EQ(node.phase, Phase::backward) << node.name;
+    EXPECT_EQ(profile.nodes.at(*node.forward).phase, Phase::forward) << node.name;
+    if (&profile.nodes[*node.forward] == &*hidden)
+      scopes.insert(node.name.substr(0, node.name.find('/')));
+  }
+  EXPECT_THAT(scopes, ElementsAre("hidden", "relu"));
+  expect_typical_step_in_order(profile);
+}
+
+TEST_P(Profiling, TemporariesHaveTheirLivesAndPlaces) {
+  const Device device = open();
+  Program program =
+      device.record([](const Tensor& x) { return exp(tanh(exp(x))); }, {.fuse = false});
+  const Profiler profiler(program, {.warm_up = 0});
+  const Tensor input = device.zeros({1000});
+  run_steps(device, program, 1, {input});
+
+  const MemoryProfile memory = profiler.report().memory;
+  EXPECT_EQ(memory.external_bytes, 8000U);
+  EXPECT_EQ(memory.arena_bytes, program.plan({input}).arena_bytes());
+  ASSERT_THAT(memory.temporaries, ElementsAre(testing::FieldsAre("exp", 4000, testing::_, 0, 1),
+                                              testing::FieldsAre("tanh", 4000, testing::_, 1, 2)));
+  const auto [low, high] =
+      std::minmax(memory.temporaries[0].offset_bytes, memory.temporaries[1].offset_bytes);
+  EXPECT_LE(low + 4000, high);
+  EXPECT_LE(high + 4000, memory.arena_bytes);
+}
+
+TEST_P(Profiling, TheTypicalStepIsTheOneOfMedianLength) {
+  const Device device = open();
+  milliseconds duration(0);
+  Program program = device.record([&, token = device.zeros({})] {
+    occupy("fixed", token, {.duration = milliseconds(2)});
+    device.exec("varying", {},
+                [&](Context& context) { spend(duration, device.id().kind, context); });
+  });
+  const Profiler profiler(program, {.warm_up = 0});
+  for (const int length : {40, 0, 10, 30, 0}) {
+    duration = milliseconds(length);
+    run_steps(device, program, 1);
+  }
+  const Profile profile = profiler.report();
+  ASSERT_THAT(profile.nodes,
+              ElementsAre(Field(&NodeProfile::segment, 0), Field(&NodeProfile::segment, 1)));
+  EXPECT_LE(profile.nodes[0].typical.end, profile.nodes[1].typical.start);
+  EXPECT_NEAR(profile.nodes[1].typical.end.count(), profile.step.as_run.median.count(), 0.1);
+  EXPECT_GT(profile.nodes[1].time.alone.spread, milliseconds(10));
+  EXPECT_EQ(profile.starts_measured, !on_gpu());
+}
+
+TEST_P(Profiling, TheTimeBetweenStepsShowsTheWaitForInput) {
+  const Device device = open();
+  Program program = device.record([](const Tensor& batch) { occupy("use", batch); });
+  const Profiler profiler(program, {.every = 2, .warm_up = 1});
+  std::atomic<int> wanted = 0;
+  // Each batch is begun only once it is asked for.
+  InputQueue queue(device, {{.shape = {4}}}, [&, made = 0](const HostBatch& /*batch*/) mutable {
+    if (made == 30) return 0;
+    wanted.wait(made++);
+    std::this_thread::sleep_for(milliseconds(4));
+    return 4;
+  });
+  for (int step = 0; step < 30; ++step) {
+    std::this_thread::sleep_for(milliseconds(2));
+    ++wanted;
+    wanted.notify_one();
+    program(queue.next()[0]);
+  }
+  const Profile profile = profiler.report();
+  EXPECT_GE(profile.between_steps.calls, 3U);
+  EXPECT_EQ(profile.input_wait.calls, profile.between_steps.calls);
+  expect_most_of(milliseconds(4), profile.input_wait);
+  expect_most_of(milliseconds(2),
+                 {.median = profile.between_steps.median - profile.input_wait.median});
+}
+
+TEST_P(Profiling, APauseOfTheHostIsNoWaitForInput) {
+  const Device device = open();
+  Program program = one_node(device);
+  const Profiler profiler(program, {.warm_up = 0});
+  for (int step = 0; step < 7; ++step) {
+    program();
+    std::this_thread::sleep_for(milliseconds(2));
+  }
+  const Profile profile = profiler.report();
+  expect_most_of(milliseconds(2), profile.between_steps);
+  EXPECT_EQ(profile.input_wait.p95.count(), 0);
+}
+
+TEST_P(Profiling, CeilingsAreMeasuredOnceAndLeaveNoTrace) {
+  const Device device = open();
+  Program program =
+      device.record([](const Tensor& x) { return matmul(x, x); }, {.autocast = DType::bfloat16});
+  const Profiler profiler(program, {.warm_up = 0});
+  run_steps(device, program, 1, {device.zeros({8, 8})});
+  const MemoryReport before = device.memory();
+
+  const Ceilings ceilings = profiler.report().ceilings;
+  EXPECT_THAT(ceilings.bytes_per_second, AllOf(Gt(1e7), testing::Lt(1e14)));
+  EXPECT_THAT(ceilings.flops_per_second,
+              Contains(Pair(on_gpu() ? "bfloat16" : "float32", AllOf(Gt(1e6), testing::Lt(1e17)))));
+  EXPECT_FALSE(ceilings.flops_per_second.contains("float16"));
+  EXPECT_EQ(device.memory().pool_peak_bytes, before.pool_peak_bytes);
+  EXPECT_EQ(device.memory().allocation_count, before.allocation_count);
+  EXPECT_EQ(profiler.report().ceilings.bytes_per_second, ceilings.bytes_per_second);
+  EXPECT_EQ(profiler.report().ceilings.flops_per_second, ceilings.flops_per_second);
+}
+
+TEST_P(Profiling, ACeilingIsLeftUnknownWhenMemoryIsShort) {
+  const Device device = open();
+  (void)device.impl().attachments().get<CeilingMeter>(
+      memory::Source{.capacity = [] { return memory::Capacity{.free_bytes = 1024}; }});
+  Program program = one_node(device);
+  const Profiler profiler(program, {.warm_up = 0});
+  run_steps(device, program, 1);
+  const Profile profile = profiler.report();
+  EXPECT_EQ(profile.ceilings.bytes_per_second, 0);
+  EXPECT_THAT(profile.notes, ElementsAre(AllOf(HasSubstr("bandwidth"), HasSubstr("1.00 KiB"))));
 }
 
 TEST_P(Profiling, LateStepsReachAFullSample) {
@@ -464,6 +662,121 @@ TEST_P(Profiling, AnEmptyProgramHasAnEmptyProfile) {
   EXPECT_THAT(profile.nodes, IsEmpty());
   EXPECT_THAT(profile.table(), testing::Not(HasSubstr("nan")));
   EXPECT_THAT(profile.json(), HasSubstr(R"("nodes": [])"));
+}
+
+TEST(Kernels, OnTheCpuANoteSaysThatThereAreNone) {
+  const Device device = Device::open("cpu");
+  Program program = one_node(device);
+  const Profiler profiler(program, {.warm_up = 0, .kernels = true});
+  program();
+  EXPECT_THAT(profiler.report().notes, ElementsAre(HasSubstr("only a GPU")));
+}
+
+TEST(Kernels, RecordsThatCannotComeFromTheGraphAreRejected) {
+  const std::vector<runtime::TracedLaunch> launches{
+      {.ticket = 5,
+       .owners = std::make_shared<runtime::NodeOwners>(runtime::NodeOwners{{7, 0}, {8, 1}})},
+      {.ticket = 6, .first_node = 2}};
+  const auto ran = [](std::uint64_t ticket, std::optional<std::uint32_t> node, int start) {
+    return backend::Activity{.ticket = ticket,
+                             .graph_node = node,
+                             .start = milliseconds(start),
+                             .end = milliseconds(start + 1)};
+  };
+  const auto attributed = [&](const std::vector<backend::Activity>& activities, View view) {
+    return runtime::attribute(activities, launches, view);
+  };
+  const auto of = [](graph::NodeId node, float start_us) {
+    return testing::FieldsAre(node, testing::FieldsAre(start_us, 1000), testing::_);
+  };
+  EXPECT_THAT(attributed({ran(6, {}, 9), ran(5, 8, 4), ran(4, 8, 0), ran(5, 7, 2)}, View::alone),
+              testing::Optional(ElementsAre(of(0, 0), of(1, 2000), of(2, 7000))));
+  EXPECT_FALSE(attributed({ran(5, 9, 0)}, View::as_run));
+  EXPECT_FALSE(attributed({ran(5, 7, 0), ran(5, 7, 2)}, View::as_run));
+  EXPECT_FALSE(attributed({ran(5, 8, 0), ran(5, 7, 2)}, View::alone));
+  EXPECT_TRUE(attributed({ran(5, 8, 0), ran(5, 7, 2)}, View::as_run));
+}
+
+using GpuProfiling = OnGpu;
+
+TEST_F(GpuProfiling, AHostThatRunsFarAheadStillGetsAnEvenSample) {
+  const Device device = Device::open("cuda");
+  int position = 0;
+  Program program = device.record([&] {
+    device.exec("varying", {}, [&](Context& context) {
+      spend(milliseconds(position < 8 ? 4 : 1), DeviceKind::cuda, context);
+    });
+  });
+  const Profiler profiler(program, {.warm_up = 0});
+  for (int round = 0; round < 6; ++round) {
+    for (position = 0; position < 80; ++position) program();
+    device.wait();
+  }
+  const Timing timing = profiler.report().step.alone;
+  EXPECT_GE(timing.calls, 24U);
+  EXPECT_LT(timing.median, milliseconds(3)) << "mostly the first steps after a wait were timed";
+}
+
+TEST_F(GpuProfiling, EachKernelBelongsToTheNodeThatLaunchedIt) {
+  const Device device = Device::open("cuda");
+  Program program = device.record([&, left = device.zeros({}), right = device.zeros({})] {
+    device.exec("pair", {.writes = {left}, .capturable = true}, [](Context& context) {
+      spend(milliseconds(1), DeviceKind::cuda, context);
+      spend(milliseconds(3), DeviceKind::cuda, context);
+    });
+    device.exec("idle", {.writes = {left}, .capturable = true}, [](Context& /*context*/) {});
+    occupy("beside", right, {.duration = milliseconds(2)});
+    occupy("host", left, {.duration = milliseconds(5), .capturable = false});
+    assign(right, 1.0);
+  });
+  // Its replays were made without CUPTI, and the next profiler must make its own.
+  for (const Profiler first(program, {.warm_up = 0}); first.reports().empty();) program();
+  const Profiler profiler(program, {.every = 2, .warm_up = 0, .kernels = true});
+  for (int step = 0; step < 12; ++step) program();
+
+  const Profile profile = profiler.report();
+  if (under_compute_sanitizer()) {
+    EXPECT_THAT(profile.notes, ElementsAre(HasSubstr("holds CUPTI")));
+    return;
+  }
+  EXPECT_THAT(profile.notes, IsEmpty());
+  const auto about = [](int length) {
+    return AllOf(Gt(0.98 * milliseconds(length)), testing::Lt(milliseconds(length + 1)));
+  };
+  const auto spin = [&](int length) {
+    return testing::FieldsAre(HasSubstr("::spin_kernel("), about(length));
+  };
+  ASSERT_THAT(names_of(profile), ElementsAre("pair", "idle", "beside", "host", "assign"));
+  EXPECT_THAT(profile.nodes[0].kernels, ElementsAre(spin(1), spin(3)));
+  EXPECT_THAT(profile.nodes[0].kernel_time.median, about(4));
+  EXPECT_EQ(profile.nodes[0].kernel_time.calls, 3U);
+  EXPECT_THAT(profile.nodes[1].kernels, IsEmpty());
+  EXPECT_THAT(profile.nodes[2].kernels, ElementsAre(spin(2)));
+  EXPECT_THAT(profile.nodes[3].kernels, ElementsAre(spin(5)));
+  EXPECT_THAT(profile.nodes[4].kernels, SizeIs(1));
+  EXPECT_TRUE(profile.starts_measured);
+  EXPECT_THAT(profile.nodes[2].typical.end - profile.nodes[2].typical.start, about(2));
+  expect_typical_step_in_order(profile);
+}
+
+TEST_F(GpuProfiling, ASecondProfilerStepsAsideUntilTheFirstLetsGoOfCupti) {
+  const Device device = Device::open("cuda");
+  const auto profile_once = [&] {
+    Program program = one_node(device, {.duration = milliseconds(1)});
+    const Profiler profiler(program, {.warm_up = 0, .kernels = true});
+    program();
+    return profiler.report();
+  };
+  {
+    Program program = one_node(device);
+    const Profiler holder(program, {.warm_up = 0, .kernels = true});
+    program();
+    const Profile profile = profile_once();
+    EXPECT_THAT(profile.notes, ElementsAre(HasSubstr("holds CUPTI")));
+    EXPECT_THAT(profile.nodes.at(0).kernels, IsEmpty());
+    expect_most_of(milliseconds(1), profile.step.alone);
+  }
+  EXPECT_THAT(profile_once().nodes.at(0).kernels, SizeIs(under_compute_sanitizer() ? 0 : 1));
 }
 
 TEST(ProfilerOptions, ZeroIsRefusedAndLeavesTheProgramFree) {

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "reprise/profile.h"
+#include "runtime/sampler.h"
+
+namespace reprise::profile {
+
+/// The profile of one of the tracks of `sampler`. The first for a device measures its ceilings.
+[[nodiscard]] Profile assemble(const runtime::Sampler& sampler, const runtime::Track& track);
+
+}  // namespace reprise::profile
