@@ -8,8 +8,8 @@ namespace reprise {
 
 /// Mixed precision for the ops that this thread issues while it lives, by PyTorch's policy. Matrix
 /// products, convolutions and attention cast their operands to a 16-bit dtype. Sums, softmax,
-/// exponentials, logarithms, powers, and layer, RMS and group norm give float32. Other ops keep
-/// their operands' dtypes. Weights stay float32, and so do their gradients.
+/// exponentials, logarithms, powers, resizing, and layer and group norm give float32. Other ops
+/// keep their operands' dtypes. Weights stay float32, and so do their gradients.
 class Autocast {
  public:
   /// `dtype` is bfloat16 or float16. Float32 switches an outer policy off.

@@ -6,6 +6,7 @@
 // program see the same weights.
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -24,7 +25,8 @@ class Layer {
   [[nodiscard]] std::vector<Tensor> parameters() const;
 
  protected:
-  Layer(const Module& parent, std::string name, const Shape& weight_shape, bool has_bias,
+  /// Registers "weight" and, unless `bias_size` is zero, "bias". Both start at zero.
+  Layer(const Module& parent, std::string name, const Shape& weight_shape, std::int64_t bias_size,
         SourceLine where);
 
   [[nodiscard]] const std::string& name() const noexcept { return name_; }
@@ -50,28 +52,37 @@ class Linear : public Layer {
   [[nodiscard]] Tensor operator()(const Tensor& x, SourceLine where = SourceLine::current()) const;
 };
 
-/// Its parameters start uniform within ±1/sqrt(the inputs of one output).
-class Conv2d : public Layer {
+/// The four convolutions below. With `fan` for the elements of the weight under one index of its
+/// first axis, the parameters start uniform within ±1/sqrt(fan).
+template <class Size, bool kTransposed>
+class Conv : public Layer {
  public:
   struct Options {
     std::int64_t inputs = 0;
     std::int64_t outputs = 0;
-    Size2d kernel;
-    Size2d stride = 1;
-    Size2d padding = 0;
-    Size2d dilation = 1;
+    Size kernel = 0;
+    Size stride = 1;
+    Size padding = 0;
+    Size dilation = 1;
     std::int64_t groups = 1;
+    /// For a transposed convolution.
+    Size output_padding = 0;
     bool bias = true;
   };
 
-  Conv2d(const Module& parent, const std::string& name, const Options& options,
-         SourceLine where = SourceLine::current());
+  Conv(const Module& parent, const std::string& name, const Options& options,
+       SourceLine where = SourceLine::current());
 
   [[nodiscard]] Tensor operator()(const Tensor& x, SourceLine where = SourceLine::current()) const;
 
  private:
-  Conv2dOptions options_;
+  ConvOptions<Size> options_;
 };
+
+using Conv1d = Conv<std::int64_t, false>;
+using Conv2d = Conv<Size2d, false>;
+using ConvTranspose1d = Conv<std::int64_t, true>;
+using ConvTranspose2d = Conv<Size2d, true>;
 
 /// Its table starts standard normal.
 class Embedding : public Layer {
@@ -94,6 +105,7 @@ class LayerNorm : public Layer {
   struct Options {
     std::int64_t channels = 0;
     double epsilon = 1e-5;
+    bool bias = true;
   };
 
   LayerNorm(const Module& parent, std::string name, const Options& options,
@@ -103,6 +115,42 @@ class LayerNorm : public Layer {
 
  private:
   double epsilon_;
+};
+
+/// Over the last axis. Its weight starts at one, and it has no bias.
+class RmsNorm : public Layer {
+ public:
+  struct Options {
+    std::int64_t channels = 0;
+    /// By default that of `rms_norm`.
+    std::optional<double> epsilon;
+  };
+
+  RmsNorm(const Module& parent, std::string name, const Options& options,
+          SourceLine where = SourceLine::current());
+
+  [[nodiscard]] Tensor operator()(const Tensor& x, SourceLine where = SourceLine::current()) const;
+
+ private:
+  std::optional<double> epsilon_;
+};
+
+/// For [batch, channels, ...]. Its weight starts at one, and its bias at zero.
+class GroupNorm : public Layer {
+ public:
+  struct Options {
+    std::int64_t groups = 0;
+    std::int64_t channels = 0;
+    double epsilon = 1e-5;
+  };
+
+  GroupNorm(const Module& parent, const std::string& name, const Options& options,
+            SourceLine where = SourceLine::current());
+
+  [[nodiscard]] Tensor operator()(const Tensor& x, SourceLine where = SourceLine::current()) const;
+
+ private:
+  Options options_;
 };
 
 /// An argument and not a state of the model, which a recorded step would freeze unnoticed.

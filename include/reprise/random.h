@@ -1,8 +1,8 @@
 #pragma once
 
-// Random fills of a dense floating tensor, run at once or recorded. Each is one draw
-// from its device's sequence, so a seed gives the same numbers eagerly and in replay, and every
-// replay draws new ones. The CPU and the GPU draw the same bits.
+// Random fills of a floating tensor without gaps, run at once or recorded. Each is one draw from
+// its device's sequence, dealt in the order of memory. So a seed gives the same numbers eagerly and
+// in replay, and every replay draws new ones. The CPU and the GPU draw the same bits.
 
 #include "reprise/scope.h"
 #include "reprise/tensor.h"

@@ -12,6 +12,7 @@
 #include "reprise/autocast.h"
 #include "reprise/error.h"
 #include "reprise/ops/elementwise.h"
+#include "reprise/ops/views.h"
 #include "runtime/history.h"
 #include "runtime/issue.h"
 #include "runtime/recording.h"
@@ -158,10 +159,9 @@ std::vector<Tensor> separate_results(const std::vector<Tensor>& sums,
   std::unordered_set<const runtime::Storage*> taken;
   std::vector<Tensor> results;
   for (const graph::ValueId value : values) {
-    const Tensor& sum = sums[value];
-    const bool own =
-        sum.layout().is_dense() && taken.insert(runtime::TensorAccess::storage(sum).get()).second;
-    results.push_back(own ? sum : cast(sum, sum.dtype(), where));
+    const Tensor sum = contiguous(sums[value], where);
+    const bool own = taken.insert(runtime::TensorAccess::storage(sum).get()).second;
+    results.push_back(own ? sum : clone(sum, where));
   }
   return results;
 }

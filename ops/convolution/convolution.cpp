@@ -113,9 +113,10 @@ void check_options(const Call& call, const Request& request) {
     if (extra != 0 && !request.transposed) {
       call.reject("only a transposed convolution has an output_padding");
     }
-    if (extra >= sweep.stride[i]) {
-      call.reject(fmt::format("output_padding must be below the stride of {}, not {}",
-                              sweep.stride[i], extra));
+    if (extra >= std::max(sweep.stride[i], sweep.dilation[i])) {
+      call.reject(
+          fmt::format("output_padding must be below the stride of {} or the dilation of {}, not {}",
+                      sweep.stride[i], sweep.dilation[i], extra));
     }
   }
 }
@@ -158,6 +159,14 @@ Shape output_shape(const Call& call, const Request& request, const Shape& x, con
   return shape;
 }
 
+// The libraries take only an output_padding below the stride. Each whole stride of it is one more
+// row or column of the input, of zeros.
+Tensor with_whole_strides(const Request& request, const Tensor& x, SourceLine where) {
+  const std::int64_t rows = request.output_padding[0] / request.sweep.stride[0];
+  const std::int64_t columns = request.output_padding[1] / request.sweep.stride[1];
+  return rows == 0 && columns == 0 ? x : pad(x, {0, columns, 0, rows}, 0, where);
+}
+
 Tensor convolve(const Request& request, const Tensor& x, const Tensor& weight, const Tensor& bias,
                 SourceLine where) {
   const Call call(request.name, {x, weight, bias.defined() ? bias : x}, where);
@@ -179,7 +188,9 @@ Tensor convolve(const Request& request, const Tensor& x, const Tensor& weight, c
   // A transposed convolution is the gradient of an ordinary one's image.
   const Convolution op{.computed = request.transposed ? Role::image : Role::result,
                        .sweep = request.sweep};
-  std::array operands{with_channels_last(call, x, dtype, where),
+  const Tensor input = with_whole_strides(request, x, where);
+  check_size(call, input.layout());
+  std::array operands{with_channels_last(call, input, dtype, where),
                       with_channels_last(call, weight, dtype, where)};
   if (request.transposed) std::swap(operands[0], operands[1]);
   const Tensor y = call.apply(make_op(op), operands, layout, [op](const Backward& back) {

@@ -70,6 +70,31 @@ constexpr Operator kDivide{
     .derivatives = {[](Partial& p) { return p.gradient() / p.right(); }, divisor_derivative},
     .dtype = floating};
 
+// Both operands are in one domain.
+template <Function kForReals, Function kForIntegers>
+Value in_its_domain(Value a, Value b) {
+  return compute(a.domain == Domain::real ? kForReals : kForIntegers, a, b);
+}
+
+Value flat(Partial& p) {
+  return zero_like(p.gradient());
+}
+
+constexpr Operator kFloorDivide{
+    .name = "floor_divide",
+    .value = in_its_domain<Function::floor_divide, Function::floor_divide_integers>,
+    .derivatives = {flat, flat}};
+
+Value modulus_derivative(Partial& p) {
+  const Value dividend = p.left();
+  return -(p.gradient() * compute(Function::floor_divide, dividend, p.right()));
+}
+
+constexpr Operator kRemainder{
+    .name = "remainder",
+    .value = in_its_domain<Function::remainder, Function::remainder_integers>,
+    .derivatives = {nullptr, modulus_derivative}};
+
 // The common powers cost a small part of what the general function does.
 Value raised(Value x, double exponent) {
   if (exponent == 1) return x;
@@ -189,6 +214,14 @@ Tensor operator*(const Term& a, const Term& b) {
 
 Tensor operator/(const Term& a, const Term& b) {
   return ops::combine(ops::kDivide, a, b);
+}
+
+Tensor floor_divide(const Term& a, const Term& b) {
+  return ops::combine(ops::kFloorDivide, a, b);
+}
+
+Tensor remainder(const Term& a, const Term& b) {
+  return ops::combine(ops::kRemainder, a, b);
 }
 
 Tensor maximum(const Term& a, const Term& b) {

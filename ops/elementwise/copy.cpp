@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "ops/kernel/operands.h"
+#include "reprise/ops/views.h"
 
 namespace reprise {
 namespace ops {
@@ -41,7 +42,7 @@ void require_value(const Call& call, double number, DType integer_dtype) {
   // From here on doubles skip integers, so the caller's number may have been rounded on its way in.
   if (std::abs(number) >= 0x1p53) {
     call.reject(fmt::format(
-        "a number must be below 2^53 in size to be exact, and {} is not: pass it in a tensor",
+        "a double must be below 2^53 in size to be exact, and {} is not: add or assign an integer",
         number));
   }
 }
@@ -51,18 +52,42 @@ Value value_of(const Call& call, Formula& formula, const Term& term, DType dtype
     const Value elements = formula.read(term.tensor());
     return is_floating(dtype) ? as_real(elements) : elements;
   }
-  const double number = term.number();
-  if (is_floating(dtype)) return formula.real(number);
-  require_value(call, number, dtype);
-  return formula.integer(static_cast<scalar::Integer>(number));
+  if (is_floating(dtype)) return formula.real(term.number());
+  if (is_floating(term.dtype())) {
+    require_value(call, term.number(), dtype);
+    return formula.integer(static_cast<scalar::Integer>(term.number()));
+  }
+  if (const IntegerRange range = range_of(dtype);
+      term.integer() < range.lowest || term.integer() > range.highest) {
+    call.reject(fmt::format("{} is not a value of {}", term.integer(), to_string(dtype)));
+  }
+  return formula.integer(term.integer());
 }
 
 }  // namespace ops
 
 Tensor cast(const Tensor& x, DType dtype, SourceLine where) {
   const ops::Call call("cast", {x}, where);
-  if (dtype == x.dtype()) return ops::copy(call, x, dtype);
   return ops::copy(call, x, ops::layout_like(call, x, dtype));
+}
+
+Tensor clone(const Tensor& x, SourceLine where) {
+  const ops::Call call("clone", {x}, where);
+  return ops::copy(call, x, ops::layout_like(call, x, x.dtype()));
+}
+
+Tensor contiguous(const Tensor& x, SourceLine where) {
+  const ops::Call call("contiguous", {x}, where);
+  return x.layout().is_dense() ? x : ops::copy(call, x, x.dtype());
+}
+
+Tensor channels_last(const Tensor& x, SourceLine where) {
+  const ops::Call call("channels_last", {x}, where);
+  if (x.shape().rank() < 2) {
+    call.reject(fmt::format("it takes [batch, channels, ...], not {}", to_string(x.shape())));
+  }
+  const Layout layout = ops::channels_last_layout(call, x.shape(), x.dtype());
+  return ops::same_order(x.layout(), layout) ? x : ops::copy(call, x, layout);
 }
 
 Tensor full(const Device& device, const Shape& shape, double value, DType dtype, SourceLine where) {

@@ -18,7 +18,7 @@ namespace reprise::ops {
 void require_value(const Call& call, double number, DType integer_dtype);
 
 /// The elements of `term` in the domain of `dtype`, to which it promotes. For an integer dtype, a
-/// number must pass `require_value`.
+/// number must be one of its values.
 [[nodiscard]] Value value_of(const Call& call, Formula& formula, const Term& term, DType dtype);
 
 }  // namespace reprise::ops

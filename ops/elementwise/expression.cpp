@@ -63,6 +63,8 @@ constexpr auto kTraits = [] {
   REPRISE_DESCRIBE(floor);
   REPRISE_DESCRIBE(ceil);
   REPRISE_DESCRIBE(round);
+  REPRISE_DESCRIBE(remainder);
+  REPRISE_DESCRIBE(floor_divide);
   REPRISE_DESCRIBE(maximum);
   REPRISE_DESCRIBE(minimum);
   REPRISE_DESCRIBE(silu);
@@ -88,6 +90,8 @@ constexpr auto kTraits = [] {
   REPRISE_DESCRIBE(less_integers);
   REPRISE_DESCRIBE(less_equal_integers);
   REPRISE_DESCRIBE(select_integers);
+  REPRISE_DESCRIBE(remainder_integers);
+  REPRISE_DESCRIBE(floor_divide_integers);
   REPRISE_DESCRIBE(pow_integers);
   REPRISE_DESCRIBE(truth_to_real);
   REPRISE_DESCRIBE(truth_to_integer);

@@ -1,7 +1,9 @@
-// Ops that give or take booleans.
+// Ops that compare, or that give or take booleans.
 
 #include <fmt/format.h>
 
+#include <limits>
+#include <optional>
 #include <vector>
 
 #include "ops/elementwise/binary.h"
@@ -76,6 +78,56 @@ GradientRule choice_rule(bool first_is_tensor) {
   };
 }
 
+Layout joint_layout(const Call& call, std::span<const Tensor> tensors, DType dtype) {
+  Shape shape;
+  for (const Tensor& tensor : tensors) shape = joint_shape(call, shape, tensor.shape());
+  return layout_like(call, tensors, shape, dtype);
+}
+
+/// A bound of `clamp` as its gradient rule keeps it: a number, or else one of the op's inputs.
+struct Bound {
+  bool given = false;
+  double number = 0;
+  std::optional<std::size_t> input;
+
+  /// Adds a tensor to `inputs`. A bound that is left out is `otherwise`.
+  static Bound of(const std::optional<Term>& term, double otherwise, std::vector<Tensor>& inputs) {
+    if (!term) return {.number = otherwise};
+    if (term->is_number()) return {.given = true, .number = term->number()};
+    inputs.push_back(term->tensor());
+    return {.given = true, .input = inputs.size() - 1};
+  }
+
+  [[nodiscard]] Value read(Formula& formula, const Backward& back) const {
+    return input ? formula.read(back.inputs[*input]) : formula.real(number);
+  }
+};
+
+GradientRule clamp_rule(Bound lower, Bound upper) {
+  return [lower, upper](const Backward& back) {
+    std::vector<Tensor> gradients(back.inputs.size());
+    for (std::size_t input = 0; input < gradients.size(); ++input) {
+      if (!back.wanted[input]) continue;
+      const Call call(input == 0 ? "gradient" : "bound_gradient", back.output_gradients,
+                      back.where);
+      Formula formula;
+      const Value x = formula.read(back.inputs[0]);
+      const Value low = lower.read(formula, back);
+      const Value high = upper.read(formula, back);
+      const auto decides = [&] {
+        if (input == 0) return both(low <= x, x <= high);
+        if (input == upper.input) return either(high < x, high < low);
+        return upper.given ? both(x < low, low < high) : x < low;
+      };
+      const Value gradient = formula.read(back.output_gradients[0]);
+      const Value zero = formula.real(0);
+      gradients[input] =
+          gradient_of(call, select(decides(), gradient, zero), back.inputs[input], back);
+    }
+    return gradients;
+  };
+}
+
 }  // namespace
 }  // namespace ops
 
@@ -131,17 +183,34 @@ Tensor where(const Tensor& condition, const Term& a, const Term& b) {
   if (condition.dtype() != DType::boolean) {
     call.reject(fmt::format("the condition must be boolean, not {}", to_string(condition.dtype())));
   }
-  Shape shape;
-  for (const Tensor& tensor : tensors) shape = ops::joint_shape(call, shape, tensor.shape());
-  const DType dtype = tensors.size() == 1 ? DType::float32 : ops::promoted(a, b);
+  const DType dtype = ops::promoted(a, b);
 
   ops::Formula formula;
   const ops::Value holds = formula.read(condition);
   const ops::Value first = ops::value_of(call, formula, a, dtype);
   const ops::Value second = ops::value_of(call, formula, b, dtype);
   return formula.evaluate(call, select(holds, first, second),
-                          ops::layout_like(call, tensors, shape, dtype),
+                          ops::joint_layout(call, tensors, dtype),
                           ops::choice_rule(!a.is_number()));
+}
+
+Tensor clamp(const Tensor& x, const std::optional<Term>& low, const std::optional<Term>& high,
+             SourceLine where) {
+  constexpr double kInfinity = std::numeric_limits<double>::infinity();
+  std::vector tensors{x};
+  const auto lower = ops::Bound::of(low, -kInfinity, tensors);
+  const auto upper = ops::Bound::of(high, kInfinity, tensors);
+  const ops::Call call("clamp", tensors, where);
+  if (!low && !high) call.reject("it needs at least one bound");
+  const Term own(x);
+  const DType dtype = ops::promoted({&own, low ? &*low : &own, high ? &*high : &own});
+
+  ops::Formula formula;
+  ops::Value value = ops::value_of(call, formula, own, dtype);
+  if (low) value = maximum(value, ops::value_of(call, formula, *low, dtype));
+  if (high) value = minimum(value, ops::value_of(call, formula, *high, dtype));
+  return formula.evaluate(call, value, ops::joint_layout(call, tensors, dtype),
+                          ops::clamp_rule(lower, upper));
 }
 
 }  // namespace reprise

@@ -1,6 +1,7 @@
 #include "ops/elementwise/promotion.h"
 
-#include <cmath>
+#include <algorithm>
+#include <utility>
 
 #include "base/element.h"
 
@@ -17,12 +18,6 @@ int standing_of(const Term& term) {
   return term.tensor().shape().rank() == 0 ? 1 : 2;
 }
 
-DType dtype_of(const Term& term) {
-  if (!term.is_number()) return term.tensor().dtype();
-  const double number = term.number();
-  return std::isfinite(number) && number == std::trunc(number) ? DType::int64 : DType::float32;
-}
-
 }  // namespace
 
 DType promoted(DType a, DType b) {
@@ -32,13 +27,20 @@ DType promoted(DType a, DType b) {
   return size_bytes(a) > size_bytes(b) ? a : b;
 }
 
-DType promoted(const Term& a, const Term& b) {
-  const DType left = dtype_of(a);
-  const DType right = dtype_of(b);
-  if (standing_of(a) == standing_of(b) || category_of(left) != category_of(right)) {
-    return promoted(left, right);
+DType promoted(std::initializer_list<const Term*> terms) {
+  const auto rank_of = [](const Term* term) {
+    return std::pair(category_of(term->dtype()), standing_of(*term));
+  };
+  const Term* const leader = std::ranges::max(terms, {}, rank_of);
+  DType dtype = leader->dtype();
+  for (const Term* term : terms) {
+    if (rank_of(term) == rank_of(leader)) dtype = promoted(dtype, term->dtype());
   }
-  return standing_of(a) > standing_of(b) ? left : right;
+  return dtype;
+}
+
+DType promoted(const Term& a, const Term& b) {
+  return promoted({&a, &b});
 }
 
 DType floating(DType dtype) {

@@ -2,6 +2,8 @@
 
 // The dtype of a result whose operands' dtypes differ, by PyTorch's rules.
 
+#include <initializer_list>
+
 #include "reprise/ops/elementwise.h"
 
 namespace reprise::ops {
@@ -10,7 +12,8 @@ namespace reprise::ops {
 [[nodiscard]] DType promoted(DType a, DType b);
 
 /// A tensor with axes outranks one without, and that outranks a number. The lesser counts only if
-/// it is of a higher category: boolean, then integer, then floating. A whole number is an integer.
+/// it is of a higher category: boolean, then integer, then floating.
+[[nodiscard]] DType promoted(std::initializer_list<const Term*> terms);
 [[nodiscard]] DType promoted(const Term& a, const Term& b);
 
 /// For a function whose results are not whole: float32 unless `dtype` is floating.

@@ -94,6 +94,18 @@ REPRISE_SCALAR float round(float x) {
   return ::rintf(x);
 }
 
+// `fmodf` is exact, where the floor of a rounded quotient may be one too large.
+REPRISE_SCALAR float remainder(float a, float b) {
+  const float rest = ::fmodf(a, b);
+  return rest != 0.0f && (rest < 0.0f) != (b < 0.0f) ? rest + b : rest;
+}
+REPRISE_SCALAR float floor_divide(float a, float b) {
+  if (b == 0.0f) return a / b;
+  const float rest = ::fmodf(a, b);
+  const float truncated = ::rintf((a - rest) / b);
+  return rest != 0.0f && (rest < 0.0f) != (b < 0.0f) ? truncated - 1.0f : truncated;
+}
+
 // NaN wins, where `fmaxf` and `fminf` would drop it.
 REPRISE_SCALAR float maximum(float a, float b) {
   return a > b || a != a ? a : b;
@@ -214,6 +226,16 @@ REPRISE_SCALAR Integer less_equal_integers(Integer a, Integer b) {
 }
 REPRISE_SCALAR Integer select_integers(Integer condition, Integer a, Integer b) {
   return condition != 0 ? a : b;
+}
+
+// A processor would trap on a divisor of zero, and on -1 under the lowest integer.
+REPRISE_SCALAR Integer remainder_integers(Integer a, Integer b) {
+  const Integer rest = b == 0 || b == -1 ? 0 : a % b;
+  return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+}
+REPRISE_SCALAR Integer floor_divide_integers(Integer a, Integer b) {
+  if (b == 0 || b == -1) return multiply_integers(a, b);
+  return a / b - (a % b != 0 && (a < 0) != (b < 0) ? 1 : 0);
 }
 
 /// A negative power is truncated, so it is zero unless the base is 1 or -1.

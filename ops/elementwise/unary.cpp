@@ -151,27 +151,6 @@ Tensor operator-(const Term& x) {
   return ops::map(ops::kNegate, x.tensor(), x.where());
 }
 
-Tensor clamp(const Tensor& x, std::optional<double> low, std::optional<double> high,
-             SourceLine where) {
-  const ops::Call call("clamp", {x}, where);
-  if (!low && !high) call.reject("it needs at least one bound");
-  const auto dtype_with = [&](double bound) { return ops::promoted(x, bound); };
-  const DType dtype = ops::promoted(dtype_with(low.value_or(0)), dtype_with(high.value_or(0)));
-  const auto derivative = [low, high](ops::Value gradient, ops::Value input) {
-    ops::Formula& formula = *input.formula;
-    const ops::Value zero = formula.real(0);
-    if (low) gradient = select(input >= formula.real(*low), gradient, zero);
-    if (high) gradient = select(input <= formula.real(*high), gradient, zero);
-    return gradient;
-  };
-  ops::Formula formula;
-  ops::Value value = ops::value_of(call, formula, x, dtype);
-  if (low) value = maximum(value, ops::value_of(call, formula, *low, dtype));
-  if (high) value = minimum(value, ops::value_of(call, formula, *high, dtype));
-  return formula.evaluate(call, value, ops::layout_like(call, x, dtype),
-                          ops::rule_of(ops::Saved::input, derivative));
-}
-
 Tensor leaky_relu(const Tensor& x, double slope, SourceLine where) {
   const ops::Call call("leaky_relu", {x}, where);
   ops::require_floating(call, x);

@@ -6,7 +6,9 @@
 
 #include "base/layout.h"
 #include "ops/elementwise/copy.h"
+#include "ops/elementwise/promotion.h"
 #include "ops/kernel/operands.h"
+#include "reprise/autocast.h"
 #include "reprise/ops/indexing.h"
 #include "reprise/ops/views.h"
 
@@ -115,8 +117,10 @@ Tensor scatter_add(const Tensor& x, int axis, const Tensor& indices, const Tenso
                    SourceLine where) {
   const ops::Call call("scatter_add", {x, indices, updates}, where);
   const int along = ops::check_indices(call, x, axis, indices);
-  ops::require_same_dtype(call, x, updates);
-  const DType dtype = x.dtype();
+  const bool promotes =
+      Autocast::current() && is_floating(x.dtype()) && is_floating(updates.dtype());
+  if (!promotes) ops::require_same_dtype(call, x, updates);
+  const DType dtype = ops::promoted(x.dtype(), updates.dtype());
   if (dtype == DType::uint8 || dtype == DType::boolean) {
     call.reject(fmt::format("it adds floating dtypes, int32 and int64, not {}", to_string(dtype)));
   }

@@ -4,10 +4,9 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <utility>
-#include <vector>
 
 #include "base/element.h"
+#include "base/strides.h"
 
 namespace reprise::ops {
 namespace {
@@ -35,21 +34,9 @@ void require_same_dtype(const Call& call, const Tensor& a, const Tensor& b) {
 }
 
 void require_distinct_elements(const Call& call, const Tensor& to) {
-  const Layout& layout = to.layout();
-  if (layout.is_dense()) return;
-  std::vector<std::pair<std::int64_t, std::int64_t>> axes;
-  for (int axis = 0; axis < layout.shape.rank(); ++axis) {
-    if (layout.shape[axis] > 1) axes.emplace_back(layout.strides[axis], layout.shape[axis]);
-  }
-  std::ranges::sort(axes);
-  std::int64_t reach = 0;
-  for (const auto& [stride, size] : axes) {
-    if (stride <= reach) {
-      call.reject(
-          fmt::format("it cannot write {}, whose elements overlap each other", to_string(layout)));
-    }
-    reach += stride * (size - 1);
-  }
+  if (has_distinct_elements(to.layout())) return;
+  call.reject(
+      fmt::format("it cannot write {}, whose elements overlap each other", to_string(to.layout())));
 }
 
 void require_no_partial_overlap(const Call& call, const Tensor& to, const Tensor& from) {
@@ -57,7 +44,7 @@ void require_no_partial_overlap(const Call& call, const Tensor& to, const Tensor
       !runtime::same_elements(to, from.view(broadcast_layout(from.layout(), to.shape())))) {
     call.reject(
         "what it reads overlaps what it writes in part, or lies between its elements: copy it "
-        "first, with cast");
+        "first, with clone");
   }
 }
 

@@ -7,6 +7,7 @@
 
 #include "ops/kernel/operands.h"
 #include "reprise/ops/losses.h"
+#include "reprise/ops/views.h"
 
 namespace reprise {
 namespace ops {
@@ -16,15 +17,31 @@ namespace {
 /// and the backward pass then need not wait for the loss.
 constexpr std::int64_t kShortRowClasses = 256;
 
-void check_classification(const Call& call, const Tensor& logits, const Tensor& labels) {
+// Checks both, and gives them as [rows, classes] and [rows]. Logits that have their channels last
+// are not copied.
+std::array<Tensor, 2> as_rows(const Call& call, const Tensor& logits, const Tensor& labels) {
   require_floating(call, logits);
   if (labels.dtype() != DType::int32 && labels.dtype() != DType::int64) {
     call.reject(fmt::format("labels must be int32 or int64, not {}", to_string(labels.dtype())));
   }
-  if (logits.shape().rank() != 2 || labels.shape() != Shape{logits.shape()[0]}) {
-    call.reject(fmt::format("it takes logits [rows, classes] and labels [rows], not {} and {}",
-                            to_string(logits.shape()), to_string(labels.shape())));
+  std::vector<int> axes;
+  Shape places;
+  for (int axis = 0; axis < logits.shape().rank(); ++axis) {
+    if (axis == 1) continue;
+    axes.push_back(axis);
+    places.push_back(logits.shape()[axis]);
   }
+  if (logits.shape().rank() < 2 || labels.shape() != places) {
+    call.reject(
+        fmt::format("it takes logits [batch, classes, ...] and labels [batch, ...], not {} and {}",
+                    to_string(logits.shape()), to_string(labels.shape())));
+  }
+  if (places.rank() == 1) return {logits, labels};
+  axes.push_back(1);
+  const SourceLine where = call.label().where;
+  const std::int64_t rows = labels.layout().element_count();
+  return {reshape(permute(logits, axes, where), {rows, logits.shape()[1]}, where),
+          reshape(labels, {rows}, where)};
 }
 
 std::vector<Tensor> cross_entropy_gradients(const CrossEntropyOptions& options,
@@ -60,29 +77,29 @@ double Accuracy::flops(const Signature& signature) {
 
 Tensor cross_entropy(const Tensor& logits, const Tensor& labels, const CrossEntropyOptions& options,
                      SourceLine where) {
-  const std::array inputs{logits, labels};
-  const ops::Call call("cross_entropy", inputs, where);
-  ops::check_classification(call, logits, labels);
+  const ops::Call call("cross_entropy", {logits, labels}, where);
   const double smoothing = options.label_smoothing;
   if (std::isnan(smoothing) || smoothing < 0 || smoothing > 1) {
     call.reject(fmt::format("the label smoothing must be from 0 to 1, not {}", smoothing));
   }
+  const std::array inputs = ops::as_rows(call, logits, labels);
   std::vector outputs{
-      Layout::dense(options.reduction == Reduction::none ? labels.shape() : Shape{})};
+      Layout::dense(options.reduction == Reduction::none ? inputs[1].shape() : Shape{})};
   if (logits.shape()[1] > ops::kShortRowClasses) {
-    outputs.push_back(Layout::dense({logits.shape()[0], 2}));
+    outputs.push_back(Layout::dense({inputs[0].shape()[0], 2}));
   }
   const auto rule = [options](const ops::Backward& back) {
     return ops::cross_entropy_gradients(options, back);
   };
-  return call.apply(ops::make_op(ops::CrossEntropy{options}), inputs, outputs, rule).front();
+  const Tensor loss =
+      call.apply(ops::make_op(ops::CrossEntropy{options}), inputs, outputs, rule).front();
+  return options.reduction == Reduction::none ? reshape(loss, labels.shape(), where) : loss;
 }
 
 Tensor accuracy(const Tensor& logits, const Tensor& labels, SourceLine where) {
-  const std::array inputs{logits, labels};
-  const ops::Call call("accuracy", inputs, where);
-  ops::check_classification(call, logits, labels);
-  return call.apply(ops::make_op(ops::Accuracy{}), inputs, Layout::dense({}));
+  const ops::Call call("accuracy", {logits, labels}, where);
+  return call.apply(ops::make_op(ops::Accuracy{}), ops::as_rows(call, logits, labels),
+                    Layout::dense({}));
 }
 
 }  // namespace reprise

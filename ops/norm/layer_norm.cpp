@@ -51,7 +51,9 @@ Tensor normalize_rows(std::string_view name, const Tensor& x, const Tensor& weig
   check_parameter(call, "weight", weight, x, row);
   check_parameter(call, "bias", bias, x, row);
 
-  const Layout layout = dense_layout(call, x.shape(), widened(x.dtype()));
+  // PyTorch's policy leaves RMS norm out.
+  const DType dtype = options.centered ? widened(x.dtype()) : x.dtype();
+  const Layout layout = dense_layout(call, x.shape(), dtype);
   std::vector inputs{arranged(x, layout, where)};
   const LayerNorm op{.width = dense_layout(call, row, DType::float32).element_count(),
                      .centered = options.centered,

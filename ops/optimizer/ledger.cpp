@@ -5,7 +5,7 @@
 #include <unordered_map>
 #include <utility>
 
-#include "ops/optimizer/norm.h"
+#include "base/strides.h"
 
 namespace reprise::ops {
 

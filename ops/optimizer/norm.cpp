@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
-#include <utility>
 #include <vector>
 
+#include "base/strides.h"
 #include "ops/elementwise/copy.h"
 #include "ops/kernel/parallel.h"
 #include "runtime/history.h"
@@ -64,20 +64,6 @@ Kernel JointNorm::cpu(const Device& /*device*/, const Signature& signature) {
         static_cast<float>(std::sqrt(std::accumulate(parts, parts + chunks.size(), 0.0)));
   };
   return {.launch = run, .workspace_bytes = chunks.size() * sizeof(double)};
-}
-
-bool fills_extent(const Layout& layout) {
-  std::vector<std::pair<std::int64_t, std::int64_t>> axes;
-  for (int axis = 0; axis < layout.shape.rank(); ++axis) {
-    if (layout.shape[axis] != 1) axes.emplace_back(layout.strides[axis], layout.shape[axis]);
-  }
-  std::ranges::sort(axes);
-  std::int64_t filled = 1;
-  for (const auto& [stride, size] : axes) {
-    if (stride != filled) return false;
-    filled *= size;
-  }
-  return true;
 }
 
 Tensor joint_norm(const Call& call, std::span<const Tensor> tensors) {

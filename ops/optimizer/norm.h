@@ -17,9 +17,6 @@ struct JointNorm {
   [[nodiscard]] static Kernel cuda(const Device& device, const Signature& signature);
 };
 
-/// Whether `layout` is dense in some order of its axes.
-[[nodiscard]] bool fills_extent(const Layout& layout);
-
 /// `JointNorm` of float32 tensors with any strides, as a scalar.
 [[nodiscard]] Tensor joint_norm(const Call& call, std::span<const Tensor> tensors);
 

@@ -224,6 +224,18 @@ Tensor argmax(const Tensor& x, const ReduceOptions& options, SourceLine where) {
   return ops::extreme(ops::Call("argmax", {x}, where), ops::Statistic::argmax, x, options);
 }
 
+Tensor argmin(const Tensor& x, const ReduceOptions& options, SourceLine where) {
+  const ops::Call call("argmin", {x}, where);
+  const bool floating = is_floating(x.dtype());
+  ops::Formula formula;
+  const ops::Value element = formula.read(stop_gradient(x));
+  // The lowest integer has no negative, so integers move down by one.
+  const Tensor reversed =
+      formula.evaluate(call, floating ? -element : formula.integer(-1) - element,
+                       ops::layout_like(call, x, floating ? x.dtype() : DType::int64));
+  return ops::extreme(call, ops::Statistic::argmax, reversed, options);
+}
+
 Tensor sample_categorical(const Tensor& logits, SourceLine where) {
   const ops::Call call("sample_categorical", {logits}, where);
   ops::require_floating(call, logits);

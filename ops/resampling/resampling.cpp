@@ -8,6 +8,7 @@
 
 #include "ops/elementwise/copy.h"
 #include "ops/kernel/operands.h"
+#include "ops/kernel/precision.h"
 #include "reprise/autocast.h"
 #include "reprise/ops/reductions.h"
 #include "reprise/ops/resampling.h"
@@ -57,11 +58,14 @@ std::vector<Tensor> input_gradient(Resample op, const Backward& back) {
 
 Tensor resample(const Call& call, const Resample& op, const Tensor& x, SourceLine where) {
   const Shape shape{x.shape()[0], x.shape()[1], op.vertical.outputs, op.horizontal.outputs};
-  std::vector outputs{image_layout(call, shape, x.dtype())};
+  const Rule rule = op.vertical.rule;
+  const bool pools = rule == Rule::sliding || rule == Rule::adaptive;
+  const DType dtype = pools ? x.dtype() : widened(x.dtype());
+  std::vector outputs{image_layout(call, shape, dtype)};
   if (op.pass == Pass::max) outputs.push_back(image_layout(call, shape, op.winner_dtype()));
-  const std::array inputs{arranged(x, image_layout(call, x.shape(), x.dtype()), where)};
-  const auto rule = [op](const Backward& back) { return input_gradient(op, back); };
-  return call.apply(make_op(op), inputs, outputs, rule).front();
+  const std::array inputs{arranged(x, image_layout(call, x.shape(), dtype), where)};
+  const auto gradient = [op](const Backward& back) { return input_gradient(op, back); };
+  return call.apply(make_op(op), inputs, outputs, gradient).front();
 }
 
 ResampledAxis sliding_axis(const Call& call, std::int64_t inputs, const PoolOptions& options,

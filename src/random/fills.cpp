@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "base/build.h"
+#include "base/strides.h"
 #include "random/draw.h"
 #include "random/kernels.h"
 #include "reprise/random.h"
@@ -40,9 +41,9 @@ bool fits_float(double value) {
 
 void issue_fill(const runtime::Call& call, const Tensor& tensor, Distribution distribution,
                 double offset, double scale) {
-  if (!is_floating(tensor.dtype()) || !tensor.layout().is_dense()) {
-    call.reject(
-        fmt::format("it fills a dense floating tensor, not {}", to_string(tensor.layout())));
+  if (!is_floating(tensor.dtype()) || !fills_extent(tensor.layout())) {
+    call.reject(fmt::format("it fills a floating tensor without gaps or repeats, not {}",
+                            to_string(tensor.layout())));
   }
   const random::Draw draw = random::next_draw(call.device(), call.label().where);
   const random::Fill fill{.distribution = distribution,

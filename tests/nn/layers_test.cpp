@@ -43,6 +43,8 @@ TEST(Modules, RefuseWhatCannotBeMeant) {
   };
   EXPECT_THAT(again, fails_with<InvalidArgument>("already", "fc.weight"));
   EXPECT_THAT(groups, fails_with<InvalidArgument>("2 groups do not divide 3 inputs"));
+  EXPECT_THAT([&] { return GroupNorm(model, "g", {.groups = 4, .channels = 6}).weight(); },
+              fails_with<InvalidArgument>("4 groups do not divide 6 channels"));
   EXPECT_THAT([&] { model.tie("t", model.device().zeros({1})); },
               fails_with<InvalidArgument>("not in the model"));
   EXPECT_THAT([&] { model.child("fcc").set_frozen(true); }, fails_with<InvalidArgument>("fcc."));
@@ -50,6 +52,39 @@ TEST(Modules, RefuseWhatCannotBeMeant) {
 }
 
 REPRISE_ON_EACH_DEVICE(Layers);
+
+TEST_P(Layers, ConvolutionsHavePyTorchsShapesAndFirstValues) {
+  const Device device = open();
+  const Conv1d line(device, "line", {.inputs = 4, .outputs = 6, .kernel = 3, .stride = 2});
+  const ConvTranspose1d back(
+      device, "back",
+      {.inputs = 6, .outputs = 4, .kernel = 3, .stride = 2, .output_padding = 1, .bias = false});
+  const ConvTranspose2d up(
+      device, "up", {.inputs = 64, .outputs = 8, .kernel = 2, .stride = {2, 3}, .groups = 2});
+  EXPECT_EQ(line.weight().shape(), (Shape{6, 4, 3}));
+  EXPECT_THAT(back.parameters(), SizeIs(1));
+  EXPECT_EQ(back(line(device.zeros({1, 4, 8}))).shape(), (Shape{1, 4, 8}));
+  EXPECT_EQ(up.weight().shape(), (Shape{64, 4, 2, 2}));
+  EXPECT_NEAR(max(abs(up.weight())).item(), 0.245, 0.005);
+  const Tensor y = up(device.zeros({1, 64, 2, 2}));
+  EXPECT_EQ(y.shape(), (Shape{1, 8, 4, 5}));
+  EXPECT_EQ(max(y, {.axes = {0, 2, 3}}).to_vector(), up.bias().to_vector());
+}
+
+TEST_P(Layers, NormsStartWithoutScaleOrShift) {
+  const Device device = open();
+  const Tensor x = device.tensor(Floats{1, 7, -1, -7}, {1, 4});
+  const auto near = [](const Floats& values) {
+    return testing::Pointwise(FloatNear(1e-5F), values);
+  };
+  const RmsNorm rms(device, "rms", {.channels = 4, .epsilon = 75});
+  EXPECT_THAT(rms(x).to_vector(), near({0.1F, 0.7F, -0.1F, -0.7F}));
+  const GroupNorm group(device, "group", {.groups = 2, .channels = 4, .epsilon = 16});
+  EXPECT_THAT(group(x).to_vector(), near({-0.6F, 0.6F, 0.6F, -0.6F}));
+  const LayerNorm plain(device, "plain", {.channels = 4, .bias = false});
+  EXPECT_THAT(plain(x).to_vector(), near({0.2F, 1.4F, -0.2F, -1.4F}));
+  EXPECT_FALSE(plain.bias().defined() || rms.bias().defined());
+}
 
 TEST_P(Layers, ATiedWeightIsTrainedOnceFromBothItsUses) {
   const Module model(open());

@@ -6,30 +6,23 @@
 #include <array>
 #include <cmath>
 #include <limits>
+#include <numeric>
 
 #include "random/philox.h"
 #include "reprise/gradients.h"
 #include "reprise/ops.h"
+#include "reprise/random.h"
 #include "tests/ops/arrays.h"
+#include "tests/ops/edges.h"
 #include "tests/support/each_device.h"
 
 namespace reprise::test {
 namespace {
 
-using testing::ElementsAre;
 using testing::HasSubstr;
-using testing::IsNan;
-
-constexpr float kInfinity = std::numeric_limits<float>::infinity();
-constexpr float kNaN = std::numeric_limits<float>::quiet_NaN();
 
 template <class T>
 using Limits = std::numeric_limits<T>;
-
-template <class T = float>
-Tensor vector_of(const Device& device, std::initializer_list<T> values) {
-  return device.tensor(std::vector(values), {std::ssize(values)});
-}
 
 REPRISE_ON_EACH_DEVICE(Elementwise);
 REPRISE_ON_EACH_DEVICE(Dropout);
@@ -282,6 +275,70 @@ TEST_P(Classification, ALabelOutOfRangeGivesNaN) {
   }
 }
 
+struct RowOp {
+  std::string_view name;
+  /// From bfloat16 [rows, kRowWidth] to something with a row for each, which depends on no other.
+  Tensor (*run)(const Tensor& x);
+};
+
+constexpr std::int64_t kRowWidth = 1024;
+
+Tensor loss_gradient(const Tensor& x) {
+  const Tensor logits = track_gradient(x);
+  const Tensor labels = full(x.device(), {x.shape()[0]}, 5, DType::int32);
+  return gradients(cross_entropy(logits, labels, {.reduction = Reduction::sum}), {logits})[0];
+}
+
+Tensor with_fixed_statistics(const Tensor& x) {
+  return batch_norm(x, full(x.device(), {kRowWidth}, 1), full(x.device(), {kRowWidth}, 4), {}, {});
+}
+
+// 34 heads bring the longest batch within what the fused kernels take.
+Tensor attention_within_rows(const Tensor& x) {
+  const Tensor heads = reshape(x, {-1, std::gcd(x.shape()[0], 34), 16, kRowWidth / 16});
+  return reshape(attention(heads, heads, heads), x.shape());
+}
+
+// clang-format off
+constexpr std::array<RowOp, 12> kRowOps{{
+    {"tanh", [](const Tensor& x) { return tanh(x); }},
+    {"pad", [](const Tensor& x) { return pad(x, {1, 0}); }},
+    {"sum", [](const Tensor& x) { return sum(x, {.axes = {1}}); }},
+    {"softmax", [](const Tensor& x) { return softmax(x); }},
+    {"cumsum", [](const Tensor& x) { return cumsum(x, 1); }},
+    {"top_k", [](const Tensor& x) { return top_k(x, 2).values; }},
+    {"embedding", [](const Tensor& x) { return embedding(arange(x.device(), static_cast<double>(x.shape()[0])), x); }},
+    {"layer_norm", [](const Tensor& x) { return layer_norm(x); }},
+    {"batch_norm", with_fixed_statistics},
+    {"attention", attention_within_rows},
+    {"cross_entropy", loss_gradient},
+    {"matmul", [](const Tensor& x) { return matmul(x, full(x.device(), {kRowWidth, 8}, 1, x.dtype())); }},
+}};
+// clang-format on
+
+/// Overwrites the last two rows of `x`, and expects each op to treat them as it does alone.
+void expect_last_rows_are_reached(const Tensor& x) {
+  const auto last_rows = [](const Tensor& y) {
+    return slice(y, 0, y.shape()[0] - 2, y.shape()[0]);
+  };
+  const Tensor alone =
+      upload(x.device(), random_array({2, kRowWidth}, 0, 2, x.dtype(), 1), x.dtype());
+  assign(last_rows(x), alone);
+  for (const auto& [name, run] : kRowOps) {
+    EXPECT_EQ(first_difference(download(last_rows(run(x))), download(run(alone)), 0x1p-7), "")
+        << name;
+  }
+}
+
+REPRISE_ON_EACH_DEVICE(HugeStrides);
+
+// The memory between the rows is never touched.
+TEST_P(HugeStrides, OffsetsPassTwoToThe31) {
+  constexpr std::int64_t kStride = std::int64_t{1} << 31U;
+  const Tensor memory = open().empty({kStride + kRowWidth}, {.dtype = DType::bfloat16});
+  expect_last_rows_are_reached(memory.view({memory.dtype(), {2, kRowWidth}, {kStride, 1}}));
+}
+
 // A CPU would take too long over these.
 using HugeTensors = OnGpu;
 
@@ -297,6 +354,15 @@ TEST_F(HugeTensors, IndicesPassTwoToThe31) {
   const Tensor row = device.zeros({1 << 20});
   assign(slice(row, 0, 0, 1), 1);
   EXPECT_EQ(sum(broadcast_to(row, {2049, 1 << 20})).item(), 2049);
+}
+
+TEST_F(HugeTensors, RowsPassTwoToThe31) {
+  constexpr std::int64_t kRows = (std::int64_t{1} << 31U) / kRowWidth + 2;
+  const Tensor x = Device::open("cuda").zeros({kRows, kRowWidth}, {.dtype = DType::bfloat16});
+  expect_last_rows_are_reached(x);
+  EXPECT_GE(argmax(x).item<std::int64_t>(), (kRows - 2) * kRowWidth);
+  fill_bernoulli(x, 1);
+  EXPECT_EQ(download(min(x)).values[0], 1);
 }
 
 }  // namespace

@@ -194,7 +194,7 @@ TEST_P(OpCases, AReplayHasTheBitsOfEagerWorkAndWritesOnlyItsOutputs) {
       std::vector<Tensor> results = trial.step(inputs, weights);
       // `run_into` takes no result with gaps.
       for (Tensor& result : results) {
-        if (!result.layout().is_dense()) result = cast(result, result.dtype());
+        result = contiguous(result);
       }
       return results;
     };

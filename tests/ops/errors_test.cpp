@@ -1,20 +1,11 @@
-#include "tests/support/errors.h"
-
 #include <cmath>
-#include <functional>
 
 #include "reprise/error.h"
 #include "reprise/ops.h"
+#include "tests/ops/edges.h"
 
 namespace reprise::test {
 namespace {
-
-template <class... Parts>
-void expect_rejected(const std::function<void()>& call, const Parts&... parts) {
-  EXPECT_THAT(call, fails_with<InvalidArgument>(parts...));
-}
-
-#define EXPECT_REJECTED(expression, ...) expect_rejected([&] { (void)(expression); }, __VA_ARGS__)
 
 class BadOperands : public testing::Test {
  public:
@@ -64,10 +55,10 @@ TEST_F(BadOperands, AnIntegerThatADoubleMayHaveRoundedIsRejected) {
   constexpr std::int64_t kFirstSkipped = (std::int64_t{1} << 53U) + 1;
   const auto rounded = static_cast<double>(kFirstSkipped);
   const Tensor wide = device.zeros({}, {.dtype = DType::int64});
-  EXPECT_REJECTED(wide + rounded, "add", "below 2^53", "pass it in a tensor");
-  EXPECT_REJECTED(assign(wide, -rounded), "below 2^53");
+  EXPECT_REJECTED(assign(wide, -rounded), "below 2^53", "assign an integer");
   EXPECT_REJECTED(full(device, {}, 0x1p63, DType::int64), "below 2^53");
-  EXPECT_EQ((wide + (rounded - 1)).item<std::int64_t>(), kFirstSkipped - 2);
+  assign(wide, kFirstSkipped);
+  EXPECT_EQ(wide.item<std::int64_t>(), kFirstSkipped);
 }
 
 TEST_F(BadOperands, AssignRejectsWritesWhoseOrderWouldMatter) {
@@ -96,7 +87,7 @@ TEST_F(BadOperands, ProductsAndLossesSayWhatTheyTake) {
   EXPECT_REJECTED(linear(x, x, row), "takes a bias [2], not [4]");
   EXPECT_REJECTED(linear(x, half), "dtypes differ");
   EXPECT_REJECTED(cross_entropy(x, row), "labels must be int32 or int64, not float32");
-  EXPECT_REJECTED(accuracy(transpose(x), integers), "labels [rows], not [3, 2] and [2]");
+  EXPECT_REJECTED(accuracy(transpose(x), integers), "labels [batch, ...], not [3, 2] and [2]");
 }
 
 }  // namespace

@@ -27,7 +27,7 @@ class Improviser {
       if (below(2) == 0) {
         // Fills and the copying closure need rows without gaps.
         const Tensor made = compute();
-        blocks_.push_back(made.layout().is_dense() ? made : cast(made, made.dtype()));
+        blocks_.push_back(contiguous(made));
       } else {
         overwrite();
       }

@@ -124,6 +124,17 @@ TEST_P(Draws, AnyCountGivesThePrefixOfALongerDrawAndTouchesNoMore) {
   }
 }
 
+TEST_P(Draws, AreDealtInTheOrderOfMemory) {
+  const Device& device = shared_device(GetParam());
+  const Tensor dense = device.empty({2, 4, 5, 3});
+  const Tensor pixels = device.empty({2, 4, 5, 3});
+  device.seed(3);
+  fill_normal(dense);
+  device.seed(3);
+  fill_normal(permute(pixels, {0, 3, 1, 2}));
+  EXPECT_EQ(pixels.to_vector(), dense.to_vector());
+}
+
 TEST_P(Draws, Bfloat16IsTheRoundedFloat32) {
   const Device& device = shared_device(GetParam());
   const Floats exact = eager_sequence(device, 7, 1)[0];
@@ -145,7 +156,7 @@ TEST_P(Draws, BadArgumentsAreRefusedAndTakeNoDraw) {
   EXPECT_THAT([&] { fill_normal(x, nan); }, fails_with<InvalidArgument>("finite mean"));
   EXPECT_THAT([&] { fill_normal(x, 0, -1); }, fails_with<InvalidArgument>("deviation"));
   EXPECT_THAT([&] { fill_bernoulli(x, nan); }, fails_with<InvalidArgument>("probability"));
-  EXPECT_THAT([&] { fill_uniform(transpose(x)); }, fails_with<InvalidArgument>("dense"));
+  EXPECT_THAT([&] { fill_uniform(slice(x, 1, 0, 1)); }, fails_with<InvalidArgument>("gaps"));
   EXPECT_THAT([&] { fill_uniform(device.empty({1}, {.dtype = DType::int32})); },
               fails_with<InvalidArgument>("not int32"));
   EXPECT_EQ(uniform(device).to_vector(), expected);

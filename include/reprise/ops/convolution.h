@@ -18,7 +18,8 @@ struct ConvOptions {
   Size padding = 0;
   Size dilation = 1;
   std::int64_t groups = 1;
-  /// For a transposed convolution: added to one side of the result.
+  /// For a transposed convolution: added to one side of the result. It is below the stride or
+  /// the dilation.
   Size output_padding = 0;
 };
 

@@ -3,6 +3,7 @@
 // Operands broadcast against each other, and their dtypes are promoted as in PyTorch. A result
 // keeps its operands' order of axes in memory, so channels stay last.
 
+#include <concepts>
 #include <cstdint>
 #include <optional>
 #include <utility>
@@ -12,25 +13,39 @@
 
 namespace reprise {
 
-/// A tensor or a number in an arithmetic expression, with the line that wrote it. A number is a
-/// float32 beside a floating tensor. Beside an integer one, a fraction makes the result float32,
-/// and a whole number must be a value of that dtype and below 2^53 in size. Recording freezes it,
-/// so one that changes between steps must be a tensor.
+/// A tensor or a number in an arithmetic expression, with the line that wrote it. As in PyTorch,
+/// the type of a number counts and not its value: `integers * 2` keeps its dtype, of which 2 must
+/// be a value, and `integers * 2.0` is float32. Beside a floating tensor any number is a float32.
+/// Recording freezes a number, so one that changes between steps must be a tensor.
 class Term {
  public:
   Term(Tensor tensor, SourceLine where = SourceLine::current())
-      : tensor_(std::move(tensor)), where_(where) {}
+      : tensor_(std::move(tensor)), dtype_(tensor_.dtype()), where_(where) {}
   Term(double number, SourceLine where = SourceLine::current())
       : number_(number), is_number_(true), where_(where) {}
+  /// An unsigned number that int64 cannot hold counts as floating.
+  template <std::integral Integer>
+  Term(Integer number, SourceLine where = SourceLine::current())
+      : Term(static_cast<double>(number), where) {
+    if (number > Integer{0} && static_cast<std::int64_t>(number) < 0) return;
+    integer_ = static_cast<std::int64_t>(number);
+    dtype_ = std::same_as<Integer, bool> ? DType::boolean : DType::int64;
+  }
 
   [[nodiscard]] bool is_number() const noexcept { return is_number_; }
+  /// Of a number: boolean, int64 or float32.
+  [[nodiscard]] DType dtype() const noexcept { return dtype_; }
   [[nodiscard]] const Tensor& tensor() const noexcept { return tensor_; }
   [[nodiscard]] double number() const noexcept { return number_; }
+  /// The exact value of a number that is not floating.
+  [[nodiscard]] std::int64_t integer() const noexcept { return integer_; }
   [[nodiscard]] SourceLine where() const noexcept { return where_; }
 
  private:
   Tensor tensor_;
   double number_ = 0;
+  std::int64_t integer_ = 0;
+  DType dtype_ = DType::float32;
   bool is_number_ = false;
   SourceLine where_;
 };
@@ -40,6 +55,10 @@ class Term {
 [[nodiscard]] Tensor operator*(const Term& a, const Term& b);
 /// Integers give a float32.
 [[nodiscard]] Tensor operator/(const Term& a, const Term& b);
+/// The quotient rounded down, and what it leaves, which has the sign of `b`: Python's `//` and `%`.
+/// Integers stay integers, and for them a divisor of zero gives zero.
+[[nodiscard]] Tensor floor_divide(const Term& a, const Term& b);
+[[nodiscard]] Tensor remainder(const Term& a, const Term& b);
 [[nodiscard]] Tensor operator-(const Term& x);
 [[nodiscard]] Tensor pow(const Term& base, const Term& exponent);
 /// In both of these NaN wins, and a tie shares the gradient evenly.
@@ -61,9 +80,11 @@ class Term {
 [[nodiscard]] Tensor logical_not(const Tensor& x, SourceLine where = SourceLine::current());
 [[nodiscard]] Tensor is_finite(const Tensor& x, SourceLine where = SourceLine::current());
 
-/// `a` where the boolean `condition` holds, and else `b`. Two numbers give a float32.
+/// `a` where the boolean `condition` holds, and else `b`.
 [[nodiscard]] Tensor where(const Tensor& condition, const Term& a, const Term& b);
-[[nodiscard]] Tensor clamp(const Tensor& x, std::optional<double> low, std::optional<double> high,
+/// NaN wins, and so does `high` where it is below `low`. At a bound, `x` takes all of the gradient.
+[[nodiscard]] Tensor clamp(const Tensor& x, const std::optional<Term>& low,
+                           const std::optional<Term>& high,
                            SourceLine where = SourceLine::current());
 
 [[nodiscard]] Tensor abs(const Tensor& x, SourceLine where = SourceLine::current());
@@ -92,13 +113,13 @@ class Term {
 [[nodiscard]] Tensor sigmoid(const Tensor& x, SourceLine where = SourceLine::current());
 [[nodiscard]] Tensor tanh(const Tensor& x, SourceLine where = SourceLine::current());
 
-/// A copy without gaps in `dtype`. It keeps the order of axes in memory, except that a cast to the
-/// dtype of `x` itself gives row-major order. A floating value becomes an integer by truncation
-/// toward zero, held to the integer's range; NaN becomes zero. An integer that a narrower one
-/// cannot hold wraps. Anything but zero becomes true.
+/// A copy in `dtype`, without gaps. A floating value becomes an integer by truncation toward zero,
+/// held to the integer's range; NaN becomes zero. An integer that a narrower one cannot hold wraps.
+/// Anything but zero becomes true.
 [[nodiscard]] Tensor cast(const Tensor& x, DType dtype, SourceLine where = SourceLine::current());
 
-/// A dense tensor with every element `value`, which is taken like the number of a `Term`.
+/// A dense tensor with every element `value`. For an integer dtype, that must be one of its values
+/// and below 2^53 in size.
 [[nodiscard]] Tensor full(const Device& device, const Shape& shape, double value,
                           DType dtype = DType::float32, SourceLine where = SourceLine::current());
 

@@ -18,8 +18,9 @@ struct CrossEntropyOptions {
   Reduction reduction = Reduction::mean;
 };
 
-/// The negative log-softmax of floating `logits` [rows, classes] at int32 or int64 `labels` [rows].
-/// A label out of range makes it NaN, and is never used as an index.
+/// The negative log-softmax of floating `logits` [batch, classes, ...] at int32 or int64 `labels`
+/// [batch, ...], each of which is a row. A label out of range makes it NaN, and is never used as an
+/// index.
 [[nodiscard]] Tensor cross_entropy(const Tensor& logits, const Tensor& labels,
                                    const CrossEntropyOptions& options = {},
                                    SourceLine where = SourceLine::current());

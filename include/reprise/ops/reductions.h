@@ -27,8 +27,11 @@ struct ReduceOptions {
                          SourceLine where = SourceLine::current());
 [[nodiscard]] Tensor min(const Tensor& x, const ReduceOptions& options = {},
                          SourceLine where = SourceLine::current());
-/// The int64 row-major position, among the reduced axes, of the first largest element.
+/// The int64 row-major position, among the reduced axes, of the first largest or smallest
+/// element, or of the first NaN.
 [[nodiscard]] Tensor argmax(const Tensor& x, const ReduceOptions& options = {},
+                            SourceLine where = SourceLine::current());
+[[nodiscard]] Tensor argmin(const Tensor& x, const ReduceOptions& options = {},
                             SourceLine where = SourceLine::current());
 
 /// A row that is all -inf gives NaN.

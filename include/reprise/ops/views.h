@@ -29,8 +29,15 @@ namespace reprise {
 [[nodiscard]] std::vector<Tensor> unbind(const Tensor& x, int axis = 0,
                                          SourceLine where = SourceLine::current());
 
+/// `x` in row-major order without gaps: `x` itself if it is so, and else a copy.
+[[nodiscard]] Tensor contiguous(const Tensor& x, SourceLine where = SourceLine::current());
+/// Likewise with the channels of [batch, channels, ...] innermost, as convolutions take them.
+[[nodiscard]] Tensor channels_last(const Tensor& x, SourceLine where = SourceLine::current());
+
 // Copies.
 
+/// It has no gaps, and the order of axes in memory that `x` has.
+[[nodiscard]] Tensor clone(const Tensor& x, SourceLine where = SourceLine::current());
 [[nodiscard]] Tensor concat(const std::vector<Tensor>& parts, int axis = 0,
                             SourceLine where = SourceLine::current());
 /// Joins tensors of one shape along a new axis.

@@ -8,8 +8,8 @@
 #include "reprise/ops/convolution.h"
 #include "reprise/ops/elementwise.h"
 #include "reprise/ops/reductions.h"
+#include "tests/ops/edges.h"
 #include "tests/support/each_device.h"
-#include "tests/support/errors.h"
 
 namespace reprise::test {
 namespace {
@@ -110,6 +110,9 @@ std::vector<OpCase> cases() {
            .bias = true, .transposed = true}),
       row("transposed in 1-D", {2, 3, 5}, {3, 2, 2}, {2, 2, 16},
           {.options = {.stride = {1, 3}, .dilation = {1, 2}, .output_padding = {0, 1}}, .transposed = true}),
+      row("output_padding below only the dilation", {1, 2, 3, 3}, {2, 3, 2, 2}, {1, 3, 6, 10},
+          {.options = {.stride = {1, 2}, .padding = 1, .dilation = {3, 4}, .output_padding = {2, 3}},
+           .transposed = true}),
   };
   // clang-format on
 }
@@ -138,9 +141,6 @@ TEST_P(Convolutions, AutocastNarrowsTheResultAndLeavesTheGradientsInFloat32) {
     EXPECT_EQ(first_difference(download(mixed[i]), download(exact[i]), 0x1p-7), "");
   }
 }
-
-#define EXPECT_REJECTED(expression, ...) \
-  EXPECT_THAT([&] { (void)(expression); }, fails_with<InvalidArgument>(__VA_ARGS__))
 
 TEST(BadConvolutions, AreRejectedWithTheirCause) {
   const Device device = Device::open("cpu");

@@ -13,18 +13,13 @@
 #include "reprise/ops/reductions.h"
 #include "reprise/ops/views.h"
 #include "tests/ops/arrays.h"
+#include "tests/ops/edges.h"
 #include "tests/support/each_device.h"
-#include "tests/support/errors.h"
 
 namespace reprise::test {
 namespace {
 
-using testing::ElementsAre;
-using testing::IsNan;
 using enum DType;
-
-constexpr double kNaN = std::numeric_limits<double>::quiet_NaN();
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 Tensor row_of(const Device& device, const std::vector<double>& values, DType dtype = float32) {
   const Tensor row = upload(device, {{std::ssize(values)}, values});
@@ -148,10 +143,46 @@ TEST_P(Functions, OfIntegersAreExact) {
   EXPECT_THAT(exactly(abs(x)), ElementsAre(3, 1, 0, 2));
   EXPECT_THAT(exactly(sign(x)), ElementsAre(-1, -1, 0, 1));
   EXPECT_THAT(exactly(clamp(x, -2, 1)), ElementsAre(-2, -1, 0, 1));
-  EXPECT_THAT(values_of(less(x + 0x1p52, 0x1p52)), ElementsAre(1, 1, 0, 0));
+  constexpr std::int64_t kBig = (1LL << 62U) + 1;
+  EXPECT_THAT(exactly(x + kBig), ElementsAre(kBig - 3, kBig - 1, kBig, kBig + 2));
+  EXPECT_THAT(values_of(less(x + kBig, kBig)), ElementsAre(1, 1, 0, 0));
   EXPECT_THAT((x / 2).to_vector(), ElementsAre(-1.5, -0.5, 0, 1));
   const Tensor truths = cast(x, boolean);
   EXPECT_THAT(values_of(truths + truths), ElementsAre(1, 1, 0, 1));
+}
+
+TEST_P(Functions, DivideDownwardAsPythonDoes) {
+  const Device device = open();
+  for (const DType dtype : {int32, float32}) {
+    const Tensor a = row_of(device, {7, -7, 7, -7, 6, 5}, dtype);
+    const Tensor b = row_of(device, {2, 2, -2, -2, -3, -1}, dtype);
+    EXPECT_THAT(values_of(floor_divide(a, b)), ElementsAre(3, -4, -4, 3, -2, -5));
+    EXPECT_THAT(values_of(remainder(a, b)), ElementsAre(1, 1, -1, -1, 0, 0));
+  }
+  constexpr std::int64_t kLowest = std::numeric_limits<std::int64_t>::min();
+  const Tensor traps = row_of(device, {0, -1}, int64);
+  EXPECT_THAT(floor_divide(kLowest, traps).to_vector<std::int64_t>(), ElementsAre(0, kLowest));
+  EXPECT_THAT(values_of(remainder(kLowest, traps)), ElementsAre(0, 0));
+
+  // The float32 nearest 0.1 is above it, so it goes into 1 only nine times.
+  const Tensor x = track_gradient(row_of(device, {0.1, -kInfinity, 0}));
+  EXPECT_THAT(values_of(floor_divide(1, x)), ElementsAre(9, -1, kInfinity));
+  EXPECT_THAT(slopes(remainder(1, x), x), ElementsAre(-9, 1, -kInfinity));
+  EXPECT_THAT(slopes(remainder(x, 1), x), ElementsAre(1, 1, 1));
+  EXPECT_THAT(slopes(floor_divide(x, 1), x), ElementsAre(0, 0, 0));
+}
+
+TEST_P(Functions, ClampGivesItsGradientToWhatDecides) {
+  const Device device = open();
+  const Tensor x = track_gradient(row_of(device, {0, 1, 3, 2, 0}));
+  const Tensor low = track_gradient(row_of(device, {1, 1, 1, 5, kNaN}));
+  const Tensor high = track_gradient(full(device, {}, 2));
+  EXPECT_THAT(values_of(clamp(x, low, high)), ElementsAre(1, 1, 2, 2, IsNan()));
+  EXPECT_THAT(slopes(clamp(x, low, high), x), ElementsAre(0, 1, 0, 0, 0));
+  EXPECT_THAT(slopes(clamp(x, low, high), low), ElementsAre(1, 0, 0, 0, 0));
+  EXPECT_THAT(slopes(clamp(x, low, high), high), ElementsAre(2));
+  EXPECT_THAT(slopes(clamp(x, {}, high), high), ElementsAre(1));
+  EXPECT_THAT(slopes(clamp(x, high * kInfinity, {}), high), ElementsAre(kInfinity));
 }
 
 TEST_P(Functions, OfPositionsCountAlongTheirAxes) {
@@ -175,7 +206,21 @@ TEST_P(Functions, KeepChannelsLastForwardAndBackward) {
   EXPECT_EQ(dropped.layout().strides, image.layout().strides);
   const Tensor gradient = gradients(sum(dropped * full(device, image.shape(), 1)), {image})[0];
   EXPECT_EQ(values_of(gradient), values_of(dropped)) << "the gradient has another mask";
-  EXPECT_TRUE(cast(image, float32).layout().is_dense());
+  EXPECT_EQ(cast(image, float32).layout(), image.layout());
+}
+
+TEST_P(Functions, OfOrderCopyOnlyWhatIsInAnother) {
+  const Tensor dense = reshape(arange(open(), 12, {.dtype = float32}), {1, 2, 2, 3});
+  const Tensor image = channels_last(dense);
+  EXPECT_EQ(image.layout().strides, (Strides{12, 1, 6, 2}));
+  EXPECT_EQ(channels_last(image).data(), image.data());
+  EXPECT_EQ(contiguous(dense).data(), dense.data());
+  EXPECT_EQ(contiguous(image).layout(), dense.layout());
+  EXPECT_NE(clone(image).data(), image.data());
+  const Tensor x = track_gradient(dense);
+  const Tensor y = contiguous(clone(channels_last(x)));
+  EXPECT_EQ(values_of(y), values_of(dense));
+  EXPECT_EQ(slopes(y * dense, x), values_of(dense));
 }
 
 TEST_P(Functions, OfLossStayFiniteForLargeLogits) {
@@ -201,15 +246,22 @@ TEST(Promotion, FollowsPyTorch) {
       {single(bfloat16) + row(int64), bfloat16},
       {single(bfloat16) * 0.5, bfloat16},
       {row(int32) * 2, int32},
-      {row(int32) * 0.5, float32},
+      {row(int32) * 2.0, float32},
+      {row(uint8) * std::size_t{2}, uint8},
+      {row(int64) * std::numeric_limits<std::uint64_t>::max(), float32},
+      {pow(row(int32), 2.0F), float32},
+      {row(boolean) * true, boolean},
+      {floor_divide(row(uint8), 2), uint8},
       {row(boolean) + 1, int64},
       {row(uint8) / row(uint8), float32},
       {row(uint8) / 256, float32},
       {exp(row(int32)), float32},
       {floor(row(int32)), int32},
-      {clamp(row(int32), 0, 0.5), float32},
+      {clamp(row(int32), 0, 1.0), float32},
+      {clamp(row(int32), single(float32), row(float16)), float16},
       {where(row(boolean), row(float16), -kInfinity), float16},
-      {where(row(boolean), 1, 0), float32},
+      {where(row(boolean), 1, 0), int64},
+      {where(row(boolean), 1.0, 0), float32},
   };
   for (int index = 0; const auto& [result, dtype] : results) {
     EXPECT_EQ(result.dtype(), dtype) << "row " << index;
@@ -233,23 +285,21 @@ TEST(BadElements, AreRejectedByName) {
   const Device device = Device::open("cpu");
   const Tensor x = device.zeros({3});
   const Tensor truths = cast(x, boolean);
-  const auto rejects = [](const auto& call, const auto&... parts) {
-    EXPECT_THAT([&] { (void)call(); }, fails_with<InvalidArgument>(parts...));
-  };
-  rejects([&] { return where(x, x, 0); }, "where", "must be boolean, not float32");
-  rejects([&] { return where(truths, 0, device.zeros({2})); }, "do not broadcast");
-  rejects([&] { return -truths; }, "negate", "logical_not");
-  rejects([&] { return truths - cast(x, boolean); }, "subtract", "no difference");
-  rejects([&] { return pow(cast(x, int32), -1); }, "pow", "no negative power");
-  rejects([&] { return clamp(x, {}, {}); }, "clamp", "at least one bound");
-  rejects([&] { return tril(x); }, "tril", "at least two axes");
-  rejects([&] { return arange(device, 3, {.step = 0}); }, "arange", "do not lead from 0 to 3");
-  rejects([&] { return arange(device, -3); }, "do not lead");
-  rejects([&] { return arange(device, 3, {.step = 0.5}); }, "0.5 is not a value of int64");
-  rejects([&] { return arange(device, 300, {.dtype = uint8}); }, "299 is not a value of uint8");
-  rejects([&] { return squared_error(x, device.zeros({3, 1})); }, "squared_error",
-          "shape [3], not [3, 1]");
-  rejects([&] { return binary_cross_entropy_with_logits(x, truths); }, "not boolean");
+  EXPECT_REJECTED(where(x, x, 0), "where", "must be boolean, not float32");
+  EXPECT_REJECTED(where(truths, 0, device.zeros({2})), "do not broadcast");
+  EXPECT_REJECTED(-truths, "negate", "logical_not");
+  EXPECT_REJECTED(truths - cast(x, boolean), "subtract", "no difference");
+  EXPECT_REJECTED(pow(cast(x, int32), -1), "pow", "no negative power");
+  EXPECT_REJECTED(clamp(x, {}, {}), "clamp", "at least one bound");
+  EXPECT_REJECTED(cast(x, uint8) + 256, "add", "256 is not a value of uint8");
+  EXPECT_REJECTED(channels_last(x), "channels_last", "[batch, channels, ...], not [3]");
+  EXPECT_REJECTED(tril(x), "tril", "at least two axes");
+  EXPECT_REJECTED(arange(device, 3, {.step = 0}), "arange", "do not lead from 0 to 3");
+  EXPECT_REJECTED(arange(device, -3), "do not lead");
+  EXPECT_REJECTED(arange(device, 3, {.step = 0.5}), "0.5 is not a value of int64");
+  EXPECT_REJECTED(arange(device, 300, {.dtype = uint8}), "299 is not a value of uint8");
+  EXPECT_REJECTED(squared_error(x, device.zeros({3, 1})), "squared_error", "shape [3], not [3, 1]");
+  EXPECT_REJECTED(binary_cross_entropy_with_logits(x, truths), "not boolean");
 }
 
 #ifdef __FLT16_MAX__

@@ -1,16 +1,14 @@
 #include <cmath>
 
+#include "reprise/autocast.h"
 #include "reprise/gradients.h"
 #include "reprise/ops.h"
 #include "tests/ops/arrays.h"
+#include "tests/ops/edges.h"
 #include "tests/support/each_device.h"
-#include "tests/support/errors.h"
 
 namespace reprise::test {
 namespace {
-
-using testing::ElementsAre;
-using testing::IsNan;
 
 std::vector<double> values(const Tensor& x) {
   return download(x).values;
@@ -70,19 +68,28 @@ TEST_P(Indices, SumsInAnyOrderAgreeWithOrderedOnesWhichHaveTheBitsOfTheCpu) {
   }
 }
 
+TEST(ScatterAdd, TakesTwoFloatingDTypesUnderAutocast) {
+  const Device device = Device::open("cpu");
+  const Tensor x = full(device, {1}, 256, DType::bfloat16);
+  const Tensor indices = vector_of(device, {0, 0});
+  const Tensor updates = vector_of(device, {1.0f, 0.25f});
+  EXPECT_REJECTED(scatter_add(x, 0, indices, updates), "dtypes differ");
+  const Autocast policy(DType::bfloat16);
+  EXPECT_EQ(scatter_add(x, 0, indices, updates).item(), 257.25f);
+}
+
 TEST(BadIndices, AreRejectedWithTheirCause) {
   const Device device = Device::open("cpu");
   const Tensor x = device.zeros({2, 3});
   const Tensor indices = device.zeros({3, 3}, {.dtype = DType::int64});
   const Tensor bytes = device.zeros({3, 3}, {.dtype = DType::uint8});
-  const auto says = [](const char* part) { return fails_with<InvalidArgument>(part); };
-  EXPECT_THAT([&] { (void)gather(x, 0, x); }, says("int32 or int64, not float32"));
-  EXPECT_THAT([&] { (void)gather(x, 2, indices); }, says("has no axis 2"));
-  EXPECT_THAT([&] { (void)gather(x, 1, indices); }, says("no larger size but on axis 1"));
-  EXPECT_THAT([&] { (void)gather(x, 0, reshape(indices, {9})); }, says("the rank of [2, 3]"));
-  EXPECT_THAT([&] { (void)scatter_add(x, 0, indices, x); }, says("one of the indices [3, 3]"));
-  EXPECT_THAT([&] { (void)scatter_add(bytes, 0, indices, bytes); }, says("not uint8"));
-  EXPECT_THAT([&] { (void)embedding(indices, reshape(x, {6})); }, says("[count, width], not [6]"));
+  EXPECT_REJECTED(gather(x, 0, x), "int32 or int64, not float32");
+  EXPECT_REJECTED(gather(x, 2, indices), "has no axis 2");
+  EXPECT_REJECTED(gather(x, 1, indices), "no larger size but on axis 1");
+  EXPECT_REJECTED(gather(x, 0, reshape(indices, {9})), "the rank of [2, 3]");
+  EXPECT_REJECTED(scatter_add(x, 0, indices, x), "one of the indices [3, 3]");
+  EXPECT_REJECTED(scatter_add(bytes, 0, indices, bytes), "not uint8");
+  EXPECT_REJECTED(embedding(indices, reshape(x, {6})), "[count, width], not [6]");
 }
 
 }  // namespace

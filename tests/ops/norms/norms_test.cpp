@@ -11,17 +11,14 @@
 #include "reprise/ops/elementwise.h"
 #include "reprise/ops/reductions.h"
 #include "reprise/ops/views.h"
+#include "tests/ops/edges.h"
 #include "tests/ops/norms/reference.h"
 #include "tests/support/each_device.h"
-#include "tests/support/errors.h"
 
 namespace reprise::test {
 namespace {
 
-using testing::Each;
-using testing::ElementsAre;
 using testing::FloatEq;
-using testing::IsNan;
 
 enum class Kind : std::uint8_t { batch, layer };
 
@@ -184,7 +181,7 @@ TEST_F(NormsOnCpu, AutocastWidensAllButBatchNorm) {
   EXPECT_EQ(group_norm(narrow, 2, four).dtype(), DType::bfloat16);
   const Autocast policy(DType::bfloat16);
   EXPECT_EQ(layer_norm(narrow, three).dtype(), DType::float32);
-  EXPECT_EQ(rms_norm(narrow).dtype(), DType::float32);
+  EXPECT_EQ(rms_norm(narrow, three).dtype(), DType::bfloat16);
   EXPECT_EQ(group_norm(narrow, 2).dtype(), DType::float32);
   EXPECT_EQ(batch_norm(narrow, four, other, four, four).layout(),
             (Layout{.dtype = DType::bfloat16, .shape = {2, 4, 3}, .strides = {12, 1, 4}}));

@@ -10,8 +10,8 @@
 #include "reprise/gradients.h"
 #include "reprise/ops/reductions.h"
 #include "reprise/ops/resampling.h"
+#include "tests/ops/edges.h"
 #include "tests/support/each_device.h"
-#include "tests/support/errors.h"
 
 namespace reprise::test {
 namespace {
@@ -152,16 +152,14 @@ TEST_P(Pools, AMaximumKeepsNanAndGivesItsGradientToTheFirstOfEquals) {
               testing::ElementsAre(1, 0, 0, 1, 1, 0, 1, 0));
 }
 
-TEST_P(Pools, ResultsHaveTheirChannelsLastAndKeepTheirDtypeUnderAutocast) {
+TEST_P(Pools, ResultsHaveTheirChannelsLastAndAutocastWidensOnlyResizing) {
   const Tensor x = open().zeros({2, 3, 4, 4}, {.dtype = DType::bfloat16});
   const Autocast policy(DType::bfloat16);
   EXPECT_EQ(avg_pool2d(x, {.kernel = 2}).layout(),
             (Layout{DType::bfloat16, {2, 3, 2, 2}, {12, 1, 6, 3}}));
   EXPECT_EQ(adaptive_avg_pool2d(x, 1).dtype(), DType::bfloat16);
+  EXPECT_EQ(resize(x, 8).dtype(), DType::float32);
 }
-
-#define EXPECT_REJECTED(expression, ...) \
-  EXPECT_THAT([&] { (void)(expression); }, fails_with<InvalidArgument>(__VA_ARGS__))
 
 TEST(BadResamplings, AreRejectedWithTheirCause) {
   const Device device = Device::open("cpu");

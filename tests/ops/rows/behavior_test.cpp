@@ -12,24 +12,13 @@
 #include "reprise/ops/losses.h"
 #include "reprise/ops/reductions.h"
 #include "reprise/ops/views.h"
+#include "tests/ops/edges.h"
 #include "tests/support/each_device.h"
-#include "tests/support/errors.h"
 
 namespace reprise::test {
 namespace {
 
-using testing::Each;
-using testing::ElementsAre;
 using testing::FloatEq;
-using testing::IsNan;
-
-constexpr float kInfinity = std::numeric_limits<float>::infinity();
-constexpr float kNaN = std::numeric_limits<float>::quiet_NaN();
-
-template <class T = float>
-Tensor tensor_of(const Device& device, const Shape& shape, std::initializer_list<T> values) {
-  return device.tensor(std::vector(values), shape);
-}
 
 std::vector<std::int64_t> integers(const Tensor& x) {
   return x.to_vector<std::int64_t>();
@@ -52,6 +41,7 @@ TEST_P(AlongAxes, NaNIsTheExtremeInBothDirections) {
   EXPECT_THAT(max(x, {.axes = {1}}).to_vector(), ElementsAre(IsNan(), -kInfinity));
   EXPECT_THAT(min(x, {.axes = {1}}).to_vector(), ElementsAre(IsNan(), -kInfinity));
   EXPECT_THAT(integers(argmax(x, {.axes = {1}})), ElementsAre(1, 0));
+  EXPECT_THAT(integers(argmin(x, {.axes = {1}})), ElementsAre(1, 0));
 }
 
 TEST_P(AlongAxes, TiesShareTheGradientOfAnExtreme) {
@@ -79,6 +69,10 @@ TEST_P(AlongAxes, IntegersAreExact) {
   EXPECT_THAT(integers(top_k(wide, 3).values), ElementsAre(kBig, kBig - 1, 2));
 
   const Tensor narrow = tensor_of(device, {3}, {-5, std::numeric_limits<int>::min(), 4});
+  EXPECT_THAT(integers(argmin(narrow)), ElementsAre(1));
+  constexpr std::int64_t kLowest = std::numeric_limits<std::int64_t>::min();
+  EXPECT_THAT(integers(argmin(tensor_of<std::int64_t>(device, {3}, {-1, kLowest, kLowest}))),
+              ElementsAre(1));
   EXPECT_EQ(max(narrow).item<std::int32_t>(), 4);
   EXPECT_THAT(integers(top_k(narrow, 3).indices), ElementsAre(2, 0, 1));
   EXPECT_THAT(integers(sum(full(device, {70001}, 255, DType::uint8))), ElementsAre(70001 * 255));
@@ -136,8 +130,22 @@ TEST_P(AlongAxes, IgnoredRowsHaveNoLossAndNoGradientWhateverTheyHold) {
   }
 }
 
-#define EXPECT_REJECTED(expression, ...) \
-  EXPECT_THAT([&] { (void)(expression); }, fails_with<InvalidArgument>(__VA_ARGS__))
+TEST_P(AlongAxes, ClassesAreTheSecondAxisOfAnImage) {
+  const Device device = open();
+  // Three pixels, at which the first of two classes has the probabilities 1/2, 1/4 and 3/4.
+  const Tensor logits =
+      track_gradient(log(tensor_of(device, {1, 2, 1, 3}, {2.0f, 1.0f, 3.0f, 2.0f, 3.0f, 1.0f})));
+  const Tensor labels = tensor_of(device, {1, 1, 3}, {1, 0, 0});
+  const Tensor each = cross_entropy(logits, labels, {.reduction = Reduction::none});
+  EXPECT_EQ(each.shape(), labels.shape());
+  const auto near = [](std::vector<float> values) {
+    return testing::Pointwise(testing::FloatNear(1e-6f), std::move(values));
+  };
+  EXPECT_THAT(exp(-each).to_vector(), near({0.5f, 0.25f, 0.75f}));
+  EXPECT_THAT(gradients(3 * cross_entropy(logits, labels), {logits})[0].to_vector(),
+              near({0.5f, -0.75f, -0.25f, -0.5f, 0.75f, 0.25f}));
+  EXPECT_FLOAT_EQ(accuracy(logits, labels).item(), 1.0f / 3);
+}
 
 TEST(BadAxes, AreRejectedByName) {
   const Device device = Device::open("cpu");

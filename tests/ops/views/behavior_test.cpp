@@ -7,13 +7,11 @@
 #include "reprise/ops/reductions.h"
 #include "reprise/ops/views.h"
 #include "reprise/program.h"
+#include "tests/ops/edges.h"
 #include "tests/support/each_device.h"
-#include "tests/support/errors.h"
 
 namespace reprise::test {
 namespace {
-
-using testing::ElementsAre;
 
 Tensor counting(const Device& device, const Shape& shape) {
   const auto count = static_cast<double>(Layout::dense(shape).element_count());
@@ -102,21 +100,18 @@ TEST(SplitGradient, IsOneNodeForEqualParts) {
 
 TEST(BadPieces, AreRejectedByName) {
   const Tensor x = Device::open("cpu").zeros({2, 3});
-  const auto rejects = [](const auto& call, const auto&... parts) {
-    EXPECT_THAT([&] { (void)call(); }, fails_with<InvalidArgument>(parts...));
-  };
-  rejects([&] { return permute(x, {0}); }, "permute", "each axis of [2, 3] once");
-  rejects([&] { return permute(x, {1, -1}); }, "[1, -1] does not name");
-  rejects([&] { return split(x, 0); }, "split", "must be positive");
-  rejects([&] { return unbind(x, 2); }, "unbind", "no axis 2");
-  rejects([&] { return concat({}); }, "concat", "at least one part");
-  rejects([&] { return concat({x, transpose(x)}); }, "part 1 is [3, 2]", "only in axis 0");
-  rejects([&] { return concat({x, unbind(x)[0]}, 1); }, "part 1 is [3]");
-  rejects([&] { return stack({x, transpose(x)}); }, "stack", "part 1 is [3, 2]");
-  rejects([&] { return stack({x}, 3); }, "stack", "no axis 3");
-  rejects([&] { return pad(x, {1}); }, "pad", "come in pairs");
-  rejects([&] { return pad(x, {-2, -2}); }, "crops more than there is");
-  rejects([&] { return pad(x, {INT64_MAX, 1}); }, "too large");
+  EXPECT_REJECTED(permute(x, {0}), "permute", "each axis of [2, 3] once");
+  EXPECT_REJECTED(permute(x, {1, -1}), "[1, -1] does not name");
+  EXPECT_REJECTED(split(x, 0), "split", "must be positive");
+  EXPECT_REJECTED(unbind(x, 2), "unbind", "no axis 2");
+  EXPECT_REJECTED(concat({}), "concat", "at least one part");
+  EXPECT_REJECTED(concat({x, transpose(x)}), "part 1 is [3, 2]", "only in axis 0");
+  EXPECT_REJECTED(concat({x, unbind(x)[0]}, 1), "part 1 is [3]");
+  EXPECT_REJECTED(stack({x, transpose(x)}), "stack", "part 1 is [3, 2]");
+  EXPECT_REJECTED(stack({x}, 3), "stack", "no axis 3");
+  EXPECT_REJECTED(pad(x, {1}), "pad", "come in pairs");
+  EXPECT_REJECTED(pad(x, {-2, -2}), "crops more than there is");
+  EXPECT_REJECTED(pad(x, {INT64_MAX, 1}), "too large");
 }
 
 }  // namespace
