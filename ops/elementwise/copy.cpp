@@ -81,8 +81,8 @@ Tensor contiguous(const Tensor& x, SourceLine where) {
   return x.layout().is_dense() ? x : ops::copy(call, x, x.dtype());
 }
 
-Tensor channels_last(const Tensor& x, SourceLine where) {
-  const ops::Call call("channels_last", {x}, where);
+Tensor to_channels_last(const Tensor& x, SourceLine where) {
+  const ops::Call call("to_channels_last", {x}, where);
   if (x.shape().rank() < 2) {
     call.reject(fmt::format("it takes [batch, channels, ...], not {}", to_string(x.shape())));
   }

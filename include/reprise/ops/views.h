@@ -32,7 +32,7 @@ namespace reprise {
 /// `x` in row-major order without gaps: `x` itself if it is so, and else a copy.
 [[nodiscard]] Tensor contiguous(const Tensor& x, SourceLine where = SourceLine::current());
 /// Likewise with the channels of [batch, channels, ...] innermost, as convolutions take them.
-[[nodiscard]] Tensor channels_last(const Tensor& x, SourceLine where = SourceLine::current());
+[[nodiscard]] Tensor to_channels_last(const Tensor& x, SourceLine where = SourceLine::current());
 
 // Copies.
 

@@ -211,14 +211,14 @@ TEST_P(Functions, KeepChannelsLastForwardAndBackward) {
 
 TEST_P(Functions, OfOrderCopyOnlyWhatIsInAnother) {
   const Tensor dense = reshape(arange(open(), 12, {.dtype = float32}), {1, 2, 2, 3});
-  const Tensor image = channels_last(dense);
+  const Tensor image = to_channels_last(dense);
   EXPECT_EQ(image.layout().strides, (Strides{12, 1, 6, 2}));
-  EXPECT_EQ(channels_last(image).data(), image.data());
+  EXPECT_EQ(to_channels_last(image).data(), image.data());
   EXPECT_EQ(contiguous(dense).data(), dense.data());
   EXPECT_EQ(contiguous(image).layout(), dense.layout());
   EXPECT_NE(clone(image).data(), image.data());
   const Tensor x = track_gradient(dense);
-  const Tensor y = contiguous(clone(channels_last(x)));
+  const Tensor y = contiguous(clone(to_channels_last(x)));
   EXPECT_EQ(values_of(y), values_of(dense));
   EXPECT_EQ(slopes(y * dense, x), values_of(dense));
 }
@@ -292,7 +292,7 @@ TEST(BadElements, AreRejectedByName) {
   EXPECT_REJECTED(pow(cast(x, int32), -1), "pow", "no negative power");
   EXPECT_REJECTED(clamp(x, {}, {}), "clamp", "at least one bound");
   EXPECT_REJECTED(cast(x, uint8) + 256, "add", "256 is not a value of uint8");
-  EXPECT_REJECTED(channels_last(x), "channels_last", "[batch, channels, ...], not [3]");
+  EXPECT_REJECTED(to_channels_last(x), "to_channels_last", "[batch, channels, ...], not [3]");
   EXPECT_REJECTED(tril(x), "tril", "at least two axes");
   EXPECT_REJECTED(arange(device, 3, {.step = 0}), "arange", "do not lead from 0 to 3");
   EXPECT_REJECTED(arange(device, -3), "do not lead");
