@@ -36,6 +36,7 @@ bokeh_pin='bokeh==3.9.2 --hash=sha256:448e07d5ee78231f5bdece3be020024bb98696c0d6
 
 # In .deps/lint. clang-tidy takes stddef.h and the like from clang-22, and omp.h from llvm-openmp.
 lint_pins=(
+  biome=2.4.10
   clang-22=22.1.0
   clang-format=22.1.0
   clang-tools=22.1.0
@@ -44,6 +45,18 @@ lint_pins=(
   python=3.11
   ruff=0.16.9
   shellcheck=0.11.0
+)
+
+# In .deps/browser, to test the report page. Firefox's package leaves it to the system to have GTK and
+# ALSA, which it needs even with no window.
+browser_pins=(
+  alsa-lib=1.2.16.1
+  firefox=157.0
+  geckodriver=0.37.1
+  gtk3=3.24.52
+  pytest=9.1.1
+  python=3.11
+  selenium=4.51.0
 )
 
 # In .deps/data/fashion-mnist. The SHA-256 sums are of the unpacked bytes, because Debian compresses

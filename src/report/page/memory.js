@@ -33,6 +33,7 @@ const MEMORY_AXES = {
 };
 
 let memoryAxis = MEMORY_AXES.order;
+let memorySpan = { start: 0, end: memoryAxis.length };
 /** The plots zoom together. They cannot share a range, since each is a document of its own. */
 const linkedRanges = new Map();
 
@@ -47,10 +48,11 @@ const unitTick = (y) =>
   `${Number(y.toPrecision(6))} ${["B", "KiB", "MiB", "GiB", "TiB"][unitPower]}`;
 
 function memoryFigure(name, { label, headroom, ticks }) {
-  const range = new Bokeh.Range1d({ start: 0, end: memoryAxis.length });
+  const range = new Bokeh.Range1d({ ...memorySpan, reset_start: 0, reset_end: memoryAxis.length });
   linkedRanges.set(name, range);
   range.change.connect(() => {
-    for (const other of linkedRanges.values()) other.setv({ start: range.start, end: range.end });
+    memorySpan = { start: range.start, end: range.end };
+    for (const other of linkedRanges.values()) other.setv(memorySpan);
   });
   const figure = makeFigure({
     x: { range, label, format: memoryAxis.format },
@@ -275,6 +277,8 @@ export function showMemory() {
     "order",
     (axis) => {
       memoryAxis = MEMORY_AXES[axis];
+      memorySpan = { start: 0, end: memoryAxis.length };
+      linkedRanges.clear();
       byId("memory-view").textContent = memoryAxis.view;
       for (const plot of plots) plot.redraw();
     },

@@ -1,7 +1,7 @@
 // A BokehJS plot in the page's theme. Tooltips and selection are the page's own, so the library is
 // given no name of a node or a temporary.
 
-import { onKeys, onSelect, select, selectAlong } from "./selection.js";
+import { onKeys, onMatches, onSelect, select, selectAlong } from "./selection.js";
 import { colors, fontFamily, onThemeChange } from "./theme.js";
 import { hideTooltip, showTooltip } from "./tooltip.js";
 
@@ -76,11 +76,14 @@ export class Plot {
   #draw;
   #drawing = null;
   #view = null;
-  #lastRedraw = Promise.resolve();
+  #due = new Set();
+  #inSight = false;
+  #isWorking = false;
 
   /**
-   * `draw()` makes `{figure, mark, find}`. `mark()` shows the selection, and `find(pointer)` gives
-   * the `{node, tooltip}` under the pointer, if any. The arrow keys walk the nodes of `order`.
+   * `draw()` makes `{figure, mark, dim, find}`. `mark()` shows the selection, the optional `dim()`
+   * shows the search's matches, and `find(pointer)` gives the `{node, tooltip}` under the pointer,
+   * if any. The arrow keys walk the nodes of `order`.
    */
   constructor(host, order, draw) {
     this.#host = host;
@@ -91,29 +94,57 @@ export class Plot {
       ArrowRight: () => selectAlong(order, 1),
       0: () => this.resetZoom(),
     });
-    onSelect(() => this.#drawing?.mark());
+    onSelect(() => this.#putOff("mark"));
+    onMatches(() => this.#putOff("dim"));
     onThemeChange(() => this.redraw());
+    const observer = new IntersectionObserver((changes) => {
+      this.#inSight = changes.at(-1).isIntersecting;
+      this.#catchUp();
+    });
+    observer.observe(host);
     this.redraw();
   }
 
   redraw() {
+    this.#putOff("draw");
+  }
+
+  /** A plot of many nodes is slow to paint, so one that is out of sight waits until it is seen. */
+  #putOff(task) {
+    this.#due.add(task);
     this.#host.ariaBusy = "true";
-    const redraw = this.#lastRedraw.then(async () => {
+    this.#catchUp();
+  }
+
+  async #catchUp() {
+    if (this.#isWorking) return;
+    this.#isWorking = true;
+    while (this.#inSight && this.#due.size > 0) {
       // The rest of the page is painted first.
-      await new Promise((resolve) => setTimeout(resolve));
-      if (redraw !== this.#lastRedraw) return;
-      this.#view?.model.document.clear();
-      this.#view = null;
-      this.#drawing = this.#draw();
-      this.#drawing.mark();
-      this.#view = await Bokeh.Plotting.show(this.#drawing.figure, this.#host);
-      if (redraw === this.#lastRedraw) this.#host.ariaBusy = "false";
-    });
-    this.#lastRedraw = redraw;
+      await new Promise((resolve) => requestAnimationFrame(() => setTimeout(resolve)));
+      const due = this.#due;
+      this.#due = new Set();
+      if (due.has("draw")) await this.#drawAnew();
+      else for (const task of due) this.#drawing[task]?.();
+    }
+    this.#isWorking = false;
+    this.#host.ariaBusy = this.#due.size > 0;
+  }
+
+  async #drawAnew() {
+    this.#view?.model.document.clear();
+    this.#view = null;
+    this.#drawing = this.#draw();
+    this.#drawing.mark();
+    const plotDocument = new Bokeh.Document({ roots: [this.#drawing.figure] });
+    // It would add an element for them, and leave that behind when it is cleared.
+    plotDocument.config.notifications = null;
+    [this.#view] = await Bokeh.Plotting.show(plotDocument, this.#host);
   }
 
   resetZoom() {
-    this.#view?.reset();
+    if (this.#view === null) return;
+    for (const range of [this.#view.model.x_range, this.#view.model.y_range]) range.reset();
   }
 
   #find(event) {

@@ -5,7 +5,7 @@ import { costView, hasCeilings, profile, ranked } from "./data.js";
 import { byId, fill, leaveEmpty, legend, make } from "./dom.js";
 import { boundText, phaseLegend, savingText, VIEW_NAMES } from "./labels.js";
 import { makeFigure, Plot, plotText } from "./plot.js";
-import { isDimmed, onMatches, selected } from "./selection.js";
+import { isDimmed, selected } from "./selection.js";
 import { colors } from "./theme.js";
 import { byteRate, count, duration, flopRate } from "./units.js";
 
@@ -43,12 +43,13 @@ function addDots(figure, points) {
   const diameter = ({ row }) => 4 + 12 * Math.sqrt(row.median / longest);
   // The small ones come last, to lie on top.
   const layered = points.toSorted((left, right) => right.row.median - left.row.median);
-  figure.scatter({
+  const opacities = () => layered.map(({ row }) => (isDimmed(row.node) ? 0.04 : 0.6));
+  const { data_source: dots } = figure.scatter({
     x: layered.map((point) => point.x),
     y: layered.map((point) => point.y),
     size: layered.map(diameter),
     fill_color: layered.map(({ row }) => colors[row.node.phase]),
-    fill_alpha: layered.map(({ row }) => (isDimmed(row.node) ? 0.04 : 0.6)),
+    fill_alpha: opacities(),
     line_color: null,
   });
   const ring = new Bokeh.ColumnDataSource({ data: { x: [], y: [], size: [] } });
@@ -76,7 +77,10 @@ function addDots(figure, points) {
     }
     return nearest.row && { node: nearest.row.node, tooltip: rowTooltip(nearest.row) };
   };
-  return { figure, mark, find };
+  const dim = () => {
+    dots.data = { ...dots.data, fill_alpha: opacities() };
+  };
+  return { figure, mark, dim, find };
 }
 
 function addCeiling(figure, x, y, label) {
@@ -205,13 +209,6 @@ export function showRoofline() {
   add("compute", "Compute", computing, drawComputePlot);
   add("bandwidth", "Bandwidth", moving, drawBandwidthPlot);
 
-  let typing = 0;
-  onMatches(() => {
-    clearTimeout(typing);
-    typing = setTimeout(() => {
-      for (const plot of plots) plot.redraw();
-    }, 300);
-  });
   byId("roofline-reset").addEventListener("click", () => {
     for (const plot of plots) plot.resetZoom();
   });

@@ -46,7 +46,7 @@ function distanceFromCeiling(row) {
     case "bandwidth":
       return `${byteRate(row.byteRate)} of ${byteRate(profile.ceilings.bytes_per_second)}`;
     case "launch":
-      return "too little work to fill a launch";
+      return "its work is shorter than a launch";
     default:
       return "the saving is an upper limit";
   }
@@ -73,7 +73,7 @@ function savingCard(row) {
       node.source !== "" && [" · ", userText(node.source)],
     ),
     hasCeilings &&
-      make("span.verdict", {}, make("b", {}, boundText(row.bound)), " ", distanceFromCeiling(row)),
+      make("span.verdict", {}, make("b", {}, `${boundText(row.bound)}:`), distanceFromCeiling(row)),
   );
 }
 

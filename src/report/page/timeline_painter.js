@@ -122,8 +122,23 @@ function paintAxis(context, scale) {
   }
 }
 
-function paintOverview(context, scale) {
-  const whole = timeScale(WHOLE_STEP, scale.right);
+/** Sizes a canvas in CSS pixels, which also clears it, and gives its context. */
+function freshContext(canvas, width, height) {
+  canvas.width = Math.round(width * devicePixelRatio);
+  canvas.height = Math.round(height * devicePixelRatio);
+  const context = canvas.getContext("2d");
+  context.scale(devicePixelRatio, devicePixelRatio);
+  return context;
+}
+
+const miniature = { canvas: document.createElement("canvas"), paintedFor: "" };
+
+/** The whole step in small, which is painted again only for another width or theme. */
+function miniatureOfStep(whole) {
+  const wanted = [whole.right, devicePixelRatio, colors.sunken].join();
+  if (miniature.paintedFor === wanted) return miniature.canvas;
+  miniature.paintedFor = wanted;
+  const context = freshContext(miniature.canvas, whole.right, OVERVIEW_HEIGHT);
   context.fillStyle = colors.sunken;
   context.fillRect(whole.left, 0, whole.right - whole.left, OVERVIEW_HEIGHT);
   const height = (OVERVIEW_HEIGHT - 8) / lanes.length;
@@ -134,6 +149,12 @@ function paintOverview(context, scale) {
       context.fillRect(x, 4 + row * height, Math.max(whole.x(node.end) - x, 1), height);
     });
   }
+  return miniature.canvas;
+}
+
+function paintOverview(context, scale) {
+  const whole = timeScale(WHOLE_STEP, scale.right);
+  context.drawImage(miniatureOfStep(whole), 0, 0, whole.right, OVERVIEW_HEIGHT);
   const from = Math.min(whole.x(scale.start), whole.right - 3);
   const to = Math.max(whole.x(scale.end), from + 3);
   context.globalAlpha = 0.65;
@@ -184,7 +205,9 @@ function paintSelection(context, scale) {
   if (to < from) return;
   const width = Math.max(to - from, 2);
   context.globalAlpha = 0.12;
+  context.globalCompositeOperation = "destination-over";
   context.fillRect(from, tracks[0].top, width, timelineHeight - tracks[0].top);
+  context.globalCompositeOperation = "source-over";
   context.globalAlpha = 1;
   for (const [color, lineWidth] of [
     [colors.surface, 4],
@@ -207,11 +230,8 @@ function paintLabels(context, scale) {
 }
 
 export function paintTimeline(canvas, scale) {
-  // This also clears the canvas and its state.
-  canvas.width = Math.round(scale.right * devicePixelRatio);
-  canvas.height = Math.round(timelineHeight * devicePixelRatio);
-  const context = canvas.getContext("2d");
-  context.scale(devicePixelRatio, devicePixelRatio);
+  if (scale.right <= scale.left) return;
+  const context = freshContext(canvas, scale.right, timelineHeight);
   context.font = `11px ${fontFamily}`;
   context.textBaseline = "middle";
 

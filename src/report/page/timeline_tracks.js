@@ -28,14 +28,14 @@ function scopeBars(depth) {
 }
 
 function scopeTracks() {
+  const isForward = (bar) => bar.phase === "forward";
   const found = [];
   for (let depth = 1; depth <= 4 && found.length < MOST_SCOPE_TRACKS; ++depth) {
     const bars = scopeBars(depth);
     if (bars.length === 0) break;
     // A scope that holds all of the forward pass tells nothing apart.
-    const forward = bars.filter((bar) => bar.phase === "forward");
-    if (new Set(forward.map((bar) => bar.scope)).size === 1 && scopeBars(depth + 1).length > 0)
-      continue;
+    const isOne = new Set(bars.filter(isForward).map((bar) => bar.scope)).size === 1;
+    if (isOne && scopeBars(depth + 1).filter(isForward).length > 1) continue;
     found.push({ kind: "scope", label: found.length === 0 ? "Scope" : "", height: 20, bars });
   }
   return found;

@@ -56,10 +56,10 @@ export class Tree {
 
   /** The entries in sight, from the top. `unfolded` is a set of the keys of groups' rows. */
   flatten(unfolded, { field, descending }) {
+    const sortedBy = (entry) => (field === "label" ? entry.label : entry.row[field]);
     const ascending = (left, right) => {
-      const [a, b] = [left, right].map((entry) =>
-        field === "label" ? entry.label : entry.row[field],
-      );
+      const a = sortedBy(left);
+      const b = sortedBy(right);
       return typeof a === "string" ? byName(a, b) : a - b;
     };
     const order = descending ? (left, right) => ascending(right, left) : ascending;
