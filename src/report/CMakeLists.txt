@@ -1,5 +1,7 @@
 reprise_layer(report
-  SOURCES json.cpp memory_use.cpp roofline.cpp rows.cpp table.cpp timeline.cpp
+  SOURCES csv.cpp diff.cpp dot.cpp findings.cpp json.cpp memory_use.cpp noise.cpp reader.cpp
+          render.cpp roofline.cpp rows.cpp table.cpp terminal.cpp timeline.cpp trace.cpp
+          validation.cpp
   USES reprise_base nlohmann_json::nlohmann_json)
 
 add_subdirectory(page)

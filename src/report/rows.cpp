@@ -130,8 +130,7 @@ std::vector<Row> ranked_rows(const Profile& profile, GroupBy by, View view) {
   std::ranges::sort(tallies, {}, [](const Tally& entry) {
     return std::tuple(-entry.row.saving.count(), -entry.row.time.median.count(), entry.order);
   });
-  Microseconds total{};
-  for (const NodeProfile& node : profile.nodes) total += node.time.in(view).median;
+  const Microseconds total = total_row(profile, view).time.median;
 
   std::vector<Row> rows;
   rows.reserve(tallies.size());
@@ -140,6 +139,15 @@ std::vector<Row> ranked_rows(const Profile& profile, GroupBy by, View view) {
     rows.push_back(std::move(entry.row));
   }
   return rows;
+}
+
+Row total_row(const Profile& profile, View view) {
+  Tally all{.row = {.name = "all"}};
+  for (const NodeProfile& node : profile.nodes) {
+    all.add(node, node.time.in(view), headroom(profile, node, view));
+  }
+  all.row.share = all.row.time.median.count() > 0 ? 1 : 0;
+  return all.row;
 }
 
 }  // namespace reprise::report

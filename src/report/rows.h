@@ -48,4 +48,7 @@ struct Row {
 /// Ranked by saving, then by median, then in program order. A scope includes those inside it.
 [[nodiscard]] std::vector<Row> ranked_rows(const Profile& profile, GroupBy by, View view);
 
+/// The sum of all nodes, named "all".
+[[nodiscard]] Row total_row(const Profile& profile, View view);
+
 }  // namespace reprise::report

@@ -1,0 +1,227 @@
+#include "report/findings.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <map>
+#include <span>
+#include <utility>
+
+#include "base/text.h"
+#include "report/memory_use.h"
+#include "report/rows.h"
+#include "report/terminal.h"
+
+namespace reprise::report {
+namespace {
+
+constexpr std::size_t kLargestParts = 3;
+constexpr std::size_t kLargestBuffers = 5;
+
+struct Fact {
+  std::string label;
+  std::string amount;
+  std::string remark;
+};
+
+std::string in_us(Microseconds time) {
+  return figure(time) + " us";
+}
+
+std::string share_of(Microseconds part, Microseconds whole) {
+  return percent(whole.count() > 0 ? part / whole : 0);
+}
+
+template <class T>
+std::span<const T> at_most(std::size_t count, const std::vector<T>& items) {
+  return std::span(items).first(std::min(count, items.size()));
+}
+
+std::string section(std::string_view title, const std::vector<Fact>& facts, std::size_t width) {
+  if (facts.empty()) return "";
+  std::string text = '\n' + wrapped("", title, width);
+  for (const Fact& fact : facts) {
+    text += wrapped(fmt::format("  {:<17}{:>13}  ", fact.label, fact.amount), fact.remark,
+                    prose_width(width));
+  }
+  return text;
+}
+
+Fact timing_fact(std::string label, const Timing& timing, std::string_view more = "") {
+  return {std::move(label), in_us(timing.median),
+          fmt::format("p95 {}, spread {}{}", figure(timing.p95), figure(timing.spread), more)};
+}
+
+std::vector<Fact> ceiling_facts(const Profile& profile) {
+  std::vector<Fact> facts;
+  std::vector<std::string> rates;
+  if (profile.ceilings.bytes_per_second > 0) {
+    rates.push_back(fmt::format("{:.4g} GB/s", profile.ceilings.bytes_per_second / 1e9));
+  }
+  for (const auto& [arithmetic, rate] : profile.ceilings.flops_per_second) {
+    if (rate > 0) {
+      rates.push_back(fmt::format("{} {:.4g} TFLOP/s", printable(arithmetic), rate / 1e12));
+    }
+  }
+  if (!rates.empty()) facts.push_back({"ceilings", "", fmt::to_string(fmt::join(rates, ", "))});
+  if (profile.launch_gap.count() > 0) {
+    facts.push_back({"launch gap", in_us(profile.launch_gap), "included in each node's time"});
+  }
+  return facts;
+}
+
+std::vector<Fact> hardware_facts(const Profile& profile, View view) {
+  std::vector<Fact> facts = ceiling_facts(profile);
+  if (!has_ceilings(profile)) return facts;
+
+  const std::vector<Row> rows = ranked_rows(profile, GroupBy::node, view);
+  std::map<Bound, Row> sums;
+  for (const Row& row : rows) {
+    Row& sum = sums[row.bound];
+    ++sum.node_count;
+    sum.time.median += row.time.median;
+    sum.share += row.share;
+    sum.saving += row.saving;
+  }
+  for (const auto& [bound, sum] : sums) {
+    const bool known = bound != Bound::unknown;
+    facts.push_back(
+        {known ? fmt::format("{}-bound", to_string(bound)) : "bound unknown",
+         in_us(sum.time.median),
+         fmt::format("{} in {}, saving {}{}", percent(sum.share), counted(sum.node_count, "node"),
+                     known ? "" : "under ", in_us(sum.saving))});
+  }
+  std::string label = "largest savings";
+  for (const Row& row : at_most(kLargestParts, rows)) {
+    if (row.saving.count() <= 0) break;
+    const std::string& source = profile.nodes[*row.node].source;
+    facts.push_back({std::exchange(label, ""),
+                     fmt::format("{}{}", row.saving_is_limit ? "<" : "", in_us(row.saving)),
+                     printable(source.empty() ? row.name : row.name + " (" + source + ')')});
+  }
+  return facts;
+}
+
+Fact critical_path_fact(const Profile& profile, const Timeline& timeline) {
+  std::map<std::string_view, Microseconds> by_op;
+  for (const std::size_t node : timeline.critical_path) {
+    by_op[profile.nodes[node].op] += timeline.intervals[node].end - timeline.intervals[node].start;
+  }
+  std::vector<std::pair<Microseconds, std::string_view>> largest;
+  largest.reserve(by_op.size());
+  for (const auto& [op, time] : by_op) largest.emplace_back(-time, op);
+  std::ranges::sort(largest);
+
+  std::vector<std::string> parts;
+  for (const auto& [time, op] : at_most(kLargestParts, largest)) {
+    parts.push_back(printable(op) + ' ' + share_of(-time, timeline.critical_time));
+  }
+  return {"critical path", in_us(timeline.critical_time),
+          fmt::format("{} of {}: {}", timeline.critical_path.size(),
+                      counted(profile.nodes.size(), "node"), fmt::join(parts, ", "))};
+}
+
+void add_gap_facts(const Profile& profile, const Timeline& timeline, std::vector<Fact>& facts) {
+  const auto longest = [&](bool between_segments) {
+    const Gap& gap = *std::ranges::max_element(timeline.gaps, {}, [&](const Gap& one) {
+      return one.between_segments == between_segments
+                 ? (one.interval.end - one.interval.start).count()
+                 : 0;
+    });
+    return fmt::format("the longest gap is {}, before {}",
+                       in_us(gap.interval.end - gap.interval.start),
+                       printable(profile.nodes[gap.before].name));
+  };
+  // Less would print as zero.
+  constexpr Microseconds kVisible(0.005);
+  if (timeline.idle >= kVisible) {
+    facts.push_back({"idle", in_us(timeline.idle),
+                     share_of(timeline.idle, timeline.length) + "; " + longest(false)});
+  }
+  if (timeline.segment_count > 1) {
+    std::string remark =
+        fmt::format("{}, with {} segments", share_of(timeline.between_segments, timeline.length),
+                    timeline.segment_count);
+    if (timeline.between_segments >= kVisible) remark += "; " + longest(true);
+    facts.push_back({"between segments", in_us(timeline.between_segments), remark});
+  }
+}
+
+std::vector<Fact> step_facts(const Profile& profile, const Timeline& timeline) {
+  std::vector<Fact> facts;
+  for (const View view : {View::as_run, View::alone}) {
+    const Timing& step = profile.step.in(view);
+    if (step.calls == 0) continue;
+    facts.push_back(timing_fact(fmt::format("step {}", to_string(view)), step,
+                                ", of " + counted(step.calls, "step")));
+  }
+  if (timeline.basis == Basis::as_run) {
+    facts.push_back(critical_path_fact(profile, timeline));
+    if (timeline.lanes.size() > 1) {
+      facts.push_back(
+          {"overlap", in_us(timeline.overlapped),
+           fmt::format("{} of the step has two or more of {} lanes busy",
+                       share_of(timeline.overlapped, timeline.length), timeline.lanes.size())});
+    }
+  }
+  if (timeline.basis != Basis::medians) add_gap_facts(profile, timeline, facts);
+  if (profile.between_steps.calls > 0) {
+    facts.push_back(timing_fact("between steps", profile.between_steps));
+  }
+  if (profile.input_wait.calls > 0) {
+    facts.push_back(timing_fact("waiting for input", profile.input_wait, "; part of the above"));
+  }
+  return facts;
+}
+
+std::string live_buffers(const Profile& profile, const MemoryUse& use, std::size_t width) {
+  std::vector<Column> columns{{.title = "live at the peak, made by", .is_number = false},
+                              {.title = "size", .worth = 3},
+                              {.title = "source", .is_number = false, .worth = 2},
+                              {.title = "last used by", .is_number = false, .worth = 1}};
+  for (const std::size_t index : at_most(kLargestBuffers, use.live_at_peak)) {
+    const BufferProfile& buffer = profile.memory.temporaries[index];
+    const NodeProfile& maker = profile.nodes[buffer.first_node];
+    columns[0].cells.push_back(printable(maker.name));
+    columns[1].cells.push_back(readable_bytes(buffer.bytes));
+    columns[2].cells.push_back(printable(maker.source));
+    columns[3].cells.push_back(printable(profile.nodes[buffer.last_node].name));
+  }
+  return '\n' + fit(std::move(columns), width, "  ").text;
+}
+
+std::string memory_section(const Profile& profile, std::size_t width) {
+  const MemoryProfile& memory = profile.memory;
+  const MemoryUse use = memory_use_of(profile);
+  std::vector<Fact> facts;
+  if (memory.external_bytes > 0) {
+    facts.push_back(
+        {"external", readable_bytes(memory.external_bytes), "weights, state, inputs and outputs"});
+  }
+  if (use.peak_bytes == 0) return section("Memory", facts, width);
+
+  facts.push_back({"arena", readable_bytes(memory.arena_bytes),
+                   fmt::format("reuse saved {} of {}", readable_bytes(use.saved_bytes),
+                               readable_bytes(use.total_bytes))});
+  facts.push_back({"live peak", readable_bytes(use.peak_bytes),
+                   fmt::format("{}, at {}", counted(use.live_at_peak.size(), "buffer"),
+                               printable(profile.nodes[use.peak_node].name))});
+  return section("Memory", facts, width) + live_buffers(profile, use, width);
+}
+
+}  // namespace
+
+std::string findings(const Profile& profile, const Timeline& timeline, View view,
+                     std::size_t width) {
+  std::string text = section("Distance from the hardware", hardware_facts(profile, view), width);
+  text += section("What decides the step", step_facts(profile, timeline), width);
+  text += memory_section(profile, width);
+  if (!profile.notes.empty()) text += '\n' + wrapped("", "Notes", width);
+  for (const std::string& note : profile.notes) {
+    text += wrapped("  - ", printable(note), prose_width(width));
+  }
+  return text;
+}
+
+}  // namespace reprise::report
