@@ -1,0 +1,7 @@
+reprise_test(report SOURCES analyses_test.cpp formats_test.cpp
+             USES reprise_report nlohmann_json::nlohmann_json)
+
+if(REPRISE_PROGRAMS)
+  target_sources(test-report PRIVATE tool_test.cpp ../programs/process.cpp)
+  add_dependencies(test-report reprise)
+endif()
