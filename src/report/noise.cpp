@@ -22,10 +22,12 @@ constexpr std::size_t kMostIndependentCalls = 64;
 // The standard deviation that is assumed of too few readings.
 constexpr double kAssumedShare = 0.1;
 
-// Most nodes do not change, so together they show how unlike the two runs were. That needs enough
-// nodes that are long enough, and is capped, or a change to most of them would hide itself.
+// Most nodes do not change, so together they show how unlike the two runs were: short ones in
+// microseconds, and long ones in shares. Each is capped, or a change to most would hide itself.
 constexpr std::size_t kFewNodes = 8;
-constexpr Microseconds kShortNode(5.0);
+constexpr Microseconds kLongNode(20.0);
+constexpr double kJitterFactor = 4;  // On the 90th percentile, as the tail is far from normal.
+constexpr Microseconds kMostJitter(5.0);
 constexpr double kMostDrift = 0.03;
 constexpr double kMostScatterShare = 0.3;
 
@@ -35,10 +37,10 @@ constexpr double kToP95 = 1.645;
 constexpr double kMedianDeviation = 0.6745;
 constexpr double kErrorOfMedian = 1.2533;
 
-double middle_of(std::vector<double>& values) {
-  const auto middle = values.begin() + std::ssize(values) / 2;
-  std::ranges::nth_element(values, middle);
-  return *middle;
+double percentile(std::vector<double>& values, std::ptrdiff_t percent) {
+  const auto place = values.begin() + (std::ssize(values) - 1) * percent / 100;
+  std::ranges::nth_element(values, place);
+  return *place;
 }
 
 // A normal value lies further out than this with a chance below `kFalseAlarms / comparisons`.
@@ -66,14 +68,20 @@ Microseconds sampling_error(const TimingPair& pair) {
 }  // namespace
 
 Noise::Noise(std::span<const TimingPair> nodes) : sigmas_(sigmas_for(nodes.size())) {
+  std::vector<double> jitters;
   std::vector<double> shares;
   for (const auto& [before, after] : nodes) {
-    if (before.median >= kShortNode) shares.push_back(after.median / before.median - 1);
+    if (before.median < kLongNode) {
+      jitters.push_back(std::abs((after.median - before.median).count()));
+    } else {
+      shares.push_back(after.median / before.median - 1);
+    }
   }
+  if (jitters.size() >= kFewNodes) jitter_ = Microseconds(percentile(jitters, 90));
   if (shares.size() < kFewNodes) return;
-  drift_ = middle_of(shares);
+  drift_ = percentile(shares, 50);
   for (double& share : shares) share = std::abs(share - drift_);
-  scatter_ = middle_of(shares) / kMedianDeviation;
+  scatter_ = percentile(shares, 50) / kMedianDeviation;
 }
 
 Microseconds Noise::of_node(const TimingPair& node) const {
@@ -81,7 +89,10 @@ Microseconds Noise::of_node(const TimingPair& node) const {
   // A drift excuses only the nodes that moved with it.
   const double drift = std::clamp(node.after.median > median ? drift_ : -drift_, 0.0, kMostDrift);
   const double share = std::clamp(sigmas_ * scatter_, kNodeFloorShare, kMostScatterShare);
-  return std::max({kNodeFloor, (share + drift) * median, sigmas_ * sampling_error(node)});
+  // Readings often have two peaks, and then their median can be anywhere between the quartiles.
+  const Microseconds spread = std::min(node.before.spread, node.after.spread);
+  return std::max({std::clamp(kJitterFactor * jitter_, kNodeFloor, kMostJitter),
+                   (share + drift) * median, spread, sigmas_ * sampling_error(node)});
 }
 
 Microseconds Noise::of_step(const TimingPair& step) const {

@@ -27,8 +27,9 @@ class Noise {
 
  private:
   double sigmas_ = 0;
-  double drift_ = 0;    ///< The share by which the middle node changed.
-  double scatter_ = 0;  ///< The standard deviation of the nodes' shares round that.
+  Microseconds jitter_{};  ///< Nine in ten short nodes changed by no more.
+  double drift_ = 0;       ///< The share by which the middle long node changed.
+  double scatter_ = 0;     ///< The standard deviation of the long nodes' shares round that.
 };
 
 }  // namespace reprise::report
