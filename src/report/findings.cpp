@@ -18,6 +18,7 @@ namespace {
 
 constexpr std::size_t kLargestParts = 3;
 constexpr std::size_t kLargestBuffers = 5;
+constexpr Microseconds kVisible(0.005);  // Less would print as zero.
 
 struct Fact {
   std::string label;
@@ -71,6 +72,19 @@ std::vector<Fact> ceiling_facts(const Profile& profile) {
   return facts;
 }
 
+void add_savings(std::string label, const Profile& profile, const std::vector<Row>& rows,
+                 std::vector<Fact>& facts) {
+  for (const Row& row : at_most(kLargestParts, rows)) {
+    if (row.saving.count() <= 0) break;
+    const std::string where =
+        row.node ? profile.nodes[*row.node].source : counted(row.node_count, "node");
+    facts.push_back(
+        {std::exchange(label, {}),
+         fmt::format("{}{}", row.saving_is_limit ? "<" : "", in_us(row.saving)),
+         printable(where.empty() ? row.name : fmt::format("{} ({})", row.name, where))});
+  }
+}
+
 std::vector<Fact> hardware_facts(const Profile& profile, View view) {
   std::vector<Fact> facts = ceiling_facts(profile);
   if (!has_ceilings(profile)) return facts;
@@ -92,14 +106,8 @@ std::vector<Fact> hardware_facts(const Profile& profile, View view) {
          fmt::format("{} in {}, saving {}{}", percent(sum.share), counted(sum.node_count, "node"),
                      known ? "" : "under ", in_us(sum.saving))});
   }
-  std::string label = "largest savings";
-  for (const Row& row : at_most(kLargestParts, rows)) {
-    if (row.saving.count() <= 0) break;
-    const std::string& source = profile.nodes[*row.node].source;
-    facts.push_back({std::exchange(label, ""),
-                     fmt::format("{}{}", row.saving_is_limit ? "<" : "", in_us(row.saving)),
-                     printable(source.empty() ? row.name : row.name + " (" + source + ')')});
-  }
+  add_savings("savings by op", profile, ranked_rows(profile, GroupBy::op, view), facts);
+  add_savings("savings by node", profile, rows, facts);
   return facts;
 }
 
@@ -133,8 +141,6 @@ void add_gap_facts(const Profile& profile, const Timeline& timeline, std::vector
                        in_us(gap.interval.end - gap.interval.start),
                        printable(profile.nodes[gap.before].name));
   };
-  // Less would print as zero.
-  constexpr Microseconds kVisible(0.005);
   if (timeline.idle >= kVisible) {
     facts.push_back({"idle", in_us(timeline.idle),
                      share_of(timeline.idle, timeline.length) + "; " + longest(false)});
@@ -158,7 +164,10 @@ std::vector<Fact> step_facts(const Profile& profile, const Timeline& timeline) {
   }
   if (timeline.basis == Basis::as_run) {
     facts.push_back(critical_path_fact(profile, timeline));
-    if (timeline.lanes.size() > 1) {
+    if (const Microseconds waits = timeline.length - timeline.critical_time; waits >= kVisible) {
+      facts.push_back({"waits on it", in_us(waits), "for a launch, or for room on the device"});
+    }
+    if (timeline.lanes.size() > 1 && timeline.overlapped >= kVisible) {
       facts.push_back(
           {"overlap", in_us(timeline.overlapped),
            fmt::format("{} of the step has two or more of {} lanes busy",

@@ -8,6 +8,9 @@ namespace {
 
 using Seconds = std::chrono::duration<double>;
 
+// A node that takes longer is a slow kernel, however little work it has.
+constexpr double kMostLaunchGaps = 5;
+
 Microseconds time_at(double ceiling, double amount) {
   return Seconds(ceiling > 0 ? amount / ceiling : 0);
 }
@@ -35,12 +38,13 @@ Headroom headroom(const Profile& profile, const NodeProfile& node, View view) {
   const Microseconds moving = time_at(bytes_ceiling, node.bytes);
   const Microseconds working = std::max(computing, moving);
 
+  const Microseconds median = node.time.in(view).median;
   Headroom result{.least = profile.launch_gap + working};
-  result.saving = std::max(node.time.in(view).median - result.least, Microseconds{});
+  result.saving = std::max(median - result.least, Microseconds{});
 
   const bool computing_is_known = node.flops > 0 ? flops_ceiling > 0 : node.op != "closure";
   if (!computing_is_known || bytes_ceiling <= 0) return result;
-  if (working <= profile.launch_gap) {
+  if (working <= profile.launch_gap && median <= kMostLaunchGaps * profile.launch_gap) {
     result.bound = Bound::launch;
   } else {
     result.bound = computing > moving ? Bound::compute : Bound::bandwidth;

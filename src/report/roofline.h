@@ -11,7 +11,7 @@ namespace reprise::report {
 enum class Bound : std::uint8_t {
   compute,
   bandwidth,
-  launch,   ///< Its work would take less time than the gap between two kernels.
+  launch,   ///< It is short, and its work would take less than the gap between two kernels.
   unknown,  ///< A ceiling that it needs is missing, or it is a closure that states no FLOPs.
 };
 

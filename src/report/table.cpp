@@ -14,8 +14,7 @@
 namespace reprise::report {
 namespace {
 
-// Rows whose kernels are listed, unless the number of rows was chosen.
-constexpr std::size_t kRowsWithKernels = 5;
+constexpr std::size_t kRowsWithKernels = 3;
 
 std::string name_of(const Profile& profile, const Row& row, GroupBy by) {
   if (by == GroupBy::scope && row.name.empty()) return "(no scope)";
@@ -144,6 +143,17 @@ std::string legend(const Profile& profile, std::span<const Row> rows, std::size_
   return text;
 }
 
+// Its parameters can run to hundreds of characters, and say nothing of what it does.
+std::string_view without_signature(std::string_view kernel) {
+  if (kernel.starts_with("void ")) kernel.remove_prefix(5);
+  int depth = 0;
+  for (std::size_t index = kernel.size(); kernel.ends_with(')') && index-- > 1;) {
+    if (kernel[index] == ')') ++depth;
+    if (kernel[index] == '(' && --depth == 0) return kernel.substr(0, index);
+  }
+  return kernel;
+}
+
 std::string kernels_section(const Profile& profile, std::span<const Row> rows, std::size_t width) {
   std::vector<Column> columns{{.title = "Kernels of the first rows", .is_number = false},
                               {.title = "median us"}};
@@ -151,12 +161,12 @@ std::string kernels_section(const Profile& profile, std::span<const Row> rows, s
     columns[0].cells.push_back(std::move(name));
     columns[1].cells.push_back(figure(time));
   };
-  for (const Row& row : rows) {
+  for (const Row& row : rows.first(std::min(rows.size(), kRowsWithKernels))) {
     if (!row.node || profile.nodes[*row.node].kernels.empty()) continue;
     const NodeProfile& node = profile.nodes[*row.node];
     add("  " + printable(node.name), node.kernel_time.median);
     for (const KernelProfile& kernel : node.kernels) {
-      add("    " + printable(kernel.name), kernel.median);
+      add("    " + printable(without_signature(kernel.name)), kernel.median);
     }
   }
   return columns[0].cells.empty() ? "" : '\n' + fit(std::move(columns), width).text;
@@ -178,14 +188,11 @@ std::string to_table(const Profile& profile, const ReportOptions& options) {
 
   const Timeline timeline = timeline_of(profile);
   const std::vector<Row> all = ranked_rows(profile, options.by, view);
-  const auto first = [&](std::size_t count) {
-    return std::span(all).first(std::min(all.size(), options.top.value_or(count)));
-  };
-  const std::span<const Row> rows = first(all.size());
+  const std::span rows(all.data(), std::min(all.size(), options.top.value_or(all.size())));
   const Grid grid = rows_grid(profile, timeline, rows, options, view);
   text += grid.text;
   text += wrapped("", legend(profile, rows, all.size(), options.by, grid), prose_width(width));
-  text += kernels_section(profile, first(kRowsWithKernels), width);
+  text += kernels_section(profile, rows, width);
   return text + findings(profile, timeline, view, width);
 }
 

@@ -41,6 +41,12 @@ TEST(Headroom, IsTheTimeBeyondTheLaunchAndTheSlowerCeiling) {
   expect_headroom(profile, 2, Bound::launch, 1.5);
 }
 
+TEST(Headroom, DoesNotBlameTheLaunchForASlowKernel) {
+  Profile profile = sample_profile();
+  profile.nodes[2].time = timings(30);
+  expect_headroom(profile, 2, Bound::bandwidth, 28.5);
+}
+
 TEST(Headroom, IsZeroForDataThatCameFromTheCache) {
   Profile profile = sample_profile();
   profile.nodes[1].bytes = 3e7;
@@ -243,6 +249,21 @@ TEST(Diff, AsksForMoreOfANodeThatIsShortErraticOrSeldomTimed) {
   timing.calls = 70;
   timing.spread = Microseconds(40);
   EXPECT_FALSE(is_raised(timing, 115));
+}
+
+TEST(Diff, ShortNodesThatJitterHideNeitherALongNodeNorTheStep) {
+  Profile before{.step = timings(1000)};
+  for (int index = 0; index < 100; ++index) {
+    before.nodes.push_back({.name = std::to_string(index), .time = timings(index < 99 ? 6 : 60)});
+  }
+  Profile after = before;
+  for (int index = 0; index < 99; ++index) after.nodes[index].time = timings(5 + index * 0.02);
+  after.nodes[7].time = timings(8.5);
+  stretch(after.nodes[99].time, 1.1);
+  stretch(after.step, 1.05);
+  const report::Diff diff = report::compare(before, after);
+  EXPECT_THAT(names_of(diff.changed), ElementsAre("99"));
+  EXPECT_TRUE(diff.step.is_real());
 }
 
 TEST(Diff, MatchesByNameAndWarnsOfWhatIsNotAlike) {

@@ -67,7 +67,7 @@ TEST(Table, SaysWhyTheStepIsSlow) {
           "total forward 33.00 33.0% 30.3 197.0 15.50",
           "total all 100.00 100.0% 30.0 145.0 54.50",
           " gemm<128, 64> 19.00",
-          " largest savings 24.00 us block/up/linear/matmul (net.cpp:13)",
+          " savings by node 24.00 us block/up/linear/matmul (net.cpp:13)",
           " critical path 97.00 us 4 of 5 nodes: matmul 67.0%, closure 22.7%, layer_norm 10.3%",
           " idle 1.00 us 1.0%; the longest gap is 1.00 us, before side/mul",
           " arena 6.00 KiB reuse saved 1.00 KiB of 7.00 KiB",

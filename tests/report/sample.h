@@ -56,7 +56,7 @@ inline Profile sample_profile() {
   linear.writes = {"bfloat16[2, 4]"};
   linear.flops = 1e9;
   linear.arithmetic = "bfloat16";
-  linear.kernels = {{.name = "gemm<128, 64>", .median = Microseconds(19)}};
+  linear.kernels = {{.name = "void gemm<128, 64>(int, void (*)())", .median = Microseconds(19)}};
   linear.kernel_time = timings(19).alone;
 
   add("block/norm", "layer_norm", 10, 4e6, between(22, 32)).predecessors = {0};
