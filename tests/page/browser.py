@@ -80,7 +80,7 @@ class Page:
         WebDriverWait(self.driver, PATIENCE_SECONDS, 0.02).until(lambda _: condition())
 
     def look_at_plot(self, plot):
-        """A plot is drawn only once it is in sight."""
+        """A large plot is drawn only once it is in sight."""
         self.run("document.getElementById(arguments[0]).scrollIntoView({ block: 'center' })", plot)
         self.wait_until(lambda: self.faults() or self.texts(f"#{plot}[aria-busy=false]"))
 

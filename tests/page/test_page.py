@@ -105,6 +105,10 @@ def test_the_tree_unfolds_sorts_regroups_and_searches(show):
     assert "matmul" in page.row_labels()
     assert page.timeline_pixels("update") != []
 
+    page.click("#group-by span", "phase")
+    page.click(".total", "117\u00a0µsmatmul, 3 nodes")
+    assert page.row_labels()[3:5] == ["matmul", "block/up/linear"]
+
 
 def test_the_timeline_and_the_plots_zoom(show):
     page = show(made_up.small_step(), "#node-0")
@@ -225,6 +229,8 @@ def test_a_cpu_profile_with_one_view_and_no_ceilings_claims_no_savings(show):
     }
     for timed in [profile, *profile["nodes"]]:
         timed["views"]["alone"] = made_up.timing(0, calls=0)
+    for node in profile["nodes"]:
+        node["median_us"] = node["views"]["as_run"]["median_us"]
     page = show(profile)
     assert page.text("#savings-title") == "Slowest nodes"
     assert page.texts(".card .amount b") == ["360 µs", "300 µs", "200 µs"]

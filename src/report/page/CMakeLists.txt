@@ -2,10 +2,9 @@ set(styles theme.css layout.css parts.css tree.css)
 # Each after those that it imports.
 set(modules
   dom.js units.js data.js theme.js selection.js labels.js tooltip.js plot.js
-  summary.js detail.js
   timeline_tracks.js timeline_painter.js timeline.js
   tree_model.js tree.js
-  roofline.js memory.js main.js)
+  summary.js detail.js roofline.js memory.js main.js)
 
 set(shell "${CMAKE_CURRENT_BINARY_DIR}/shell.cpp")
 add_custom_command(OUTPUT "${shell}"

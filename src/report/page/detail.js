@@ -75,7 +75,7 @@ function hardwarePart(node) {
   const row = node.rows[costView];
   const against = (rate, ceiling, format) => [
     format(rate),
-    ceiling > 0 && make("span.quiet", {}, ` ${percent(rate / ceiling)} of ${format(ceiling)}`),
+    ceiling > 0 && make("span.quiet", {}, ` · ${percent(rate / ceiling)} of ${format(ceiling)}`),
     ceiling > 0 && meter(rate / ceiling, node.phase),
   ];
   return part(
@@ -84,7 +84,7 @@ function hardwarePart(node) {
       hasCeilings && [
         "Saving",
         make("b", {}, savingText(row)),
-        make("span.quiet", {}, ` ${boundText(row.bound)}`),
+        make("span.quiet", {}, ` · ${boundText(row.bound)}`),
       ],
       node.flops > 0 && ["Compute", against(row.flopRate, node.flopCeiling, flopRate)],
       node.bytes > 0 && [
@@ -101,7 +101,7 @@ function hardwarePart(node) {
         size(node.bytes),
         node.flops > 0 &&
           node.bytes > 0 &&
-          make("span.quiet", {}, ` ${figure(node.flops / node.bytes)} FLOP a byte`),
+          make("span.quiet", {}, ` · ${figure(node.flops / node.bytes)} FLOP a byte`),
       ],
     ]),
   );
@@ -139,16 +139,20 @@ function describeNode(node) {
     timesPart(node),
     hardwarePart(node),
     timeline.length > 0 && schedulePart(node),
+
+    listPart(["Kernels", viewTag(VIEW_NAMES.alone)], node.kernels ?? [], (kernel) =>
+      sideBySide(
+        make("code.kernel", { title: kernel.name }, userText(kernel.name)),
+        duration(kernel.median_us),
+      ),
+    ),
     listPart("Reads", node.reads, code),
     listPart("Writes", node.writes, code),
-    listPart(["Kernels", viewTag(VIEW_NAMES.alone)], node.kernels ?? [], (kernel) =>
-      sideBySide(code(kernel.name), duration(kernel.median_us)),
-    ),
     listPart("Temporaries that it makes", node.temporaries, (temporary) =>
       sideBySide(userText(temporary.name), size(temporary.bytes)),
     ),
     listPart(`Waits for ${count(node.predecessors.length, "node")}`, node.predecessors, namedLink),
-    listPart(`Holds up ${count(node.successors.length, "node")}`, node.successors, namedLink),
+    listPart(`Waited for by ${count(node.successors.length, "node")}`, node.successors, namedLink),
   ];
 }
 

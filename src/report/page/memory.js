@@ -3,10 +3,10 @@
 import { memory, nodes, profile, temporaries, timeline } from "./data.js";
 import { byId, choice, fill, leaveEmpty, legend, make, swatch, userText } from "./dom.js";
 import { headline, namedLink, nodeLink, phaseLegend, timelineView } from "./labels.js";
-import { makeFigure, Plot, plotText } from "./plot.js";
+import { makeFigure, nearest, Plot, plotText } from "./plot.js";
 import { onSelect, selected } from "./selection.js";
 import { colors } from "./theme.js";
-import { count, duration, percent, ratio, size } from "./units.js";
+import { clamp, count, duration, percent, ratio, size } from "./units.js";
 
 const { arena_bytes: arenaBytes, external_bytes: externalBytes } = profile.memory;
 
@@ -47,7 +47,7 @@ const inUnits = (bytes) => bytes / 1024 ** unitPower;
 const unitTick = (y) =>
   `${Number(y.toPrecision(6))} ${["B", "KiB", "MiB", "GiB", "TiB"][unitPower]}`;
 
-function memoryFigure(name, { label, headroom, ticks }) {
+function memoryFigure(name, { label, headroom, ticks, zoom }) {
   const range = new Bokeh.Range1d({ ...memorySpan, reset_start: 0, reset_end: memoryAxis.length });
   linkedRanges.set(name, range);
   range.change.connect(() => {
@@ -57,7 +57,7 @@ function memoryFigure(name, { label, headroom, ticks }) {
   const figure = makeFigure({
     x: { range, label, format: memoryAxis.format },
     y: { range: [0, inUnits(highestByte) * headroom], format: unitTick, ticks },
-    zoom: "width",
+    zoom,
   });
   figure.xgrids[0].visible = false;
   return figure;
@@ -106,7 +106,7 @@ function addPeakLine(figure) {
 }
 
 function drawLivePlot() {
-  const figure = memoryFigure("live", { headroom: 1.2, ticks: 3 });
+  const figure = memoryFigure("live", { headroom: 1.2, ticks: 3, zoom: "width" });
   const { from, bytes } = memoryAxis.levels;
   const x = from.flatMap((start, index) => [start, from[index + 1] ?? memoryAxis.length]);
   const y = bytes.flatMap((level) => [inUnits(level), inUnits(level)]);
@@ -156,7 +156,12 @@ const temporaryTooltip = ({ name, bytes, offset_bytes: offset, maker, lastUser }
 });
 
 function drawArenaPlot() {
-  const figure = memoryFigure("arena", { label: memoryAxis.label, headroom: 1.02, ticks: 5 });
+  const figure = memoryFigure("arena", {
+    label: memoryAxis.label,
+    headroom: 1.02,
+    ticks: 5,
+    zoom: "auto",
+  });
   const boxes = temporaries.map((temporary) => ({
     temporary,
     left: memoryAxis.from(temporary.maker),
@@ -183,9 +188,9 @@ function drawArenaPlot() {
     markBand();
     outline(boxes.filter(({ temporary }) => temporary.maker === selected));
   };
-  const find = ({ x, y }) => {
-    const box = boxes.find(
-      ({ left, right, bottom, top }) => left <= x && x <= right && bottom <= y && y <= top,
+  const find = (pointer) => {
+    const box = nearest(boxes, 4, ({ left, right, bottom, top }) =>
+      pointer.pixelsTo(clamp(pointer.x, left, right), clamp(pointer.y, bottom, top)),
     );
     return box && { node: box.temporary.maker, tooltip: temporaryTooltip(box.temporary) };
   };
@@ -201,7 +206,7 @@ function peakRow({ name, bytes, maker, lastUser }) {
     make("td", { title: maker.source }, make("code", {}, userText(maker.source))),
     make("td.optional", { title: lastUser.name }, namedLink(lastUser)),
     make("td.number", {}, size(bytes)),
-    make("td.number", {}, percent(share)),
+    make("td.number.optional", {}, percent(share)),
   );
 }
 
@@ -212,7 +217,7 @@ function showPeak() {
   fill(
     byId("peak-caption"),
     make("b", {}, "Live at the peak"),
-    ` ${amount}, while this runs: `,
+    ` ${amount}, while this node runs:\u2002`,
     namedLink(memory.peakNode),
   );
   const markSelected = () => {
@@ -235,7 +240,7 @@ export function showMemory() {
   const outside = headline(
     "Outside the arena",
     size(externalBytes),
-    "weights, state, inputs and outputs",
+    "weights, state, inputs, outputs",
   );
   if (memory.peakBytes === 0) {
     fill(byId("memory-figures"), externalBytes > 0 && outside);
@@ -250,11 +255,7 @@ export function showMemory() {
       `${percent(ratio(memory.peakBytes, arenaBytes))} of the arena`,
     ),
     headline("Arena", size(arenaBytes), `for ${count(temporaries.length, "buffer")}`),
-    headline(
-      "Saved by reuse",
-      size(memory.savedBytes),
-      `of the ${size(memory.totalBytes)} that they add up to`,
-    ),
+    headline("Saved by reuse", size(memory.savedBytes), `${size(memory.totalBytes)} without reuse`),
     outside,
   );
   fill(

@@ -7,6 +7,9 @@ import { hideTooltip, showTooltip } from "./tooltip.js";
 
 Bokeh.set_log_level("warn");
 
+/** A plot of more than this is slow to paint, so it waits until it is in sight. */
+const MANY_NODES = 3000;
+
 export const plotText = () => ({
   text_font: fontFamily,
   text_font_size: "11px",
@@ -44,7 +47,7 @@ function styleAxis(axis, grid, { label, format, ticks = 6 }) {
   grid.setv({ grid_line_color: colors.line, grid_line_alpha: 0.7 });
 }
 
-/** Each axis is `{range, type, label, format, ticks}`, and `zoom` is "both" or "width". */
+/** Each axis is `{range, type, label, format, ticks}`, and `zoom` says which of them a drag zooms. */
 export function makeFigure({ x, y, zoom }) {
   // A finger that is dragged must go on scrolling the page.
   const tools = matchMedia("(pointer: coarse)").matches
@@ -71,13 +74,23 @@ export function makeFigure({ x, y, zoom }) {
   return figure;
 }
 
+/** The first of `marks` with the least `distance`, if that is under `reach`. */
+export function nearest(marks, reach, distance) {
+  let best = { pixels: reach };
+  for (const mark of marks) {
+    const pixels = distance(mark);
+    if (pixels < best.pixels) best = { pixels, mark };
+  }
+  return best.mark;
+}
+
 export class Plot {
   #host;
   #draw;
   #drawing = null;
   #view = null;
   #due = new Set();
-  #inSight = false;
+  #mayPaint = true;
   #isWorking = false;
 
   /**
@@ -97,11 +110,7 @@ export class Plot {
     onSelect(() => this.#putOff("mark"));
     onMatches(() => this.#putOff("dim"));
     onThemeChange(() => this.redraw());
-    const observer = new IntersectionObserver((changes) => {
-      this.#inSight = changes.at(-1).isIntersecting;
-      this.#catchUp();
-    });
-    observer.observe(host);
+    if (order.length > MANY_NODES) this.#waitWhileOutOfSight();
     this.redraw();
   }
 
@@ -109,7 +118,15 @@ export class Plot {
     this.#putOff("draw");
   }
 
-  /** A plot of many nodes is slow to paint, so one that is out of sight waits until it is seen. */
+  #waitWhileOutOfSight() {
+    this.#mayPaint = false;
+    const observer = new IntersectionObserver((changes) => {
+      this.#mayPaint = changes.at(-1).isIntersecting;
+      this.#catchUp();
+    });
+    observer.observe(this.#host);
+  }
+
   #putOff(task) {
     this.#due.add(task);
     this.#host.ariaBusy = "true";
@@ -119,7 +136,7 @@ export class Plot {
   async #catchUp() {
     if (this.#isWorking) return;
     this.#isWorking = true;
-    while (this.#inSight && this.#due.size > 0) {
+    while (this.#mayPaint && this.#due.size > 0) {
       // The rest of the page is painted first.
       await new Promise((resolve) => requestAnimationFrame(() => setTimeout(resolve)));
       const due = this.#due;

@@ -4,7 +4,7 @@
 import { costView, hasCeilings, profile, ranked } from "./data.js";
 import { byId, fill, leaveEmpty, legend, make } from "./dom.js";
 import { boundText, phaseLegend, savingText, VIEW_NAMES } from "./labels.js";
-import { makeFigure, Plot, plotText } from "./plot.js";
+import { makeFigure, nearest, Plot, plotText } from "./plot.js";
 import { isDimmed, selected } from "./selection.js";
 import { colors } from "./theme.js";
 import { byteRate, count, duration, flopRate } from "./units.js";
@@ -70,12 +70,9 @@ function addDots(figure, points) {
     ring.data = { x: marked.map(({ x }) => x), y: marked.map(({ y }) => y), size };
   };
   const find = (pointer) => {
-    let nearest = { pixels: 12 };
-    for (const { row, x, y } of points) {
-      const pixels = isDimmed(row.node) ? Infinity : pointer.pixelsTo(x, y);
-      if (pixels < nearest.pixels) nearest = { pixels, row };
-    }
-    return nearest.row && { node: nearest.row.node, tooltip: rowTooltip(nearest.row) };
+    const lit = points.filter(({ row }) => !isDimmed(row.node));
+    const point = nearest(lit, 12, ({ x, y }) => pointer.pixelsTo(x, y));
+    return point && { node: point.row.node, tooltip: rowTooltip(point.row) };
   };
   const dim = () => {
     dots.data = { ...dots.data, fill_alpha: opacities() };
@@ -83,12 +80,21 @@ function addDots(figure, points) {
   return { figure, mark, dim, find };
 }
 
-function addCeiling(figure, x, y, label) {
+function addCeiling(figure, x, y) {
   figure.line({ x, y, line_color: colors.ink, line_alpha: 0.75, line_width: 1.25 });
-  if (label === undefined) return;
+}
+
+/** Carries a ceiling back to the axis as a dashed line, since no dot is there to cover its name. */
+function nameCeiling(figure, [from, to], rate, name) {
+  figure.line({
+    x: [from, to],
+    y: [rate, rate],
+    line_color: colors.muted,
+    line_alpha: 0.7,
+    line_dash: [3, 3],
+  });
   // A text glyph is painted as it is, where a label would take "$$" for mathematics.
-  const place = { x: [x.at(-1)], y: [y.at(-1)], x_offset: -6, y_offset: -2 };
-  figure.text({ ...place, text: [label], text_align: "right", ...plotText() });
+  figure.text({ x: [from], y: [rate], x_offset: 6, y_offset: -2, text: [name], ...plotText() });
 }
 
 /** The ceilings that any of `points` is under, as `[arithmetic, rate]`, from the highest. */
@@ -101,7 +107,7 @@ function drawComputePlot(points) {
   const ceilings = computeCeilings(points);
   const rates = ceilings.map(([, rate]) => rate);
   const ridges = bandwidth > 0 ? rates.map((rate) => rate / bandwidth) : [];
-  const xRange = rangeAround([...points.map(({ x }) => x), ...ridges.map((ridge) => 8 * ridge)]);
+  const xRange = rangeAround([...points.map(({ x }) => x), ...ridges.map((ridge) => 2 * ridge)]);
   const yRange = rangeAround([...points.map(({ y }) => y), ...rates.map((rate) => 1.5 * rate)]);
   const figure = makeFigure({
     x: { range: xRange, type: "log", label: "FLOP for each byte", format: (x) => powerTick(x) },
@@ -118,12 +124,12 @@ function drawComputePlot(points) {
   }
   let lastLabelled = Infinity;
   for (const [index, [name, rate]] of ceilings.entries()) {
-    const hasRoom = Math.log(lastLabelled / rate) > 0.045 * Math.log(yRange[1] / yRange[0]);
-    if (hasRoom) lastLabelled = rate;
-    const label = hasRoom
-      ? `${name.slice(0, 16).replace(/\s/g, " ")} ${flopRate(rate)}`
-      : undefined;
-    addCeiling(figure, [ridges[index] ?? xRange[0], xRange[1]], [rate, rate], label);
+    const ridge = ridges[index] ?? xRange[0];
+    addCeiling(figure, [ridge, xRange[1]], [rate, rate]);
+    if (Math.log(lastLabelled / rate) < 0.04 * Math.log(yRange[1] / yRange[0])) continue;
+    lastLabelled = rate;
+    const shortName = name.slice(0, 16).replace(/\s/g, " ");
+    nameCeiling(figure, [xRange[0], ridge], rate, `${shortName} ${flopRate(rate)}`);
   }
   return addDots(figure, points);
 }
@@ -137,7 +143,7 @@ function drawBandwidthPlot(points) {
       type: "log",
       label: "Bytes read and written",
       format: (x) => powerTick(x, "B"),
-      ticks: 5,
+      ticks: 4,
     },
     y: {
       range: rangeAround([...points.map(({ y }) => y), ...top]),
@@ -153,20 +159,7 @@ function drawBandwidthPlot(points) {
     );
     const afterLaunch = (bytes) => bytes / (profile.launch_gap_us / 1e6 + bytes / bandwidth);
     addCeiling(figure, sizes, sizes.map(afterLaunch));
-    figure.line({
-      x: xRange,
-      y: [bandwidth, bandwidth],
-      line_color: colors.muted,
-      line_dash: [3, 3],
-    });
-    figure.text({
-      x: [xRange[0]],
-      y: [bandwidth],
-      x_offset: 6,
-      y_offset: -2,
-      text: [byteRate(bandwidth)],
-      ...plotText(),
-    });
+    nameCeiling(figure, xRange, bandwidth, byteRate(bandwidth));
   }
   return addDots(figure, points);
 }

@@ -22,6 +22,7 @@ import {
   wrappingName,
 } from "./labels.js";
 import { onSelect, selected } from "./selection.js";
+import { showOp } from "./tree.js";
 import { byteRate, count, duration, flopRate, percent, ratio } from "./units.js";
 
 function showHeading() {
@@ -46,7 +47,7 @@ function distanceFromCeiling(row) {
     case "bandwidth":
       return `${byteRate(row.byteRate)} of ${byteRate(profile.ceilings.bytes_per_second)}`;
     case "launch":
-      return "its work is shorter than a launch";
+      return "less work than a launch";
     default:
       return "the saving is an upper limit";
   }
@@ -69,12 +70,23 @@ function savingCard(row) {
       {},
       swatch(node.phase),
       userText(node.op),
-      ` · ${node.phase}`,
       node.source !== "" && [" · ", userText(node.source)],
     ),
     hasCeilings &&
       make("span.verdict", {}, make("b", {}, `${boundText(row.bound)}:`), distanceFromCeiling(row)),
   );
+}
+
+/** A model that repeats a layer repeats its savings, so their sums are shown too. */
+function opTotal(row) {
+  const button = make(
+    "button.total",
+    { type: "button", title: "Show these nodes" },
+    make("b", {}, savingText(row)),
+    make("span", {}, userText(row.key), `, ${count(row.nodeCount, "node")}`),
+  );
+  button.addEventListener("click", () => showOp(row.key));
+  return button;
 }
 
 function showSavings() {
@@ -91,7 +103,7 @@ function showSavings() {
   byId("savings-view").textContent = VIEW_NAMES[costView];
   if (!hasCeilings) byId("savings-title").textContent = "Slowest nodes";
   byId("savings-about").textContent = hasCeilings
-    ? "The time that each node would save by reaching this device’s measured ceiling."
+    ? "The time that a node would save by reaching this device’s measured ceiling."
     : "This profile has no ceilings, so it cannot say how much of a node’s time could be saved.";
 
   const cards = rows.map(savingCard);
@@ -103,16 +115,7 @@ function showSavings() {
     for (const [rank, card] of cards.entries()) card.ariaCurrent = rows[rank].node === selected;
   });
 
-  const opTotal = (row) =>
-    make(
-      "span",
-      {},
-      userText(row.key),
-      " ",
-      make("b", {}, savingText(row)),
-      ` in ${count(row.nodeCount, "node")}`,
-    );
-  fill(byId("savings-by-op"), make("span", {}, "Added up by op:"), largest("op").map(opTotal));
+  fill(byId("savings-by-op"), make("span.quiet", {}, "Added up by op"), largest("op").map(opTotal));
 }
 
 function stepFigures() {
@@ -128,7 +131,7 @@ function stepFigures() {
       headline(
         tagged("Step", VIEW_NAMES[stepView]),
         duration(step.median_us),
-        `p95 ${duration(step.p95_us)} · spread ${duration(step.spread_us)}`,
+        `p95 ${duration(step.p95_us)} · spread\u00a0${duration(step.spread_us)}`,
       ),
     timed &&
       headline(
@@ -149,7 +152,7 @@ function stepFigures() {
       headline(
         "Between steps",
         duration(between.median_us),
-        input.calls > 0
+        input.median_us > 0
           ? `${duration(input.median_us)} waiting for input`
           : `p95 ${duration(between.p95_us)}`,
       ),

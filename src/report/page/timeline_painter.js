@@ -48,16 +48,18 @@ function forEachInSight(bars, scale, paint) {
 
 /** Writes the first of `texts` that fits in `width`, or else the start of the last. */
 function writeInside(context, texts, x, y, width) {
-  if (width < 26) return;
-  const fits = (text) => context.measureText(text).width <= width - 9;
+  if (width < 12) return;
+  const inset = width < 30 ? 2 : 5;
+  const fits = (text) => context.measureText(text).width <= width - inset - 2;
   let text = texts.find((candidate) => candidate.length < width && fits(candidate));
   if (text === undefined) {
+    if (width < 40) return;
     const letters = [...texts.at(-1).slice(0, width / 4)];
     while (letters.length > 2 && !fits(`${letters.join("")}…`)) letters.pop();
     if (letters.length <= 2) return;
     text = `${letters.join("")}…`;
   }
-  context.fillText(text, x + 5, y);
+  context.fillText(text, x + inset, y);
 }
 
 function paintScopes(context, scale, { bars, top, height }) {
@@ -82,11 +84,24 @@ function paintNodes(context, scale, { bars, top, height }) {
     }
     if (width >= 26 && height >= 18) {
       context.fillStyle = isDimmed(node) ? colors.ink : colors.label;
-      const last = node.name.slice(node.name.lastIndexOf("/") + 1);
-      writeInside(context, [node.name, last], x, top + height / 2 - 1, width);
+      const parts = node.name.split("/");
+      writeInside(
+        context,
+        [node.name, parts.slice(-2).join("/"), parts.at(-1)],
+        x,
+        top + height / 2 - 1,
+        width,
+      );
     }
   });
   context.globalAlpha = 1;
+}
+
+/** A line shows through where the path waits. */
+function paintCriticalPath(context, scale, track) {
+  context.fillStyle = colors.muted;
+  context.fillRect(scale.left, track.top + track.height - 4, scale.right - scale.left, 1);
+  paintNodes(context, scale, track);
 }
 
 function paintGaps(context, scale, { bars, top, height }) {
@@ -240,7 +255,12 @@ export function paintTimeline(canvas, scale) {
   context.clip();
   paintOverview(context, scale);
   paintAxis(context, scale);
-  const painters = { scope: paintScopes, critical: paintNodes, lane: paintNodes, idle: paintGaps };
+  const painters = {
+    scope: paintScopes,
+    critical: paintCriticalPath,
+    lane: paintNodes,
+    idle: paintGaps,
+  };
   for (const track of tracks) painters[track.kind](context, scale, track);
   if (selected !== null) paintSelection(context, scale);
   context.restore();

@@ -32,7 +32,8 @@ function scopeTracks() {
   const found = [];
   for (let depth = 1; depth <= 4 && found.length < MOST_SCOPE_TRACKS; ++depth) {
     const bars = scopeBars(depth);
-    if (bars.length === 0) break;
+    const covered = bars.reduce((sum, bar) => sum + bar.end - bar.start, 0);
+    if (covered <= timeline.length / 10) break;
     // A scope that holds all of the forward pass tells nothing apart.
     const isOne = new Set(bars.filter(isForward).map((bar) => bar.scope)).size === 1;
     if (isOne && scopeBars(depth + 1).filter(isForward).length > 1) continue;

@@ -85,7 +85,7 @@ function nameCell({ row, label, depth, children }) {
     children ? make("span.twisty") : swatch(row.node.phase),
     userText(label),
     children
-      ? make("span.quiet", {}, row.nodeCount)
+      ? make("span.quiet", {}, count(row.nodeCount, "node"))
       : row.node.fused.length > 0 && make("span.quiet", {}, `+${row.node.fused.length} fused`),
   );
   cell.style.setProperty("--depth", Math.min(depth, 10));
@@ -252,6 +252,20 @@ function listenToSearch() {
     box.focus();
     box.select();
   });
+}
+
+/** Brings the tree into sight, grouped by op, with `op` unfolded. */
+export function showOp(op) {
+  byId("search").value = "";
+  setMatches(null);
+  byId("group-by").querySelector("[value=op]").checked = true;
+  shown.by = "op";
+  unfolded.clear();
+  unfolded.add(op);
+  rebuildTree();
+  moveCursor(entries.findIndex((entry) => entry.row.key === op));
+  byId("breakdown").scrollIntoView();
+  grid.focus({ preventScroll: true });
 }
 
 export function showTree() {
