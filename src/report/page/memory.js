@@ -13,7 +13,6 @@ const { arena_bytes: arenaBytes, external_bytes: externalBytes } = profile.memor
 /** The two horizontal axes. `from` and `to` place a node, and `levels` are the live bytes. */
 const MEMORY_AXES = {
   order: {
-    view: "the plan",
     label: "Nodes in program order",
     length: nodes.length,
     format: (x) => (Number.isInteger(x) ? `${x}` : ""),
@@ -22,8 +21,7 @@ const MEMORY_AXES = {
     levels: { from: nodes.map((node) => node.index), bytes: memory.liveBytes },
   },
   time: {
-    view: timelineView,
-    label: "Time in the typical step",
+    label: `Time in the typical step, ${timelineView}`,
     length: timeline.length,
     format: duration,
     from: (node) => node.start,
@@ -268,7 +266,7 @@ export function showMemory() {
     new Plot(byId("live-plot"), nodes, drawLivePlot),
     new Plot(byId("arena-plot"), nodes, drawArenaPlot),
   ];
-  byId("memory-view").textContent = memoryAxis.view;
+  byId("memory-view").textContent = "the plan";
   choice(
     byId("memory-axis"),
     [
@@ -280,7 +278,7 @@ export function showMemory() {
       memoryAxis = MEMORY_AXES[axis];
       memorySpan = { start: 0, end: memoryAxis.length };
       linkedRanges.clear();
-      byId("memory-view").textContent = memoryAxis.view;
+
       for (const plot of plots) plot.redraw();
     },
   );

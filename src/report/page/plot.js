@@ -5,7 +5,7 @@ import { onKeys, onMatches, onSelect, select, selectAlong } from "./selection.js
 import { colors, fontFamily, onThemeChange } from "./theme.js";
 import { hideTooltip, showTooltip } from "./tooltip.js";
 
-Bokeh.set_log_level("warn");
+Bokeh.logger.set_level("warn");
 
 /** A plot of more than this is slow to paint, so it waits until it is in sight. */
 const MANY_NODES = 3000;
@@ -20,7 +20,7 @@ export const plotText = () => ({
 function tickFormatter(format) {
   class Formatter extends Bokeh.BasicTickFormatter {
     doFormat(ticks) {
-      return ticks.map(format);
+      return ticks.map((tick) => format(tick, ticks.length));
     }
   }
   return new Formatter();
@@ -47,7 +47,10 @@ function styleAxis(axis, grid, { label, format, ticks = 6 }) {
   grid.setv({ grid_line_color: colors.line, grid_line_alpha: 0.7 });
 }
 
-/** Each axis is `{range, type, label, format, ticks}`, and `zoom` says which of them a drag zooms. */
+/**
+ * Each axis is `{range, type, label, format, ticks}`, where `format(value, tickCount)` gives a tick's
+ * text. `zoom` says which of them a drag zooms.
+ */
 export function makeFigure({ x, y, zoom }) {
   // A finger that is dragged must go on scrolling the page.
   const tools = matchMedia("(pointer: coarse)").matches
@@ -66,7 +69,7 @@ export function makeFigure({ x, y, zoom }) {
     border_fill_color: null,
     outline_line_color: colors.line,
     min_border_left: 68,
-    min_border_right: 12,
+    min_border_right: 22,
     lod_threshold: null,
   });
   styleAxis(figure.xaxes[0], figure.xgrids[0], x);

@@ -18,6 +18,10 @@ function powerTick(value, unit = "") {
   return `${number}${unit && " "}${["", "k", "M", "G", "T", "P"][power]}${unit}`;
 }
 
+/** Of many ticks, which would run together, only 1 B, 1 kB and so on are named. */
+const byteTick = (bytes, tickCount) =>
+  tickCount > 6 && Math.round(Math.log10(bytes)) % 3 !== 0 ? "" : powerTick(bytes, "B");
+
 /** A logarithmic range with room around `values`. */
 function rangeAround(values) {
   const least = values.reduce((a, b) => Math.min(a, b));
@@ -142,8 +146,8 @@ function drawBandwidthPlot(points) {
       range: xRange,
       type: "log",
       label: "Bytes read and written",
-      format: (x) => powerTick(x, "B"),
-      ticks: 4,
+      format: byteTick,
+      ticks: 12,
     },
     y: {
       range: rangeAround([...points.map(({ y }) => y), ...top]),
@@ -167,7 +171,8 @@ function drawBandwidthPlot(points) {
 function aboutRoofline() {
   const dots = "A dot’s area follows its node’s time.";
   if (!hasCeilings) return `${dots} This profile has no ceilings to draw.`;
-  return `${dots} The lines are this device’s measured ceilings. Data in the cache can beat them.`;
+  const curve = profile.launch_gap_us > 0 ? ", and the curve adds the launch gap" : "";
+  return `${dots} Lines are measured ceilings${curve}. Cached data can beat them.`;
 }
 
 export function showRoofline() {

@@ -77,7 +77,7 @@ function paintNodes(context, scale, { bars, top, height }) {
   forEachInSight(bars, scale, (node, x, width) => {
     context.globalAlpha = isDimmed(node) ? 0.16 : 1;
     context.fillStyle = colors[node.phase];
-    context.fillRect(x, top + 1, width, height - 3);
+    context.fillRect(x, top + 1, width, Math.max(height - 3, 1));
     if (node.critical && height >= 14) {
       context.fillStyle = colors.ink;
       context.fillRect(x, top + height - 5, width, 3);

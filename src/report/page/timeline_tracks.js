@@ -43,7 +43,7 @@ function scopeTracks() {
 }
 
 function laneTracks() {
-  const height = Math.max(4, Math.min(28, Math.floor(420 / timeline.lanes.length)));
+  const height = Math.min(28, 420 / timeline.lanes.length);
   const byLane = Map.groupBy(nodes, (node) => node.lane);
   return timeline.lanes.map(({ lane, busy }) => ({
     kind: "lane",
