@@ -97,7 +97,7 @@ struct FirstLargest {
 /// are held as `Real`.
 template <class Real, class Function>
 Kernel with_fold(const Reduce& op, DType dtype, const Function& function) {
-  return with_floating_or_int64(dtype, [&]<class T>(T element) {
+  return with_element_type(dtype, [&]<class T>(T element) {
     using enum Reduce::Statistic;
     if (op.statistic == argmax) return function(element, FirstLargest<NumberOf<T>>{});
     if (op.statistic != sum) return function(element, Extreme<NumberOf<T>>{op.statistic == max});

@@ -8,7 +8,6 @@
 #include <limits>
 
 #include "base/layout.h"
-#include "ops/elementwise/copy.h"
 #include "ops/elementwise/formula.h"
 #include "ops/kernel/operands.h"
 #include "ops/kernel/precision.h"
@@ -62,9 +61,7 @@ struct Grouping {
   [[nodiscard]] Tensor reduce(const Call& call, Reduce op, const Tensor& x, DType dtype,
                               GradientRule gradient = nullptr) const {
     op.axes = axes;
-    const Tensor input =
-        is_floating(x.dtype()) || x.dtype() == DType::int64 ? x : copy(call, x, DType::int64);
-    return call.apply(make_op(op), {&input, 1}, dense_layout(call, reduced, dtype),
+    return call.apply(make_op(op), {&x, 1}, dense_layout(call, reduced, dtype),
                       std::move(gradient));
   }
 };
@@ -226,13 +223,13 @@ Tensor argmax(const Tensor& x, const ReduceOptions& options, SourceLine where) {
 
 Tensor argmin(const Tensor& x, const ReduceOptions& options, SourceLine where) {
   const ops::Call call("argmin", {x}, where);
-  const bool floating = is_floating(x.dtype());
+  const DType dtype = x.dtype() == DType::boolean ? DType::uint8 : x.dtype();
   ops::Formula formula;
   const ops::Value element = formula.read(stop_gradient(x));
-  // The lowest integer has no negative, so integers move down by one.
+  // Not every integer has a negative in its dtype, but flipping its bits reverses the order too.
   const Tensor reversed =
-      formula.evaluate(call, floating ? -element : formula.integer(-1) - element,
-                       ops::layout_like(call, x, floating ? x.dtype() : DType::int64));
+      formula.evaluate(call, is_floating(dtype) ? -element : formula.integer(-1) - element,
+                       ops::layout_like(call, x, dtype));
   return ops::extreme(call, ops::Statistic::argmax, reversed, options);
 }
 

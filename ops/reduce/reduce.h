@@ -9,9 +9,9 @@
 
 namespace reprise::ops {
 
-/// Combines the terms of its input, which is floating or int64, over `axes`. The output is dense
-/// and of any shape with one element for each result. It has any floating dtype for a floating
-/// result, and else any other. Whatever the statistic, a result is called a sum below.
+/// Combines the terms of its input, of any dtype, over `axes`. The output is dense and of any shape
+/// with one element for each result. It has any floating dtype for a floating result, and else any
+/// other. Whatever the statistic, a result is called a sum below.
 struct Reduce {
   static constexpr std::string_view kKind = "reduce";
 

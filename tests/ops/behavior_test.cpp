@@ -350,6 +350,7 @@ TEST_F(HugeTensors, IndicesPassTwoToThe31) {
             std::vector<std::uint8_t>(21, 7));
   const Tensor ends = bytes.view({.dtype = DType::uint8, .shape = {2}, .strides = {kCount - 1}});
   EXPECT_THAT((ends + 1).to_vector<std::uint8_t>(), ElementsAre(8, 8));
+  EXPECT_EQ(sum(bytes).item<std::int64_t>(), 7 * kCount);
 
   const Tensor row = device.zeros({1 << 20});
   assign(slice(row, 0, 0, 1), 1);

@@ -81,6 +81,17 @@ TEST_P(AlongAxes, IntegersAreExact) {
   EXPECT_TRUE(min(truths).item<bool>());
 }
 
+TEST_P(AlongAxes, NarrowIntegersAreReducedWhereTheyLie) {
+  const Device device = open();
+  const Tensor bytes = tensor_of<std::uint8_t>(device, {2, 3}, {200, 0, 255, 100, 7, 255});
+  EXPECT_THAT(integers(sum(bytes, {.axes = {0}})), ElementsAre(300, 7, 510));
+  EXPECT_THAT(min(bytes, {.axes = {1}}).to_vector<std::uint8_t>(), ElementsAre(0, 7));
+  EXPECT_THAT(integers(argmin(bytes, {.axes = {0}})), ElementsAre(1, 0, 0));
+  EXPECT_THAT(integers(argmin(greater(bytes, 100), {.axes = {1}})), ElementsAre(1, 0));
+  Program count = device.record([](const Tensor& x) { return sum(x); });
+  EXPECT_EQ(count.plan({bytes}).node_count(), 1);
+}
+
 TEST_P(AlongAxes, VarianceSurvivesALargeMeanAndNeedsTwoTerms) {
   const Tensor x = tensor_of(open(), {3}, {1e6f, 1e6f + 1, 1e6f + 2});
   EXPECT_EQ(variance(x).item(), 1);
@@ -138,8 +149,8 @@ TEST_P(AlongAxes, ClassesAreTheSecondAxisOfAnImage) {
   const Tensor labels = tensor_of(device, {1, 1, 3}, {1, 0, 0});
   const Tensor each = cross_entropy(logits, labels, {.reduction = Reduction::none});
   EXPECT_EQ(each.shape(), labels.shape());
-  const auto near = [](std::vector<float> values) {
-    return testing::Pointwise(testing::FloatNear(1e-6f), std::move(values));
+  const auto near = [](const std::vector<float>& values) {
+    return testing::Pointwise(testing::FloatNear(1e-6f), values);
   };
   EXPECT_THAT(exp(-each).to_vector(), near({0.5f, 0.25f, 0.75f}));
   EXPECT_THAT(gradients(3 * cross_entropy(logits, labels), {logits})[0].to_vector(),
