@@ -177,9 +177,10 @@ def test_names_stay_text(show):
         "<img src=x onerror=faults.push('ran')>",
         "__proto__",
         "constructor",
-        "a \"b\", 'c' \\ &amp; ${d} @e $$f^2$$ <b>g</b>",
+        "a \"b\", 'c' \\ &amp; ${d} @e <b>g</b>",
         "two\nlines\r\n\u2028",
         "=1+1",
+        "$$f^2$$",
         "名前 שלום \u202e🙂",
     ]
     page = show(made_up.named(names))
@@ -196,7 +197,7 @@ def test_names_stay_text(show):
         assert page.texts("#detail code") == [name] * 5
         page.press("#tree", Keys.DOWN)
 
-    page.point_in_plot("arena-plot", 8.5, 2.5).perform()
+    page.point_in_plot("arena-plot", 9.5, 2.5).perform()
     assert page.text("#tooltip .name") == names[2]
     page.point_in_plot("compute-plot", 1e9 / 3e6, 1e13).perform()
     assert page.text("#tooltip .name") == names[0]

@@ -82,7 +82,7 @@ function opTotal(row) {
   const button = make(
     "button.total",
     { type: "button", title: "Show these nodes" },
-    make("b", {}, savingText(row)),
+    make("b", {}, hasCeilings ? savingText(row) : duration(row.median)),
     make("span", {}, userText(row.key), `, ${count(row.nodeCount, "node")}`),
   );
   button.addEventListener("click", () => showOp(row.key));
@@ -122,25 +122,25 @@ function stepFigures() {
   const step = profile.views[stepView];
   const { between_steps: between, input_wait: input } = profile;
   const ofStep = (time) => `${percent(ratio(time, timeline.length))} of the step`;
-  const tagged = (title, view = timelineView) => [title, viewTag(view)];
-  const timed = timeline.length > 0;
+
+  const timed = timeline.length > 0 && timeline.basis !== "medians";
+  const overlaps = timed && timeline.basis === "as run";
   const waiting = timeline.idle + timeline.betweenSegments;
-  const segments = `${duration(timeline.betweenSegments)} between ${timeline.segmentCount} segments`;
+  const segments = `${duration(timeline.betweenSegments)} between ${timeline.segmentCount} segments ${timelineView}`;
   return [
     step.calls > 0 &&
       headline(
-        tagged("Step", VIEW_NAMES[stepView]),
+        ["Step", viewTag(VIEW_NAMES[stepView])],
         duration(step.median_us),
         `p95 ${duration(step.p95_us)} · spread\u00a0${duration(step.spread_us)}`,
       ),
-    timed &&
+    overlaps &&
       headline(
         "Critical path",
         duration(timeline.criticalTime),
         `${count(timeline.criticalPath.length, "node")} ${timelineView}`,
       ),
-    timed &&
-      timeline.basis === "as run" &&
+    overlaps &&
       headline("Overlap", duration(timeline.overlapped), `${ofStep(timeline.overlapped)} as run`),
     timed &&
       headline(
