@@ -31,8 +31,8 @@ constexpr std::string_view kUsage = R"(Usage:
 constexpr Seconds kProfileTime{0.8};
 
 Task ready_task(const std::string& workload, const Device& device,
-                const std::function<void()>& addition = {}) {
-  Task task = make_task(workload, device, true, addition);
+                const Variation& variation = {}) {
+  Task task = make_task(workload, device, true, variation);
   mean_step_time(task, 5);
   return task;
 }
@@ -42,23 +42,27 @@ Seconds median(std::vector<Seconds> times) {
   return times[times.size() / 2];
 }
 
-// The events come from steps before CUPTI was loaded, so neither side has an effect on the other.
-std::string accuracy(const std::string& workload, const Device& device) {
-  Task task = ready_task(workload, device);
-  const Profile timed = profile_steps(task, kProfileTime, false);
-  const Profile traced = profile_steps(task, kProfileTime, true);
-  if (!traced.starts_measured) throw std::runtime_error(traced.notes.at(0));
-  std::size_t close = 0;
+// The share of nodes whose reading alone, less `gap`, is within 1 us or 5% of CUPTI's time.
+double share_close(const Profile& timed, Microseconds gap, const Profile& traced) {
+  double close = 0;
   for (std::size_t index = 0; index < timed.nodes.size(); ++index) {
-    const Microseconds reading = timed.nodes[index].time.alone.median - timed.launch_gap;
+    const Microseconds reading = timed.nodes[index].time.alone.median - gap;
     const Microseconds exact = traced.nodes[index].kernel_time.median;
     if (std::chrono::abs(reading - exact) <= std::max(Microseconds(1), 0.05 * exact)) ++close;
   }
+  return close / static_cast<double>(timed.nodes.size());
+}
+
+// CUPTI lengthens the kernels that it times, so steps from before it was loaded are compared too.
+std::string accuracy(const std::string& workload, const Device& device) {
+  Task task = ready_task(workload, device);
+  const Profile plain = profile_steps(task, kProfileTime, false);
+  const Profile traced = profile_steps(task, kProfileTime, true);
+  if (!traced.starts_measured) throw std::runtime_error(traced.notes.at(0));
   return fmt::format(
-      R"("nodes":{},"within_1us_or_5_percent":{},"share":{:.3f},"launch_gap_us":{:.2f})",
-      timed.nodes.size(), close,
-      static_cast<double>(close) / static_cast<double>(timed.nodes.size()),
-      timed.launch_gap.count());
+      R"("nodes":{},"same_steps":{:.3f},"untraced_steps":{:.3f},"untraced_steps_with_gap":{:.3f})",
+      traced.nodes.size(), share_close(traced, traced.launch_gap, traced),
+      share_close(plain, plain.launch_gap, traced), share_close(plain, {}, traced));
 }
 
 // The median window of timed steps over that of untimed ones, run in turn, less one.
@@ -74,28 +78,33 @@ double cost_of(Task& task, View view, bool kernels) {
     profiler.set_enabled(true);
     timed.push_back(mean_step_time(task, kSteps));
   }
-  if (profiler.report().steps != kWindows * kSteps)
+  if (profiler.report().steps != kWindows * kSteps) {
     throw std::runtime_error("a step was not timed");
+  }
   return median(timed) / median(untimed) - 1;
 }
 
+// Alone, a step also loses its overlap. The serial plan has none to lose.
 std::string cost(const std::string& workload, const Device& device) {
   Task task = ready_task(workload, device);
+  Task serial = ready_task(workload, device, {.serial = true});
   const double as_run = cost_of(task, View::as_run, false);
   const double alone = cost_of(task, View::alone, false);
+  const double marks = cost_of(serial, View::alone, false);
   const double traced = cost_of(task, View::as_run, true);
-  return fmt::format(R"("as_run":{:.4f},"alone":{:.4f},"as_run_with_kernels":{:.4f})", as_run,
-                     alone, traced);
+  return fmt::format(
+      R"("as_run":{:.4f},"alone":{:.4f},"alone_if_serial":{:.4f},"as_run_with_kernels":{:.4f})",
+      as_run, alone, marks, traced);
 }
 
 // The node is as long as a small product, and its time follows its size.
 std::string save_planted(const std::string& workload, const Device& device, bool slowed,
                          const std::string& file) {
   const reprise::Tensor ballast = device.zeros({(slowed ? 11 : 10) * (std::int64_t{1} << 20U)});
-  Task task = ready_task(workload, device, [&] {
-    const reprise::Scope scope("planted");
-    assign(ballast, 1.0);
-  });
+  Task task = ready_task(workload, device, {.addition = [&] {
+                           const reprise::Scope scope("planted");
+                           assign(ballast, 1.0);
+                         }});
   const Profile profile = profile_steps(task, kProfileTime, false);
   profile.save(file);
   return fmt::format(R"("planted_us":{:.2f})",

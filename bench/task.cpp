@@ -33,9 +33,10 @@ Tensor random_ids(const Device& device, const Shape& shape, std::int64_t count) 
 }  // namespace
 
 Task make_task(const std::string& workload, const Device& device, bool mixed_precision,
-               const std::function<void()>& addition) {
+               const Variation& variation) {
   models::Workload work = models::workloads().at(workload)(device);
-  const auto body = [work, addition](const Tensor& inputs, const Tensor& labels) mutable {
+  const auto body = [work, addition = variation.addition](const Tensor& inputs,
+                                                          const Tensor& labels) mutable {
     Tensor loss = cross_entropy(work.model(inputs), labels);
     work.optimizer.step(gradients(loss, work.optimizer.parameters()));
     if (addition) addition();
@@ -43,7 +44,8 @@ Task make_task(const std::string& workload, const Device& device, bool mixed_pre
   };
   const Shape& shape = work.input_shape;
   return {
-      .step = device.record(body, {.autocast = mixed_precision ? work.precision : DType::float32}),
+      .step = device.record(body, {.serial = variation.serial,
+                                   .autocast = mixed_precision ? work.precision : DType::float32}),
       .inputs =
           work.is_text ? random_ids(device, shape, work.classes) : random_values(device, shape),
       .labels = random_ids(device, {work.is_text ? shape[0] * shape[1] : shape[0]}, work.classes)};

@@ -16,10 +16,15 @@ struct Task {
   reprise::Tensor labels;
 };
 
-/// Without `mixed_precision`, every workload runs in float32. `addition` issues further ops at the
-/// end of the step.
+/// How a step departs from the plain one.
+struct Variation {
+  bool serial = false;             ///< See `ProgramOptions`.
+  std::function<void()> addition;  ///< Issues further ops at the end of the step.
+};
+
+/// Without `mixed_precision`, every workload runs in float32.
 [[nodiscard]] Task make_task(const std::string& workload, const reprise::Device& device,
-                             bool mixed_precision, const std::function<void()>& addition = {});
+                             bool mixed_precision, const Variation& variation = {});
 
 using Seconds = std::chrono::duration<double>;
 

@@ -15,8 +15,8 @@ class Sampler;
 }  // namespace runtime
 
 struct ProfilerOptions {
-  /// Times one step in this many. While the device has not finished the last timed step, the next
-  /// is put off, so that a step never waits for the profiler.
+  /// Times one step in this many. A step never waits for the profiler, so a host that is many timed
+  /// steps ahead of the device gets fewer, spread over the run.
   std::size_t every = 1;
   /// The first steps of each plan that the profiler sees, which are not timed.
   std::size_t warm_up = 3;

@@ -1,6 +1,8 @@
 #include <cstdint>
 
 #include "cuda/check.h"
+#include "cuda/clock.h"
+#include "cuda/native.h"
 #include "cuda/spin.h"
 
 namespace reprise::cuda {
@@ -19,6 +21,20 @@ __global__ void spin_kernel(std::uint64_t duration_ns) {
 }
 
 }  // namespace
+
+extern "C" __global__ void reprise_note_time(std::uint64_t* place) {
+  *place = now_ns();
+}
+
+void note_time(backend::Stream& stream, std::uint64_t* place) {
+  const DeviceScope scope(stream.device());
+  const cudaLaunchConfig_t config{.gridDim = 1, .blockDim = 1, .stream = native(stream)};
+  check(cudaLaunchKernelEx(&config, reprise_note_time, place), "launching a timing mark");
+}
+
+void spin(backend::Stream& stream, std::chrono::nanoseconds duration) {
+  spin(native(stream), duration);
+}
 
 void spin(cudaStream_t stream, std::chrono::nanoseconds duration) {
   const cudaLaunchConfig_t config{.gridDim = 1, .blockDim = 1, .stream = stream};

@@ -12,6 +12,7 @@
 #include <utility>
 
 #include "cuda/check.h"
+#include "cuda/clock.h"
 #include "cuda/cupti_library.h"
 #include "cuda/native.h"
 #include "cuda/owned.h"
@@ -57,7 +58,8 @@ class Inbox {
     const std::scoped_lock lock(mutex_);
     if (record.kind == CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL) {
       const auto& kernel = reinterpret_cast<const CUpti_ActivityKernel10&>(record);
-      add(kernel, kernel.name != nullptr ? kernel.name : "kernel");
+      const char* const name = kernel.name != nullptr ? kernel.name : "kernel";
+      if (name != kNoteTimeKernel) add(kernel, name);  // A timing mark is no node's work.
     } else if (record.kind == CUPTI_ACTIVITY_KIND_MEMCPY) {
       add(reinterpret_cast<const CUpti_ActivityMemcpy6&>(record), "memcpy");
     } else if (record.kind == CUPTI_ACTIVITY_KIND_MEMSET) {
@@ -212,8 +214,9 @@ class CuptiTracer final : public backend::Tracer {
     current_ticket() = ticket;
     const std::unique_ptr<CuptiTracer, Stop> stop(this);
     attempt([this] {
-      for (const CUpti_ActivityKind kind : kKinds)
+      for (const CUpti_ActivityKind kind : kKinds) {
         check(cupti().enable(kind), "cuptiActivityEnable");
+      }
       check(cupti().enable_domain(1, subscriber_, CUPTI_CB_DOMAIN_DRIVER_API), "cuptiEnableDomain");
     });
     launch();

@@ -78,14 +78,12 @@ MemoryProfile memory_of(const graph::Plan& plan) {
   return memory;
 }
 
-void calibrate(DeviceState& device, Profile& profile) {
+void add_ceilings(DeviceState& device, Profile& profile) {
   std::set<std::string> arithmetics;
   for (const NodeProfile& node : profile.nodes) {
     if (node.flops > 0) arithmetics.insert(node.arithmetic);
   }
   profile.ceilings = CeilingMeter::of(device).get(device, arithmetics, profile.notes);
-  // Only now has the device been waited for, if this is its first profile.
-  profile.launch_gap = device.replayer().launch_gap();
 }
 
 void note_kernels(const std::string& obstacle, const runtime::Track& track, Profile& profile) {
@@ -110,7 +108,7 @@ void note_kernels(const std::string& obstacle, const runtime::Track& track, Prof
 
 }  // namespace
 
-Profile assemble(const runtime::Sampler& sampler, const runtime::Track& track) {
+Profile assemble(runtime::Sampler& sampler, const runtime::Track& track) {
   const Device& device = sampler.device();
   const graph::Plan& plan = *track.plan;
   Profile profile{.device = to_string(device.id()),
@@ -122,10 +120,13 @@ Profile assemble(const runtime::Sampler& sampler, const runtime::Track& track) {
     profile.nodes.push_back(describe(device, plan.graph.nodes[index], plan.slots[index]));
   }
   link_to_forward(plan.graph.nodes, profile.nodes);
-  add_readings(track, profile);
+  add_ceilings(device.impl(), profile);
+  const runtime::Overheads overheads = sampler.overheads();
+  profile.launch_gap =
+      track.in(View::alone).count > 0 ? overheads.launch : device.impl().replayer().launch_gap();
+  add_readings(track, overheads.mark, profile);
   // There, each node has an event at its start too.
   if (device.id().kind == DeviceKind::cpu) profile.starts_measured = true;
-  calibrate(device.impl(), profile);
 
   if (const std::optional<std::string> obstacle = sampler.tracing_obstacle()) {
     note_kernels(*obstacle, track, profile);

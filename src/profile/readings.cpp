@@ -131,13 +131,16 @@ void add_typical(const Sample& step, const graph::Plan& plan, std::vector<NodePr
 
 }  // namespace
 
-void add_readings(const Track& track, Profile& profile) {
+void add_readings(const Track& track, Microseconds mark_cost, Profile& profile) {
   profile.step = timings_of(track, [](const Sample& sample) { return sample.length; });
   profile.between_steps = gap_timing(track, &Sample::gap);
   profile.input_wait = gap_timing(track, &Sample::input_wait);
   for (std::size_t index = 0; index < profile.nodes.size(); ++index) {
     NodeProfile& node = profile.nodes[index];
     node.time = timings_of(track, [&](const Sample& sample) { return sample.nodes[index].length; });
+    for (Microseconds* const time : {&node.time.alone.median, &node.time.alone.p95}) {
+      *time = std::max(*time - mark_cost, Microseconds(0));
+    }
     add_kernels(preferring(View::alone, track), index, node);
   }
   const Sample& typical = typical_step(preferring(View::as_run, track));

@@ -108,10 +108,7 @@ Executor::Executor(const PreparedStep& step, const Addresses& addresses,
       // Program order is one of the orders that the plan allows, so its memory still serves.
       task.predecessors = {id - first - 1};
     }
-    if (timer != nullptr) {
-      task.begin = timer->node_begin(id);
-      task.end = timer->node_end(id);
-    }
+    if (timer != nullptr) timer->attach(id, task);
 
     if (id + 1 < plan.slots.size() && plan.slots[id + 1].segment == slot.segment) continue;
     backend::Event* const start = timer == nullptr ? nullptr : timer->segment_start(slot.segment);
@@ -130,7 +127,7 @@ void Executor::launch(backend::Stream& stream, Probe* probe) const {
   const ToolRange range(step_name(timer_.get()));
   try {
     for (const Segment& segment : segments_) {
-      if (probe == nullptr || probe->tracer == nullptr) {
+      if (probe == nullptr || !probe->traced) {
         segment.replay->launch(stream);
         continue;
       }
@@ -141,10 +138,10 @@ void Executor::launch(backend::Stream& stream, Probe* probe) const {
     }
   } catch (...) {
     // The earlier segments may still be running, and must be waited for before their events go.
-    if (timer_ != nullptr) timer_->finish().record(stream);
+    if (timer_ != nullptr) timer_->conclude(stream);
     throw;
   }
-  if (timer_ != nullptr) timer_->finish().record(stream);
+  if (timer_ != nullptr) timer_->conclude(stream);
 }
 
 }  // namespace reprise::runtime

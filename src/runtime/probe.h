@@ -17,7 +17,8 @@ inline constexpr std::size_t kMaxProbes = 8;
 struct Probe {
   std::size_t number = 0;  ///< Among those of its plan, and less than `kMaxProbes`.
   std::shared_ptr<StepTimer> timer;
-  backend::Tracer* tracer = nullptr;  ///< If kernels are traced too.
+  backend::Tracer* tracer = nullptr;  ///< If kernels were asked for.
+  bool traced = false;                ///< Whether this step is to use it.
 
   // What the step leaves in it.
 

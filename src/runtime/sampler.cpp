@@ -78,7 +78,7 @@ void Sampler::end_step() {
     if (trace_cut_) slot->probe.launches.clear();
     unread_.push_back({.follower = &follower, .slot = slot});
     slot->unread = true;
-    ++follower.steps_launched;
+    ++follower.launched.at(static_cast<std::size_t>(slot->probe.timer->view()));
     schedule(follower);
   }
   if (!enabled_ || follower.steps_seen < follower.next_due) return;
@@ -99,6 +99,19 @@ std::vector<Track> Sampler::tracks() {
   return timed;
 }
 
+Overheads Sampler::overheads() {
+  if (device_.id().kind == DeviceKind::cpu) return {};
+  if (const std::scoped_lock lock(mutex_); overheads_) return *overheads_;
+  // In the order in which a step takes them.
+  const std::scoped_lock quiet(stream().launch_mutex());
+  const std::scoped_lock lock(mutex_);
+  stream().wait();
+  collect_finished();
+  trace_cut_ = true;
+  if (!overheads_) overheads_ = measure_overheads(device_, tracer_.get());
+  return *overheads_;
+}
+
 std::optional<std::string> Sampler::tracing_obstacle() const {
   if (!options_.kernels) return std::nullopt;
   return tracer_ ? tracer_->failure() : tracing_obstacle_;
@@ -116,10 +129,12 @@ Sampler::Follower& Sampler::select_follower(const PreparedStep& step) {
     std::erase_if(unread_, [&](const Unread& unread) { return unread.follower == &*least_timed; });
     followers_.erase(least_timed);
   }
-  return followers_.emplace_front(
-      Follower{.track = {.plan = step.plan, .inputs = describe_inputs(step)},
-               .next_due = options_.warm_up,
-               .spacing = options_.every});
+  return followers_.emplace_front(Follower{
+      .track = {.plan = step.plan,
+                .inputs = describe_inputs(step),
+                .one_view = step.plan->lane_count == 1 && device_.id().kind == DeviceKind::cpu},
+      .next_due = options_.warm_up,
+      .spacing = options_.every});
 }
 
 // Putting a step off until a probe is free would time the first step after each wait of the host,
@@ -146,19 +161,30 @@ Sampler::Slot* Sampler::claim_slot(Follower& follower) {
     slot->probe.number = number;
     slot->probe.tracer = tracer_.get();
     slot->probe.timer =
-        std::make_shared<StepTimer>(follower.track.plan, view_of(follower.track, number), stream());
+        std::make_shared<StepTimer>(follower.track.plan, view_of(follower.track, number), device_);
   }
+  slot->place =
+      draw_place(follower.launched.at(static_cast<std::size_t>(slot->probe.timer->view())));
+  slot->probe.traced = tracer_ && slot->place;
   return slot;
+}
+
+// Reservoir sampling: every step so far is as likely as any other to be among those kept. The draw
+// comes first so that only those are traced, since CUPTI keeps a few bytes of each traced launch.
+std::optional<std::size_t> Sampler::draw_place(std::size_t earlier) {
+  if (earlier < options_.max_samples) return earlier;
+  const std::size_t place = std::uniform_int_distribution<std::size_t>(0, earlier)(random_);
+  return place < options_.max_samples ? std::optional(place) : std::nullopt;
 }
 
 // Timed steps alternate between the views, and so do the slots.
 View Sampler::view_of(const Track& track, std::size_t number) const {
-  if (track.plan->lane_count == 1) return View::alone;
+  if (track.one_view) return View::alone;
   return options_.view.value_or(number % 2 == 0 ? View::alone : View::as_run);
 }
 
 Sampler::Slot* Sampler::free_slot(Follower& follower) const {
-  const View wanted = view_of(follower.track, follower.steps_launched);
+  const View wanted = view_of(follower.track, follower.steps_launched());
   for (std::size_t number = 0; number < kMaxProbes; ++number) {
     Slot& slot = follower.slots[number];
     if (!slot.unread && view_of(follower.track, number) == wanted) return &slot;
@@ -212,34 +238,26 @@ void Sampler::collect_finished() {
 void Sampler::collect(const Unread& step, std::span<const backend::Activity> activities) {
   Track& track = step.follower->track;
   const Probe& probe = step.slot->probe;
-  const View view = probe.timer->view();
-  const auto sample = std::make_shared<Sample>(probe.timer->read());
-  if (const StepGap* const gap = step.slot->gap.get();
-      gap && !probe.delayed && !sample->nodes.empty()) {
-    sample->gap = static_cast<float>(gap->length(*probe.timer->segment_start(0)).count());
-    sample->input_wait = static_cast<float>(gap->input_wait().count());
-    ++track.gaps_timed;
+  Samples& samples = track.views.at(static_cast<std::size_t>(probe.timer->view()));
+  const StepGap* const gap =
+      probe.delayed || track.plan->slots.empty() ? nullptr : step.slot->gap.get();
+  if (const std::optional<std::size_t> place = step.slot->place) {
+    const auto sample = std::make_shared<Sample>(probe.timer->read());
+    if (gap != nullptr) {
+      sample->gap = static_cast<float>(gap->length(*probe.timer->segment_start(0)).count());
+      sample->input_wait = static_cast<float>(gap->input_wait().count());
+    }
+    if (auto kernels = attribute(activities, probe.launches, probe.timer->view())) {
+      sample->kernels = std::move(*kernels);
+    } else {
+      ++track.traces_rejected;
+    }
+    (*place < samples.kept.size() ? samples.kept[*place] : samples.kept.emplace_back()) = sample;
   }
-  recycle(std::move(step.slot->gap));
-  if (std::optional<std::vector<KernelRun>> kernels = attribute(activities, probe.launches, view)) {
-    sample->kernels = std::move(*kernels);
-  } else {
-    ++track.traces_rejected;
-  }
-
+  ++samples.count;
   ++track.steps_timed;
-  keep(track.views.at(static_cast<std::size_t>(view)), sample);
-}
-
-// Reservoir sampling: every step so far is as likely as any other to be among those kept.
-void Sampler::keep(Samples& samples, const std::shared_ptr<const Sample>& sample) {
-  const std::size_t earlier = samples.count++;
-  if (earlier < options_.max_samples) {
-    samples.kept.push_back(sample);
-    return;
-  }
-  const std::size_t place = std::uniform_int_distribution<std::size_t>(0, earlier)(random_);
-  if (place < samples.kept.size()) samples.kept[place] = sample;
+  if (gap != nullptr) ++track.gaps_timed;
+  recycle(std::move(step.slot->gap));
 }
 
 }  // namespace reprise::runtime

@@ -17,6 +17,7 @@
 #include "runtime/probe.h"
 #include "runtime/sample.h"
 #include "runtime/step_gap.h"
+#include "runtime/stopwatch.h"
 
 namespace reprise::runtime {
 
@@ -34,11 +35,12 @@ struct Track {
   std::size_t steps_passed_over = 0;  ///< That were due while the host was too far ahead.
   std::size_t gaps_timed = 0;
   std::size_t traces_rejected = 0;  ///< See `attribute`.
+  /// If the two views would be the same, every step is timed alone and serves for both.
+  bool one_view = false;
   std::array<Samples, 2> views;
 
-  /// With one lane the two views are the same, and every step counts as timed alone.
   [[nodiscard]] const Samples& in(View view) const {
-    return views.at(static_cast<std::size_t>(plan->lane_count == 1 ? View::alone : view));
+    return views.at(static_cast<std::size_t>(one_view ? View::alone : view));
   }
 };
 
@@ -65,13 +67,18 @@ class Sampler {
   /// Waits for timed steps that are still running, and returns every plan that has readings.
   [[nodiscard]] std::vector<Track> tracks();
 
+  /// What readings alone hold beside the work: nothing on the CPU. The first call waits for the
+  /// compute stream, and measures there.
+  [[nodiscard]] Overheads overheads();
+
   /// Nothing if kernels were not asked for. Otherwise why they cannot be traced, or else empty.
   [[nodiscard]] std::optional<std::string> tracing_obstacle() const;
 
  private:
   struct Slot {
     Probe probe;
-    std::unique_ptr<StepGap> gap;  // Before its step, if that was timed.
+    std::unique_ptr<StepGap> gap;      // Before its step, if that was timed.
+    std::optional<std::size_t> place;  // Of its sample among those kept, if it is to be kept.
     bool unread = false;
   };
 
@@ -79,9 +86,11 @@ class Sampler {
     Track track;
     std::size_t steps_seen = 0;
     std::size_t next_due = 0;
-    std::size_t steps_launched = 0;  // With a probe.
-    std::size_t spacing = 1;         // More than `every` while the host is too far ahead.
+    std::array<std::size_t, 2> launched{};  // With a probe, in each view.
+    std::size_t spacing = 1;                // More than `every` while the host is too far ahead.
     std::array<Slot, kMaxProbes> slots;
+
+    [[nodiscard]] std::size_t steps_launched() const { return launched[0] + launched[1]; }
   };
 
   struct Unread {
@@ -93,13 +102,13 @@ class Sampler {
   Slot* claim_slot(Follower& follower);
   [[nodiscard]] View view_of(const Track& track, std::size_t number) const;
   Slot* free_slot(Follower& follower) const;
+  std::optional<std::size_t> draw_place(std::size_t earlier);
   void schedule(Follower& follower);
   void open_gap();
   std::unique_ptr<StepGap> close_gap();
   void recycle(std::unique_ptr<StepGap> gap);
   void collect_finished();
   void collect(const Unread& step, std::span<const backend::Activity> activities);
-  void keep(Samples& samples, const std::shared_ptr<const Sample>& sample);
   [[nodiscard]] backend::Stream& stream() const { return *device_.compute_stream().impl(); }
 
   Device device_;
@@ -116,6 +125,7 @@ class Sampler {
   std::vector<Unread> unread_;     // The oldest first.
   std::unique_ptr<StepGap> open_gap_;
   std::vector<std::unique_ptr<StepGap>> spare_gaps_;
+  std::optional<Overheads> overheads_;
   std::mt19937_64 random_;
 };
 

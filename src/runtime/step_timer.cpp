@@ -7,17 +7,22 @@
 
 namespace reprise::runtime {
 
-StepTimer::StepTimer(std::shared_ptr<const graph::Plan> plan, View view,
-                     const backend::Stream& stream)
-    : plan_(std::move(plan)), view_(view), finish_(stream.make_event(backend::EventUse::ordering)) {
+StepTimer::StepTimer(std::shared_ptr<const graph::Plan> plan, View view, const Device& device)
+    : plan_(std::move(plan)), view_(view) {
+  const backend::Stream& stream = *device.compute_stream().impl();
+  const bool on_cpu = device.id().kind == DeviceKind::cpu;
   const auto add_to = [&](auto& events) {
     events.push_back(stream.make_event(backend::EventUse::timing));
   };
   for (const graph::Slot& slot : plan_->slots) {
     if (slot.segment == segment_starts_.size()) add_to(segment_starts_);
-    if (stream.device().kind == DeviceKind::cpu) add_to(begins_);
-    add_to(ends_);
+    if (on_cpu) add_to(begins_);
+    if (on_cpu || view == View::as_run) add_to(ends_);
   }
+  if (ends_.size() < plan_->slots.size()) {
+    stopwatch_.emplace(device, plan_->slots.size() + segment_starts_.size());
+  }
+  finish_ = stream.make_event(backend::EventUse::ordering);
 }
 
 StepTimer::~StepTimer() {
@@ -28,25 +33,55 @@ StepTimer::~StepTimer() {
   }
 }
 
-Sample StepTimer::read() const {
-  const auto time_of = [this](const backend::Event& event) {
-    return event.since(*segment_starts_.front());
+void StepTimer::attach(graph::NodeId node, backend::Task& task) const {
+  if (!stopwatch_) {
+    task.begin = begins_.empty() ? nullptr : begins_[node].get();
+    task.end = ends_[node].get();
+    return;
+  }
+  task.enqueue = [this, node, enqueue = std::move(task.enqueue)](backend::Stream& stream) {
+    const std::size_t before = node + plan_->slots[node].segment;
+    if (starts_segment(node)) stopwatch_->mark(stream, before);
+    enqueue(stream);
+    stopwatch_->mark(stream, before + 1);
   };
+}
+
+void StepTimer::conclude(backend::Stream& stream) const {
+  if (stopwatch_) stopwatch_->fetch(stream);
+  finish_->record(stream);
+}
+
+bool StepTimer::starts_segment(graph::NodeId node) const {
+  return node == 0 || plan_->slots[node].segment != plan_->slots[node - 1].segment;
+}
+
+Microseconds StepTimer::start_of_segment(graph::NodeId first) const {
+  const std::size_t segment = plan_->slots[first].segment;
+  return stopwatch_ ? stopwatch_->time(first + segment)
+                    : segment_starts_[segment]->since(*segment_starts_.front());
+}
+
+Microseconds StepTimer::end_of(graph::NodeId node) const {
+  return stopwatch_ ? stopwatch_->time(node + plan_->slots[node].segment + 1)
+                    : ends_[node]->since(*segment_starts_.front());
+}
+
+Sample StepTimer::read() const {
+  const std::size_t count = plan_->slots.size();
   Sample sample;
-  sample.nodes.reserve(ends_.size());
+  sample.nodes.reserve(count);
   std::vector<Microseconds> end_times;
-  end_times.reserve(ends_.size());
+  end_times.reserve(count);
   Microseconds segment_start{};
   Microseconds last_end{};
-  for (graph::NodeId node = 0; node < ends_.size(); ++node) {
+  for (graph::NodeId node = 0; node < count; ++node) {
     const graph::Slot& slot = plan_->slots[node];
-    if (node > 0 && slot.segment != plan_->slots[node - 1].segment) {
-      segment_start = time_of(*segment_starts_[slot.segment]);
-    }
+    if (starts_segment(node)) segment_start = start_of_segment(node);
     // Without an event of its own, a node is taken to begin when the last thing it waits for ends.
     Microseconds begin = segment_start;
     if (!begins_.empty()) {
-      begin = time_of(*begins_[node]);
+      begin = begins_[node]->since(*segment_starts_.front());
     } else if (view_ == View::alone) {
       begin = std::max(begin, last_end);
     } else {
@@ -54,7 +89,7 @@ Sample StepTimer::read() const {
         begin = std::max(begin, end_times[earlier]);
       }
     }
-    const Microseconds end = end_times.emplace_back(std::max(begin, time_of(*ends_[node])));
+    const Microseconds end = end_times.emplace_back(std::max(begin, end_of(node)));
     last_end = std::max(last_end, end);
     sample.nodes.push_back({.start = static_cast<float>(begin.count()),
                             .length = static_cast<float>((end - begin).count())});

@@ -1,20 +1,22 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "device/backend.h"
 #include "graph/plan.h"
 #include "reprise/profile.h"
 #include "runtime/sample.h"
+#include "runtime/stopwatch.h"
 
 namespace reprise::runtime {
 
-/// The events of one plan's timed replays in one view. They are made once, and hold one step at a
-/// time.
+/// The events or marks of one plan's timed replays in one view. They are made once, and hold one
+/// step at a time.
 class StepTimer {
  public:
-  StepTimer(std::shared_ptr<const graph::Plan> plan, View view, const backend::Stream& stream);
+  StepTimer(std::shared_ptr<const graph::Plan> plan, View view, const Device& device);
   /// Waits for a timed step that is still running, as its graph refers to the events.
   ~StepTimer();
   StepTimer(const StepTimer&) = delete;
@@ -26,23 +28,27 @@ class StepTimer {
   [[nodiscard]] backend::Event* segment_start(std::size_t segment) const {
     return segment_starts_[segment].get();
   }
-  /// Null on a GPU.
-  [[nodiscard]] backend::Event* node_begin(graph::NodeId node) const {
-    return begins_.empty() ? nullptr : begins_[node].get();
-  }
-  [[nodiscard]] backend::Event* node_end(graph::NodeId node) const { return ends_[node].get(); }
-  /// Recorded after the whole step.
-  [[nodiscard]] backend::Event& finish() const { return *finish_; }
+  /// Makes `task`, which is that of `node`, record its times.
+  void attach(graph::NodeId node, backend::Task& task) const;
+  /// Follows the whole step on its stream, and records `finish`.
+  void conclude(backend::Stream& stream) const;
+  [[nodiscard]] const backend::Event& finish() const { return *finish_; }
 
   /// The nodes and the length of the step, which has finished.
   [[nodiscard]] Sample read() const;
 
  private:
+  [[nodiscard]] bool starts_segment(graph::NodeId node) const;
+  [[nodiscard]] Microseconds start_of_segment(graph::NodeId first) const;
+  [[nodiscard]] Microseconds end_of(graph::NodeId node) const;
+
   std::shared_ptr<const graph::Plan> plan_;
   View view_;
   std::vector<std::unique_ptr<backend::Event>> segment_starts_;
-  std::vector<std::unique_ptr<backend::Event>> begins_;
-  std::vector<std::unique_ptr<backend::Event>> ends_;
+  std::vector<std::unique_ptr<backend::Event>> begins_;  // On the CPU.
+  std::vector<std::unique_ptr<backend::Event>> ends_;    // Unless there is a stopwatch.
+  // For a GPU's nodes alone. It has a mark before each segment and after each node.
+  std::optional<Stopwatch> stopwatch_;
   std::unique_ptr<backend::Event> finish_;
 };
 

@@ -372,14 +372,13 @@ TEST_P(Profiling, AReportWaitsForTheStepThatIsRunning) {
 TEST_P(Profiling, SamplesAreBoundedAndAllCallsCounted) {
   const Device device = open();
   Program program = one_node(device);
-  const auto sampler = program.impl().attach_sampler({.warm_up = 0, .max_samples = 4});
+  const auto sampler =
+      program.impl().attach_sampler({.warm_up = 0, .max_samples = 4, .view = View::alone});
   run_steps(device, program, 30);
   const std::vector<runtime::Track> tracks = sampler->tracks();
   ASSERT_THAT(tracks, SizeIs(1));
-  for (const View view : kViews) {
-    EXPECT_EQ(tracks[0].in(view).count, 30U);
-    EXPECT_THAT(tracks[0].in(view).kept, SizeIs(4));
-  }
+  EXPECT_EQ(tracks[0].in(View::alone).count, 30U);
+  EXPECT_THAT(tracks[0].in(View::alone).kept, SizeIs(4));
 }
 
 TEST_P(Profiling, ALongRunTakesNoMoreMemoryThanAShortOne) {
@@ -431,8 +430,9 @@ TEST_P(Profiling, ANodeHasItsOperandsArithmeticAndForwardOp) {
     if (!node.forward) continue;
     EXPECT_EQ(node.phase, Phase::backward) << node.name;
     EXPECT_EQ(profile.nodes.at(*node.forward).phase, Phase::forward) << node.name;
-    if (&profile.nodes[*node.forward] == &*hidden)
+    if (&profile.nodes[*node.forward] == &*hidden) {
       scopes.insert(node.name.substr(0, node.name.find('/')));
+    }
   }
   EXPECT_THAT(scopes, ElementsAre("hidden", "relu"));
   expect_typical_step_in_order(profile);
@@ -465,7 +465,7 @@ TEST_P(Profiling, TheTypicalStepIsTheOneOfMedianLength) {
     device.exec("varying", {},
                 [&](Context& context) { spend(duration, device.id().kind, context); });
   });
-  const Profiler profiler(program, {.warm_up = 0});
+  const Profiler profiler(program, {.warm_up = 0, .view = View::alone});
   for (const int length : {40, 0, 10, 30, 0}) {
     duration = milliseconds(length);
     run_steps(device, program, 1);
@@ -474,7 +474,7 @@ TEST_P(Profiling, TheTypicalStepIsTheOneOfMedianLength) {
   ASSERT_THAT(profile.nodes,
               ElementsAre(Field(&NodeProfile::segment, 0), Field(&NodeProfile::segment, 1)));
   EXPECT_LE(profile.nodes[0].typical.end, profile.nodes[1].typical.start);
-  EXPECT_NEAR(profile.nodes[1].typical.end.count(), profile.step.as_run.median.count(), 0.1);
+  EXPECT_NEAR(profile.nodes[1].typical.end.count(), profile.step.alone.median.count(), 0.1);
   EXPECT_GT(profile.nodes[1].time.alone.spread, milliseconds(10));
   EXPECT_EQ(profile.starts_measured, !on_gpu());
 }
@@ -509,7 +509,7 @@ TEST_P(Profiling, APauseOfTheHostIsNoWaitForInput) {
   const Device device = open();
   Program program = one_node(device);
   const Profiler profiler(program, {.warm_up = 0});
-  for (int step = 0; step < 7; ++step) {
+  for (int step = 0; step < 13; ++step) {
     program();
     std::this_thread::sleep_for(milliseconds(2));
   }
@@ -532,7 +532,7 @@ TEST_P(Profiling, CeilingsAreMeasuredOnceAndLeaveNoTrace) {
               Contains(Pair(on_gpu() ? "bfloat16" : "float32", AllOf(Gt(1e6), testing::Lt(1e17)))));
   EXPECT_FALSE(ceilings.flops_per_second.contains("float16"));
   EXPECT_EQ(device.memory().pool_peak_bytes, before.pool_peak_bytes);
-  EXPECT_EQ(device.memory().allocation_count, before.allocation_count);
+  EXPECT_EQ(device.memory().live_bytes, before.live_bytes);
   EXPECT_EQ(profiler.report().ceilings.bytes_per_second, ceilings.bytes_per_second);
   EXPECT_EQ(profiler.report().ceilings.flops_per_second, ceilings.flops_per_second);
 }
@@ -556,7 +556,7 @@ TEST_P(Profiling, LateStepsReachAFullSample) {
     device.exec("varying", {},
                 [&](Context& context) { spend(duration, device.id().kind, context); });
   });
-  const Profiler profiler(program, {.warm_up = 0, .max_samples = 5});
+  const Profiler profiler(program, {.warm_up = 0, .max_samples = 5, .view = View::alone});
   run_steps(device, program, 5);
   duration = milliseconds(1);
   run_steps(device, program, 95);
@@ -636,7 +636,7 @@ TEST_P(Profiling, AProfilerFollowsMoves) {
 TEST_P(Profiling, AnotherThreadReportsWhileStepsRun) {
   const Device device = open();
   Program program = one_node(device);
-  const Profiler profiler(program, {.warm_up = 0});
+  const Profiler profiler(program, {.warm_up = 0, .view = View::alone, .kernels = true});
   std::atomic<bool> finished = false;
   std::jthread stepper([&] {
     run_steps(device, program, 50);
@@ -707,7 +707,7 @@ TEST_F(GpuProfiling, AHostThatRunsFarAheadStillGetsAnEvenSample) {
       spend(milliseconds(position < 8 ? 4 : 1), DeviceKind::cuda, context);
     });
   });
-  const Profiler profiler(program, {.warm_up = 0});
+  const Profiler profiler(program, {.warm_up = 0, .view = View::alone});
   for (int round = 0; round < 6; ++round) {
     for (position = 0; position < 80; ++position) program();
     device.wait();
