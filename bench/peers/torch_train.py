@@ -4,14 +4,10 @@
 import argparse
 import json
 import time
-from collections.abc import Callable
 
 import torch
+from timing import Step, mean_seconds, steady_figures
 from workloads import WORKLOADS, Workload
-
-Step = Callable[[], object]
-
-WINDOW_SECONDS = 0.4
 
 # What each mode asks of torch.compile, if it uses it.
 COMPILER_MODES = {
@@ -67,16 +63,6 @@ def forget_peak_memory() -> None:
     torch.cuda.reset_peak_memory_stats()
 
 
-def mean_seconds(step: Step, count: int, wait: Step) -> float:
-    """Returns the mean time of `count` steps, from an idle device to an idle device."""
-    wait()
-    began = time.perf_counter()
-    for _ in range(count):
-        step()
-    wait()
-    return (time.perf_counter() - began) / count
-
-
 def measure(workload: str, mode: str, device: str) -> dict[str, object]:
     """Returns the figures of one workload in one mode."""
     on_gpu = device == "cuda"
@@ -97,14 +83,10 @@ def measure(workload: str, mode: str, device: str) -> dict[str, object]:
     if on_gpu and replay is None:
         forget_peak_memory()
 
-    mean_seconds(run, 5, wait)
-    count = max(2, round(WINDOW_SECONDS / mean_seconds(run, 3, wait)))
-    least, _, median, _, most = sorted(mean_seconds(run, count, wait) for _ in range(5))
     figures: dict[str, object] = {
         "workload": workload,
         "peer": f"torch-{mode}",
-        "step_ms": round(median * 1e3, 4),
-        "spread": round(most / least - 1, 3),
+        **steady_figures(run, wait),
         "first_step_s": round(first_step_s, 2),
     }
     if on_gpu:
