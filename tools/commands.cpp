@@ -13,9 +13,10 @@
 
 #include "base/file.h"
 #include "base/text.h"
+#include "device/inventory.h"
 #include "report/diff.h"
 #include "report/terminal.h"
-#include "reprise/device.h"
+#include "reprise/device_id.h"
 #include "reprise/error.h"
 
 namespace reprise::tool {
@@ -47,13 +48,6 @@ std::filesystem::path input_at(const std::string& path) {
   return path == "-" ? "/dev/stdin" : path;
 }
 
-std::string why_no_gpu() try {
-  (void)Device::open("cuda");
-  return "";
-} catch (const DeviceUnavailable& error) {
-  return '\n' + report::wrapped("No GPU: ", error.what(), report::prose_width(output_width()));
-}
-
 }  // namespace
 
 void print_devices() {
@@ -67,7 +61,10 @@ void print_devices() {
     rows.push_back({to_string(device.id), device.name, readable_bytes(device.memory_bytes),
                     std::to_string(device.processors), remark});
   }
-  print(format_table("<<>><", std::move(rows)) + (list_devices().size() > 1 ? "" : why_no_gpu()));
+  print(format_table("<<>><", std::move(rows)));
+  if (const GpuInventory& inventory = gpu_inventory(); inventory.gpus.empty()) {
+    print(fmt::format("\nNo GPU: {}.\n", inventory.absence));
+  }
 }
 
 void write_report(const std::string& profile_path, ReportOptions options,

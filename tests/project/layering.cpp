@@ -43,7 +43,8 @@ const Layer* layer_of(std::string_view path) {
       {"src/io/",      {"src/base/", "src/device/", "src/runtime/", "ops/kernel/operands.h"}},
       {"models/",      {}},
       {"examples/",    {"models/"}},
-      {"tools/",       {"src/base/", "src/report/", "examples/command_line/"}},
+      {"tools/",       {"src/base/", "src/report/", "src/device/inventory.h",
+                        "examples/command_line/"}},
       {"bench/",       {"models/"}},
   };
   // clang-format on
