@@ -50,8 +50,9 @@ std::string section(std::string_view title, const std::vector<Fact>& facts, std:
 }
 
 Fact timing_fact(std::string label, const Timing& timing, std::string_view more = "") {
+  const std::string spread = timing.spread.count() > 0 ? ", spread " + figure(timing.spread) : "";
   return {std::move(label), in_us(timing.median),
-          fmt::format("p95 {}, spread {}{}", figure(timing.p95), figure(timing.spread), more)};
+          fmt::format("p95 {}{}{}", figure(timing.p95), spread, more)};
 }
 
 std::vector<Fact> ceiling_facts(const Profile& profile) {

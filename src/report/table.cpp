@@ -102,8 +102,10 @@ Grid rows_grid(const Profile& profile, const Timeline& timeline, std::span<const
                     [](const Row& row) { return figure(row.time.median); });
   sheet.add_for_rows({.title = "p95 us", .worth = 8},
                      [](const Row& row) { return figure(row.time.p95); });
-  sheet.add_for_rows({.title = "spread us", .worth = 3},
-                     [](const Row& row) { return figure(row.time.spread); });
+  if (totals.back().time.spread.count() > 0) {
+    sheet.add_for_rows({.title = "spread us", .worth = 3},
+                       [](const Row& row) { return figure(row.time.spread); });
+  }
   sheet.add_for_all({.title = "share", .worth = 10},
                     [](const Row& row) { return percent(row.share); });
   sheet.add_for_all({.title = "TFLOP/s", .worth = 7},

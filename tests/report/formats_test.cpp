@@ -239,6 +239,23 @@ TEST(Trace, KeepsApartNodesThatTouchOverlapOrTakeNoTime) {
   EXPECT_EQ(arrows_of(events_of(profile)), arrows);
 }
 
+// A real profile of an H100, which every release must open. Never write it again.
+TEST(StoredProfile, OfVersionOneOpensWithEveryNodeAndArrowInItsTrace) {
+  const Profile profile = Profile::load(REPRISE_TEST_FOLDER "/version_1.json");
+  ASSERT_EQ(profile.nodes.size(), 22U);
+  EXPECT_THAT(squeezed(profile.table()),
+              IsSupersetOf({"fc1/linear + relu forward 115 16.93 17.10 0.10 19.0% 6.07 134.2 "
+                            "bandwidth 15.00 0.00 mlp.cpp:18",
+                            " arena 3.77 MiB reuse saved 6.29 MiB of 10.06 MiB"}));
+  std::vector<std::string> arrows;
+  for (const NodeProfile& node : profile.nodes) {
+    for (const std::size_t earlier : node.predecessors) {
+      arrows.push_back(profile.nodes[earlier].name + " > " + node.name);
+    }
+  }
+  EXPECT_EQ(arrows_of(events_of(profile)), arrows);
+}
+
 class ProfileFile : public testing::Test {
  protected:
   [[nodiscard]] Profile load(std::string_view text) const {
@@ -332,7 +349,7 @@ TEST_F(ProfileFile, NeedsOnlyItsRequiredKeys) {
       load(R"({"format": "reprise-profile", "version": 1, "step_us": 9, "nodes": [
       {"name": "a", "op": "add", "phase": "forward", "median_us": 3, "fused": ["relu"]},
       {"name": "b", "op": "sgd", "phase": "update", "median_us": 5}]})");
-  EXPECT_THAT(squeezed(profile.table()), Contains("a + relu forward 1 3.00 3.00 0.00 37.5%"));
+  EXPECT_THAT(squeezed(profile.table()), Contains("a + relu forward 1 3.00 3.00 37.5%"));
   EXPECT_EQ(tracks_of(events_of(profile)).at(1).size(), 2U);
 }
 
