@@ -203,7 +203,7 @@ class Field {
   }
 
  private:
-  bool holds(bool (Json::*is_kind)() const noexcept, std::string_view kind) const {
+  [[nodiscard]] bool holds(bool (Json::*is_kind)() const noexcept, std::string_view kind) const {
     if (present() && !(value_->*is_kind)()) must_be(kind);
     return present();
   }

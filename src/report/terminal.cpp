@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <bit>
 #include <clocale>
 #include <cwchar>
 #include <span>
@@ -14,12 +15,12 @@ constexpr std::string_view kGutter = "  ";
 // One very long name sticks out of its column, rather than pad every other line to its length.
 constexpr std::size_t kWidestColumn = 120;
 
-// Makes the C library read UTF-8 on this thread, whatever locale the host has chosen.
+// Makes `wcwidth` know all of Unicode on this thread, whatever locale the host has chosen.
 class Utf8Scope {
  public:
   Utf8Scope() {
-    static const auto kUtf8 = newlocale(LC_CTYPE_MASK, "C.UTF-8", nullptr);
-    outer_ = uselocale(kUtf8);
+    static auto* const utf8 = newlocale(LC_CTYPE_MASK, "C.UTF-8", nullptr);
+    outer_ = uselocale(utf8);
   }
   ~Utf8Scope() { uselocale(outer_); }
   Utf8Scope(const Utf8Scope&) = delete;
@@ -39,16 +40,18 @@ std::vector<Glyph> glyphs_of(std::string_view text) {
   const Utf8Scope utf8;
   std::vector<Glyph> glyphs;
   for (std::size_t offset = 0; offset < text.size();) {
-    std::mbstate_t state{};
-    wchar_t letter = 0;
-    const std::size_t length = std::mbrtowc(&letter, &text[offset], text.size() - offset, &state);
-    const bool decoded = length >= 1 && length <= text.size() - offset;
-    const int width = decoded ? wcwidth(letter) : 1;
+    // The leading ones of a character's first byte count its bytes, and the others hold six bits.
+    const auto lead = static_cast<unsigned char>(text[offset]);
+    const int ones = std::countl_one(lead);
+    const std::string_view rest = text.substr(offset + 1, std::max(ones, 1) - 1);
+    unsigned code = lead & (0x7fU >> ones);
+    for (const char byte : rest) code = code << 6U | (static_cast<unsigned char>(byte) & 0x3fU);
+    const int width = wcwidth(static_cast<wchar_t>(code));
     // A character that is newer than the C library is most likely an emoji.
     if (width != 0 || glyphs.empty()) {
       glyphs.push_back({offset, width < 0 ? 2 : static_cast<std::size_t>(width)});
     }
-    offset += decoded ? length : 1;
+    offset += 1 + rest.size();
   }
   return glyphs;
 }

@@ -77,8 +77,9 @@ void check_node(const Profile& profile, std::size_t index) try {
   check_range("typical.start_us", node.typical.start.count(), -kLongestUs, kLongestUs);
   check_range("typical.end_us", node.typical.end.count(), -kLongestUs, kLongestUs);
   check_timing("kernel_time", node.kernel_time);
-  for (const KernelProfile& kernel : node.kernels)
+  for (const KernelProfile& kernel : node.kernels) {
     check_time("a kernel's median_us", kernel.median);
+  }
 } catch (const InvalidArgument&) {
   rethrow_within(fmt::format("nodes[{}] ({})", index, quote(profile.nodes[index].name)));
 }

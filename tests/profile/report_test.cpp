@@ -1,9 +1,12 @@
-#include <gtest/gtest.h>
+#include <gmock/gmock.h>
 
 #include <numeric>
 #include <vector>
 
 #include "profile/statistics.h"
+#include "reprise/reprise.h"
+#include "tests/support/each_device.h"
+#include "tests/support/scratch_folder.h"
 
 namespace reprise::test {
 namespace {
@@ -28,6 +31,33 @@ TEST(Percentiles, OfOneReadingAreThatReadingAndOfNoneAreZero) {
   EXPECT_EQ(profile::summarize({3}, 1).median.count(), 3);
   EXPECT_EQ(profile::summarize({3}, 1).p95.count(), 3);
   EXPECT_EQ(profile::summarize({}, 0).p95.count(), 0);
+}
+
+REPRISE_ON_EACH_DEVICE(MeasuredProfile);
+
+TEST_P(MeasuredProfile, ReadsBackAndRendersInEveryFormat) {
+  const Device device = open();
+  Program step = device.record([&device](const Tensor& x) {
+    const Scope scope("block");
+    const Tensor sum = relu(matmul(x, x)) + tanh(x);
+    device.exec("on the host", {.reads = {sum}, .writes = {x}}, [](Context&) {});
+    return sum + sum;
+  });
+  const Profiler profiler(step, {.warm_up = 1});
+  const Tensor x = device.zeros({64, 64});
+  for (int count = 0; count < 8; ++count) {
+    step.run({x});
+    device.wait();
+  }
+  const ScratchFolder folder;
+  profiler.report().save(folder / "profile.json");
+  const Profile profile = Profile::load(folder / "profile.json");
+  EXPECT_EQ(profile.json(), read_file(folder / "profile.json"));
+  for (const ReportFormat format : {ReportFormat::table, ReportFormat::csv, ReportFormat::json,
+                                    ReportFormat::html, ReportFormat::trace, ReportFormat::dot}) {
+    EXPECT_NE(profile.render({.format = format}).find("block/on the host"), std::string::npos);
+  }
+  EXPECT_THAT(profile.table(), testing::HasSubstr("with 3 segments"));
 }
 
 }  // namespace

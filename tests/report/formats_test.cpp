@@ -56,12 +56,13 @@ Profile profile_named(const std::string& text) {
 }
 
 TEST(Table, SaysWhyTheStepIsSlow) {
+  EXPECT_THAT(squeezed(sample_profile().table()),
+              Contains("block/up/linear + block/relu forward 70 20.00 30.00 0.20 20.0% 50.0 100.0 "
+                       "compute 9.00 0.00 net.cpp:10"));
   EXPECT_THAT(
       squeezed(sample_profile().table()),
       IsSupersetOf({
           "Nodes timed alone on cuda:0 (Some GPU), for float32[2, 3]",
-          "block/up/linear + block/relu forward 70 20.00 30.00 0.20 20.0% 50.0 100.0 compute 9.00 "
-          "0.00 net.cpp:10",
           "side/mul forward 70 3.00 4.50 0.03 3.0% 166.7 launch 1.50 7.00 net.cpp:12",
           "sgd update 70 22.00 33.00 0.22 22.0% 272.7 unknown <15.00 0.00 net.cpp:14",
           "total forward 33.00 33.0% 30.3 197.0 15.50",
@@ -259,8 +260,8 @@ TEST(StoredProfile, OfVersionOneOpensWithEveryNodeAndArrowInItsTrace) {
 class ProfileFile : public testing::Test {
  protected:
   [[nodiscard]] Profile load(std::string_view text) const {
-    write_file(path, text);
-    return Profile::load(path);
+    write_file(path_, text);
+    return Profile::load(path_);
   }
 
   template <class... Parts>
@@ -270,18 +271,18 @@ class ProfileFile : public testing::Test {
 
   // The sample's file with one value replaced.
   [[nodiscard]] std::string edited(const std::string& pointer, const json& value) const {
-    json document = json::parse(saved);
+    json document = json::parse(saved_);
     document[json::json_pointer(pointer)] = value;
     return document.dump();
   }
 
-  ScratchFolder folder;
-  std::filesystem::path path = folder / "my profile.json";
-  std::string saved = sample_profile().json();
+  ScratchFolder folder_;
+  std::filesystem::path path_ = folder_ / "my profile.json";
+  std::string saved_ = sample_profile().json();
 };
 
 TEST_F(ProfileFile, HasTheKeysOfItsFormat) {
-  const json document = json::parse(saved);
+  const json document = json::parse(saved_);
   EXPECT_EQ(document.at("format"), "reprise-profile");
   EXPECT_EQ(document.at("version"), 1);
   EXPECT_EQ(document.at("step_us"), 102);
@@ -306,14 +307,15 @@ TEST_F(ProfileFile, FallsBackOnTheOnlyViewThatWasTimed) {
 
 TEST_F(ProfileFile, ReadsBackAsItWasSavedOrTheErrorNamesThePath) {
   const Profile profile = sample_profile();
-  profile.save(path);
-  EXPECT_EQ(Profile::load(path).json(), saved);
-  EXPECT_EQ(Profile::load(path).table(), profile.table());
-  EXPECT_THAT([&] { profile.save(folder / "absent/profile.json"); },
+  profile.save(path_);
+  EXPECT_EQ(Profile::load(path_).json(), saved_);
+  EXPECT_EQ(Profile::load(path_).table(), profile.table());
+  EXPECT_THAT([&] { profile.save(folder_ / "absent/profile.json"); },
               fails_with<FileError>("absent/profile.json", "No such file"));
-  EXPECT_THAT([&] { (void)Profile::load(folder / "absent"); },
+  EXPECT_THAT([&] { (void)Profile::load(folder_ / "absent"); },
               fails_with<FileError>("No such file"));
-  EXPECT_THAT([&] { (void)Profile::load(folder.path()); }, fails_with<FileError>("Is a directory"));
+  EXPECT_THAT([&] { (void)Profile::load(folder_.path()); },
+              fails_with<FileError>("Is a directory"));
 }
 
 TEST_F(ProfileFile, NamesStayTextInEachJsonFormat) {
@@ -333,15 +335,15 @@ TEST_F(ProfileFile, NamesStayTextInEachJsonFormat) {
 }
 
 TEST_F(ProfileFile, ReadsTheSameAfterOtherToolsHaveRewrittenIt) {
-  json document = json::parse(saved);
+  json document = json::parse(saved_);
   document["comment"] = {{"nodes", {1, 2}}};
   document["nodes"][1]["owner"] = nullptr;
   document["nodes"][1]["predecessors"] = {0.0};
   document["nodes"][1]["forward"] = nullptr;
   std::string windows = "\xef\xbb\xbf";
   for (const std::string& line : lines_of(document.dump(1, '\t'))) windows += line + "\r\n";
-  EXPECT_EQ(load(windows).json(), saved);
-  EXPECT_EQ(load(document.dump()).json(), saved);
+  EXPECT_EQ(load(windows).json(), saved_);
+  EXPECT_EQ(load(document.dump()).json(), saved_);
 }
 
 TEST_F(ProfileFile, NeedsOnlyItsRequiredKeys) {
@@ -360,8 +362,8 @@ TEST_F(ProfileFile, TakesAnEditedMedianAndSaysSo) {
 }
 
 TEST_F(ProfileFile, IsKnownToBeCutOffWhereverItEnds) {
-  for (std::size_t length = 1; length < saved.size() - 1; length += 7) {
-    expect_refused(saved.substr(0, length), "cut off");
+  for (std::size_t length = 1; length < saved_.size() - 1; length += 7) {
+    expect_refused(saved_.substr(0, length), "cut off");
   }
 }
 
@@ -378,15 +380,15 @@ TEST_F(ProfileFile, OfAnotherKindOrVersionIsRefusedWithTheCause) {
   expect_refused(R"({"nodes": 7, "format": "reprise-profile", "version": 2})", "version 2",
                  "newer");
   expect_refused("{\n\"a\": NaN}", "not valid JSON", "line 2");
-  expect_refused(saved + saved, "not valid JSON");
+  expect_refused(saved_ + saved_, "not valid JSON");
   expect_refused(R"({"steps": 1, "steps": 2})", "\"steps\" twice");
 }
 
 TEST_F(ProfileFile, BeyondALimitIsRefused) {
   expect_refused("{\"a\":" + std::string(1'000'000, '['), "nested more than 64 deep");
-  write_file(path, saved);
-  resize_file(path, (std::size_t{512} << 20U) + 1);
-  EXPECT_THAT([&] { (void)Profile::load(path); }, fails_with<FileError>("limit of 512.00 MiB"));
+  write_file(path_, saved_);
+  resize_file(path_, (std::size_t{512} << 20U) + 1);
+  EXPECT_THAT([&] { (void)Profile::load(path_); }, fails_with<FileError>("limit of 512.00 MiB"));
 }
 
 TEST_F(ProfileFile, WithABadValueIsRefusedWithItsPlace) {
@@ -405,7 +407,7 @@ TEST_F(ProfileFile, WithABadValueIsRefusedWithItsPlace) {
 }
 
 TEST_F(ProfileFile, WithAnyNumberChangedIsRefusedOrRendersInFiniteFigures) {
-  const json values = json::parse(saved).flatten();
+  const json values = json::parse(saved_).flatten();
   int rendered = 0;
   for (const auto& [pointer, value] : values.items()) {
     if (!value.is_number() || pointer.starts_with("/nodes/1")) continue;
