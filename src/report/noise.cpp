@@ -10,10 +10,10 @@ namespace reprise::report {
 namespace {
 
 // Another process has other addresses and clocks, which no spread within one run shows.
-constexpr Microseconds kNodeFloor(1.0);
+constexpr Microseconds kNodeFloor(0.6);
 constexpr double kNodeFloorShare = 0.05;
 constexpr Microseconds kStepFloor(3.0);
-constexpr double kStepFloorShare = 0.03;
+constexpr double kStepFloorShare = 0.05;
 
 // The chance that sampling alone raises any node at all.
 constexpr double kFalseAlarms = 0.001;

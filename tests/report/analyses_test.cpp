@@ -260,7 +260,7 @@ TEST(Diff, ShortNodesThatJitterHideNeitherALongNodeNorTheStep) {
   for (int index = 0; index < 99; ++index) after.nodes[index].time = timings(5 + index * 0.02);
   after.nodes[7].time = timings(8.5);
   stretch(after.nodes[99].time, 1.1);
-  stretch(after.step, 1.05);
+  stretch(after.step, 1.08);
   const report::Diff diff = report::compare(before, after);
   EXPECT_THAT(names_of(diff.changed), ElementsAre("99"));
   EXPECT_TRUE(diff.step.is_real());
