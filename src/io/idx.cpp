@@ -12,9 +12,9 @@
 #include <string>
 #include <string_view>
 
+#include "base/likely_format.h"
 #include "base/text.h"
 #include "io/input_file.h"
-#include "io/likely_format.h"
 
 namespace reprise {
 namespace {

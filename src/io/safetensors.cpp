@@ -18,8 +18,8 @@
 #include <utility>
 
 #include "base/layout.h"
+#include "base/likely_format.h"
 #include "base/text.h"
-#include "io/likely_format.h"
 #include "reprise/error.h"
 
 namespace reprise::safetensors {

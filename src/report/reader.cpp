@@ -12,8 +12,8 @@
 #include <utility>
 
 #include "base/file.h"
+#include "base/likely_format.h"
 #include "base/text.h"
-#include "io/likely_format.h"
 #include "report/formats.h"
 #include "report/rows.h"
 #include "report/terminal.h"

@@ -35,7 +35,7 @@ const Layer* layer_of(std::string_view path) {
                         "graph/"}, true},
       {"src/random/",  {"src/base/", "src/memory/", "src/device/", "src/cpu/", "src/cuda/",
                         "graph/", "src/runtime/"}, true},
-      {"src/report/",  {"src/base/", "src/io/likely_format.h"}, true},
+      {"src/report/",  {"src/base/"}, true},
       {"src/profile/", {"src/base/", "src/device/", "graph/", "src/runtime/"}, true},
       {"ops/",         {"src/base/", "src/memory/", "src/device/", "src/cpu/", "src/cuda/",
                         "graph/", "src/runtime/", "src/random/"}},
