@@ -6,6 +6,7 @@
 #include <optional>
 #include <utility>
 
+#include "base/dot_text.h"
 #include "base/text.h"
 #include "graph/accesses.h"
 
@@ -82,24 +83,6 @@ std::string buffer_table(const Plan& plan) {
   return format_table("<<>>>>", std::move(rows));
 }
 
-// Inside a quoted label Graphviz expands backslash sequences, such as \N, and HTML entities.
-std::string dot_escaped(std::string_view text) {
-  // Graphviz 2 refuses 16 KiB without a break, and every version drops an escaped line break.
-  constexpr std::size_t kLongestRun = 4096;
-  std::string escaped;
-  std::size_t run_start = 0;
-  for (const char letter : printable(text)) {
-    if (escaped.size() - run_start >= kLongestRun) {
-      escaped += "\\\n";
-      run_start = escaped.size();
-    }
-    if (letter == '"' || letter == '\\') escaped += '\\';
-    escaped += letter;
-    if (letter == '&') escaped += "amp;";
-  }
-  return escaped;
-}
-
 std::string_view fill_color(Phase phase) {
   if (phase == Phase::forward) return "lightblue";
   return phase == Phase::backward ? "moccasin" : "palegreen";
@@ -119,7 +102,7 @@ std::string dot_node(const Plan& plan, NodeId id) {
       lines.back() += fmt::format(" at {}", plan.offsets_bytes[write.buffer]);
     }
   }
-  for (std::string& line : lines) line = dot_escaped(line);
+  for (std::string& line : lines) line = dot_escaped(printable(line));
   return fmt::format("    n{} [label=\"{}\", fillcolor={}];\n", id, fmt::join(lines, "\\n"),
                      fill_color(node.label.phase));
 }
