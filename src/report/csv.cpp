@@ -54,6 +54,7 @@ std::string figures(const Row& row) {
 
 std::string node_records(const Profile& profile, std::span<const Row> rows) {
   const Timeline timeline = timeline_of(profile);
+  const std::vector<std::string_view> scopes = scopes_of(profile);
   std::string text = fmt::format(
       "name,op,phase,{},slack_us,index,lane,scope,source,forward,fused,reads,writes,kernels,"
       "kernel_us\r\n",
@@ -67,7 +68,7 @@ std::string node_records(const Profile& profile, std::span<const Row> rows) {
     text += fmt::format(
         "{},{},{},{},{:.3f},{},{},{},{},{},{},{},{},{},{}\r\n", cell(node.name), cell(node.op),
         to_string(node.phase), figures(row), timeline.slack[*row.node].count(), *row.node,
-        node.lane, cell(scope_of(profile, node)), cell(node.source),
+        node.lane, cell(scopes[*row.node]), cell(node.source),
         node.forward ? cell(profile.nodes[*node.forward].name) : "", names_cell(node.fused),
         operands(node.reads), operands(node.writes), names_cell(node.kernels),
         kernels.calls > 0 ? fmt::format("{:.3f}", kernels.median.count()) : "");

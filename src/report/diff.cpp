@@ -133,6 +133,7 @@ Diff compare(const Profile& before, const Profile& after) {
   for (const NodeProfile& node : before.nodes) unmatched.emplace(node.name, &node);
   std::vector<TimingPair> pairs;
   std::vector<Change> matched;
+  std::vector<std::string_view> regrouped;
   for (const NodeProfile& node : after.nodes) {
     Change change{.name = node.name, .source = node.source, .after = node.time.in(view).median};
     const auto old = unmatched.lower_bound(node.name);
@@ -143,7 +144,14 @@ Diff compare(const Profile& before, const Profile& after) {
     pairs.push_back({old->second->time.in(view), node.time.in(view)});
     change.before = pairs.back().before.median;
     matched.push_back(std::move(change));
+    if (!std::ranges::equal(old->second->fused, node.fused, {}, &FusedOp::name, &FusedOp::name)) {
+      regrouped.emplace_back(node.name);
+    }
     unmatched.erase(old);
+  }
+  if (!regrouped.empty()) {
+    diff.warnings.push_back(fmt::format("the fused ops differ in {}, first in {}",
+                                        counted(regrouped.size(), "node"), quote(regrouped[0])));
   }
   for (const auto& [name, node] : unmatched) {
     diff.removed.push_back(
@@ -179,10 +187,10 @@ std::string to_table(const Diff& diff, double fail_above_percent, std::size_t wi
                   counted(diff.compared, "node"), to_string(diff.node_view),
                   diff.changed.empty() ? "none" : std::to_string(diff.changed.size())));
   say(step_sentence(diff));
-  if (diff.arena_bytes_before != diff.arena_bytes_after && diff.arena_bytes_before > 0 &&
-      diff.arena_bytes_after > 0) {
-    say(fmt::format("The arena went from {} to {}.", readable_bytes(diff.arena_bytes_before),
-                    readable_bytes(diff.arena_bytes_after)));
+  const std::string arena_before = readable_bytes(diff.arena_bytes_before);
+  const std::string arena_after = readable_bytes(diff.arena_bytes_after);
+  if (arena_before != arena_after && diff.arena_bytes_before > 0 && diff.arena_bytes_after > 0) {
+    say(fmt::format("The arena went from {} to {}.", arena_before, arena_after));
   }
   say(verdict(diff, fail_above_percent));
   return text;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "base/dot_text.h"
 #include "base/text.h"
 #include "report/formats.h"
 #include "report/rows.h"
@@ -15,16 +16,10 @@ namespace {
 constexpr std::string_view kCritical = "color=red3, penwidth=2";
 // Graphviz refuses to lay out a very wide box.
 constexpr std::size_t kWidestLine = 200;
+constexpr std::size_t kMostFusedLines = 8;
 
-// Inside a quoted label Graphviz expands backslash sequences, such as \N, and HTML entities.
 std::string label_line(std::string_view text) {
-  std::string line;
-  for (const char letter : shortened(printable(text), kWidestLine)) {
-    if (letter == '"' || letter == '\\') line += '\\';
-    line += letter;
-    if (letter == '&') line += "amp;";
-  }
-  return line + "\\n";
+  return dot_escaped(shortened(printable(text), kWidestLine)) + "\\n";
 }
 
 // From white to orange.
@@ -34,7 +29,7 @@ std::string fill_color(double heat) {
 
 std::string label_of(const Profile& profile, const NodeProfile& node, View view) {
   std::string label = label_line(node.name);
-  for (const FusedOp& op : node.fused) label += label_line("+ " + op.name);
+  for (const std::string& op : fused_list(node, kMostFusedLines)) label += label_line("+ " + op);
   label += label_line(fmt::format("{}, {}, lane {}", node.op, to_string(node.phase), node.lane));
   if (!node.source.empty()) label += label_line(node.source);
   label += figure(node.time.in(view).median) + " us";

@@ -88,9 +88,8 @@ std::string view_json(const Profile& profile, View view) {
 }
 
 std::string nodes_json(const Profile& profile, const Timeline& timeline) {
-  const auto scope = [&](const NodeProfile& node) { return scope_of(profile, node); };
   const auto ceiling = [&](const NodeProfile& node) { return compute_ceiling(profile, node); };
-  return object({{"scope", column(profile.nodes, scope)},
+  return object({{"scope", column(scopes_of(profile))},
                  {"flopCeiling", column(profile.nodes, ceiling)},
                  {"start", column(timeline.intervals, &Interval::start)},
                  {"end", column(timeline.intervals, &Interval::end)},

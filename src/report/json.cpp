@@ -139,7 +139,8 @@ Json heading_json(const Profile& profile, std::string_view format, int version) 
           {"notes", profile.notes}};
 }
 
-Json row_json(const Profile& profile, const Timeline& timeline, const Row& row) {
+Json row_json(const Profile& profile, const Timeline& timeline,
+              const std::vector<std::string_view>& scopes, const Row& row) {
   Json entry{{"name", row.name}};
   entry.update(timing_json(row.time));
   entry.update({{"share", row.share},
@@ -157,7 +158,7 @@ Json row_json(const Profile& profile, const Timeline& timeline, const Row& row) 
   entry.update({{"index", *row.node},
                 {"op", node.op},
                 {"phase", to_string(node.phase)},
-                {"scope", scope_of(profile, node)},
+                {"scope", scopes[*row.node]},
                 {"source", node.source},
                 {"forward", node.forward ? Json(profile.nodes[*node.forward].name) : Json()},
                 {"fused", list_of(node.fused, fused_json)},
@@ -225,8 +226,9 @@ std::string to_json(const Profile& profile, const ReportOptions& options) {
   document["view"] = to_string(view);
   document["timeline"] = timeline_json(profile, timeline);
   document["memory"] = memory_use_json(profile);
+  const std::vector<std::string_view> scopes = scopes_of(profile);
   document["rows"] =
-      list_of(rows, [&](const Row& row) { return row_json(profile, timeline, row); });
+      list_of(rows, [&](const Row& row) { return row_json(profile, timeline, scopes, row); });
   return text_of(document);
 }
 

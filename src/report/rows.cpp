@@ -1,8 +1,11 @@
 #include "report/rows.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <array>
 #include <map>
+#include <set>
 #include <tuple>
 #include <utility>
 
@@ -15,6 +18,54 @@ std::string_view parent_of(std::string_view path) {
   const std::size_t slash = path.rfind('/');
   return path.substr(0, slash == kNowhere ? 0 : slash);
 }
+
+// Without the "#2" of a repeated name.
+std::string_view unnumbered(std::string_view name) {
+  const std::size_t mark = name.find_last_not_of("0123456789");
+  return mark != kNowhere && name[mark] == '#' ? name.substr(0, mark) : name;
+}
+
+std::string_view within_depth(std::string_view scope) {
+  std::size_t end = 0;
+  for (std::size_t depth = 0; depth < kMaxScopeDepth && end != kNowhere; ++depth) {
+    end = scope.find('/', end + 1);
+  }
+  return scope.substr(0, end);
+}
+
+// Tells the parts of a backward node's name that are ops from those that are scopes.
+class OpNames {
+ public:
+  explicit OpNames(const Profile& profile) : nodes_(&profile.nodes) {
+    for (const NodeProfile& node : profile.nodes) {
+      auto& names = node.phase == Phase::backward ? in_backward_nodes_ : in_other_nodes_;
+      names.insert(unnumbered(node.name));
+      for (const FusedOp& op : node.fused) names.insert(op.name);
+    }
+  }
+
+  // The forward op that a backward node is named under, which may be part of a node of any scope.
+  [[nodiscard]] std::optional<std::string_view> above(const NodeProfile& node) const {
+    const std::string_view name = node.name;
+    const std::string_view parent = parent_of(name);
+    // The planner names what it adds to a backward op under that op, as "norm/gradient/finish".
+    if (in_backward_nodes_.contains(parent) && has(parent_of(parent))) return parent_of(parent);
+    if (!node.forward) return has(parent) ? std::optional(parent) : std::nullopt;
+    const std::string_view holder = (*nodes_)[*node.forward].name;
+    const bool under_holder =
+        name.starts_with(holder) && name.substr(holder.size()).starts_with('/');
+    return under_holder && !has(parent) ? name.substr(0, holder.size()) : parent;
+  }
+
+ private:
+  [[nodiscard]] bool has(std::string_view name) const {
+    return in_backward_nodes_.contains(name) || in_other_nodes_.contains(name);
+  }
+
+  const std::vector<NodeProfile>* nodes_;
+  std::set<std::string_view> in_backward_nodes_;
+  std::set<std::string_view> in_other_nodes_;
+};
 
 // A row while its nodes are being added.
 struct Tally {
@@ -44,11 +95,10 @@ struct Tally {
 };
 
 // The rows that a node counts in, from the outermost.
-std::vector<std::string_view> groups_of(const Profile& profile, const NodeProfile& node,
+std::vector<std::string_view> groups_of(const NodeProfile& node, std::string_view scope,
                                         GroupBy by) {
   if (by == GroupBy::op) return {node.op};
   if (by == GroupBy::phase) return {to_string(node.phase)};
-  const std::string_view scope = scope_of(profile, node);
   std::vector<std::string_view> scopes;
   // From 1, or a name that starts with a slash would be inside the empty scope.
   for (std::size_t end = scope.find('/', 1); end != kNowhere; end = scope.find('/', end + 1)) {
@@ -59,6 +109,7 @@ std::vector<std::string_view> groups_of(const Profile& profile, const NodeProfil
 }
 
 std::vector<Tally> tally(const Profile& profile, GroupBy by, View view) {
+  const std::vector<std::string_view> scopes = scopes_of(profile);
   std::vector<Tally> tallies;
   std::map<std::string_view, std::size_t> places;
   for (std::size_t index = 0; index < profile.nodes.size(); ++index) {
@@ -70,7 +121,7 @@ std::vector<Tally> tally(const Profile& profile, GroupBy by, View view) {
       continue;
     }
     std::size_t depth = 0;
-    for (const std::string_view name : groups_of(profile, node, by)) {
+    for (const std::string_view name : groups_of(node, scopes[index], by)) {
       ++depth;
       const auto [place, is_new] = places.try_emplace(name, tallies.size());
       if (is_new) {
@@ -108,21 +159,30 @@ std::string_view to_string(GroupBy by) noexcept {
   return "node";
 }
 
-std::string_view scope_of(const Profile& profile, const NodeProfile& node) {
-  const std::string_view name = node.name;
-  std::string_view scope = parent_of(name);
-  if (node.forward) {
-    // It is named under its forward op, which may have been fused into a node of another scope.
-    const std::string_view holder = profile.nodes[*node.forward].name;
-    const std::size_t slash = std::min(holder.size(), name.size());
-    const bool under_holder = name.starts_with(holder) && name.substr(slash).starts_with('/');
-    scope = parent_of(under_holder ? name.substr(0, slash) : scope);
+std::vector<std::string_view> scopes_of(const Profile& profile) {
+  const OpNames ops(profile);
+  std::vector<std::string_view> scopes;
+  scopes.reserve(profile.nodes.size());
+  for (const NodeProfile& node : profile.nodes) {
+    const auto forward_op = node.phase == Phase::backward ? ops.above(node) : std::nullopt;
+    scopes.push_back(within_depth(parent_of(forward_op.value_or(node.name))));
   }
-  std::size_t end = 0;
-  for (std::size_t depth = 0; depth < kMaxScopeDepth && end != kNowhere; ++depth) {
-    end = scope.find('/', end + 1);
+  return scopes;
+}
+
+std::vector<std::string> fused_list(const NodeProfile& node, std::size_t most) {
+  std::vector<std::string> list;
+  std::size_t left = node.fused.size();
+  std::set<std::string_view> listed;
+  for (const FusedOp& op : node.fused) {
+    if (list.size() == most) break;
+    if (!listed.insert(op.name).second) continue;
+    const auto count = std::ranges::count(node.fused, op.name, &FusedOp::name);
+    list.push_back(count == 1 ? op.name : fmt::format("{} ×{}", op.name, count));
+    left -= static_cast<std::size_t>(count);
   }
-  return scope.substr(0, end);
+  if (left > 0) list.push_back(fmt::format("{} more", left));
+  return list;
 }
 
 std::vector<Row> ranked_rows(const Profile& profile, GroupBy by, View view) {

@@ -22,9 +22,13 @@ namespace reprise::report {
 /// Scopes nested more deeply count as their ancestor at this depth.
 inline constexpr std::size_t kMaxScopeDepth = 32;
 
-/// The innermost scope of a node, as "block3/attention", or empty. A backward node is in the scope
-/// of its forward op. The result points into the node's name.
-[[nodiscard]] std::string_view scope_of(const Profile& profile, const NodeProfile& node);
+/// The innermost scope of each node, as "block3/attention", or empty. A backward node is in the
+/// scope of its forward op. The results point into the nodes' names.
+[[nodiscard]] std::vector<std::string_view> scopes_of(const Profile& profile);
+
+/// The names of the ops that a node absorbed, with a repeated one once, as "relu ×3". After `most`
+/// names, a last entry counts the ops that are left, as "12 more".
+[[nodiscard]] std::vector<std::string> fused_list(const NodeProfile& node, std::size_t most);
 
 /// A node, or the sum of several.
 struct Row {

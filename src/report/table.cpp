@@ -15,14 +15,22 @@ namespace reprise::report {
 namespace {
 
 constexpr std::size_t kRowsWithKernels = 3;
+constexpr std::size_t kMostFusedNames = 8;
 
+std::string with_fused(const NodeProfile& node, std::size_t most_names) {
+  std::string name = printable(node.name);
+  for (const std::string& op : fused_list(node, most_names)) name += " + " + printable(op);
+  return name;
+}
+
+// With as many of a node's fused ops as the widest column holds.
 std::string name_of(const Profile& profile, const Row& row, GroupBy by) {
   if (by == GroupBy::scope && row.name.empty()) return "(no scope)";
-  std::string name = printable(row.name);
-  if (row.node) {
-    for (const FusedOp& op : profile.nodes[*row.node].fused) name += " + " + printable(op.name);
+  if (!row.node) return printable(row.name);
+  for (std::size_t names = kMostFusedNames;; --names) {
+    std::string name = with_fused(profile.nodes[*row.node], names);
+    if (names == 0 || width_of(name) <= kWidestColumn) return name;
   }
-  return name;
 }
 
 std::string rate(double amount, Microseconds time, double unit) {
@@ -85,9 +93,13 @@ Grid rows_grid(const Profile& profile, const Timeline& timeline, std::span<const
   const auto node_of = [&](const Row& row) -> auto& { return profile.nodes[*row.node]; };
 
   Sheet sheet(rows, totals);
+  Column names{.title = by_node ? "name" : to_string(options.by), .is_number = false};
+  for (const Row& row : rows) {
+    // Shortening the whole list would cut the end off the node's own name.
+    if (by_node) names.briefs.push_back(with_fused(node_of(row), 0));
+  }
   sheet.add(
-      {.title = by_node ? "name" : to_string(options.by), .is_number = false},
-      [&](const Row& row) { return name_of(profile, row, options.by); },
+      std::move(names), [&](const Row& row) { return name_of(profile, row, options.by); },
       [](const Row& row) { return "total " + row.name; });
   if (by_node) {
     sheet.add_for_rows({.title = "phase", .is_number = false, .worth = 2},
@@ -168,7 +180,9 @@ std::string kernels_section(const Profile& profile, std::span<const Row> rows, s
     const NodeProfile& node = profile.nodes[*row.node];
     add("  " + printable(node.name), node.kernel_time.median);
     for (const KernelProfile& kernel : node.kernels) {
-      add("    " + printable(without_signature(kernel.name)), kernel.median);
+      // The name of a template's instance can run to thousands of characters.
+      add(shortened("    " + printable(without_signature(kernel.name)), kWidestColumn),
+          kernel.median);
     }
   }
   return columns[0].cells.empty() ? "" : '\n' + fit(std::move(columns), width).text;

@@ -12,8 +12,6 @@ namespace reprise::report {
 namespace {
 
 constexpr std::string_view kGutter = "  ";
-// One very long name sticks out of its column, rather than pad every other line to its length.
-constexpr std::size_t kWidestColumn = 120;
 
 // Makes `wcwidth` know all of Unicode on this thread, whatever locale the host has chosen.
 class Utf8Scope {
@@ -65,6 +63,12 @@ std::size_t natural_width(const Column& column) {
 std::string padded(std::string_view cell, std::size_t width, bool to_right) {
   const std::string space(width - std::min(width, width_of(cell)), ' ');
   return to_right ? space + std::string(cell) : std::string(cell) + space;
+}
+
+std::string_view cell_in(const Column& column, std::size_t row, std::size_t width) {
+  const bool is_cut = row < column.briefs.size() &&
+                      width_of(column.cells[row]) > std::max(width, width_of(column.briefs[row]));
+  return is_cut ? column.briefs[row] : column.cells[row];
 }
 
 // Leaves out columns until the first has room for most names, and returns the widths of the rest.
@@ -151,7 +155,8 @@ Grid fit(std::vector<Column> columns, std::size_t width, std::string_view indent
     std::string line(indent);
     for (std::size_t index = 0; index < columns.size(); ++index) {
       const Column& column = columns[index];
-      const std::string_view cell = row == 0 ? column.title : column.cells[row - 1];
+      const std::string_view cell =
+          row == 0 ? column.title : cell_in(column, row - 1, widths[index]);
       line += padded(shortened(cell, width == kNoLimit ? kNoLimit : widths[index]), widths[index],
                      column.is_number);
       line += kGutter;

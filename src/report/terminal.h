@@ -14,6 +14,9 @@ namespace reprise::report {
 
 inline constexpr std::size_t kNoLimit = std::numeric_limits<std::size_t>::max();
 
+/// One very long name sticks out of its column, rather than pad every other line to its length.
+inline constexpr std::size_t kWidestColumn = 120;
+
 /// A wide character takes two columns, and a combining one none.
 [[nodiscard]] std::size_t width_of(std::string_view text);
 
@@ -33,6 +36,8 @@ struct Column {
   bool is_number = true;  ///< Numbers align to the right.
   int worth = 0;          ///< The column of least worth is the first to be left out.
   std::vector<std::string> cells;
+  /// What to show in place of each of the first cells, if it does not fit and this is shorter.
+  std::vector<std::string> briefs;
 };
 
 struct Grid {

@@ -96,14 +96,29 @@ TEST(Scopes, FollowAForwardOpThatWasFusedOrRenumberedAndStopAtTheirLimit) {
   Profile profile = sample_profile();
   NodeProfile& backward = profile.nodes[3];
   backward.name = "block/relu/where";
-  EXPECT_EQ(report::scope_of(profile, backward), "block");
+  EXPECT_EQ(report::scopes_of(profile)[3], "block");
   profile.nodes[0].name += "#2";
   backward.name = "block/up/linear/matmul#3";
-  EXPECT_EQ(report::scope_of(profile, backward), "block/up");
+  EXPECT_EQ(report::scopes_of(profile)[3], "block/up");
 
   profile.nodes = {{.name = std::string(100'000, '/')}};
   EXPECT_EQ(report::ranked_rows(profile, GroupBy::scope, View::alone).size(),
             report::kMaxScopeDepth);
+}
+
+TEST(Scopes, AreNeverTheOpsThatAFusedStepNamesItsNodesUnder) {
+  Profile profile;
+  profile.nodes = {
+      {.name = "a/norm#2", .fused = {{.name = "b/norm"}}},
+      {.name = "loss/gradient", .phase = Phase::backward, .fused = {{.name = "loss"}}},
+      {.name = "b/norm/sums", .phase = Phase::backward, .forward = 0},
+      {.name = "b/norm/sums/finish#2", .phase = Phase::backward, .forward = 0},
+      {.name = "b/norm/sums/stack", .phase = Phase::backward},
+      {.name = "by_hand/closure", .phase = Phase::backward},
+      {.name = "a/weight/sgd", .phase = Phase::update, .forward = 0},
+  };
+  EXPECT_THAT(report::scopes_of(profile),
+              ElementsAre("a", "", "b", "b", "b", "by_hand", "a/weight"));
 }
 
 TEST(Timeline, FindsThePathTheSlackAndTheGaps) {
@@ -279,6 +294,18 @@ TEST(Diff, MatchesByNameAndWarnsOfWhatIsNotAlike) {
   EXPECT_THAT(names_of(diff.added), ElementsAre("adamw"));
   EXPECT_THAT(names_of(diff.removed), ElementsAre("sgd"));
   EXPECT_THAT(diff.warnings, ElementsAre(HasSubstr("Another GPU"), HasSubstr("float32[4, 3]")));
+}
+
+TEST(Diff, WarnsOfOtherFusedOpsAndSaysNothingOfAnArenaThatReadsTheSame) {
+  Profile before = sample_profile();
+  before.memory.arena_bytes = std::size_t{1} << 30U;
+  Profile after = before;
+  after.memory.arena_bytes += 256;
+  after.nodes[1].fused = {{.name = "add"}};
+  const report::Diff diff = report::compare(before, after);
+  EXPECT_THAT(diff.warnings,
+              ElementsAre(R"(the fused ops differ in 1 node, first in "block/norm")"));
+  EXPECT_THAT(report::to_table(diff, 0, 100), testing::Not(HasSubstr("arena")));
 }
 
 TEST(Diff, NeverComparesOneViewWithTheOther) {

@@ -117,6 +117,26 @@ TEST(Table, FitsEveryWidth) {
   EXPECT_THAT(profile.render({.columns = 80}), ContainsRegex("median us .* bound +saving us\n"));
 }
 
+// Its first node holds a repeated op and sixty others.
+Profile heavily_fused() {
+  Profile profile = sample_profile();
+  std::vector<FusedOp>& fused = profile.nodes[0].fused;
+  for (int index = 0; index < 60; ++index) {
+    fused.push_back({.name = "some/long/scope/and/op" + std::to_string(index)});
+  }
+  fused.push_back({.name = "block/relu"});
+  return profile;
+}
+
+TEST(Table, CountsTheFusedOpsThatDoNotFitAndShortensAnEndlessKernel) {
+  Profile profile = heavily_fused();
+  profile.nodes[0].kernels[0].name = std::string(2000, 'k');
+  EXPECT_THAT(profile.table(),
+              AllOf(HasSubstr("\nblock/up/linear + block/relu ×2 + some/"),
+                    HasSubstr("and/op2 + 57 more "), Not(HasSubstr(std::string(120, 'k')))));
+  EXPECT_THAT(profile.render({.columns = 80}), HasSubstr("\nblock/up/linear + 62 more "));
+}
+
 TEST(Csv, HasAHeaderAndARecordForEachRow) {
   EXPECT_EQ(sample_profile().render({.format = ReportFormat::csv, .by = GroupBy::op, .top = 1}),
             "name,nodes,depth,calls,median_us,p95_us,spread_us,share,flops,bytes,"
@@ -148,6 +168,11 @@ TEST(Dot, HasEachDependenceAndKeepsNamesText) {
   EXPECT_THAT(lines_of(dot), IsSupersetOf({"  n0 -> n1 [color=red3, penwidth=2];", "  n0 -> n2;",
                                            "  n1 -> n3 [color=red3, penwidth=2];", "  n2 -> n3;",
                                            "  n3 -> n4 [color=red3, penwidth=2, style=dashed];"}));
+}
+
+TEST(Dot, ListsEightFusedNamesAndCountsTheRest) {
+  EXPECT_THAT(heavily_fused().render({.format = ReportFormat::dot}),
+              AllOf(HasSubstr(R"(linear\n+ block/relu ×2\n)"), HasSubstr(R"(op6\n+ 53 more\n)")));
 }
 
 TEST(JsonReport, HoldsTheRowsAndTheAnalyses) {
