@@ -150,7 +150,10 @@ int run(int argc, char** argv) {
   app.set_version_flag("--version", "reprise " REPRISE_VERSION);
   app.require_subcommand(0, 1);
   app.failure_message([](const CLI::App*, const CLI::Error& error) {
-    return fmt::format("reprise: {}\nRun with --help for the usage.\n", error.what());
+    // Some of CLI11's messages start with the program's name already.
+    const std::string_view cause = error.what();
+    return fmt::format("{}{}\nRun with --help for the usage.\n",
+                       cause.starts_with("reprise: ") ? "" : "reprise: ", cause);
   });
   ReportArguments report_arguments;
   DiffArguments diff_arguments;

@@ -114,7 +114,7 @@ TEST_F(Tool, ExitsWithTwoAndTheCauseOnAnError) {
     const Outcome outcome = run(arguments);
     EXPECT_EQ(outcome.status, 2) << outcome;
     EXPECT_EQ(outcome.out, "");
-    EXPECT_THAT(outcome.err, HasSubstr(cause));
+    EXPECT_THAT(outcome.err, AllOf(HasSubstr(cause), Not(HasSubstr("reprise: reprise"))));
   }
   EXPECT_EQ(read_file(path_), profile_.json());
 }
