@@ -28,9 +28,21 @@ struct Profiling {
   bool kernels = false;
 };
 
+std::map<std::string, reprise::Pass> passes_by_name() {
+  std::map<std::string, reprise::Pass> passes;
+  for (const reprise::Pass pass : reprise::all_passes()) passes.emplace(to_string(pass), pass);
+  return passes;
+}
+
 double rounded(double value, int places) {
   const double scale = std::pow(10, places);
   return std::round(value * scale) / scale;
+}
+
+void add_sizes(const reprise::Plan& plan, nlohmann::ordered_json& result) {
+  result["nodes"] = plan.node_count();
+  result["arena_mib"] = rounded(static_cast<double>(plan.arena_bytes()) / 0x1p20, 1);
+  result["live_peak_mib"] = rounded(static_cast<double>(plan.live_peak_bytes()) / 0x1p20, 1);
 }
 
 // The mean step time in each of five windows, least first.
@@ -43,13 +55,14 @@ std::array<Seconds, 5> window_times(Task& work) {
 }
 
 nlohmann::ordered_json measure(const std::string& name, const std::string& device_name,
-                               const Profiling& profiling) {
+                               TaskOptions options, const Profiling& profiling) {
   const Device device = Device::open(device_name, {.tf32 = true});
   device.wait();  // Starts CUDA, which the peers' time to the first step leaves out too.
 
   const Clock::time_point start = Clock::now();
   const bool on_gpu = device.id().kind == reprise::DeviceKind::cuda;
-  Task work = make_task(name, device, on_gpu);
+  options.mixed_precision = on_gpu;
+  Task work = make_task(name, device, std::move(options));
   mean_step_time(work, 1);
   const Seconds first_step = Clock::now() - start;
 
@@ -64,6 +77,7 @@ nlohmann::ordered_json measure(const std::string& name, const std::string& devic
                                 {"step_ms", rounded(1e3 * times[2].count(), 4)},
                                 {"spread", rounded(times.back() / times.front() - 1, 3)},
                                 {"first_step_s", rounded(first_step.count(), 2)}};
+  add_sizes(work.step.plan({work.inputs, work.labels}), result);
   if (on_gpu) {
     const reprise::MemoryReport memory = device.memory();
     result["peak_allocated_mib"] = memory.live_peak_bytes >> 20U;
@@ -78,19 +92,15 @@ nlohmann::ordered_json measure(const std::string& name, const std::string& devic
   return result;
 }
 
-nlohmann::ordered_json plan(const std::string& name) {
-  Task work = make_task(name, Device::open("cpu", {.plan_only = true}), true);
+nlohmann::ordered_json plan(const std::string& name, const TaskOptions& options) {
+  Task work = make_task(name, Device::open("cpu", {.plan_only = true}), options);
   const Clock::time_point start = Clock::now();
   const reprise::Plan made = work.step.plan({work.inputs, work.labels});
   const Seconds time = Clock::now() - start;
-  const auto mib = [](std::size_t bytes) {
-    return rounded(static_cast<double>(bytes) / 0x1p20, 1);
-  };
-  return {{"workload", name},
-          {"nodes", made.node_count()},
-          {"arena_mib", mib(made.arena_bytes())},
-          {"live_peak_mib", mib(made.live_peak_bytes())},
-          {"plan_s", rounded(time.count(), 4)}};
+  nlohmann::ordered_json result{{"workload", name}};
+  add_sizes(made, result);
+  result["plan_s"] = rounded(time.count(), 4);
+  return result;
 }
 
 }  // namespace
@@ -99,13 +109,25 @@ nlohmann::ordered_json plan(const std::string& name) {
 int main(int argc, char** argv) try {
   std::string workload;
   std::string device = "auto";
+  bench::TaskOptions options;
   bench::Profiling profiling;
+  std::vector<std::string> without;
+  std::optional<std::uint32_t> budget_mib;
   bool plan_only = false;
   CLI::App app("Times one training step, and prints one line of JSON.", "reprise-bench");
   app.add_option("workload", workload, "The model")
       ->required()
       ->check(CLI::IsMember(models::workloads()));
   app.add_option("--device", device, "auto, cpu, cuda or cuda:N")->capture_default_str();
+  app.add_option("--batch", options.batch, "Another batch size")->check(CLI::PositiveNumber);
+  app.add_option("--length", options.length, "Another length of a text, or side of an image")
+      ->check(CLI::PositiveNumber);
+  app.add_option("--without", without, "Passes to switch off, with commas between")
+      ->delimiter(',')
+      ->allow_extra_args(false)
+      ->check(CLI::IsMember(bench::passes_by_name()));
+  app.add_option("--budget", budget_mib, "The largest arena, in MiB")
+      ->check(CLI::NonNegativeNumber);
   app.add_flag("--profile", profiling.print,
                "Also time every node, and print the tables to standard error");
   app.add_option("--save", profiling.file, "Also write the profile to this file")
@@ -120,8 +142,12 @@ int main(int argc, char** argv) try {
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : 2;
   }
-  const auto result =
-      plan_only ? bench::plan(workload) : bench::measure(workload, device, profiling);
+  for (const std::string& pass : without) {
+    options.program.without.insert(bench::passes_by_name().at(pass));
+  }
+  if (budget_mib) options.program.memory_budget_bytes = std::size_t{*budget_mib} << 20U;
+  const auto result = plan_only ? bench::plan(workload, options)
+                                : bench::measure(workload, device, options, profiling);
   std::cout << result.dump() << '\n' << std::flush;
   if (!std::cout) throw std::runtime_error("cannot write to standard output");
   return 0;

@@ -31,8 +31,8 @@ constexpr std::string_view kUsage = R"(Usage:
 constexpr Seconds kProfileTime{0.8};
 
 Task ready_task(const std::string& workload, const Device& device,
-                const Variation& variation = {}) {
-  Task task = make_task(workload, device, true, variation);
+                const TaskOptions& options = {}) {
+  Task task = make_task(workload, device, options);
   mean_step_time(task, 5);
   return task;
 }
@@ -87,7 +87,7 @@ double cost_of(Task& task, View view, bool kernels) {
 // Alone, a step also loses its overlap. The serial plan has none to lose.
 std::string cost(const std::string& workload, const Device& device) {
   Task task = ready_task(workload, device);
-  Task serial = ready_task(workload, device, {.serial = true});
+  Task serial = ready_task(workload, device, {.program = {.serial = true}});
   const double as_run = cost_of(task, View::as_run, false);
   const double alone = cost_of(task, View::alone, false);
   const double marks = cost_of(serial, View::alone, false);

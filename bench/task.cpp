@@ -32,20 +32,22 @@ Tensor random_ids(const Device& device, const Shape& shape, std::int64_t count) 
 
 }  // namespace
 
-Task make_task(const std::string& workload, const Device& device, bool mixed_precision,
-               const Variation& variation) {
+Task make_task(const std::string& workload, const Device& device, TaskOptions options) {
   models::Workload work = models::workloads().at(workload)(device);
-  const auto body = [work, addition = variation.addition](const Tensor& inputs,
-                                                          const Tensor& labels) mutable {
+  const auto body = [work, addition = options.addition](const Tensor& inputs,
+                                                        const Tensor& labels) mutable {
     Tensor loss = cross_entropy(work.model(inputs), labels);
     work.optimizer.step(gradients(loss, work.optimizer.parameters()));
     if (addition) addition();
     return loss;
   };
-  const Shape& shape = work.input_shape;
+  options.program.autocast = options.mixed_precision ? work.precision : DType::float32;
+  Shape shape = work.input_shape;
+  shape[0] = options.batch.value_or(shape[0]);
+  shape[-1] = options.length.value_or(shape[-1]);
+  if (shape.rank() == 4) shape[-2] = shape[-1];
   return {
-      .step = device.record(body, {.serial = variation.serial,
-                                   .autocast = mixed_precision ? work.precision : DType::float32}),
+      .step = device.record(body, options.program),
       .inputs =
           work.is_text ? random_ids(device, shape, work.classes) : random_values(device, shape),
       .labels = random_ids(device, {work.is_text ? shape[0] * shape[1] : shape[0]}, work.classes)};

@@ -3,6 +3,7 @@
 #include <chrono>
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <string>
 
 #include "reprise/reprise.h"
@@ -16,15 +17,17 @@ struct Task {
   reprise::Tensor labels;
 };
 
-/// How a step departs from the plain one.
-struct Variation {
-  bool serial = false;             ///< See `ProgramOptions`.
+struct TaskOptions {
+  bool mixed_precision = true;  ///< Without it, every workload runs in float32.
+  /// Sizes other than the workload's own. The length is of a text, or of an image's sides.
+  std::optional<std::int64_t> batch;
+  std::optional<std::int64_t> length;
+  reprise::ProgramOptions program;
   std::function<void()> addition;  ///< Issues further ops at the end of the step.
 };
 
-/// Without `mixed_precision`, every workload runs in float32.
 [[nodiscard]] Task make_task(const std::string& workload, const reprise::Device& device,
-                             bool mixed_precision, const Variation& variation = {});
+                             TaskOptions options);
 
 using Seconds = std::chrono::duration<double>;
 

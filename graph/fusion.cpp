@@ -5,6 +5,7 @@
 #include "graph/accesses.h"
 #include "graph/passes.h"
 #include "graph/range_map.h"
+#include "graph/uses.h"
 
 namespace reprise::graph {
 namespace {
@@ -27,17 +28,14 @@ bool could_be_epilogue(const Node& node) {
          node.reads.front().layout == node.writes.front().layout;
 }
 
-void absorb(Node& producer, Node consumer, std::shared_ptr<const Operation> fused) {
+void merge(Node& producer, const Node& consumer, std::shared_ptr<const Operation> fused) {
   const auto passed_bytes = static_cast<double>(consumer.reads.front().layout.extent_bytes());
   producer.operation = std::move(fused);
-  producer.writes = std::move(consumer.writes);
+  producer.writes = consumer.writes;
   producer.cost.flops += consumer.cost.flops;
   // The value between the two is neither stored nor loaded any more.
   producer.cost.bytes += std::max(0.0, consumer.cost.bytes - (2 * passed_bytes));
-  producer.absorbed.push_back(
-      {.kind = std::string(consumer.operation->kind()), .label = std::move(consumer.label)});
-  producer.absorbed.insert(producer.absorbed.end(), consumer.absorbed.begin(),
-                           consumer.absorbed.end());
+  absorb(producer, consumer);
 }
 
 // Rewrites the nodes in place. Those that are kept move to the front, and a position is a place
@@ -93,7 +91,7 @@ class Fuser {
     }
     auto fused = producer.operation->followed_by(*consumer.operation);
     if (!fused) return std::nullopt;
-    absorb(producer, std::move(consumer), std::move(fused));
+    merge(producer, consumer, std::move(fused));
     return position;
   }
 

@@ -2,6 +2,7 @@
 
 // A recorded step as plain data. Nothing in this folder knows a device or a concrete op.
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <limits>
@@ -38,6 +39,12 @@ struct Operand {
 
   [[nodiscard]] std::size_t end_bytes() const { return offset_bytes + layout.extent_bytes(); }
 
+  /// A broadcast operand spans fewer bytes than it has elements, and one with gaps spans more.
+  [[nodiscard]] std::size_t moved_bytes() const {
+    const auto count = static_cast<std::size_t>(layout.element_count());
+    return std::min(layout.extent_bytes(), count * size_bytes(layout.dtype));
+  }
+
   friend bool operator==(const Operand&, const Operand&) = default;
 };
 
@@ -65,6 +72,14 @@ class Operation {
   [[nodiscard]] virtual std::shared_ptr<const Operation> followed_by(
       const Operation& /*next*/) const {
     return nullptr;
+  }
+
+  /// Whether it does nothing but compute its writes from its reads, so that it may run again.
+  [[nodiscard]] virtual bool repeatable() const { return false; }
+
+  /// Whether a write may be the very elements of a read, if the two have one layout.
+  [[nodiscard]] virtual bool may_overwrite(std::size_t /*read*/, std::size_t /*write*/) const {
+    return false;
   }
 };
 

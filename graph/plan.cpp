@@ -21,6 +21,9 @@ constexpr std::uint32_t kMostLanes = 32;
 // What any step may spend on overlap, so that a small one, bound by launches, waits only for data.
 constexpr std::size_t kSpareBytes = std::size_t{2} << 20U;
 
+// Nodes whose operands are larger than this fill the device by themselves.
+constexpr std::size_t kMostSpareBytes = std::size_t{96} << 20U;
+
 // A process holds this much of a device anyway, so twice a small arena is not twice the memory.
 constexpr std::size_t kFixedBytes = std::size_t{128} << 20U;
 
@@ -41,14 +44,15 @@ class Planner {
         accesses_(graph),
         lifetimes_(find_lifetimes(graph, accesses_)),
         live_peak_bytes_(peak_bytes(lifetimes_)),
-        spare_bytes_(std::max(live_peak_bytes_ / 20, kSpareBytes)) {}
+        spare_bytes_(std::clamp(live_peak_bytes_ / 20, kSpareBytes, kMostSpareBytes)) {}
 
   [[nodiscard]] std::size_t live_peak_bytes() const { return live_peak_bytes_; }
 
-  [[nodiscard]] Candidate choose() const {
-    if (lanes_ == 1) return scheduled(place_tightly());
+  [[nodiscard]] Candidate choose(std::size_t limit_bytes) const {
+    if (lanes_ == 1 || live_peak_bytes_ > limit_bytes) return scheduled(place_tightly());
     const Schedule ideal = make_schedule(*graph_, find_dependences(*graph_, accesses_), lanes_);
-    return buy_overlap(scheduled(place_within_spare(ideal)), ideal);
+    Candidate best = buy_overlap(scheduled(place_within_spare(ideal)), ideal);
+    return best.placement.arena_bytes <= limit_bytes ? std::move(best) : scheduled(place_tightly());
   }
 
  private:
@@ -116,7 +120,7 @@ Plan make_plan(Graph graph, const PlanOptions& options) {
         fmt::format("a plan has from 1 to {} lanes, not {}", kMostLanes, options.lanes));
   }
   const Planner planner(graph, options.lanes);
-  auto [placement, schedule] = planner.choose();
+  auto [placement, schedule] = planner.choose(options.arena_limit_bytes.value_or(kSizeLimitBytes));
   return {.graph = std::move(graph),
           .slots = std::move(schedule.slots),
           .offsets_bytes = std::move(placement.offsets_bytes),

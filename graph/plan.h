@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "graph/graph.h"
@@ -36,6 +37,8 @@ struct Plan {
 struct PlanOptions {
   /// How many nodes may run at once, from 1 (serial order) to 32.
   std::uint32_t lanes = 1;
+  /// Overlap is given up where it would take the arena past this.
+  std::optional<std::size_t> arena_limit_bytes;
 };
 
 /// Schedules `graph` and places its temporaries. The same graph always gives the same plan.

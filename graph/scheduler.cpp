@@ -36,7 +36,7 @@ std::vector<Outlook> look_ahead(const Graph& graph, const Dependences& dependenc
       latest = std::max(latest, finishes[input]);
     }
     if (const NodeId node = dependences.node(vertex); node != kNoNode) {
-      outlooks[node].duration_us = kLaunchUs + work_us(graph.nodes[node].cost);
+      outlooks[node].duration_us = estimate_us(graph.nodes[node].cost);
       awaited_last[node] = latest.second;
       latest = {latest.first + outlooks[node].duration_us, node};
     }
@@ -231,6 +231,10 @@ class Scheduler {
 };
 
 }  // namespace
+
+double estimate_us(const Cost& cost) {
+  return kLaunchUs + work_us(cost);
+}
 
 Schedule make_schedule(const Graph& graph, const Dependences& dependences, std::uint32_t lanes) {
   return Scheduler(graph, dependences, lanes).run();

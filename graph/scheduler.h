@@ -17,6 +17,9 @@ struct Schedule {
   double estimated_us = 0;
 };
 
+/// A rough guess at the time of a node by itself, good only for comparing nodes.
+[[nodiscard]] double estimate_us(const Cost& cost);
+
 /// Gives each node a segment, one of at most `lanes` lanes, and the fewest predecessors that keep
 /// both `dependences` and the order of its lane.
 [[nodiscard]] Schedule make_schedule(const Graph& graph, const Dependences& dependences,

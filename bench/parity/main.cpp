@@ -25,8 +25,7 @@ using Path = std::filesystem::path;
 
 // Images have their channels last in memory, as they do in the benchmark.
 Tensor channels_last(const Tensor& inputs) {
-  if (inputs.shape().rank() != 4) return inputs;
-  return permute(cast(permute(inputs, {0, 2, 3, 1}), inputs.dtype()), {0, 3, 1, 2});
+  return inputs.shape().rank() == 4 ? to_channels_last(inputs) : inputs;
 }
 
 // Each gradient under every name that its parameter has.

@@ -48,12 +48,15 @@ struct DeviceOptions {
   bool tf32 = false;
   /// Uses only kernels that give the same bits in every run on the same hardware, libraries and
   /// number of threads. Otherwise the gradients of convolutions, attention and indexing on a GPU
-  /// may add in any order, which is faster.
+  /// may add in any order, and plans may choose algorithms by timing them, which is faster.
   bool deterministic = false;
   /// For "cpu": a device on which nothing runs and tensors take no memory, so that `Program::plan`
   /// can size a step for a GPU that is not at hand. Its plans lack the libraries' workspaces.
   /// Reading a tensor or running a program throws `InvalidState`.
   bool plan_only = false;
+  /// Where compiled kernels and timed choices of algorithms outlive the process. By default that is
+  /// $REPRISE_CACHE, or else "reprise" in the user's cache folder. With an empty path none do.
+  std::optional<std::string> cache_folder;
 };
 
 struct ReserveOptions {

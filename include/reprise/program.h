@@ -6,6 +6,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <string_view>
@@ -13,6 +14,7 @@
 #include <utility>
 #include <vector>
 
+#include "reprise/passes.h"
 #include "reprise/tensor.h"
 
 namespace reprise {
@@ -26,14 +28,17 @@ class ProgramState;
 }  // namespace runtime
 
 struct ProgramOptions {
-  /// Runs the nodes one after another in program order, which needs the least memory.
+  /// Runs the nodes one after another, so that no memory is spent on overlap.
   bool serial = false;
-  /// Lets one node absorb the next, as a matmul does its activation.
-  bool fuse = true;
+  /// The passes that are switched off. With `all_passes()`, each op is a node.
+  std::set<Pass> without;
   /// Records the body under `Autocast` of this dtype. A caller's own policy never reaches the body.
   std::optional<DType> autocast;
   /// How many sets of shapes keep their plan. The least recently used one is dropped.
   std::size_t max_plans = 8;
+  /// The largest arena that a plan may have. To fit, it drops activations and computes them again.
+  /// If that is not enough, planning throws `OutOfMemory` with the least budget that would do.
+  std::optional<std::size_t> memory_budget_bytes;
 };
 
 /// The verified order, streams and memory of a program for one set of shapes. It never changes.
@@ -57,8 +62,9 @@ class Plan {
 };
 
 /// A step that is recorded once for each set of input shapes and then replayed, from
-/// `Device::record`. A call enqueues on the compute stream and does not wait for the device. Calls
-/// from several threads take turns.
+/// `Device::record`. A call enqueues on the compute stream and does not wait for the device, except
+/// where the first for new shapes times algorithms: see `Pass::tune`. Calls from several threads
+/// take turns.
 ///
 /// Inputs are used by reference, wherever they lie: the step sees their values at the time of the
 /// call, and its writes to them are seen. Results are never overwritten while they are held.

@@ -14,6 +14,7 @@
 #include "reprise/layers.h"
 #include "reprise/ops.h"
 #include "reprise/optimizers.h"
+#include "reprise/passes.h"
 #include "reprise/profile.h"
 #include "reprise/profiler.h"
 #include "reprise/random.h"

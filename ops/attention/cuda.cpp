@@ -112,11 +112,12 @@ Answer build(const Device& device, const FusedAttention& op, Pass pass,
 
 std::shared_ptr<const Answer> ask(const Device& device, const FusedAttention& op, Pass pass,
                                   const Signature& signature) {
-  // The outputs follow from the inputs.
   std::vector<std::int64_t> numbers;
-  for (const Layout& layout : signature.inputs) {
-    numbers.insert(numbers.end(), layout.shape.begin(), layout.shape.end());
-    numbers.insert(numbers.end(), layout.strides.begin(), layout.strides.end());
+  for (const auto* layouts : {&signature.inputs, &signature.outputs}) {
+    for (const Layout& layout : *layouts) {
+      numbers.insert(numbers.end(), layout.shape.begin(), layout.shape.end());
+      numbers.insert(numbers.end(), layout.strides.begin(), layout.strides.end());
+    }
   }
   using Key = std::tuple<Pass, DType, bool, float, float, std::vector<std::int64_t>>;
   return Cache<Key, Answer>::of(device).get(

@@ -148,6 +148,18 @@ double FusedAttentionGradient::flops(const Signature& signature) const {
   return 2 * score_count(forward, signature) * static_cast<double>(widths);
 }
 
+bool FusedAttentionGradient::takes(const Device& device, const Signature& signature) const {
+  const auto has_whole_packs = [](const Layout& layout) {
+    return layout.strides[3] == 1 && std::all_of(layout.strides.begin(), layout.strides.end() - 1,
+                                                 [](auto stride) { return stride % kPack == 0; });
+  };
+  if (!signature.aligned || !std::ranges::all_of(signature.outputs, has_whole_packs)) return false;
+  if constexpr (kCudaBuilt) {
+    if (device.id().kind == DeviceKind::cuda) return runs_on_cuda(device, signature);
+  }
+  return true;
+}
+
 Kernel FusedAttention::cpu(const Device& /*device*/, const Signature& /*signature*/) {
   throw InvalidState("a plan-only device runs nothing, and no other CPU fuses attention");
 }

@@ -45,6 +45,8 @@ struct FusedAttentionGradient {
   [[nodiscard]] static Kernel cpu(const Device& device, const Signature& signature);
   [[nodiscard]] Kernel cuda(const Device& device, const Signature& signature) const;
   [[nodiscard]] bool runs_on_cuda(const Device& device, const Signature& signature) const;
+  /// Whether it can write its outputs with those strides.
+  [[nodiscard]] bool takes(const Device& device, const Signature& signature) const;
 };
 
 /// Checked operands of one dtype.

@@ -5,8 +5,10 @@
 
 #include <algorithm>
 #include <limits>
+#include <utility>
 #include <vector>
 
+#include "ops/convolution/folding.h"
 #include "ops/elementwise/copy.h"
 #include "ops/kernel/operands.h"
 #include "ops/reduce/reduce.h"
@@ -186,12 +188,15 @@ Tensor convolve(const Request& request, const Tensor& x, const Tensor& weight, c
   }
 
   // A transposed convolution is the gradient of an ordinary one's image.
-  const Convolution op{.computed = request.transposed ? Role::image : Role::result,
-                       .sweep = request.sweep};
+  Convolution op{.computed = request.transposed ? Role::image : Role::result,
+                 .sweep = request.sweep};
   const Tensor input = with_whole_strides(request, x, where);
   check_size(call, input.layout());
-  std::array operands{with_channels_last(call, input, dtype, where),
-                      with_channels_last(call, weight, dtype, where)};
+  std::array operands{input, weight};
+  if (gains_from_folding(call.device(), op, dtype, x.shape(), weight.shape())) {
+    operands = fold_strides(std::exchange(op.sweep, {}), x, weight, shape, dtype, where);
+  }
+  for (Tensor& operand : operands) operand = with_channels_last(call, operand, dtype, where);
   if (request.transposed) std::swap(operands[0], operands[1]);
   const Tensor y = call.apply(make_op(op), operands, layout, [op](const Backward& back) {
     return convolution_gradients(op, back);

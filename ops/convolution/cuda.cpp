@@ -5,6 +5,7 @@
 #include <array>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -15,6 +16,7 @@
 #include "ops/convolution/convolution.h"
 #include "ops/convolution/cuda_descriptor.h"
 #include "ops/kernel/cache.h"
+#include "ops/kernel/cuda_tuning.h"
 #include "reprise/error.h"
 
 namespace reprise::ops {
@@ -170,48 +172,22 @@ std::size_t workspace_limit(const ConvolutionProblem& problem) {
   return bytes;
 }
 
+// Each would take seconds to try.
+bool compiles_at_run_time(const CudnnDescriptor& engine) {
+  std::vector<cudnnBackendBehaviorNote_t> notes(CUDNN_BEHAVIOR_NOTE_TYPE_COUNT);
+  notes.resize(static_cast<std::size_t>(
+      engine.get(CUDNN_ATTR_ENGINE_BEHAVIOR_NOTE, CUDNN_TYPE_BEHAVIOR_NOTE, std::span(notes))));
+  return std::ranges::count(notes, CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION) > 0;
+}
+
 struct Plan {
-  Graph graph;
-  CudnnDescriptor configuration;
-  CudnnDescriptor execution;
+  std::shared_ptr<const Graph> graph;
+  std::shared_ptr<const CudnnDescriptor> configuration;
+  CudnnDescriptor execution{CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR};
   std::size_t workspace_bytes = 0;
   /// cuDNN does not promise that two threads may launch one plan at once.
-  std::unique_ptr<std::mutex> launching = std::make_unique<std::mutex>();
+  mutable std::mutex launching;
 };
-
-Plan choose(const Device& device, const ConvolutionProblem& problem) {
-  cuda::CudaStream& stream = cuda::as_cuda(*device.compute_stream().impl());
-  const std::scoped_lock lock(stream.launch_mutex());
-  const cuda::RelaxedCapture relaxed;
-  Graph graph(problem, kPasses[static_cast<std::size_t>(problem.op.computed)], stream.cudnn());
-  int tried = 0;
-  for (const cudnnBackendHeurMode_t mode : {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK}) {
-    Candidates candidates(graph, mode);
-    for (CudnnDescriptor& configuration : candidates.configurations) {
-      ++tried;
-      const CudnnDescriptor engine = engine_of(configuration);
-      if (!is_exact_enough(engine, device, problem.dtype)) continue;
-      CudnnDescriptor execution(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR);
-      execution.set(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, configuration);
-      execution.set(CUDNN_ATTR_EXECUTION_PLAN_HANDLE, CUDNN_TYPE_HANDLE, stream.cudnn());
-      if (!execution.try_finalize()) continue;
-      const auto bytes =
-          static_cast<std::size_t>(execution.integer(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE));
-      if (bytes > workspace_limit(problem)) continue;
-      VLOG(kLogAlgorithms) << fmt::format(
-          "convolution, {}: cuDNN's engine {}, candidate {}, {} bytes of workspace",
-          problem.description(), engine.integer(CUDNN_ATTR_ENGINE_GLOBAL_INDEX), tried, bytes);
-      return {.graph = std::move(graph),
-              .configuration = std::move(configuration),
-              .execution = std::move(execution),
-              .workspace_bytes = bytes};
-    }
-  }
-  throw BackendError(fmt::format(
-      "none of cuDNN's {} candidates does {} in full precision{} and {} bytes of workspace", tried,
-      problem.description(), device.impl().deterministic() ? ", a fixed order" : "",
-      workspace_limit(problem)));
-}
 
 using Addresses = std::array<void*, kRoles.size()>;
 
@@ -221,7 +197,7 @@ void execute(const Plan& plan, const Addresses& addresses, const Launch& launch)
   pack.set_all(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, CUDNN_TYPE_INT64, kTensorIds);
   pack.set(CUDNN_ATTR_VARIANT_PACK_WORKSPACE, CUDNN_TYPE_VOID_PTR, launch.workspace);
   pack.finalize();
-  const std::scoped_lock lock(*plan.launching);
+  const std::scoped_lock lock(plan.launching);
   // A first launch may load code, or set up a part of the handle.
   const cuda::RelaxedCapture relaxed;
   cuda::check(cudnnBackendExecute(cuda::as_cuda(launch.stream).cudnn(), plan.execution.native(),
@@ -250,19 +226,106 @@ void align_and_execute(const ConvolutionProblem& problem, const Plan& plan, cons
   }
 }
 
+using SharedPlan = std::shared_ptr<const Plan>;
+
+Kernel kernel_of(const ConvolutionProblem& problem, const SharedPlan& plan, bool aligned) {
+  std::size_t bytes = align_up(plan->workspace_bytes, kBlockAlignment);
+  if (!aligned) {
+    for (const Role role : kRoles) bytes += align_up(problem.bytes(role), kBlockAlignment);
+  }
+  return {.launch = [=](const Launch& launch) { align_and_execute(problem, *plan, launch); },
+          .workspace_bytes = bytes};
+}
+
+/// Finds the plan of one problem. The compute stream's handle is its own while it lives.
+class Chooser {
+ public:
+  Chooser(const Device& device, const ConvolutionProblem& problem)
+      : device_(&device),
+        problem_(&problem),
+        stream_(&cuda::as_cuda(*device.compute_stream().impl())),
+        lock_(stream_->launch_mutex()),
+        graph_(std::make_shared<const Graph>(
+            problem, kPasses[static_cast<std::size_t>(problem.op.computed)], stream_->cudnn())) {}
+
+  [[nodiscard]] SharedPlan first() const {
+    std::size_t tried = 0;
+    for (const cudnnBackendHeurMode_t mode : {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK}) {
+      for (const Configuration& configuration : suggest(mode)) {
+        ++tried;
+        if (SharedPlan plan = build(configuration)) return plan;
+      }
+    }
+    throw BackendError(fmt::format(
+        "none of cuDNN's {} candidates does {} in full precision{} and {} bytes of workspace",
+        tried, problem_->description(), device_->impl().deterministic() ? ", a fixed order" : "",
+        workspace_limit(*problem_)));
+  }
+
+  [[nodiscard]] SharedPlan fastest(const Signature& signature) const {
+    constexpr std::size_t kMostCandidates = 24;
+    std::vector<Configuration> configurations = suggest(CUDNN_HEUR_MODE_A);
+    std::erase_if(configurations,
+                  [](const Configuration& own) { return compiles_at_run_time(engine_of(*own)); });
+    configurations.resize(std::min(configurations.size(), kMostCandidates));
+    const auto candidate = [&](std::size_t number) -> std::optional<Kernel> {
+      const SharedPlan plan = build(configurations[number]);
+      return plan ? std::optional(kernel_of(*problem_, plan, true)) : std::nullopt;
+    };
+    const std::string key = fmt::format("cuDNN {} {}{}", cudnnGetVersion(), problem_->description(),
+                                        device_->impl().tf32() ? " in TF32" : "");
+    const auto number = find_fastest(*device_, signature, {key, configurations.size(), candidate});
+    const SharedPlan plan = number ? build(configurations[*number]) : nullptr;
+    return plan ? plan : first();
+  }
+
+ private:
+  using Configuration = std::shared_ptr<const CudnnDescriptor>;
+
+  [[nodiscard]] std::vector<Configuration> suggest(cudnnBackendHeurMode_t mode) const {
+    std::vector<Configuration> suitable;
+    for (Candidates all(*graph_, mode); CudnnDescriptor& configuration : all.configurations) {
+      if (!is_exact_enough(engine_of(configuration), *device_, problem_->dtype)) continue;
+      suitable.push_back(std::make_shared<const CudnnDescriptor>(std::move(configuration)));
+    }
+    return suitable;
+  }
+
+  // Null if cuDNN turns it down, or if its workspace is too large.
+  [[nodiscard]] SharedPlan build(const Configuration& configuration) const {
+    auto plan = std::make_shared<Plan>(graph_, configuration);
+    plan->execution.set(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, *configuration);
+    plan->execution.set(CUDNN_ATTR_EXECUTION_PLAN_HANDLE, CUDNN_TYPE_HANDLE, stream_->cudnn());
+    if (!plan->execution.try_finalize()) return nullptr;
+    plan->workspace_bytes =
+        static_cast<std::size_t>(plan->execution.integer(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE));
+    return plan->workspace_bytes > workspace_limit(*problem_) ? nullptr : plan;
+  }
+
+  const Device* device_;
+  const ConvolutionProblem* problem_;
+  cuda::CudaStream* stream_;
+  std::scoped_lock<std::recursive_mutex> lock_;
+  cuda::RelaxedCapture relaxed_;
+  std::shared_ptr<const Graph> graph_;
+};
+
 }  // namespace
 
 Kernel Convolution::cuda(const Device& device, const Signature& signature) const {
   const auto problem = ConvolutionProblem::of(*this, signature);
   if (problem.is_empty()) return problem.zeros();
-  const auto plan = Cache<ConvolutionProblem, Plan>::of(device).get(
-      problem, kCachedConvolutions, [&] { return choose(device, problem); });
-  std::size_t bytes = align_up(plan->workspace_bytes, kBlockAlignment);
-  if (!signature.aligned) {
-    for (const Role role : kRoles) bytes += align_up(problem.bytes(role), kBlockAlignment);
-  }
-  return {.launch = [=](const Launch& launch) { align_and_execute(problem, *plan, launch); },
-          .workspace_bytes = bytes};
+  const auto plan = Cache<std::pair<ConvolutionProblem, bool>, SharedPlan>::of(device).get(
+      {problem, signature.tune}, kCachedConvolutions, [&] {
+        const Chooser chooser(device, problem);
+        SharedPlan chosen = signature.tune ? chooser.fastest(signature) : chooser.first();
+        VLOG(kLogAlgorithms) << fmt::format(
+            "convolution, {}: cuDNN's engine {}, {} bytes of workspace", problem.description(),
+            engine_of(*chosen->configuration).integer(CUDNN_ATTR_ENGINE_GLOBAL_INDEX),
+            chosen->workspace_bytes);
+        return chosen;
+      });
+  return kernel_of(problem, *plan, signature.aligned);
 }
 
 }  // namespace reprise::ops

@@ -1,189 +1,133 @@
-// Interprets an expression one tile at a time: each instruction is a simple loop over values that
-// stay in the first-level cache.
+// Cuts an elementwise node into tasks, and those into the tiles that cpu_program.h interprets.
 
 #include <algorithm>
 #include <array>
 #include <cstddef>
-#include <span>
-#include <type_traits>
 
-#include "ops/elementwise/elementwise.h"
+#include "ops/elementwise/cpu_program.h"
 #include "ops/kernel/parallel.h"
-#include "random/philox.h"
 
 namespace reprise::ops {
 namespace {
 
-using Kind = Instruction::Kind;
+constexpr std::int64_t kTileElements = 512;
+/// A program that needs more for its values takes them from the workspace.
+constexpr std::size_t kStackBytes = std::size_t{128} << 10U;
 
-constexpr int kTile = 256;
+/// A task is a strip of the columns in a part of the rows. That cut follows from the sizes alone,
+/// so no sum depends on the number of threads. What is not tabular is taken as rows of one element.
+struct Tasks {
+  std::int64_t columns;
+  std::int64_t rows;
+  std::int64_t strip = columns;
+  std::int64_t tile_rows = 1;
+  std::int64_t part_rows = 1;
 
-union alignas(64) Tile {
-  std::array<float, kTile> reals;
-  std::array<scalar::Integer, kTile> integers;
+  Tasks(const Expression& expression, const Walk& any, bool tabular)
+      : columns(tabular ? any.inner_size() : 1), rows(any.count / columns) {
+    if (!expression.has(Instruction::Kind::row_sum)) strip = std::min(columns, kTileElements);
+    tile_rows = std::clamp<std::int64_t>(kTileElements / columns, 1, rows);
+    const std::int64_t most_parts = expression.column_sum_count() > 0 ? 64 : 256;
+    constexpr std::int64_t kLeastTiles = 8;
+    part_rows = tile_rows * std::max(kLeastTiles, divide_up(rows, tile_rows * most_parts));
+  }
+
+  [[nodiscard]] std::int64_t strips() const { return divide_up(columns, strip); }
+  [[nodiscard]] std::int64_t parts() const { return divide_up(rows, part_rows); }
+  [[nodiscard]] std::int64_t count() const { return parts() * strips(); }
 };
 
-/// The numbers of a tile's elements, in the order of the walks.
-struct Range {
-  std::int64_t first = 0;
-  int count = 0;
-};
-
-template <class T>
-using Held = std::conditional_t<std::is_integral_v<T>, scalar::Integer, float>;
-
-template <class T>
-Held<T> widen(T element) {
-  if constexpr (std::is_integral_v<T>) {
-    return element;
-  } else {
-    return to_float(element);
-  }
-}
-
-template <class T>
-T narrow(Held<T> value) {
-  if constexpr (std::is_integral_v<T>) {
-    return static_cast<T>(value);
-  } else {
-    return from_float<T>(value);
-  }
-}
-
-// Calls `visit(position in the tile, offset in memory)` for each element of `range`.
-template <class Visit>
-void for_each_element(const Walk& walk, Range range, const Visit& visit) {
-  const std::int64_t stride = walk.inner_stride();
-  std::int64_t left_in_run = walk.inner_size() - range.first % walk.inner_size();
-  for (std::int64_t done = 0; done < range.count; left_in_run = walk.inner_size()) {
-    const std::int64_t length = std::min(left_in_run, range.count - done);
-    const std::int64_t start = walk.offset(range.first + done);
-    if (stride == 1) {
-      for (std::int64_t i = 0; i < length; ++i) visit(done + i, start + i);
-    } else {
-      for (std::int64_t i = 0; i < length; ++i) visit(done + i, start + i * stride);
-    }
-    done += length;
-  }
-}
-
-void draw_uniform(float* tile, const std::int64_t* key, std::uint64_t offset, Range range) {
-  for (int i = 0; i < range.count; i += 4) {
-    const random::RandomBits bits = random::random_bits(key[0], key[1] + offset,  //
-                                                        (range.first + i) / 4);
-    for (int word = 0; word < 4; ++word) tile[i + word] = random::unit_interval(bits.word[word]);
-  }
-}
-
-/// The state of one thread.
-class Interpreter {
+/// The workspace holds the parts' column sums, and then perhaps the values of each share of tasks.
+class Job {
  public:
-  Interpreter(const Expression& expression, std::span<const Walk> walks, const Launch& launch)
-      : expression_(&expression), walks_(walks), launch_(&launch) {}
+  Job(const Expression& expression, const std::vector<Walk>& walks, bool tabular)
+      : tasks_(expression, walks.front(), tabular),
+        program_(expression, walks, tabular, tasks_.tile_rows * tasks_.strip),
+        part_sums_(expression.column_sum_count() * tasks_.columns),
+        shares_(std::min<std::int64_t>(tasks_.count(), omp_get_max_threads())) {}
 
-  /// No range is longer than the first one.
-  void run(Range range) {
-    for (std::size_t index = 0; index < expression_->instructions.size(); ++index) {
-      const Instruction& instruction = expression_->instructions[index];
-      if (values_[index] == nullptr || !is_invariant(instruction)) {
-        values_[index] = evaluate(instruction, tiles_[index], range);
+  [[nodiscard]] std::size_t workspace_bytes() const {
+    return sums_bytes() + (fits_stack() ? 0 : shares_ * program_.memory_bytes());
+  }
+
+  void operator()(const Launch& launch) const {
+    const auto run_shares = [&](std::int64_t begin, std::int64_t end) noexcept {
+      // Not cleared, which would cost more than small ops.
+      alignas(64) std::array<std::byte, kStackBytes> stack;  // NOLINT(*-member-init)
+      std::byte* memory = stack.data();
+      if (!fits_stack()) {
+        memory = static_cast<std::byte*>(launch.workspace) + sums_bytes() +
+                 begin * program_.memory_bytes();
       }
-    }
-    for (std::size_t output = 0; output < expression_->outputs.size(); ++output) {
-      store(output, range);
-    }
+      const std::int64_t count = tasks_.count();
+      for (std::int64_t task = begin * count / shares_; task < end * count / shares_; ++task) {
+        run_task(task, launch, memory);
+      }
+    };
+    const std::int64_t steps = std::ssize(program_.expression.instructions) / 2;
+    parallel_for(shares_, tasks_.rows * tasks_.columns / shares_ * std::max<std::int64_t>(steps, 1),
+                 run_shares);
+    if (part_sums_ > 0) add_parts(launch);
   }
 
  private:
-  [[nodiscard]] bool is_invariant(const Instruction& instruction) const {
-    if (instruction.kind != Kind::load) return instruction.kind == Kind::constant;
-    const Walk& walk = walks_[instruction.operands[0]];
-    return walk.strides == decltype(walk.strides){};
+  [[nodiscard]] bool fits_stack() const { return program_.memory_bytes() <= kStackBytes; }
+  [[nodiscard]] std::size_t sums_bytes() const {
+    return tasks_.parts() * part_sums_ * sizeof(double);
   }
 
-  const void* evaluate(const Instruction& instruction, Tile& tile, Range range) const {
-    const auto [a, b, c] = instruction.operands;
-    switch (instruction.kind) {
-      case Kind::load:
-        return load(a, tile, range);
-      case Kind::constant:
-        if (instruction.domain == Domain::real) {
-          std::fill_n(tile.reals.begin(), range.count, expression_->constants[a].real);
-        } else {
-          std::fill_n(tile.integers.begin(), range.count, expression_->constants[a].integer);
+  void run_task(std::int64_t task, const Launch& launch, std::byte* memory) const {
+    const std::int64_t part = task / tasks_.strips();
+    const std::int64_t column = task % tasks_.strips() * tasks_.strip;
+    const std::int64_t width = std::min(tasks_.strip, tasks_.columns - column);
+    double* const sums = static_cast<double*>(launch.workspace) + part * part_sums_;
+    for (std::int64_t start = column; start < part_sums_; start += tasks_.columns) {
+      std::fill_n(sums + start, width, 0.0);
+    }
+    TileInterpreter interpreter(program_, launch, memory, sums);
+    const std::int64_t end = std::min(tasks_.rows, (part + 1) * tasks_.part_rows);
+    for (std::int64_t row = part * tasks_.part_rows; row < end; row += tasks_.tile_rows) {
+      interpreter.run({.first = row * tasks_.columns + column,
+                       .count = static_cast<int>(std::min(tasks_.tile_rows, end - row) * width)});
+    }
+  }
+
+  void add_parts(const Launch& launch) const {
+    auto* const sums = static_cast<double*>(launch.workspace);
+    parallel_for(part_sums_, tasks_.parts(), [&](std::int64_t begin, std::int64_t end) noexcept {
+      for (std::int64_t part = 1; part < tasks_.parts(); ++part) {
+        for (std::int64_t i = begin; i < end; ++i) sums[i] += sums[part * part_sums_ + i];
+      }
+    });
+    const Expression& expression = program_.expression;
+    const double* totals = sums;
+    for (std::size_t output = 0; output < expression.outputs.size(); ++output) {
+      if (expression.outputs[output].kind != Expression::Output::Kind::column_sum) continue;
+      const Walk& walk = program_.walks[expression.inputs.size() + output];
+      with_floating_type(expression.outputs[output].dtype, [&]<class T>(T) {
+        auto* const to = static_cast<T*>(launch.outputs[output]);
+        for (std::int64_t i = 0; i < tasks_.columns; ++i) {
+          to[i * walk.inner_stride()] = from_float<T>(static_cast<float>(totals[i]));
         }
-        break;
-      case Kind::uniform:
-        draw_uniform(tile.reals.data(), static_cast<const std::int64_t*>(launch_->inputs[a]),
-                     expression_->constants[b].integer, range);
-        break;
-      case Kind::position:
-        for_each_element(walks_[expression_->operand_of_position(b)], range,
-                         [&](std::int64_t i, std::int64_t at) { tile.integers[i] = at; });
-        break;
-      case Kind::apply:
-        traits_of(instruction.function)
-            .over_tile(&tile, {values_[a], values_[b], values_[c]}, range.count);
-        break;
+      });
+      totals += tasks_.columns;
     }
-    return &tile;
   }
 
-  const void* load(int input, Tile& tile, Range range) const {
-    const Walk& walk = walks_[input];
-    const DType dtype = expression_->inputs[input];
-    if (dtype == DType::float32 && walk.rank == 1 && walk.inner_stride() == 1 &&
-        !is_stored_late(input)) {
-      return static_cast<const float*>(launch_->inputs[input]) + range.first;
-    }
-    with_element_type(dtype, [&]<class T>(T) {
-      const auto* const from = static_cast<const T*>(launch_->inputs[input]);
-      auto* const to = reinterpret_cast<Held<T>*>(&tile);
-      for_each_element(walk, range,
-                       [=](std::int64_t i, std::int64_t at) { to[i] = widen(from[at]); });
-    });
-    return &tile;
-  }
-
-  // Such an input cannot be used where it lies, since an earlier output may have overwritten it.
-  [[nodiscard]] bool is_stored_late(int input) const {
-    return std::ranges::any_of(std::span(expression_->outputs).subspan(1), [&](const auto& output) {
-      const Instruction& source = expression_->instructions[output.value];
-      return source.kind == Kind::load && source.operands[0] == input;
-    });
-  }
-
-  void store(std::size_t output, Range range) const {
-    const Expression::Output& result = expression_->outputs[output];
-    with_element_type(result.dtype, [&]<class T>(T) {
-      const auto* const from = static_cast<const Held<T>*>(values_[result.value]);
-      auto* const to = static_cast<T*>(launch_->outputs[output]);
-      for_each_element(walks_[expression_->inputs.size() + output], range,
-                       [=](std::int64_t i, std::int64_t at) { to[at] = narrow<T>(from[i]); });
-    });
-  }
-
-  std::array<Tile, kMaxInstructions>
-      tiles_;  ///< Not cleared, which would cost more than small ops.
-  std::array<const void*, kMaxInstructions> values_{};
-  const Expression* expression_;
-  std::span<const Walk> walks_;
-  const Launch* launch_;
+  Tasks tasks_;
+  TileProgram program_;
+  std::int64_t part_sums_;
+  std::int64_t shares_;
 };
 
 }  // namespace
 
 Kernel Elementwise::cpu(const Device& /*device*/, const Signature& signature) const {
-  return {.launch = [code = expression, operands = walks(signature)](const Launch& launch) {
-    const std::int64_t count = operands.back().count;
-    const auto run_tiles = [&](std::int64_t begin, std::int64_t end) noexcept {
-      Interpreter interpreter(code, operands, launch);
-      for (std::int64_t first = begin * kTile; first < end * kTile; first += kTile) {
-        interpreter.run({first, static_cast<int>(std::min<std::int64_t>(kTile, count - first))});
-      }
-    };
-    parallel_for(divide_up(count, kTile), kTile * std::ssize(code.instructions) / 2, run_tiles);
-  }};
+  const std::vector<Walk> operands = walks(signature);
+  if (operands.front().count == 0) return clearing_outputs(signature);
+  Job job(expression, operands, is_tabular(expression, operands));
+  const std::size_t bytes = job.workspace_bytes();
+  return {.launch = std::move(job), .workspace_bytes = bytes};
 }
 
 }  // namespace reprise::ops

@@ -2,24 +2,19 @@
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
-#include <nvrtc.h>
 
 #include <algorithm>
-#include <array>
 #include <bit>
 #include <iterator>
 #include <limits>
-#include <memory>
-#include <type_traits>
 
-#include "ops/elementwise/embedded_headers.h"
-#include "reprise/error.h"
-#include "runtime/op.h"
+#include "ops/elementwise/elementwise.h"
 
 namespace reprise::ops {
 namespace {
 
 using Kind = Instruction::Kind;
+using OutputKind = Expression::Output::Kind;
 
 DType dtype_of(const Expression& expression, std::size_t operand) {
   const std::size_t inputs = expression.inputs.size();
@@ -52,102 +47,158 @@ bool indexes_in_32_bits(std::span<const Walk> walks) {
   });
 }
 
-std::string_view access_of(const Walk& walk, int width) {
-  if (width == 1) return "strided";
-  return walk.inner_stride() == 0 ? "repeated" : "packed";
-}
-
-std::string code_of(const Instruction& instruction, const Expression& expression,
-                    std::span<const Walk> walks, int width) {
-  const int first = instruction.operands[0];
-  switch (instruction.kind) {
-    case Kind::load:
-      return fmt::format("template load<{}, Access::{}>({})", to_string(expression.inputs[first]),
-                         access_of(walks[first], width), first);
-    case Kind::constant:
-      return fmt::format("repeat(constants.of[{}].{})", first,
-                         instruction.domain == Domain::real ? "real" : "integer");
-    case Kind::uniform:
-      return fmt::format("uniform({}, constants.of[{}].integer)", first, instruction.operands[1]);
-    case Kind::position:
-      return fmt::format("position({})", expression.operand_of_position(instruction.operands[1]));
-    case Kind::apply:
-      break;
+/// Writes the source of one kernel.
+class Writer {
+ public:
+  Writer(const Expression& expression, std::span<const Walk> walks, bool aligned,
+         const GeneratedKernel& kernel)
+      : expression_(&expression),
+        walks_(walks),
+        aligned_(aligned),
+        kernel_(&kernel),
+        variations_(variations(expression, walks)) {
+    line("constexpr int kOperands = {}, kConstants = {}, kRank = {}, kWidth = {};", walks.size(),
+         std::max<std::size_t>(expression.constants.size(), 1), walks.front().rank, kernel.width);
+    line("using Index = {};", indexes_in_32_bits(walks) ? "unsigned" : "unsigned long long");
   }
-  const FunctionTraits& traits = traits_of(instruction.function);
-  return fmt::format("template apply<scalar::{}>(v{})", traits.name,
-                     fmt::join(std::span(instruction.operands).first(traits.arity), ", v"));
-}
 
-void check(nvrtcResult status, std::string_view call) {
-  if (status != NVRTC_SUCCESS) {
-    throw BackendError(fmt::format("{} failed: {}", call, nvrtcGetErrorString(status)));
+  [[nodiscard]] std::string flat() && {
+    line("#include \"ops/elementwise/cuda_flat.cuh\"");
+    line("template <int kLanes>");
+    line("__device__ void evaluate(const Elements<kLanes>& at, const Constants& constants) {{");
+    write_values(false);
+    write_values(true);
+    write_outputs();
+    line("}}");
+    return std::move(source_);
   }
-}
 
-struct ProgramDestroyer {
-  void operator()(nvrtcProgram program) const noexcept { (void)nvrtcDestroyProgram(&program); }
+  [[nodiscard]] std::string table(const TableTiling& tiling) && {
+    const int sums = expression_->column_sum_count();
+    line("constexpr int kThreads = {}, kLanes = {}, kRuns = {}, kResidentBlocks = {}, kSums = {};",
+         tiling.threads, tiling.lanes, tiling.runs, tiling.resident_blocks, sums);
+    line("constexpr bool kWholeRows = {}, kRagged = {};", tiling.whole_rows, is_ragged());
+    line("#include \"ops/elementwise/cuda_table.cuh\"");
+    line("__device__ void evaluate(Table& at, const Constants& constants) {{");
+    write_values(false);
+    for (int sum = 0; sum < sums; ++sum) line("  ColumnSums sums{} = {{}};", sum);
+    line("#pragma unroll 1\n  for (; at.has_rows(); at.advance()) {{");
+    write_values(true);
+    write_outputs();
+    line("  }}");
+    for (int sum = 0; sum < sums; ++sum) line("  at.finish({0}, sums{0});", sum);
+    line("}}");
+    write_store_sum();
+    return std::move(source_);
+  }
+
+ private:
+  template <class... Arguments>
+  void line(fmt::format_string<Arguments...> format, Arguments&&... arguments) {
+    fmt::format_to(std::back_inserter(source_), format, std::forward<Arguments>(arguments)...);
+    source_ += '\n';
+  }
+
+  [[nodiscard]] bool is_ragged() const { return walks_.front().inner_size() % kernel_->width != 0; }
+
+  [[nodiscard]] std::string_view access_of(std::size_t operand) const {
+    const Walk& walk = walks_[operand];
+    if (walk.inner_stride() == 0) return "repeated";
+    if (!kernel_->tiling) return kernel_->width == 1 ? "strided" : "packed";
+    const bool packs = aligned_ && !is_ragged() && walk.inner_stride() == 1 &&
+                       walk.runs_start_at_multiples_of(kernel_->width);
+    return packs ? "packed" : "strided";
+  }
+
+  [[nodiscard]] std::string code_of(std::size_t value) const {
+    const Instruction& instruction = expression_->instructions[value];
+    const auto [first, second, third] = instruction.operands;
+    switch (instruction.kind) {
+      case Kind::load:
+        return fmt::format("at.template load<{}, Access::{}{}>({})",
+                           to_string(expression_->inputs[first]), access_of(first),
+                           kernel_->tiling ? fmt::format(", {}", variations_[value].by_row) : "",
+                           first);
+      case Kind::constant:
+        return fmt::format("constant(constants.of[{}].{})", first,
+                           instruction.domain == Domain::real ? "real" : "integer");
+      case Kind::uniform:
+        return fmt::format("at.uniform({}, constants.of[{}].integer)", first, second);
+      case Kind::position:
+        return fmt::format("at.position({})", expression_->operand_of_position(second));
+      case Kind::row_sum:
+        return fmt::format("at.row_sum(v{})", first);
+      case Kind::apply:
+        break;
+    }
+    return fmt::format("apply<scalar::{}>(v{})", traits_of(instruction.function).name,
+                       fmt::join(instruction.arguments(), ", v"));
+  }
+
+  // The loads come first, so that all are on their way before anything waits.
+  void write_values(bool by_row) {
+    for (const bool loads : {true, false}) {
+      for (std::size_t value = 0; value < variations_.size(); ++value) {
+        const bool is_load = expression_->instructions[value].kind == Kind::load;
+        if (variations_[value].by_row != by_row || is_load != loads) continue;
+        line("  const auto v{} = {};", value, code_of(value));
+      }
+    }
+  }
+
+  void write_outputs() {
+    int sum = 0;
+    for (std::size_t operand = expression_->inputs.size();
+         const auto& [value, dtype, kind] : expression_->outputs) {
+      if (kind == OutputKind::column_sum) {
+        line("  at.add_to(sums{}, v{});", sum++, value);
+      } else if (kind == OutputKind::per_row) {
+        line("  at.store_per_row<{}>({}, v{});", to_string(dtype), operand, value);
+      } else {
+        line("  at.template store<{}, Access::{}>({}, v{});", to_string(dtype), access_of(operand),
+             operand, value);
+      }
+      ++operand;
+    }
+  }
+
+  void write_store_sum() {
+    line("__device__ void store_sum(const Addresses& addresses, const Geometry& geometry,");
+    line("                          int which, Index column, float total) {{");
+    int sum = 0;
+    for (std::size_t operand = expression_->inputs.size();
+         const auto& output : expression_->outputs) {
+      if (output.kind == OutputKind::column_sum) {
+        line("  if (which == {}) store_column<{}>(addresses, geometry, {}, column, total);", sum++,
+             to_string(output.dtype), operand);
+      }
+      ++operand;
+    }
+    line("}}");
+  }
+
+  const Expression* expression_;
+  std::span<const Walk> walks_;
+  bool aligned_;
+  const GeneratedKernel* kernel_;
+  std::vector<Variation> variations_;
+  std::string source_;
 };
-
-std::string log_of(nvrtcProgram program) {
-  std::size_t size = 0;
-  check(nvrtcGetProgramLogSize(program, &size), "nvrtcGetProgramLogSize");
-  std::string log(size, '\0');
-  check(nvrtcGetProgramLog(program, log.data()), "nvrtcGetProgramLog");
-  return log.substr(0, log.find('\0'));
-}
-
-// The newest that this NVRTC knows, of those whose code runs on `architecture`.
-int nearest_architecture(int architecture) {
-  int count = 0;
-  check(nvrtcGetNumSupportedArchs(&count), "nvrtcGetNumSupportedArchs");
-  std::vector<int> ascending(count);
-  check(nvrtcGetSupportedArchs(ascending.data()), "nvrtcGetSupportedArchs");
-  const auto newer = std::ranges::upper_bound(ascending, architecture);
-  return newer == ascending.begin() ? architecture : *std::prev(newer);
-}
-
-std::vector<char> cubin_of(nvrtcProgram program) {
-  std::size_t size = 0;
-  check(nvrtcGetCUBINSize(program, &size), "nvrtcGetCUBINSize");
-  std::vector<char> cubin(size);
-  check(nvrtcGetCUBIN(program, cubin.data()), "nvrtcGetCUBIN");
-  return cubin;
-}
-
-std::vector<char> ptx_of(nvrtcProgram program) {
-  std::size_t size = 0;
-  check(nvrtcGetPTXSize(program, &size), "nvrtcGetPTXSize");
-  std::vector<char> ptx(size);
-  check(nvrtcGetPTX(program, ptx.data()), "nvrtcGetPTX");
-  return ptx;
-}
 
 }  // namespace
 
 GeneratedKernel generate_kernel(const Expression& expression, std::span<const Walk> walks,
-                                bool aligned) {
-  const int width = choose_width(expression, walks, aligned);
-  std::string source = fmt::format(
-      "constexpr int kOperands = {}, kConstants = {}, kRank = {}, kWidth = {};\n"
-      "using Index = {};\n"
-      "#include \"ops/elementwise/cuda_template.cuh\"\n"
-      "template <int kLanes>\n"
-      "__device__ void evaluate(const Elements<kLanes>& at, const Constants& constants) {{\n",
-      walks.size(), std::max<std::size_t>(expression.constants.size(), 1), walks.front().rank,
-      width, indexes_in_32_bits(walks) ? "unsigned" : "unsigned long long");
-  const auto out = std::back_inserter(source);
-  for (int value = 0; const Instruction& instruction : expression.instructions) {
-    fmt::format_to(out, "  const auto v{} = at.{};\n", value++,
-                   code_of(instruction, expression, walks, width));
+                                bool aligned, int processors) {
+  GeneratedKernel kernel{.width = choose_width(expression, walks, aligned)};
+  // Without packs, neighbouring threads had better take neighbouring elements.
+  if (is_tabular(expression, walks) && (kernel.width > 1 || expression.has_sums())) {
+    kernel.tiling = TableTiling::of(expression, walks, processors);
+    kernel.width = kernel.tiling->width;
   }
-  for (std::size_t operand = expression.inputs.size(); const auto& output : expression.outputs) {
-    fmt::format_to(out, "  at.template store<{}, Access::{}>({}, v{});\n", to_string(output.dtype),
-                   access_of(walks[operand], width), operand, output.value);
-    ++operand;
-  }
-  source += "}\n";
-  return {.source = std::move(source), .width = width};
+  Writer writer(expression, walks, aligned, kernel);
+  kernel.source =
+      kernel.tiling ? std::move(writer).table(*kernel.tiling) : std::move(writer).flat();
+  return kernel;
 }
 
 Reciprocal reciprocal_of(std::int64_t divisor) {
@@ -155,29 +206,6 @@ Reciprocal reciprocal_of(std::int64_t divisor) {
   const std::uint64_t power = std::bit_ceil(size);
   return {.factor = static_cast<std::int64_t>(((power - size) << 32U) / size + 1),
           .shift = std::countr_zero(power)};
-}
-
-std::vector<char> compile_kernel(const std::string& source, int architecture) {
-  nvrtcProgram program = nullptr;
-  check(nvrtcCreateProgram(&program, source.c_str(), "elementwise.cu",
-                           static_cast<int>(kEmbeddedNames.size()), kEmbeddedTexts.data(),
-                           kEmbeddedNames.data()),
-        "nvrtcCreateProgram");
-  const std::unique_ptr<std::remove_pointer_t<nvrtcProgram>, ProgramDestroyer> owner(program);
-
-  const int nearest = nearest_architecture(architecture);
-  const bool known = nearest == architecture;
-  const std::string target = fmt::format("{}_{}", known ? "sm" : "compute", nearest);
-  const std::string target_option = "--gpu-architecture=" + target;
-  // Without fused multiply-adds, joining two expressions leaves every bit of the result as it was.
-  const std::array options{target_option.c_str(), "--std=c++17", "--fmad=false"};
-  const nvrtcResult status =
-      nvrtcCompileProgram(program, static_cast<int>(options.size()), options.data());
-  if (status != NVRTC_SUCCESS) {
-    throw BackendError(fmt::format("nvrtcCompileProgram failed for {}: {}\n{}", target,
-                                   nvrtcGetErrorString(status), log_of(program)));
-  }
-  return known ? cubin_of(program) : ptx_of(program);
 }
 
 }  // namespace reprise::ops

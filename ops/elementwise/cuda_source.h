@@ -1,27 +1,32 @@
 #pragma once
 
-// From an expression to machine code. Nothing here needs a GPU.
+// From an expression to the source of a kernel. Nothing here needs a GPU.
 
+#include <optional>
 #include <span>
 #include <string>
-#include <vector>
 
+#include "ops/elementwise/cuda_tiling.h"
 #include "ops/elementwise/expression.h"
 #include "ops/kernel/walk.h"
 
 namespace reprise::ops {
 
 inline constexpr const char* kGeneratedKernelName = "reprise_elementwise";
+/// The second launch of column sums in several parts.
+inline constexpr const char* kAddPartsKernelName = "reprise_add_parts";
 
 struct GeneratedKernel {
-  /// Holds no size, stride, constant or name, so one source serves them all.
+  /// Holds no size, stride, constant or name, so one source serves many.
   std::string source;
-  int width = 1;  ///< The elements of each thread.
+  int width = 1;                      ///< The neighbours that a thread takes together.
+  std::optional<TableTiling> tiling;  ///< Without one, each thread takes one pack.
 };
 
 /// `walks` and `aligned` are of the operands, and only choose how each is accessed.
 [[nodiscard]] GeneratedKernel generate_kernel(const Expression& expression,
-                                              std::span<const Walk> walks, bool aligned);
+                                              std::span<const Walk> walks, bool aligned,
+                                              int processors);
 
 /// Divides without a division, after Granlund and Montgomery (1994): for `n` below 2^31, the
 /// quotient is `((n * factor >> 32) + n) >> shift`.
@@ -32,9 +37,5 @@ struct Reciprocal {
 
 /// It means nothing unless `divisor` is from 1 to 2^31.
 [[nodiscard]] Reciprocal reciprocal_of(std::int64_t divisor);
-
-/// A cubin for `architecture`, as 90 for sm_90. For a GPU that is newer than the toolkit it is PTX,
-/// which the driver compiles. Throws `BackendError` with the compiler's log.
-[[nodiscard]] std::vector<char> compile_kernel(const std::string& source, int architecture);
 
 }  // namespace reprise::ops

@@ -1,13 +1,41 @@
 #include "ops/elementwise/elementwise.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "ops/elementwise/order.h"
 #include "ops/kernel/operands.h"
+#include "reprise/error.h"
 
 namespace reprise::ops {
+namespace {
 
 using Kind = Instruction::Kind;
+
+std::vector<Walk> walks_over(const Shape& shape, std::vector<Strides> strides,
+                             std::span<const std::int64_t> axes) {
+  for (Strides& of_operand : strides) of_operand = permuted(of_operand, Dims(axes));
+  return collapse(permuted(shape, Dims(axes)), strides);
+}
+
+Variation variation_of(const Walk& walk) {
+  const std::span of_rows(walk.strides.data(), walk.rank - 1);
+  return {.by_row = std::ranges::any_of(of_rows, [](std::int64_t stride) { return stride != 0; }),
+          .by_column = walk.inner_stride() != 0};
+}
+
+}  // namespace
+
+Space Space::of(const Layout& layout) {
+  if (layout.is_dense()) return of_rows(layout.shape, 0);
+  return {.shape = layout.shape, .order = axes_in_memory(layout.shape, {&layout, 1})};
+}
+
+Space Space::of_rows(const Shape& shape, int column_axes) {
+  Space space{.shape = shape, .column_axes = column_axes};
+  for (int axis = 0; axis < shape.rank(); ++axis) space.order.push_back(axis);
+  return space;
+}
 
 Elementwise Elementwise::conversion(DType from, DType to) {
   return {{.inputs = {from},
@@ -26,7 +54,7 @@ bool Elementwise::is_relu() const {
 }
 
 std::vector<Walk> Elementwise::walks(const Signature& signature) const {
-  const Shape& shape = signature.outputs.front().shape;
+  const auto [shape, order, column_axes] = space ? *space : Space::of(signature.outputs.front());
   const Strides none = broadcast_layout({}, shape).strides;
   std::vector<Strides> strides(signature.inputs.size(), none);
   for (const Instruction& instruction : expression.instructions) {
@@ -34,25 +62,86 @@ std::vector<Walk> Elementwise::walks(const Signature& signature) const {
     const int input = instruction.operands[0];
     strides[input] = broadcast_layout(signature.inputs[input], shape).strides;
   }
-  for (const Layout& output : signature.outputs) strides.push_back(output.strides);
+  for (const Layout& output : signature.outputs) {
+    strides.push_back(broadcast_layout(output, shape).strides);
+  }
   for (const Instruction& instruction : expression.instructions) {
     if (instruction.kind != Kind::position) continue;
     strides.push_back(none);
     strides.back()[instruction.operands[0]] = 1;
   }
-  if (signature.outputs.front().is_dense()) return collapse(shape, strides);
-  const Dims order = axes_in_memory(shape, {&signature.outputs.front(), 1});
-  for (Strides& of_operand : strides) of_operand = permuted(of_operand, order);
-  return collapse(permuted(shape, order), strides);
+  const std::span axes(order.begin(), order.end());
+  std::vector<Walk> result = walks_over(shape, strides, axes.first(axes.size() - column_axes));
+  if (column_axes == 0) return result;
+  const std::vector<Walk> columns = walks_over(shape, std::move(strides), axes.last(column_axes));
+  if (columns.front().rank != 1) throw InternalError("the columns of a sum are not one axis");
+  for (std::size_t operand = 0; operand < result.size(); ++operand) {
+    Walk& walk = result[operand];
+    walk.sizes[walk.rank] = columns[operand].count;
+    walk.strides[walk.rank++] = columns[operand].inner_stride();
+    walk.count *= columns[operand].count;
+  }
+  return result;
+}
+
+// Threads of a GPU read a value of a whole row or column at their own pace, so only an input of
+// the space's size will do. Having the layout of an output of `each` element, this one is.
+bool Elementwise::may_overwrite(std::size_t input, std::size_t output) const {
+  const auto loads_it = [&](const Instruction& instruction) {
+    return instruction.kind == Kind::load && std::cmp_equal(instruction.operands[0], input);
+  };
+  return expression.outputs[output].kind == Expression::Output::Kind::each &&
+         std::ranges::any_of(expression.instructions, loads_it);
 }
 
 double Elementwise::flops(const Signature& signature) const {
   const auto per_element =
       std::ranges::count_if(expression.instructions, [](const Instruction& instruction) {
-        return instruction.kind == Kind::apply && instruction.domain == Domain::real;
+        return !instruction.arguments().empty() && instruction.domain == Domain::real;
       });
-  return static_cast<double>(per_element) *
-         static_cast<double>(signature.outputs.front().element_count());
+  const Layout whole{.shape = space ? space->shape : signature.outputs.front().shape};
+  return static_cast<double>(per_element + expression.column_sum_count()) *
+         static_cast<double>(whole.element_count());
+}
+
+std::vector<Variation> variations(const Expression& expression, std::span<const Walk> walks) {
+  std::vector<Variation> result;
+  for (const Instruction& instruction : expression.instructions) {
+    Variation own;
+    for (const int argument : instruction.arguments()) {
+      own.by_row |= result[argument].by_row;
+      own.by_column |= result[argument].by_column;
+    }
+    if (instruction.kind == Kind::load) own = variation_of(walks[instruction.operands[0]]);
+    if (instruction.kind == Kind::row_sum) own = {.by_row = true};
+    if (instruction.kind == Kind::uniform || instruction.kind == Kind::position) {
+      own = {.by_row = true, .by_column = true};
+    }
+    result.push_back(own);
+  }
+  return result;
+}
+
+bool is_tabular(const Expression& expression, std::span<const Walk> walks) {
+  constexpr std::int64_t kLeastRows = 32;
+  constexpr std::int64_t kLeastColumns = 8;
+  if (expression.has_sums()) return true;
+  const Walk& any = walks.front();
+  if (expression.has(Kind::position) || any.inner_size() < kLeastColumns ||
+      any.count / any.inner_size() < kLeastRows) {
+    return false;
+  }
+  return std::ranges::any_of(variations(expression, walks),
+                             [](Variation own) { return own.by_column && !own.by_row; });
+}
+
+Kernel clearing_outputs(const Signature& signature) {
+  return {.launch = [outputs = signature.outputs](const Launch& launch) {
+    for (std::size_t index = 0; index < outputs.size(); ++index) {
+      const std::size_t bytes = outputs[index].extent_bytes();
+      if (bytes > 0) launch.stream.clear(launch.outputs[index], bytes);
+    }
+  }};
 }
 
 }  // namespace reprise::ops

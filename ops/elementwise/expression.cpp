@@ -1,6 +1,9 @@
 #include "ops/elementwise/expression.h"
 
+#include <algorithm>
 #include <type_traits>
+
+#include "ops/kernel/wide_vectors.h"
 
 namespace reprise::ops {
 namespace {
@@ -14,16 +17,18 @@ void over_tile(void* result, const std::array<const void*, 3>& operands, int cou
   const auto operand = [operands](int which, int i) {
     return static_cast<const Operand*>(operands[which])[i];
   };
+  with_wide_vectors([=] {
 #pragma omp simd
-  for (int i = 0; i < count; ++i) {
-    if constexpr (kArity == 1) {
-      out[i] = kFunction(operand(0, i));
-    } else if constexpr (kArity == 2) {
-      out[i] = kFunction(operand(0, i), operand(1, i));
-    } else {
-      out[i] = kFunction(operand(0, i), operand(1, i), operand(2, i));
+    for (int i = 0; i < count; ++i) {
+      if constexpr (kArity == 1) {
+        out[i] = kFunction(operand(0, i));
+      } else if constexpr (kArity == 2) {
+        out[i] = kFunction(operand(0, i), operand(1, i));
+      } else {
+        out[i] = kFunction(operand(0, i), operand(1, i), operand(2, i));
+      }
     }
-  }
+  });
 }
 
 template <auto kFunction, class Result, class Operand, class... Others>
@@ -93,6 +98,10 @@ constexpr auto kTraits = [] {
   REPRISE_DESCRIBE(remainder_integers);
   REPRISE_DESCRIBE(floor_divide_integers);
   REPRISE_DESCRIBE(pow_integers);
+  REPRISE_DESCRIBE(round_to_bfloat16);
+  REPRISE_DESCRIBE(round_to_float16);
+  REPRISE_DESCRIBE(wrap_to_int32);
+  REPRISE_DESCRIBE(wrap_to_uint8);
   REPRISE_DESCRIBE(truth_to_real);
   REPRISE_DESCRIBE(truth_to_integer);
   REPRISE_DESCRIBE(to_real);
@@ -105,6 +114,19 @@ constexpr auto kTraits = [] {
 
 const FunctionTraits& traits_of(Function function) {
   return kTraits[static_cast<std::size_t>(function)];
+}
+
+std::span<const int> Instruction::arguments() const {
+  if (kind == Kind::apply) return std::span(operands).first(traits_of(function).arity);
+  return std::span(operands).first(kind == Kind::row_sum ? 1 : 0);
+}
+
+bool Expression::has(Instruction::Kind kind) const {
+  return std::ranges::find(instructions, kind, &Instruction::kind) != instructions.end();
+}
+
+int Expression::column_sum_count() const {
+  return static_cast<int>(std::ranges::count(outputs, Output::Kind::column_sum, &Output::kind));
 }
 
 }  // namespace reprise::ops

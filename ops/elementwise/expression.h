@@ -3,8 +3,10 @@
 // What an elementwise node computes, as plain data.
 
 #include <array>
+#include <compare>
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <string_view>
 #include <vector>
 
@@ -15,7 +17,10 @@ namespace reprise::ops {
 
 /// The limits of one expression. Its operands are its inputs, its outputs and its positions.
 inline constexpr std::size_t kMaxOperands = 32;
-inline constexpr std::size_t kMaxInstructions = 64;
+inline constexpr std::size_t kMaxInstructions = 160;
+inline constexpr std::size_t kMaxConstants = 64;
+/// A GPU holds a row that is summed in the registers of one block.
+inline constexpr std::int64_t kLongestSummedRow = 8192;
 
 /// How a value is held between its load and its store: as a float or as a `scalar::Integer`.
 enum class Domain : std::uint8_t { real, integer };
@@ -79,6 +84,10 @@ enum class Function : std::uint8_t {
   remainder_integers,
   floor_divide_integers,
   pow_integers,
+  round_to_bfloat16,
+  round_to_float16,
+  wrap_to_int32,
+  wrap_to_uint8,
   truth_to_real,
   truth_to_integer,
   to_real,
@@ -112,11 +121,12 @@ struct Instruction {
     load,      ///< The element of input `operands[0]`, which is broadcast to the outputs' shape.
     constant,  ///< Constant `operands[0]`.
     uniform,  ///< The element's random number, for the key in input `operands[0]` and the offset in
-              ///< constant `operands[1]`. See `random::Draw`. Elements are numbered as they lie in
-              ///< the first output's memory.
+              ///< constant `operands[1]`. See `random::Draw`. Elements are numbered in the order
+              ///< of the node's `Space`.
     position,  ///< The element's index along axis `operands[0]` of the outputs. `operands[1]`
                ///< counts the earlier instructions of this kind.
     apply,     ///< `function` of the values `operands`.
+    row_sum,   ///< The sum of the real value `operands[0]` over the element's row.
   };
 
   Kind kind = Kind::apply;
@@ -124,23 +134,39 @@ struct Instruction {
   Function function = Function::add;
   std::array<int, 3> operands{};
 
-  friend bool operator==(const Instruction&, const Instruction&) = default;
+  /// The earlier values that it takes, which are the first of `operands`.
+  [[nodiscard]] std::span<const int> arguments() const;
+
+  friend auto operator<=>(const Instruction&, const Instruction&) = default;
 };
 
-/// All outputs have one shape. Every input is read before any output is written, so an output may
-/// be an input, element for element. An input that no instruction loads may have any shape.
+/// Every input is read before any output is written, so an output may be an input, element for
+/// element. An input that no instruction loads may have any shape.
 struct Expression {
   std::vector<DType> inputs;
   std::vector<Constant> constants;
   std::vector<Instruction> instructions;
 
   struct Output {
+    enum class Kind : std::uint8_t {
+      each,        ///< The value of each element.
+      per_row,     ///< A value that is the same along a row, once. The expression has a `row_sum`.
+      column_sum,  ///< The sum of a real value over each column.
+    };
+
     int value = 0;  ///< Of the dtype's domain.
     DType dtype = DType::float32;
+    Kind kind = Kind::each;
 
     friend bool operator==(const Output&, const Output&) = default;
   };
   std::vector<Output> outputs;
+
+  [[nodiscard]] bool has(Instruction::Kind kind) const;
+  [[nodiscard]] int column_sum_count() const;
+  [[nodiscard]] bool has_sums() const {
+    return has(Instruction::Kind::row_sum) || column_sum_count() > 0;
+  }
 
   /// A position is walked like an operand without memory, whose offsets are its values.
   [[nodiscard]] std::size_t operand_of_position(int number) const {

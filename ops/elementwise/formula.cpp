@@ -76,6 +76,22 @@ Value Formula::apply(Function function, std::initializer_list<Value> operands) {
   return append(instruction);
 }
 
+Value Formula::row_sum(Value value) {
+  return append({.kind = Kind::row_sum, .operands = {as_real(value).index}});
+}
+
+std::vector<Tensor> Formula::evaluate_all(const Call& call, const Space& space,
+                                          const std::vector<Result>& results,
+                                          GradientRule gradient) {
+  std::vector<Layout> layouts;
+  for (const auto& [value, layout, kind] : results) {
+    add_output(value, layout.dtype);
+    expression_.outputs.back().kind = kind;
+    layouts.push_back(layout);
+  }
+  return call.apply(finish(space), inputs_, layouts, std::move(gradient));
+}
+
 Tensor Formula::evaluate(const Call& call, Value value, const Layout& layout,
                          GradientRule gradient) {
   add_output(value, layout.dtype);
@@ -116,12 +132,13 @@ void Formula::add_output(Value value, DType dtype) {
   expression_.outputs.push_back({.value = value.index, .dtype = dtype});
 }
 
-std::shared_ptr<const runtime::Op> Formula::finish() {
+std::shared_ptr<const runtime::Op> Formula::finish(const std::optional<Space>& space) {
   if (expression_.instructions.size() > kMaxInstructions ||
+      expression_.constants.size() > kMaxConstants ||
       expression_.inputs.size() + expression_.outputs.size() + positions_ > kMaxOperands) {
     throw InternalError("a formula is too long for one elementwise node");
   }
-  return make_op(Elementwise{std::move(expression_)});
+  return make_op(Elementwise{.expression = std::move(expression_), .space = space});
 }
 
 IntegerRange range_of(DType integer_dtype) {

@@ -45,6 +45,20 @@ class Formula {
   [[nodiscard]] Value position(int axis);
   [[nodiscard]] Value apply(Function function, std::initializer_list<Value> operands);
 
+  /// The sum of `value` over each element's row, for `evaluate_all`.
+  [[nodiscard]] Value row_sum(Value value);
+
+  struct Result {
+    Value value;
+    Layout layout;
+    Expression::Output::Kind kind = Expression::Output::Kind::each;
+  };
+  /// Issues one node over `space`, to which all tensors broadcast, and returns a new one for each
+  /// of `results`.
+  [[nodiscard]] std::vector<Tensor> evaluate_all(const Call& call, const Space& space,
+                                                 const std::vector<Result>& results,
+                                                 GradientRule gradient = nullptr);
+
   /// Issues a node that writes `value`, cast to the dtype of `layout`, into a new tensor.
   [[nodiscard]] Tensor evaluate(const Call& call, Value value, const Layout& layout,
                                 GradientRule gradient = nullptr);
@@ -60,7 +74,8 @@ class Formula {
   [[nodiscard]] Value append(const Instruction& instruction);
   [[nodiscard]] int add_constant(const Constant& constant);
   void add_output(Value value, DType dtype);
-  [[nodiscard]] std::shared_ptr<const runtime::Op> finish();
+  [[nodiscard]] std::shared_ptr<const runtime::Op> finish(
+      const std::optional<Space>& space = std::nullopt);
 
   Expression expression_;
   std::vector<Tensor> inputs_;

@@ -9,6 +9,8 @@
 #include <bit>
 #include <cmath>
 #include <numbers>
+
+#include "base/element.h"
 #define REPRISE_SCALAR inline
 #endif
 
@@ -38,14 +40,42 @@ REPRISE_SCALAR float negate(float x) {
 REPRISE_SCALAR float relu(float x) {
   return x <= 0.0f ? 0.0f : x;
 }
-REPRISE_SCALAR float sigmoid(float x) {
-  return 1.0f / (1.0f + ::expf(-x));
+
+// The host's library has these two for one number at a time, or else with other bits in a vector
+// than in its remainder. Both are within 2 units of the last place.
+REPRISE_SCALAR float exp(float x) {
+#ifdef __CUDACC_RTC__
+  return ::expf(x);
+#else
+  x = x < -104.0f ? -104.0f : x;
+  x = x > 89.0f ? 89.0f : x;
+  // x = n ln 2 + r. The addition rounds n to a whole number, and leaves it in the lowest bits.
+  const float shifted = x * std::numbers::log2e_v<float> + 0x1.8p23f;
+  const float n = shifted - 0x1.8p23f;
+  // NOLINTNEXTLINE(modernize-use-std-numbers): ln 2 in two parts, so that one product is exact.
+  const float r = (x - n * 0x1.62e4p-1f) - n * 0x1.7f7d1cp-20f;
+  const float tail = 1.0f / 24 + r * (1.0f / 120 + r * (1.0f / 720 + r * (1.0f / 5040)));
+  const float series = 1.0f + (r + r * r * (0.5f + r * (1.0f / 6 + r * tail)));
+  // 2^n in two factors, each of which is a normal number.
+  const unsigned exponents = (std::bit_cast<unsigned>(shifted) + 254U) & 0x1ffU;
+  return series * std::bit_cast<float>((exponents / 2) << 23U) *
+         std::bit_cast<float>((exponents - exponents / 2) << 23U);
+#endif
 }
 REPRISE_SCALAR float tanh(float x) {
+#ifdef __CUDACC_RTC__
   return ::tanhf(x);
+#else
+  const float size = ::fabsf(x);
+  const float s = x * x;
+  const float tail = 62.0f / 2835 - s * (1382.0f / 155925 - s * (21844.0f / 6081075 - s * 0.0013f));
+  const float series =
+      size - size * s * (1.0f / 3 - s * (2.0f / 15 - s * (17.0f / 315 - s * tail)));
+  return ::copysignf(size < 0.55f ? series : 1.0f - 2.0f / (exp(2 * size) + 1.0f), x);
+#endif
 }
-REPRISE_SCALAR float exp(float x) {
-  return ::expf(x);
+REPRISE_SCALAR float sigmoid(float x) {
+  return 1.0f / (1.0f + exp(-x));
 }
 REPRISE_SCALAR float expm1(float x) {
   return ::expm1f(x);
@@ -115,26 +145,22 @@ REPRISE_SCALAR float minimum(float a, float b) {
 }
 
 /// e^x for the activations below, whose speed would else be that of `expf` and not of the memory.
-/// The relative error is below 1e-5, and results near the ends of the range become 0 or infinity.
+/// A GPU's relative error is below 1e-5, and results near the ends of the range become 0 or
+/// infinity.
 REPRISE_SCALAR float quick_exp(float x) {
 #ifdef __CUDACC_RTC__
-  return __expf(x);
+  float power = x * 1.44269504f;
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(power));
+  return power;
 #else
-  // x = n ln 2 + r. The addition rounds n to a whole number, and leaves it in the lowest bits.
-  const float shifted = x * std::numbers::log2e_v<float> + 0x1.8p23f;
-  const float n = shifted - 0x1.8p23f;
-  // NOLINTNEXTLINE(modernize-use-std-numbers): ln 2 in two parts, so that one product is exact.
-  const float r = (x - n * 0x1.62e4p-1f) - n * 0x1.7f7d1cp-20f;
-  const float tail = 1.0f / 6 + r * (1.0f / 24 + r * (1.0f / 120 + r * (1.0f / 720)));
-  const float series = 1.0f + r * (1.0f + r * (0.5f + r * tail));
-  const auto power = std::bit_cast<float>((std::bit_cast<unsigned>(shifted) + 127U) << 23U);
-  const float result = x < -87.0f ? 0.0f : series * power;
-  return x > 88.0f ? HUGE_VALF : result;
+  return exp(x);
 #endif
 }
 REPRISE_SCALAR float quick_sigmoid(float x) {
 #ifdef __CUDACC_RTC__
-  return __fdividef(1.0f, 1.0f + quick_exp(-x));
+  float result = 1.0f + quick_exp(-x);
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(result));
+  return result;
 #else
   return 1.0f / (1.0f + quick_exp(-x));
 #endif
@@ -247,6 +273,31 @@ REPRISE_SCALAR Integer pow_integers(Integer base, Integer exponent) {
     base = multiply_integers(base, base);
   }
   return result;
+}
+
+// What a store and a load would make of a value, for a fused kernel that does neither.
+REPRISE_SCALAR float round_to_bfloat16(float x) {
+#ifdef __CUDACC_RTC__
+  unsigned bits;
+  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(x), "f"(0.0f));
+  return __uint_as_float(bits);
+#else
+  return to_float(from_float<BFloat16>(x));
+#endif
+}
+REPRISE_SCALAR float round_to_float16(float x) {
+#ifdef __CUDACC_RTC__
+  asm("{ .reg .b16 half; cvt.rn.f16.f32 half, %0; cvt.f32.f16 %0, half; }" : "+f"(x));
+  return x;
+#else
+  return to_float(from_float<Float16>(x));
+#endif
+}
+REPRISE_SCALAR Integer wrap_to_int32(Integer x) {
+  return static_cast<int>(x);
+}
+REPRISE_SCALAR Integer wrap_to_uint8(Integer x) {
+  return static_cast<unsigned char>(x);
 }
 
 REPRISE_SCALAR float truth_to_real(Integer x) {

@@ -7,8 +7,7 @@
 #include <cstdint>
 
 #include "cuda/check.h"
-#include "cuda/native.h"
-#include "runtime/op.h"
+#include "ops/kernel/cuda_configuration.h"
 
 namespace reprise::ops {
 
@@ -42,15 +41,30 @@ __device__ void for_each_pack(const T* input, std::int64_t begin, std::int64_t e
   }
 }
 
-/// Unlike `<<<>>>` with `cudaGetLastError`, this cannot take an earlier error of the host's for its
-/// own.
+/// The start of a kernel for `enqueue_awaiting`. Such a kernel takes no `__restrict__` pointer,
+/// whose loads the compiler could move in front of this.
+__device__ inline void await_predecessors() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+/// Enqueues a kernel that may start before its predecessors end. Unlike `<<<>>>` with
+/// `cudaGetLastError`, this cannot take an earlier error of the host's for its own.
+template <class... Parameters, class... Arguments>
+void enqueue_awaiting(const runtime::Launch& launch, void (*kernel)(Parameters...), dim3 blocks,
+                      const BlockShape& shape, const Arguments&... arguments) {
+  const Configuration configuration(launch, blocks, shape);
+  cuda::check(cudaLaunchKernelEx(configuration.native(), kernel, arguments...),
+              "cudaLaunchKernelEx");
+}
+
+/// Enqueues any other kernel.
 template <class... Parameters, class... Arguments>
 void enqueue(const runtime::Launch& launch, void (*kernel)(Parameters...), dim3 blocks, int threads,
              const Arguments&... arguments) {
-  const cudaLaunchConfig_t config{.gridDim = blocks,
-                                  .blockDim = dim3(static_cast<unsigned>(threads)),
-                                  .stream = cuda::native(launch.stream)};
-  cuda::check(cudaLaunchKernelEx(&config, kernel, arguments...), "cudaLaunchKernelEx");
+  enqueue_awaiting({.stream = launch.stream}, kernel, blocks, {threads}, arguments...);
 }
 
 }  // namespace reprise::ops

@@ -7,8 +7,8 @@
 //   Kernel cpu(const Device&, const Signature&) const;   // in its family's cpu.cpp
 //   Kernel cuda(const Device&, const Signature&) const;  // in cuda.cpp or cuda.cu
 //
-// It may also have `arithmetic` and `followed_by`. Its public function checks the operands, and
-// issues it with its gradient through a `Call`.
+// It may also have `arithmetic`, `followed_by` and `may_overwrite`. Its public function checks the
+// operands, and issues it with its gradient through a `Call`.
 
 #include <memory>
 #include <string_view>
@@ -26,6 +26,9 @@ using runtime::GradientRule;
 using runtime::Kernel;
 using runtime::Launch;
 using runtime::Signature;
+
+/// The passes of ops/passes, in their order.
+[[nodiscard]] graph::Graph run_passes(graph::Graph graph, const runtime::Rewriting& rewriting);
 
 /// The kernel of `settings` for the backend of `device`.
 template <class Settings>
@@ -71,6 +74,16 @@ class OpOf final : public runtime::Op {
     }
   }
 
+  [[nodiscard]] bool may_overwrite(std::size_t read, std::size_t write) const override {
+    if constexpr (requires { settings_.may_overwrite(read, write); }) {
+      return settings_.may_overwrite(read, write);
+    } else {
+      return false;
+    }
+  }
+
+  [[nodiscard]] runtime::Rewriter rewriter() const override { return run_passes; }
+
  private:
   Settings settings_;
 };
@@ -78,6 +91,13 @@ class OpOf final : public runtime::Op {
 template <class Settings>
 [[nodiscard]] std::shared_ptr<const runtime::Op> make_op(Settings settings) {
   return std::make_shared<const OpOf<Settings>>(std::move(settings));
+}
+
+/// Null unless the op of `node` is made of `Settings`.
+template <class Settings>
+[[nodiscard]] const Settings* settings_of(const graph::Node& node) {
+  const auto* const op = dynamic_cast<const OpOf<Settings>*>(node.operation.get());
+  return op == nullptr ? nullptr : &op->settings();
 }
 
 }  // namespace reprise::ops

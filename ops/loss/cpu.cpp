@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <numeric>
 
@@ -6,6 +7,7 @@
 #include "ops/loss/loss.h"
 #include "ops/loss/rows.h"
 #include "ops/reduce/fold.h"
+#include "ops/rows/cpu_normalizer.h"
 
 namespace reprise::ops {
 namespace {
@@ -20,9 +22,12 @@ class Row {
         label_(rows.label(launch.inputs[1], index)) {}
 
   [[nodiscard]] float operator[](std::int64_t i) const { return to_float(logits_[i * stride_]); }
+  [[nodiscard]] float at(std::int64_t i, bool dense) const {
+    return to_float(logits_[dense ? i : i * stride_]);
+  }
   [[nodiscard]] std::int64_t label() const { return label_; }
 
-  [[nodiscard]] Normalizer normalizer() const { return Normalizer::of(logits_, classes_, stride_); }
+  [[nodiscard]] Normalizer normalizer() const { return normalizer_of(logits_, classes_, stride_); }
 
   [[nodiscard]] float sum() const {
     double total = 0;
@@ -93,11 +98,19 @@ void write_gradient(const Rows& rows, const Launch& launch, const Row<T>& row, s
                                     ? static_cast<const Normalizer*>(launch.inputs[3])[index]
                                     : row.normalizer();
   const Rows::Targets targets = rows.targets();
-  for (std::int64_t i = 0; i < rows.classes; ++i) {
-    const float softmax = std::exp(row[i] - normalizer.largest) / normalizer.sum;
-    const float target = i == row.label() ? targets.at_label : targets.elsewhere;
-    gradient[i] = from_float<T>((softmax - target) * scale);
-  }
+  const auto slope = [=](float logit, float target) {
+    return from_float<T>((scalar::exp(logit - normalizer.largest) / normalizer.sum - target) *
+                         scale);
+  };
+  // First, since the gradient may take the place of the logits.
+  const T at_label = slope(row[row.label()], targets.at_label);
+  with_strides(rows.class_stride == 1, [=, classes = rows.classes](auto dense) {
+#pragma omp simd
+    for (std::int64_t i = 0; i < classes; ++i) {
+      gradient[i] = slope(row.at(i, dense), targets.elsewhere);
+    }
+  });
+  gradient[row.label()] = at_label;
 }
 
 }  // namespace
@@ -112,15 +125,28 @@ Kernel CrossEntropy::cpu(const Device& /*device*/, const Signature& signature) c
   return scores_of(rows, signature.inputs[0].dtype, loss);
 }
 
-Kernel CrossEntropyGradient::cpu(const Device& /*device*/, const Signature& signature) const {
-  return {.launch = [rows = Rows::of(signature, options), dtype = signature.inputs[0].dtype,
-                     stride = gradient_stride(signature)](const Launch& launch) {
+Kernel CrossEntropyGradient::cpu(const Device& device, const Signature& signature) const {
+  const Rows rows = Rows::of(signature, options);
+  const auto differentiate = [rows, dtype = signature.inputs[0].dtype,
+                              stride = gradient_stride(signature)](const Launch& launch) {
     const auto* const loss_gradients = static_cast<const float*>(launch.inputs[2]);
     const auto divisor = static_cast<float>(divisor_of(rows, launch));
     for_each_row(rows, dtype, launch, [&](const auto& row, std::int64_t index) {
       write_gradient(rows, launch, row, index, loss_gradients[index * stride] / divisor);
     });
-  }};
+  };
+  if (signature.outputs.size() == 1) return {.launch = differentiate};
+
+  // The exponentials take the time here, so the two passes only share their normalizers.
+  const Kernel loss = CrossEntropy{options}.cpu(device, signature);
+  const auto run = [=](const Launch& launch) {
+    void* const normalizers = static_cast<std::byte*>(launch.workspace) + loss.workspace_bytes;
+    const std::array outputs{launch.outputs[1], normalizers};
+    loss.launch({launch.stream, launch.inputs, outputs, launch.workspace});
+    const std::array inputs{launch.inputs[0], launch.inputs[1], launch.inputs[2], normalizers};
+    differentiate({launch.stream, inputs, launch.outputs});
+  };
+  return {.launch = run, .workspace_bytes = loss.workspace_bytes + rows.count * sizeof(Normalizer)};
 }
 
 Kernel Accuracy::cpu(const Device& /*device*/, const Signature& signature) {

@@ -1,7 +1,10 @@
 // A team of threads takes each row. A small batch is one block, which also adds the rows' scores.
 // Otherwise a second launch adds those of the blocks.
 
+#include <cuda_pipeline.h>
+
 #include <algorithm>
+#include <limits>
 
 #include "ops/loss/loss.h"
 #include "ops/loss/rows.h"
@@ -21,6 +24,9 @@ constexpr std::int64_t kBlockPacks = 8192;
 /// leaves `kCounts` partial counts.
 constexpr std::int64_t kFewLabels = 512;
 constexpr int kCounts = kWarp;
+/// A row of at least this many bytes is worth a block that holds it in shared memory.
+constexpr std::size_t kLeastHeldBytes = 16384;
+constexpr int kHoldingThreads = 512;
 
 struct Batch {
   Rows rows;
@@ -111,6 +117,7 @@ template <class T, int kWidth, Score kScore>
 __global__ void __launch_bounds__(kMaxThreads)
     score_rows(const __grid_constant__ Batch batch, float* output, Tally* tallies,
                Normalizer* normalizers) {
+  await_predecessors();
   const Rows& rows = batch.rows;
   Tally tally;
   teams::for_each_row(rows.count, batch.team, [&](std::int64_t index) {
@@ -143,7 +150,8 @@ __global__ void __launch_bounds__(kMaxThreads)
 }
 
 __global__ void __launch_bounds__(kMaxThreads)
-    add_tallies(const Tally* tallies, unsigned count, Reduction reduction, float* output) {
+    add_tallies(const Tally* tallies, std::int64_t count, Reduction reduction, float* output) {
+  await_predecessors();
   Tally tally;
   for_each_pack<1>(
       tallies, threadIdx.x, count, kMaxThreads, [](std::int64_t i) { return i; },
@@ -164,6 +172,7 @@ __device__ float count_labels(const Batch& batch, std::int64_t first, int step) 
 
 __global__ void __launch_bounds__(kMaxThreads)
     count_rows(const __grid_constant__ Batch batch, float* counts) {
+  await_predecessors();
   const float own =
       count_labels(batch, blockIdx.x * kMaxThreads + threadIdx.x, kCounts * kMaxThreads);
   const float count = teams::sum_team(own, kMaxThreads);
@@ -185,20 +194,57 @@ struct Upstream {
   }
 };
 
+/// Where the gradient leaves each row's loss, if it is to: as it is, or for `add_tallies`.
+struct Losses {
+  float* each = nullptr;
+  Tally* tallies = nullptr;
+
+  __device__ void store(std::int64_t row, std::int64_t label, float loss) const {
+    if (label < 0) loss = label == kBadLabel ? kNaN : 0.0f;
+    if (each != nullptr) each[row] = loss;
+    if (tallies != nullptr) tallies[row] = {loss, label == kIgnoredLabel ? 0.0f : 1.0f};
+  }
+};
+
+/// The gradient of a row whose label is no class.
+template <class T, int kWidth>
+__device__ Pack<T, kWidth> unscored(std::int64_t label) {
+  Pack<T, kWidth> pack;
+  for (T& value : pack.lane) value = from_float<T>(label == kBadLabel ? kNaN : 0.0f);
+  return pack;
+}
+
+/// Two instructions, where `__expf` takes five to keep results below 2^-126.
+__device__ float quick_exp(float x) {
+  float power = x * 1.44269504f;
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(power));
+  return power;
+}
+
+/// `gradient` may be the logits: a thread writes only the packs that it has read.
 template <class T, int kWidth>
 __global__ void __launch_bounds__(kThreads)
-    cross_entropy_gradient(const __grid_constant__ Batch batch, Upstream upstream, T* gradient) {
+    cross_entropy_gradient(const __grid_constant__ Batch batch, Upstream upstream, T* gradient,
+                           Losses losses) {
+  await_predecessors();
   const Rows& rows = batch.rows;
   const float divisor = upstream.divisor(batch);
   const Rows::Targets targets = rows.targets();
   teams::for_each_row(rows.count, batch.team, [&](std::int64_t index) {
     const Row<T, kWidth> row(batch, index);
     Normalizer normalizer;
-    if (float unused = 0; upstream.normalizers == nullptr) normalizer = row.normalizer(unused);
+    if (upstream.normalizers == nullptr) {
+      const bool scores = (losses.each != nullptr || losses.tallies != nullptr) && row.leads();
+      const float at_label = scores && row.label() >= 0 ? row.at_label() : 0.0f;
+      float logit_sum = 0;
+      normalizer = row.normalizer(logit_sum);
+      if (rows.smoothing != 0) logit_sum = teams::sum_team(logit_sum, batch.team);
+      __syncwarp();
+      if (scores) losses.store(index, row.label(), rows.loss(normalizer, at_label, logit_sum));
+    }
     auto* const out = reinterpret_cast<Pack<T, kWidth>*>(gradient + index * rows.classes);
     if (row.label() < 0) {
-      Pack<T, kWidth> filler;
-      for (T& value : filler.lane) value = from_float<T>(row.label() == kBadLabel ? kNaN : 0.0f);
+      const Pack<T, kWidth> filler = unscored<T, kWidth>(row.label());
       for (std::int64_t i = row.lane(); i < row.packs(); i += batch.team) out[i] = filler;
       return;
     }
@@ -216,6 +262,74 @@ __global__ void __launch_bounds__(kThreads)
       out[number] = pack;
     });
   });
+}
+
+/// The same with the loss, for packed rows, of which each block holds one in shared memory. Every
+/// thread keeps to its own packs there, and all its loads are on their way at once.
+template <class T>
+__global__ void __launch_bounds__(kHoldingThreads, 2)
+    held_rows_gradient(const __grid_constant__ Batch batch, Upstream upstream, T* gradient,
+                       Losses losses) {
+  constexpr int kWidth = kPackWidth<T>;
+  using Packed = Pack<T, kWidth>;
+  extern __shared__ uint4 shared_memory[];
+  auto* const held = reinterpret_cast<Packed*>(shared_memory);
+  await_predecessors();
+  const Rows& rows = batch.rows;
+  const std::int64_t index = blockIdx.x;
+  const int packs = static_cast<int>(rows.classes / kWidth);
+  const auto for_own_packs = [&](const auto& visit) {
+#pragma unroll 2
+    for (int i = static_cast<int>(threadIdx.x); i < packs; i += kHoldingThreads) visit(i);
+  };
+  const auto* const in = reinterpret_cast<const Packed*>(static_cast<const T*>(batch.logits) +
+                                                         index * rows.row_stride);
+  for_own_packs([&](int i) { __pipeline_memcpy_async(held + i, in + i, sizeof(Packed)); });
+  __pipeline_commit();
+  const std::int64_t label = rows.label(batch.labels, index);
+  const float scale = upstream.loss_gradients[index * upstream.stride] / upstream.divisor(batch);
+  __pipeline_wait_prior(0);
+
+  Normalizer normalizer;
+  float logit_sum = 0;
+  for_own_packs([&](int i) {
+    const Packed pack = held[i];
+    for (const T logit : pack.lane) normalizer.largest = fmaxf(normalizer.largest, to_float(logit));
+    if (rows.smoothing == 0) return;
+    for (const T logit : pack.lane) logit_sum += to_float(logit);
+  });
+  const float own_shift = teams::shift_for(normalizer.largest);
+  for_own_packs([&](int i) {
+    const Packed pack = held[i];
+    for (const T logit : pack.lane) normalizer.sum += quick_exp(to_float(logit) - own_shift);
+  });
+  normalizer = teams::merge_normalizers(normalizer, kHoldingThreads);
+  if (rows.smoothing != 0) logit_sum = teams::sum_team(logit_sum, kHoldingThreads);
+  if (threadIdx.x == 0) {
+    const float at_label = label < 0 ? 0.0f : to_float(held[label / kWidth].lane[label % kWidth]);
+    losses.store(index, label, rows.loss(normalizer, at_label, logit_sum));
+  }
+
+  auto* const out = reinterpret_cast<Packed*>(gradient + index * rows.classes);
+  if (label < 0) {
+    for_own_packs([&](int i) { out[i] = unscored<T, kWidth>(label); });
+    return;
+  }
+  const Rows::Targets targets = rows.targets();
+  const float gain = scale / normalizer.sum;
+  const auto slope = [&](T logit, float target) {
+    return from_float<T>(
+        fmaf(quick_exp(to_float(logit) - normalizer.largest), gain, -target * scale));
+  };
+  for_own_packs([&](int i) {
+    Packed pack = held[i];
+    for (T& logit : pack.lane) logit = slope(logit, targets.elsewhere);
+    out[i] = pack;
+  });
+  if (label / kWidth % kHoldingThreads == threadIdx.x) {
+    gradient[index * rows.classes + label] =
+        slope(held[label / kWidth].lane[label % kWidth], targets.at_label);
+  }
 }
 
 /// How a launch covers the batch.
@@ -253,35 +367,76 @@ Kernel scores_of(const Rows& rows, bool aligned) {
     auto* const output = static_cast<float*>(launch.outputs[0]);
     auto* const tallies = static_cast<Tally*>(launch.workspace);
     void* const normalizers = launch.outputs.size() == 2 ? launch.outputs[1] : nullptr;
-    enqueue(launch, kernel, blocks, cover.grid.threads, cover.batch(launch), output, tallies,
-            static_cast<Normalizer*>(normalizers));
+    enqueue_awaiting(launch, kernel, blocks, {cover.grid.threads}, cover.batch(launch), output,
+                     tallies, static_cast<Normalizer*>(normalizers));
     if (adds_blocks) {
-      enqueue(launch, add_tallies, 1, kMaxThreads, tallies, blocks, cover.rows.reduction, output);
+      enqueue_awaiting(launch, add_tallies, 1, {kMaxThreads}, tallies, blocks, cover.rows.reduction,
+                       output);
     }
   };
   return {.launch = run, .workspace_bytes = adds_blocks ? blocks * sizeof(Tally) : 0};
+}
+
+// Whether the current GPU lets a block of `held_rows_gradient` have a row, which it then may.
+template <class T>
+bool can_hold_rows(const Cover& cover) {
+  const std::size_t bytes = cover.rows.classes * sizeof(T);
+  if (!cover.packed || bytes < kLeastHeldBytes || cover.rows.count < 1 ||
+      cover.rows.count > std::numeric_limits<int>::max()) {
+    return false;
+  }
+  int gpu = 0;
+  int most = 0;
+  cudaFuncAttributes attributes{};
+  cuda::check(cudaGetDevice(&gpu), "cudaGetDevice");
+  cuda::check(cudaDeviceGetAttribute(&most, cudaDevAttrMaxSharedMemoryPerBlockOptin, gpu),
+              "cudaDeviceGetAttribute");
+  cuda::check(cudaFuncGetAttributes(&attributes, held_rows_gradient<T>), "cudaFuncGetAttributes");
+  most -= static_cast<int>(attributes.sharedSizeBytes);
+  cuda::check(cudaFuncSetAttribute(held_rows_gradient<T>,
+                                   cudaFuncAttributeMaxDynamicSharedMemorySize, most),
+              "cudaFuncSetAttribute");
+  return bytes <= static_cast<std::size_t>(most);
 }
 
 // It counts the labels itself, so that with short rows it needs nothing from the loss.
 template <class T>
 Kernel gradient_of(const Rows& rows, const Signature& signature) {
   const Cover cover(rows, signature.aligned, kPackWidth<T>, false);
+  const bool scores = signature.outputs.size() == 2;
+  const bool adds = scores && rows.reduction != Reduction::none;
   auto* const kernel =
       cover.packed ? cross_entropy_gradient<T, kPackWidth<T>> : cross_entropy_gradient<T, 1>;
+  const bool holds = scores && can_hold_rows<T>(cover);
   const bool counts_first = rows.reduction == Reduction::mean && rows.count > kFewLabels;
   const auto run = [=, stride = gradient_stride(signature)](const Launch& launch) {
     const Batch batch = cover.batch(launch);
     auto* const counts = counts_first ? static_cast<float*>(launch.workspace) : nullptr;
-    if (counts_first) enqueue(launch, count_rows, kCounts, kMaxThreads, batch, counts);
+    if (counts_first) enqueue_awaiting(launch, count_rows, kCounts, {kMaxThreads}, batch, counts);
     const void* const normalizers = launch.inputs.size() == 4 ? launch.inputs[3] : nullptr;
     const Upstream upstream{.loss_gradients = static_cast<const float*>(launch.inputs[2]),
                             .stride = stride,
                             .normalizers = static_cast<const Normalizer*>(normalizers),
                             .counts = counts};
-    enqueue(launch, kernel, cover.grid.blocks, cover.grid.threads, batch, upstream,
-            static_cast<T*>(launch.outputs[0]));
+    auto* const loss = static_cast<float*>(scores ? launch.outputs[1] : nullptr);
+    Losses losses{.each = loss};
+    if (adds) losses = {.tallies = static_cast<Tally*>(launch.workspace) + kCounts};
+    auto* const gradient = static_cast<T*>(launch.outputs[0]);
+    if (holds) {
+      enqueue_awaiting(launch, held_rows_gradient<T>, static_cast<unsigned>(cover.rows.count),
+                       {kHoldingThreads, cover.rows.classes * sizeof(T)}, batch, upstream, gradient,
+                       losses);
+    } else {
+      enqueue_awaiting(launch, kernel, cover.grid.blocks, {cover.grid.threads}, batch, upstream,
+                       gradient, losses);
+    }
+    if (!adds) return;
+    enqueue_awaiting(launch, add_tallies, 1, {kMaxThreads}, losses.tallies, cover.rows.count,
+                     cover.rows.reduction, loss);
   };
-  return {.launch = run, .workspace_bytes = counts_first ? kCounts * sizeof(float) : 0};
+  const std::int64_t tallies = adds ? rows.count : 0;
+  return {.launch = run,
+          .workspace_bytes = counts_first || adds ? (kCounts + tallies) * sizeof(Tally) : 0};
 }
 
 }  // namespace

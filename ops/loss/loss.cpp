@@ -66,7 +66,7 @@ double CrossEntropy::flops(const Signature& signature) {
 }
 
 double CrossEntropyGradient::flops(const Signature& signature) {
-  return 4 * count_logits(signature);
+  return (signature.inputs.size() == 4 ? 4 : 8) * count_logits(signature);
 }
 
 double Accuracy::flops(const Signature& signature) {

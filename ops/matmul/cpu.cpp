@@ -123,9 +123,8 @@ Kernel through_float32(const Device& device, const Signature& signature) {
 }  // namespace
 
 Kernel Matmul::cpu(const Device& device, const Signature& signature) const {
-  Kernel product = signature.outputs[0].dtype == DType::float32
-                       ? in_float32(device, signature)
-                       : through_float32(device, signature);
+  Kernel product = signature.inputs[0].dtype == DType::float32 ? in_float32(device, signature)
+                                                               : through_float32(device, signature);
   // oneDNN's own relu turns NaN into zero.
   return relu ? with_separate_relu(std::move(product), device, signature) : product;
 }

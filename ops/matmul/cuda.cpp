@@ -9,12 +9,15 @@
 #include <mutex>
 #include <numeric>
 #include <optional>
+#include <tuple>
 #include <utility>
+#include <vector>
 
 #include "base/log.h"
 #include "cuda/library_check.h"
 #include "cuda/stream.h"
 #include "ops/kernel/cache.h"
+#include "ops/kernel/cuda_tuning.h"
 #include "ops/matmul/matmul.h"
 #include "reprise/error.h"
 
@@ -22,6 +25,7 @@ namespace reprise::ops {
 namespace {
 
 constexpr std::uint64_t kMaxWorkspaceBytes = std::uint64_t{32} << 20U;
+constexpr int kCandidates = 24;
 
 cudaDataType_t type_of(DType dtype) {
   if (dtype == DType::float32) return CUDA_R_32F;
@@ -36,9 +40,9 @@ struct Descriptors {
   cublasLtMatrixLayoutOpaque_t result{};
 
   Descriptors(const Product& p, bool tf32, bool relu, const void* bias) {
-    describe(right, p, p.k, p.n, p.b);
-    describe(left, p, p.m, p.k, p.a);
-    describe(result, p, p.m, p.n, p.result());
+    describe(right, p, p.dtype, p.k, p.n, p.b);
+    describe(left, p, p.dtype, p.m, p.k, p.a);
+    describe(result, p, p.result_dtype, p.m, p.n, p.result());
 
     const cublasComputeType_t compute =
         p.dtype == DType::float32 && tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
@@ -55,10 +59,10 @@ struct Descriptors {
   }
 
  private:
-  static void describe(cublasLtMatrixLayoutOpaque_t& layout, const Product& p, std::int64_t rows,
-                       std::int64_t columns, Matrix matrix) {
+  static void describe(cublasLtMatrixLayoutOpaque_t& layout, const Product& p, DType dtype,
+                       std::int64_t rows, std::int64_t columns, Matrix matrix) {
     if (!matrix.by_columns) std::swap(rows, columns);
-    cuda::check(cublasLtMatrixLayoutInit(&layout, type_of(p.dtype), rows, columns, matrix.leading),
+    cuda::check(cublasLtMatrixLayoutInit(&layout, type_of(dtype), rows, columns, matrix.leading),
                 "cublasLtMatrixLayoutInit");
     if (p.batch == 1) return;
     const auto set = [&](cublasLtMatrixLayoutAttribute_t attribute, auto value) {
@@ -78,8 +82,8 @@ struct Descriptors {
 };
 
 // Of every row or column of an operand. The heuristic assumes 256 bytes unless it is told.
-std::uint32_t alignment_of(const Product& p, Matrix matrix) {
-  const std::size_t element = size_bytes(p.dtype);
+std::uint32_t alignment_of(const Product& p, DType dtype, Matrix matrix) {
+  const std::size_t element = size_bytes(dtype);
   const std::int64_t step = std::gcd(matrix.leading, matrix.batch_stride);
   const bool wide = p.aligned && step * element % runtime::kOperandAlignment == 0;
   return static_cast<std::uint32_t>(wide ? runtime::kOperandAlignment : element);
@@ -95,17 +99,16 @@ void set_preferences(cublasLtMatmulPreferenceOpaque_t& preferences, const Produc
   // The other ways to split k keep partial sums in the output's dtype.
   set(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
       std::uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
-  set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, alignment_of(p, p.b));
-  set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, alignment_of(p, p.a));
-  set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, alignment_of(p, p.result()));
-  set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, alignment_of(p, p.result()));
+  set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, alignment_of(p, p.dtype, p.b));
+  set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, alignment_of(p, p.dtype, p.a));
+  set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, alignment_of(p, p.result_dtype, p.result()));
+  set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, alignment_of(p, p.result_dtype, p.result()));
 }
 
 struct Choice {
   cublasLtMatmulAlgo_t algorithm{};
   std::size_t workspace_bytes = 0;
-  /// Absent if the algorithm has no relu epilogue.
-  std::optional<std::size_t> relu_workspace_bytes;
+  bool applies_relu = false;
 };
 
 std::string describe(const Product& p) {
@@ -113,72 +116,85 @@ std::string describe(const Product& p) {
                      p.n);
 }
 
-int id_of(const cublasLtMatmulAlgo_t& algorithm) {
-  std::int32_t id = 0;
-  std::size_t written = 0;
-  cuda::check(cublasLtMatmulAlgoConfigGetAttribute(&algorithm, CUBLASLT_ALGO_CONFIG_ID, &id,
-                                                   sizeof id, &written),
-              "cublasLtMatmulAlgoConfigGetAttribute");
-  return id;
-}
-
-// The choice ignores the activation. Another algorithm for the fused node would add in another
-// order, and a replay would no longer have the bits of eager work.
-Choice choose(const Device& device, const Product& p) {
+// The best of the heuristic's choices for the plain product, each with `relu` if it has that
+// epilogue. Another algorithm for the fused node would add in another order than eager work.
+std::vector<Choice> suggest(const Device& device, const Product& p, bool relu, int most) {
   cuda::CudaStream& stream = cuda::as_cuda(*device.compute_stream().impl());
   const std::scoped_lock lock(stream.launch_mutex());
   // The heuristic takes the bias's alignment from its address, and reads nothing there.
   alignas(2 * runtime::kOperandAlignment) static constexpr std::array<std::byte, 32> kAddresses{};
-  const void* const bias = &kAddresses[alignment_of(p, {.leading = 0})];
-  const bool tf32 = device.impl().tf32();
-
-  Descriptors plain(p, tf32, false, bias);
+  const void* const bias = &kAddresses[alignment_of(p, p.dtype, {.leading = 0})];
+  Descriptors plain(p, device.impl().tf32(), false, bias);
+  Descriptors fused(p, device.impl().tf32(), true, bias);
   cublasLtMatmulPreferenceOpaque_t preferences{};
   set_preferences(preferences, p);
-  cublasLtMatmulHeuristicResult_t best{};
+  std::vector<cublasLtMatmulHeuristicResult_t> results(most);
   int found = 0;
   cuda::check(cublasLtMatmulAlgoGetHeuristic(stream.cublas_lt(), &plain.operation, &plain.right,
                                              &plain.left, &plain.result, &plain.result,
-                                             &preferences, 1, &best, &found),
+                                             &preferences, most, results.data(), &found),
               "cublasLtMatmulAlgoGetHeuristic");
   if (found == 0) throw BackendError("cuBLASLt has no algorithm for " + describe(p));
-  Choice choice{.algorithm = best.algo, .workspace_bytes = best.workspaceSize};
-
-  Descriptors fused(p, tf32, true, bias);
-  cublasLtMatmulHeuristicResult_t checked{};
-  if (cublasLtMatmulAlgoCheck(stream.cublas_lt(), &fused.operation, &fused.right, &fused.left,
-                              &fused.result, &fused.result, &best.algo,
-                              &checked) == CUBLAS_STATUS_SUCCESS) {
-    choice.relu_workspace_bytes = std::max(checked.workspaceSize, best.workspaceSize);
+  std::vector<Choice> choices;
+  for (const auto& result : std::span(results).first(found)) {
+    cublasLtMatmulHeuristicResult_t checked{};
+    const bool applies_relu =
+        relu && cublasLtMatmulAlgoCheck(stream.cublas_lt(), &fused.operation, &fused.right,
+                                        &fused.left, &fused.result, &fused.result, &result.algo,
+                                        &checked) == CUBLAS_STATUS_SUCCESS;
+    choices.push_back({.algorithm = result.algo,
+                       .workspace_bytes = std::max(result.workspaceSize, checked.workspaceSize),
+                       .applies_relu = applies_relu});
   }
-  VLOG(kLogAlgorithms) << fmt::format(
-      "matmul {}: cuBLASLt's algorithm {}, {} bytes of workspace, {} relu epilogue", describe(p),
-      id_of(best.algo), best.workspaceSize, choice.relu_workspace_bytes ? "with a" : "without a");
-  return choice;
+  return choices;
+}
+
+Kernel kernel_of(const Matmul& op, const Choice& choice, const Device& device,
+                 const Signature& signature) {
+  const auto run = [choice, product = Product::of(signature),
+                    tf32 = device.impl().tf32()](const Launch& launch) {
+    cuda::CudaStream& stream = cuda::as_cuda(launch.stream);
+    Descriptors call(product, tf32, choice.applies_relu, product.bias ? launch.inputs[2] : nullptr);
+    const float one = 1;
+    const float zero = 0;
+    cuda::check(cublasLtMatmul(stream.cublas_lt(), &call.operation, &one, launch.inputs[1],
+                               &call.right, launch.inputs[0], &call.left, &zero, launch.outputs[0],
+                               &call.result, launch.outputs[0], &call.result, &choice.algorithm,
+                               launch.workspace, choice.workspace_bytes, stream.native()),
+                "cublasLtMatmul");
+  };
+  const Kernel kernel{.launch = run, .workspace_bytes = choice.workspace_bytes};
+  return op.relu && !choice.applies_relu ? with_separate_relu(kernel, device, signature) : kernel;
+}
+
+Kernel choose(const Matmul& op, const Device& device, const Signature& signature) {
+  const Product product = Product::of(signature);
+  const bool tunes = signature.tune && signature.aligned;
+  std::vector<Kernel> kernels;
+  for (const Choice& choice : suggest(device, product, op.relu, tunes ? kCandidates : 1)) {
+    kernels.push_back(kernel_of(op, choice, device, signature));
+  }
+  std::string key =
+      fmt::format("cuBLASLt {} matmul{}{}", cublasLtGetVersion(), op.relu ? " with relu" : "",
+                  device.impl().tf32() ? " in TF32" : "");
+  for (const Layout& input : signature.inputs) key += ", " + to_string(input);
+  key += fmt::format(" to {}", to_string(product.result_dtype));
+  if (!tunes) {
+    VLOG(kLogAlgorithms) << key << ": its first choice, with " << kernels.front().workspace_bytes
+                         << " bytes of workspace";
+    return kernels.front();
+  }
+  std::ranges::move(small_product_kernels(op, device, product), std::back_inserter(kernels));
+  const auto candidate = [&](std::size_t number) { return kernels[number]; };
+  return kernels[find_fastest(device, signature, {key, kernels.size(), candidate}).value_or(0)];
 }
 
 }  // namespace
 
 Kernel Matmul::cuda(const Device& device, const Signature& signature) const {
-  const Product product = Product::of(signature);
-  const auto choice = Cache<Product, Choice>::of(device).get(
-      product, kCachedProducts, [&] { return choose(device, product); });
-  const bool fused = relu && choice->relu_workspace_bytes.has_value();
-  const std::size_t bytes = fused ? *choice->relu_workspace_bytes : choice->workspace_bytes;
-
-  const auto run = [=, tf32 = device.impl().tf32()](const Launch& launch) {
-    cuda::CudaStream& stream = cuda::as_cuda(launch.stream);
-    Descriptors call(product, tf32, fused, product.bias ? launch.inputs[2] : nullptr);
-    const float one = 1;
-    const float zero = 0;
-    cuda::check(cublasLtMatmul(stream.cublas_lt(), &call.operation, &one, launch.inputs[1],
-                               &call.right, launch.inputs[0], &call.left, &zero, launch.outputs[0],
-                               &call.result, launch.outputs[0], &call.result, &choice->algorithm,
-                               launch.workspace, bytes, stream.native()),
-                "cublasLtMatmul");
-  };
-  const Kernel kernel{.launch = run, .workspace_bytes = bytes};
-  return relu && !fused ? with_separate_relu(kernel, device, signature) : kernel;
+  return *Cache<std::tuple<Product, bool, bool>, Kernel>::of(device).get(
+      {Product::of(signature), relu, signature.tune}, kCachedProducts,
+      [&] { return choose(*this, device, signature); });
 }
 
 }  // namespace reprise::ops

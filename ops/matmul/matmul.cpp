@@ -201,6 +201,7 @@ Product Product::of(const Signature& signature) {
   const Layout& left = signature.inputs[0];
   const Layout& right = signature.inputs[1];
   return {.dtype = left.dtype,
+          .result_dtype = signature.outputs[0].dtype,
           .batch = batch_of(left.shape),
           .m = left.shape[-2],
           .n = right.shape[-1],

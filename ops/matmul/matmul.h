@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <memory>
 #include <string_view>
+#include <vector>
 
 #include "ops/kernel/op_of.h"
 #include "ops/kernel/precision.h"
@@ -23,6 +24,7 @@ struct Matrix {
 /// All that a library's choice of algorithm may depend on. No size is zero.
 struct Product {
   DType dtype = DType::float32;
+  DType result_dtype = DType::float32;
   std::int64_t batch = 1;
   std::int64_t m = 0;
   std::int64_t n = 0;
@@ -43,7 +45,8 @@ struct Product {
 inline constexpr std::size_t kCachedProducts = 4096;
 
 /// [m, k] × [k, n], plus a dense [n] if there is a third input, or [batch, m, k] × [batch, k, n].
-/// The output is dense, of any shape with as many elements as the product. With `relu` it has the
+/// The output is dense, of any shape with as many elements as the product, and without a bias it
+/// may be float32 whatever the operands are. With `relu` it has the
 /// bits that a separate relu would give.
 struct Matmul {
   static constexpr std::string_view kKind = "matmul";
@@ -61,6 +64,11 @@ struct Matmul {
   [[nodiscard]] Kernel cpu(const Device& device, const Signature& signature) const;
   [[nodiscard]] Kernel cuda(const Device& device, const Signature& signature) const;
 };
+
+/// Kernels of Reprise's own that may beat cuBLASLt on a small TF32 product, where its two launches
+/// and its long start take most of the time. There are none for any other product.
+[[nodiscard]] std::vector<Kernel> small_product_kernels(const Matmul& op, const Device& device,
+                                                        const Product& product);
 
 /// `product`, and then relu of its output in place.
 [[nodiscard]] Kernel with_separate_relu(Kernel product, const Device& device,

@@ -4,26 +4,10 @@
 
 #include <cmath>
 
-#include "ops/elementwise/copy.h"
 #include "ops/kernel/operands.h"
+#include "reprise/ops/views.h"
 
 namespace reprise::ops::norm {
-
-Affine Affine::append(std::vector<Tensor>& inputs, const Tensor& weight, const Tensor& bias,
-                      SourceLine where) {
-  if (weight.defined()) inputs.push_back(dense_float32(weight, where));
-  if (bias.defined()) inputs.push_back(dense_float32(bias, where));
-  return {.has_weight = weight.defined(), .has_bias = bias.defined()};
-}
-
-const float* Affine::weight(const Launch& launch) const {
-  if (!has_weight) return nullptr;
-  return static_cast<const float*>(launch.inputs[weight_index(launch.inputs.size())]);
-}
-
-const float* Affine::bias(const Launch& launch) const {
-  return has_bias ? static_cast<const float*>(launch.inputs.back()) : nullptr;
-}
 
 Tensor Affine::weight(const Backward& back) const {
   return has_weight ? back.inputs[weight_index(back.inputs.size())] : Tensor();
@@ -44,6 +28,12 @@ std::vector<Tensor> Affine::gradients(const Backward& back, const Tensor& of_x,
   if (has_weight) result[weight_index(result.size())] = of_weight;
   if (has_bias) result.back() = of_bias;
   return result;
+}
+
+Value scale_and_shift(Value deviation, Value scale, const Tensor& weight, const Tensor& bias) {
+  Formula& formula = *deviation.formula;
+  const Value scaled = deviation * (weight.defined() ? scale * formula.read(weight) : scale);
+  return bias.defined() ? scaled + formula.read(bias) : scaled;
 }
 
 Call start_call(std::string_view name, const Tensor& x, std::initializer_list<Tensor> optional,
@@ -80,9 +70,11 @@ std::int64_t channels_of(const Call& call, const Tensor& x) {
   return x.shape()[1];
 }
 
-Tensor dense_float32(const Tensor& parameter, SourceLine where) {
-  if (!parameter.defined()) return parameter;
-  return arranged(parameter, Layout::dense(parameter.shape()), where);
+Tensor per_channel(const Tensor& values, const Tensor& x, SourceLine where) {
+  if (!values.defined()) return values;
+  Shape column = values.shape();
+  while (column.rank() + 1 < x.shape().rank()) column.push_back(1);
+  return reshape(values, column, where);
 }
 
 }  // namespace reprise::ops::norm

@@ -7,22 +7,18 @@
 #include <string_view>
 #include <vector>
 
-#include "ops/kernel/op_of.h"
+#include "ops/elementwise/formula.h"
 
 namespace reprise::ops::norm {
 
-/// Which of the two an op has. They are its last inputs, dense and in float32.
+/// Which of the two a node has. They are its last inputs.
 struct Affine {
   bool has_weight = false;
   bool has_bias = false;
 
-  /// Appends those that are defined to `inputs`.
-  [[nodiscard]] static Affine append(std::vector<Tensor>& inputs, const Tensor& weight,
-                                     const Tensor& bias, SourceLine where);
-
-  /// Null where there is none.
-  [[nodiscard]] const float* weight(const Launch& launch) const;
-  [[nodiscard]] const float* bias(const Launch& launch) const;
+  [[nodiscard]] static Affine of(const Tensor& weight, const Tensor& bias) {
+    return {.has_weight = weight.defined(), .has_bias = bias.defined()};
+  }
 
   /// Undefined where there is none.
   [[nodiscard]] Tensor weight(const Backward& back) const;
@@ -40,6 +36,11 @@ struct Affine {
   }
 };
 
+/// `deviation` × `scale` × `weight` + `bias`, of which the last two may be undefined. It reads
+/// them, and nothing may be read after them.
+[[nodiscard]] Value scale_and_shift(Value deviation, Value scale, const Tensor& weight,
+                                    const Tensor& bias);
+
 /// A call on `x` and on those of `optional` that are defined. It has checked `x` and `epsilon`.
 [[nodiscard]] Call start_call(std::string_view name, const Tensor& x,
                               std::initializer_list<Tensor> optional, double epsilon,
@@ -52,7 +53,7 @@ void check_parameter(const Call& call, std::string_view name, const Tensor& para
 /// The size of axis 1, which `x` must have.
 [[nodiscard]] std::int64_t channels_of(const Call& call, const Tensor& x);
 
-/// `parameter` itself if it is undefined, or dense and in float32, and else such a copy.
-[[nodiscard]] Tensor dense_float32(const Tensor& parameter, SourceLine where);
+/// A [channels] tensor, which may be undefined, shaped to broadcast along axis 1 of `x`.
+[[nodiscard]] Tensor per_channel(const Tensor& values, const Tensor& x, SourceLine where);
 
 }  // namespace reprise::ops::norm

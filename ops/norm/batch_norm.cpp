@@ -1,12 +1,13 @@
-#include "ops/norm/batch_norm.h"
+// Batch norm is a sum for each channel and then a pass over the elements, in either direction.
 
 #include <fmt/format.h>
 
-#include <array>
+#include <cmath>
 
 #include "ops/elementwise/copy.h"
 #include "ops/kernel/operands.h"
-#include "ops/norm/channels.h"
+#include "ops/norm/affine.h"
+#include "ops/norm/statistics.h"
 #include "reprise/gradients.h"
 #include "reprise/ops/norms.h"
 
@@ -63,65 +64,58 @@ Statistics measure(const Tensor& x, const Statistics& running, double momentum, 
   return {.mean = outputs[0], .variance = outputs[1]};
 }
 
-// With fixed statistics each element only has its channel's slope.
-Tensor inference_gradient(const Call& call, const BatchNorm& op, const Backward& back) {
-  const Layout& layout = back.inputs[0].layout();
-  Shape column{layout.shape[1]};
-  while (column.rank() + 1 < layout.shape.rank()) column.push_back(1);
-  Formula formula;
-  const auto per_channel = [&](const Tensor& values) {
-    return formula.read(values.view(Layout::dense(column), 0, back.where));
-  };
-  Value value = formula.read(back.output_gradients[0]);
-  value = value / compute(Function::sqrt, per_channel(back.inputs[2]) + op.epsilon);
-  if (op.affine.has_weight) value = value * per_channel(op.affine.weight(back));
-  return formula.evaluate(call, value, layout);
-}
+/// The terms of both directions, from the first three inputs of the forward node.
+struct Normalization {
+  Value deviation;
+  Value scale;
 
-std::vector<Tensor> batch_norm_gradients(const BatchNorm& op, bool training, const Backward& back) {
-  const Tensor& x = back.inputs[0];
-  const Call call("gradient", {x}, back.where);
-  Tensor of_x;
-  if (!training && back.wanted[0]) of_x = inference_gradient(call, op, back);
-  if (!training && !op.affine.weight_wanted(back) && !op.affine.bias_wanted(back)) return {of_x};
-
-  std::vector inputs{x, arranged(back.output_gradients[0], x.layout(), back.where), back.inputs[1],
-                     back.inputs[2]};
-  const Layout per_channel = Layout::dense({x.shape()[1]});
-  const std::vector<Tensor> sums = Call("sums", {x}, back.where)
-                                       .apply(make_op(BatchNormSums{.epsilon = op.epsilon}), inputs,
-                                              std::array{per_channel, per_channel});
-  if (training && back.wanted[0]) {
-    inputs.insert(inputs.end(), sums.begin(), sums.end());
-    const Affine affine = Affine::append(inputs, op.affine.weight(back), {}, back.where);
-    of_x = call.apply(make_op(BatchNormGradient{.epsilon = op.epsilon, .affine = affine}), inputs,
-                      x.layout());
+  Normalization(Formula& formula, std::span<const Tensor> inputs, double epsilon) {
+    const Value element = formula.read(inputs[0]);
+    deviation = element - formula.read(inputs[1]);
+    scale = compute(Function::rsqrt, formula.read(inputs[2]) + epsilon);
   }
-  return op.affine.gradients(back, of_x, sums[0], sums[1]);
+};
+
+// Of the weight and of the bias.
+std::vector<Tensor> parameter_gradients(double epsilon, const Backward& back) {
+  const Shape& shape = back.inputs[0].shape();
+  Space space{.shape = shape, .order = {0}, .column_axes = 1};
+  for (int axis = 2; axis < shape.rank(); ++axis) space.order.push_back(axis);
+  space.order.push_back(1);
+  Formula formula;
+  const auto [deviation, scale] = Normalization(formula, back.inputs, epsilon);
+  const Value given = formula.read(back.output_gradients[0]);
+  const Layout layout = Layout::dense(back.inputs[1].shape());
+  constexpr auto kSum = Expression::Output::Kind::column_sum;
+  return formula.evaluate_all(Call("sums", back.output_gradients, back.where), space,
+                              {{given * (deviation * scale), layout, kSum}, {given, layout, kSum}});
 }
 
-double count_elements(const Signature& signature) {
-  return static_cast<double>(signature.inputs[0].element_count());
+std::vector<Tensor> batch_norm_gradients(const BatchNormOptions& options, Affine affine,
+                                         const Backward& back) {
+  const Tensor& x = back.inputs[0];
+  const bool needs_sums =
+      options.training || affine.weight_wanted(back) || affine.bias_wanted(back);
+  const auto sums =
+      needs_sums ? parameter_gradients(options.epsilon, back) : std::vector<Tensor>(2);
+  if (!back.wanted[0]) return affine.gradients(back, {}, sums[0], sums[1]);
+
+  Formula formula;
+  const auto [deviation, scale] = Normalization(formula, back.inputs, options.epsilon);
+  const Value gain = affine.has_weight ? scale * formula.read(affine.weight(back)) : scale;
+  Value value = formula.read(back.output_gradients[0]) * gain;
+  if (options.training) {
+    const double share = 1 / static_cast<double>(ChannelMatrix::of(x.layout()).rows);
+    const Value each = share * gain;
+    const Value slope = each * scale * formula.read(sums[0]);
+    const Value shift = each * formula.read(sums[1]);
+    value = value - (deviation * slope + shift);
+  }
+  const Tensor of_x = formula.evaluate(Call("gradient", {x}, back.where), value, x.layout());
+  return affine.gradients(back, of_x, sums[0], sums[1]);
 }
 
 }  // namespace
-
-double BatchStatistics::flops(const Signature& signature) {
-  return 4 * count_elements(signature);
-}
-
-double BatchNorm::flops(const Signature& signature) {
-  return 3 * count_elements(signature);
-}
-
-double BatchNormSums::flops(const Signature& signature) {
-  return 4 * count_elements(signature);
-}
-
-double BatchNormGradient::flops(const Signature& signature) {
-  return 5 * count_elements(signature);
-}
-
 }  // namespace ops::norm
 
 Tensor batch_norm(const Tensor& x, const Tensor& running_mean, const Tensor& running_variance,
@@ -147,17 +141,19 @@ Tensor batch_norm(const Tensor& x, const Tensor& running_mean, const Tensor& run
   }
 
   const Layout layout = ops::channels_last_layout(call, x.shape(), x.dtype());
-  std::vector inputs{ops::arranged(x, layout, where)};
+  const Tensor input = ops::arranged(x, layout, where);
   const norm::Statistics statistics =
-      options.training ? norm::measure(inputs[0], running, options.momentum, where) : running;
-  inputs.push_back(norm::dense_float32(stop_gradient(statistics.mean), where));
-  inputs.push_back(norm::dense_float32(stop_gradient(statistics.variance), where));
-  const norm::BatchNorm op{.epsilon = static_cast<float>(options.epsilon),
-                           .affine = norm::Affine::append(inputs, weight, bias, where)};
-  return call.apply(ops::make_op(op), inputs, layout,
-                    [op, training = options.training](const ops::Backward& back) {
-                      return norm::batch_norm_gradients(op, training, back);
-                    });
+      options.training ? norm::measure(input, running, options.momentum, where) : running;
+  const auto column = [&](const Tensor& values) { return norm::per_channel(values, x, where); };
+  const std::vector inputs{input, column(stop_gradient(statistics.mean)),
+                           column(stop_gradient(statistics.variance))};
+  ops::Formula formula;
+  const auto [deviation, scale] = norm::Normalization(formula, inputs, options.epsilon);
+  const auto rule = [options, affine = norm::Affine::of(weight, bias)](const ops::Backward& back) {
+    return norm::batch_norm_gradients(options, affine, back);
+  };
+  return formula.evaluate(
+      call, norm::scale_and_shift(deviation, scale, column(weight), column(bias)), layout, rule);
 }
 
 }  // namespace reprise

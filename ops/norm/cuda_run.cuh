@@ -18,10 +18,6 @@ inline constexpr unsigned kWholeWarp = 0xffffffffU;
 template <class T, int kWidth, bool kPacked>
 class Run {
  public:
-  [[nodiscard]] __device__ static bool has(int i, std::int64_t left) {
-    return (kPacked ? 0 : i) < left;
-  }
-
   /// Those that do not exist read as zero.
   __device__ void load(const T* from, std::int64_t left) {
     words_ = {};
@@ -46,24 +42,6 @@ class Run {
     } else {
       return to_float(T{static_cast<std::uint16_t>(words_.lane[i / 2] >> (i % 2 * 16))});
     }
-  }
-
-  /// Writes `value_of(i)` to each that exists.
-  template <class ValueOf>
-  __device__ static void store(T* to, std::int64_t left, const ValueOf& value_of) {
-    Words words = {};
-#pragma unroll
-    for (int i = 0; i < kWidth; ++i) {
-      const T value = from_float<T>(value_of(i));
-      if constexpr (!kPacked) {
-        if (i < left) to[i] = value;
-      } else if constexpr (sizeof(T) == 4) {
-        words.lane[i] = __float_as_uint(value);
-      } else {
-        words.lane[i / 2] |= std::uint32_t{value.bits} << (i % 2 * 16);
-      }
-    }
-    if (kPacked && left > 0) *reinterpret_cast<Words*>(to) = words;
   }
 
  private:

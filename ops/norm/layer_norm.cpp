@@ -1,44 +1,103 @@
-#include "ops/norm/layer_norm.h"
+// Layer norm, RMS norm as layer norm about a mean of zero, and group norm.
 
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <array>
 #include <limits>
 
 #include "ops/elementwise/copy.h"
 #include "ops/kernel/operands.h"
 #include "ops/kernel/precision.h"
+#include "ops/norm/affine.h"
 #include "reprise/ops/norms.h"
+#include "reprise/ops/reductions.h"
 #include "reprise/ops/views.h"
 
 namespace reprise {
 namespace ops::norm {
 namespace {
 
-std::vector<Tensor> layer_norm_gradients(const LayerNorm& op, const Shape& row,
-                                         const Backward& back) {
-  const Tensor& x = back.inputs[0];
-  const Layout layout = Layout::dense(x.shape(), x.dtype());
-  std::vector inputs{x, arranged(back.output_gradients[0], layout, back.where), back.outputs[1]};
-  const LayerNormGradient gradient{
-      .width = op.width,
-      .centered = op.centered,
-      .affine = Affine::append(inputs, op.affine.weight(back), {}, back.where)};
-  std::vector outputs{layout};
-  if (op.affine.weight_wanted(back)) outputs.resize(2, Layout::dense(row));
-  if (op.affine.bias_wanted(back)) outputs.resize(3, Layout::dense(row));
-  std::vector<Tensor> results =
-      Call("gradient", inputs, back.where).apply(make_op(gradient), inputs, outputs);
-  results.resize(3);
-  return op.affine.gradients(back, results[0], results[1], results[2]);
-}
+using OutputKind = Expression::Output::Kind;
 
 struct RowOptions {
   int axes = 1;
   bool centered = true;
   double epsilon = 0;
 };
+
+Shape row_of(const Tensor& x, const RowOptions& options) {
+  return Shape(std::span(x.shape().end() - options.axes, x.shape().end()));
+}
+
+Value row_mean(Value value, const Shape& row) {
+  return 1 / static_cast<double>(Layout::dense(row).element_count()) *
+         value.formula->row_sum(value);
+}
+
+// The forward node's outputs are the result, each row's scale and perhaps its mean.
+std::vector<Tensor> layer_norm_gradients(const RowOptions& options, Affine affine,
+                                         const Backward& back) {
+  const Tensor& x = back.inputs[0];
+  const Shape row = row_of(x, options);
+  Formula formula;
+  Value deviation = formula.read(x);
+  if (options.centered) deviation = deviation - formula.read(back.outputs[2]);
+  const Value scale = formula.read(back.outputs[1]);
+  const Value normalized = deviation * scale;
+  const Value given = formula.read(arranged(back.output_gradients[0], x.layout(), back.where));
+  const Value weighted = affine.has_weight ? given * formula.read(affine.weight(back)) : given;
+  const Value level = options.centered ? weighted - row_mean(weighted, row) : weighted;
+  const Value of_x = (level - normalized * row_mean(weighted * normalized, row)) * scale;
+
+  std::vector<Formula::Result> results{{of_x, x.layout()}};
+  if (affine.weight_wanted(back)) {
+    results.push_back({given * normalized, Layout::dense(row), OutputKind::column_sum});
+  }
+  if (affine.bias_wanted(back)) {
+    results.push_back({given, Layout::dense(row), OutputKind::column_sum});
+  }
+  const std::vector<Tensor> parts = formula.evaluate_all(
+      Call("gradient", {x}, back.where), Space::of_rows(x.shape(), options.axes), results);
+  return affine.gradients(back, parts[0], affine.weight_wanted(back) ? parts[1] : Tensor(),
+                          parts.back());
+}
+
+// All three tensors are dense.
+Tensor in_one_pass(const Call& call, const Tensor& x, const Tensor& weight, const Tensor& bias,
+                   const RowOptions& options) {
+  const Shape row = row_of(x, options);
+  Shape of_rows = x.shape();
+  for (int axis = 1; axis <= options.axes; ++axis) of_rows[-axis] = 1;
+  Formula formula;
+  const Value element = formula.read(x);
+  const Value mean = options.centered ? row_mean(element, row) : Value{};
+  const Value deviation = options.centered ? element - mean : element;
+  const Value scale =
+      compute(Function::rsqrt, row_mean(deviation * deviation, row) + options.epsilon);
+  std::vector<Formula::Result> results{
+      {scale_and_shift(deviation, scale, weight, bias), x.layout()},
+      {scale, Layout::dense(of_rows), OutputKind::per_row}};
+  if (options.centered) results.push_back({mean, Layout::dense(of_rows), OutputKind::per_row});
+  const auto rule = [options, affine = Affine::of(weight, bias)](const Backward& back) {
+    return layer_norm_gradients(options, affine, back);
+  };
+  return formula.evaluate_all(call, Space::of_rows(x.shape(), options.axes), results, rule).front();
+}
+
+// All steps are in float32, so that a narrow result is rounded once.
+Tensor in_steps(const Call& call, const Tensor& x, const Tensor& weight, const Tensor& bias,
+                const RowOptions& options) {
+  const SourceLine where = call.label().where;
+  ReduceOptions over_rows{.keep_axes = true};
+  for (int axis = -options.axes; axis < 0; ++axis) over_rows.axes.push_back(axis);
+  const auto term = [&](const Tensor& values) { return Term(values, where); };
+  Tensor result = arranged(x, dense_layout(call, x.shape(), DType::float32), where);
+  if (options.centered) result = term(result) - mean(result, over_rows, where);
+  const Tensor variance = mean(term(result) * result, over_rows, where);
+  result = term(result) * rsqrt(term(variance) + options.epsilon, where);
+  if (weight.defined()) result = term(result) * weight;
+  return bias.defined() ? term(result) + bias : result;
+}
 
 Tensor normalize_rows(std::string_view name, const Tensor& x, const Tensor& weight,
                       const Tensor& bias, const RowOptions& options, SourceLine where) {
@@ -47,34 +106,28 @@ Tensor normalize_rows(std::string_view name, const Tensor& x, const Tensor& weig
     call.reject(fmt::format("it cannot normalize the last {} axes of {}", options.axes,
                             to_string(x.shape())));
   }
-  const Shape row(std::span(x.shape().end() - options.axes, x.shape().end()));
+  const Shape row = row_of(x, options);
   check_parameter(call, "weight", weight, x, row);
   check_parameter(call, "bias", bias, x, row);
 
   // PyTorch's policy leaves RMS norm out.
   const DType dtype = options.centered ? widened(x.dtype()) : x.dtype();
   const Layout layout = dense_layout(call, x.shape(), dtype);
-  std::vector inputs{arranged(x, layout, where)};
-  const LayerNorm op{.width = dense_layout(call, row, DType::float32).element_count(),
-                     .centered = options.centered,
-                     .epsilon = static_cast<float>(options.epsilon),
-                     .affine = Affine::append(inputs, weight, bias, where)};
-  const std::int64_t rows = layout.element_count() / std::max<std::int64_t>(op.width, 1);
-  const auto rule = [op, row](const Backward& back) { return layer_norm_gradients(op, row, back); };
-  return call.apply(make_op(op), inputs, std::array{layout, Layout::dense({rows, 2})}, rule)
-      .front();
+  const std::int64_t width = dense_layout(call, row, DType::float32).element_count();
+  if (width == 0 || width > kLongestSummedRow) {
+    const Scope scope(name);
+    return arranged(in_steps(call, x, weight, bias, options), layout, where);
+  }
+  const auto dense = [&](const Tensor& parameter) {
+    if (!parameter.defined()) return parameter;
+    return arranged(parameter, Layout::dense(row, parameter.dtype()), where);
+  };
+  const Tensor input = arranged(x, layout, where);
+  const Tensor scales = dense(weight);
+  return in_one_pass(call, input, scales, dense(bias), options);
 }
 
 }  // namespace
-
-double LayerNorm::flops(const Signature& signature) const {
-  return (centered ? 7 : 4) * static_cast<double>(signature.inputs[0].element_count());
-}
-
-double LayerNormGradient::flops(const Signature& signature) const {
-  return (centered ? 13 : 9) * static_cast<double>(signature.inputs[0].element_count());
-}
-
 }  // namespace ops::norm
 
 Tensor layer_norm(const Tensor& x, const Tensor& weight, const Tensor& bias,
@@ -112,13 +165,8 @@ Tensor group_norm(const Tensor& x, std::int64_t groups, const Tensor& weight, co
   const Tensor rows = reshape(ops::arranged(x, wide, where), {batch, groups, width}, where);
   Tensor result = reshape(layer_norm(rows, {}, {}, {.epsilon = epsilon}, where), x.shape(), where);
 
-  Shape column{channels};
-  while (column.rank() + 1 < x.shape().rank()) column.push_back(1);
-  const auto per_channel = [&](const Tensor& parameter) {
-    return Term(reshape(norm::dense_float32(parameter, where), column, where), where);
-  };
-  if (weight.defined()) result = Term(result, where) * per_channel(weight);
-  if (bias.defined()) result = Term(result, where) + per_channel(bias);
+  if (weight.defined()) result = Term(result, where) * norm::per_channel(weight, x, where);
+  if (bias.defined()) result = Term(result, where) + norm::per_channel(bias, x, where);
   return ops::arranged(result, Layout::dense(x.shape(), ops::widened(x.dtype())), where);
 }
 

@@ -66,6 +66,19 @@ struct Grouping {
   }
 };
 
+Tensor column_sums(const Call& call, const Tensor& x, std::bitset<Dims::kMaxRank> axes,
+                   const Layout& layout) {
+  Space space{.shape = x.shape(), .column_axes = x.shape().rank() - static_cast<int>(axes.count())};
+  for (const bool summed : {true, false}) {
+    for (int axis = 0; axis < x.shape().rank(); ++axis) {
+      if (axes[axis] == summed) space.order.push_back(axis);
+    }
+  }
+  Formula formula;
+  const Formula::Result sums{formula.read(x), layout, Expression::Output::Kind::column_sum};
+  return formula.evaluate_all(call, space, {sums}).front();
+}
+
 Tensor divided_sum(const Call& call, const Grouping& grouping, const Tensor& x, double divisor,
                    DType dtype) {
   // Every term has its sum's gradient, so a view repeats it and nothing of the input's size is
@@ -171,7 +184,14 @@ Tensor sum_to(const Call& call, const Tensor& gradient, const Shape& shape) {
     op.axes[axis] = gradient.shape()[axis] != (axis < added ? 1 : shape[axis - added]);
   }
   if (op.axes.any()) {
-    return call.apply(make_op(op), {&gradient, 1}, Layout::dense(shape, gradient.dtype()));
+    const Layout layout = Layout::dense(shape, gradient.dtype());
+    // A bias's gradient, which in this form can join the kernel that makes its terms.
+    constexpr std::int64_t kLeastColumns = 8;
+    const Walk sums = op.walks(gradient.layout()).sums;
+    if (sums.rank == 1 && sums.inner_stride() == 1 && sums.count >= kLeastColumns) {
+      return column_sums(call, gradient, op.axes, layout);
+    }
+    return call.apply(make_op(op), {&gradient, 1}, layout);
   }
   const Strides& strides = gradient.layout().strides;
   return gradient.view({.dtype = gradient.dtype(),

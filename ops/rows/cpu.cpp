@@ -7,7 +7,7 @@
 
 #include "ops/kernel/parallel.h"
 #include "ops/reduce/fold.h"
-#include "ops/rows/normalizer.h"
+#include "ops/rows/cpu_normalizer.h"
 #include "ops/rows/ranking.h"
 #include "ops/rows/rows.h"
 
@@ -27,6 +27,7 @@ struct Row {
         stride(rows.stride) {}
 
   [[nodiscard]] T& operator[](std::int64_t i) const { return first[i * stride]; }
+  [[nodiscard]] T& at(std::int64_t i, bool dense) const { return first[dense ? i : i * stride]; }
 };
 
 // A kernel that calls `visit(launch, row)` for each of `rows`, on any thread.
@@ -42,28 +43,37 @@ Kernel over_rows(const RowLayout& rows, std::int64_t work_per_element, Visit vis
 
 template <class In, class Out>
 void softmax_row(const Softmax& op, Row<const In> x, Row<Out> y) {
-  const Normalizer normalizer = Normalizer::of(x.first, x.length, x.stride);
+  const Normalizer normalizer = normalizer_of(x.first, x.length, x.stride);
   const float log_sum = std::log(normalizer.sum);
-  for (std::int64_t i = 0; i < x.length; ++i) {
-    const float shifted = to_float(x[i]) - normalizer.largest;
-    y[i] = from_float<Out>(op.logarithm ? shifted - log_sum : std::exp(shifted) / normalizer.sum);
-  }
+  with_strides(x.stride == 1 && y.stride == 1, [=, logarithm = op.logarithm](auto dense) {
+#pragma omp simd
+    for (std::int64_t i = 0; i < x.length; ++i) {
+      const float shifted = to_float(x.at(i, dense)) - normalizer.largest;
+      y.at(i, dense) =
+          from_float<Out>(logarithm ? shifted - log_sum : scalar::exp(shifted) / normalizer.sum);
+    }
+  });
 }
 
 template <class In, class Out>
 void softmax_gradient_row(const SoftmaxGradient& op, Row<const Out> y, Row<const Out> dy,
                           Row<In> dx) {
-  double sum = 0;
-  for (std::int64_t i = 0; i < y.length; ++i) {
-    sum += to_float(dy[i]) * (op.logarithm ? 1.0f : to_float(y[i]));
-  }
-  const auto total = static_cast<float>(sum);
-  for (std::int64_t i = 0; i < y.length; ++i) {
-    const float result = to_float(y[i]);
-    const float gradient = to_float(dy[i]);
-    dx[i] = from_float<In>(op.logarithm ? gradient - std::exp(result) * total
-                                        : result * (gradient - total));
-  }
+  with_strides(y.stride == 1 && dy.stride == 1 && dx.stride == 1, [=](auto dense) {
+    const auto result = [=](std::int64_t i) { return to_float(y.at(i, dense)); };
+    const auto given = [=](std::int64_t i) { return to_float(dy.at(i, dense)); };
+    const auto write = [=](auto slope) {
+#pragma omp simd
+      for (std::int64_t i = 0; i < y.length; ++i) dx.at(i, dense) = from_float<In>(slope(i));
+    };
+    if (op.logarithm) {
+      const auto total = static_cast<float>(sum_in_lanes(y.length, given));
+      write([=](std::int64_t i) { return given(i) - scalar::exp(result(i)) * total; });
+    } else {
+      const auto total = static_cast<float>(
+          sum_in_lanes(y.length, [=](std::int64_t i) { return given(i) * result(i); }));
+      write([=](std::int64_t i) { return result(i) * (given(i) - total); });
+    }
+  });
 }
 
 template <class T>

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <cmath>
 #include <cstdint>
 #include <limits>
@@ -17,21 +16,6 @@ inline constexpr std::int64_t kWorkPerLogit = 8;
 struct Normalizer {
   float largest = -std::numeric_limits<float>::infinity();
   float sum = 0;
-
-  /// Of a row on the host.
-  template <class T>
-  [[nodiscard]] static Normalizer of(const T* logits, std::int64_t count, std::int64_t stride) {
-    Normalizer result;
-    for (std::int64_t i = 0; i < count; ++i) {
-      result.largest = std::max(result.largest, to_float(logits[i * stride]));
-    }
-    double total = 0;
-    for (std::int64_t i = 0; i < count; ++i) {
-      total += std::exp(to_float(logits[i * stride]) - result.largest);
-    }
-    result.sum = static_cast<float>(total);
-    return result;
-  }
 
   /// The negative log-softmax.
   [[nodiscard]] REPRISE_HOST_DEVICE float loss(float logit) const {

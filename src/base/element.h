@@ -62,11 +62,17 @@ REPRISE_HOST_DEVICE inline float from_float<float>(float value) {
 
 template <>
 REPRISE_HOST_DEVICE inline BFloat16 from_float<BFloat16>(float value) {
+#ifdef __CUDA_ARCH__
+  BFloat16 result;
+  asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(result.bits) : "f"(value));
+  return result;
+#else
   const auto bits = same_bits<std::uint32_t>(value);
   // Rounding would carry a NaN whose payload is all in the lower half into an infinity.
   const bool is_nan = (bits & 0x7fffffffU) > 0x7f800000U;
   const std::uint32_t rounded = is_nan ? 0x7fc00000U : bits + 0x7fffU + ((bits >> 16U) & 1U);
   return {static_cast<std::uint16_t>(rounded >> 16U)};
+#endif
 }
 
 template <>

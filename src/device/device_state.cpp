@@ -64,6 +64,7 @@ DeviceState::DeviceState(const DeviceProperties& properties, const DeviceOptions
       tf32_(options.tf32),
       deterministic_(options.deterministic),
       plan_only_(options.plan_only),
+      cache_folder_(options.cache_folder),
       seed_(std::make_shared<Seed>(options.seed)),
       heap_(heap_for(properties.id, options)),
       backend_(backend_for(properties.id, options, seed_, heap_)),

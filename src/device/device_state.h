@@ -3,6 +3,8 @@
 #include <cstdint>
 #include <memory>
 #include <mutex>
+#include <optional>
+#include <string>
 #include <string_view>
 
 #include "device/attachments.h"
@@ -33,6 +35,7 @@ class DeviceState {
   [[nodiscard]] bool tf32() const { return tf32_; }
   [[nodiscard]] bool deterministic() const { return deterministic_; }
   [[nodiscard]] bool plan_only() const { return plan_only_; }
+  [[nodiscard]] const std::optional<std::string>& cache_folder() const { return cache_folder_; }
 
   /// They are destroyed first, while the streams, the memory and the replayer still exist.
   [[nodiscard]] Attachments& attachments() { return attachments_; }
@@ -64,6 +67,7 @@ class DeviceState {
   bool tf32_;
   bool deterministic_;
   bool plan_only_;
+  std::optional<std::string> cache_folder_;
   std::shared_ptr<Seed> seed_;
   std::shared_ptr<memory::Heap> heap_;
   std::unique_ptr<backend::Backend> backend_;

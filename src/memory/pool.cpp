@@ -23,6 +23,17 @@ bool is_tighter(const std::optional<FreeList::Fit>& fit, const std::optional<Fre
   return fit && (!than || fit->bytes < than->bytes);
 }
 
+// A network has many tensors of each size. Where rounding one up to whole pages would waste much, a
+// chunk takes several, as long as that is little beside what the pool holds.
+std::size_t chunk_for(std::size_t bytes, std::size_t held_bytes) {
+  constexpr std::size_t kMostBlocks = 8;
+  for (std::size_t count = 1; count <= kMostBlocks && count * bytes <= held_bytes / 8; ++count) {
+    const std::size_t chunk = align_up(count * bytes, Pool::kChunkBytes);
+    if (chunk - count * bytes <= chunk / 64) return chunk;
+  }
+  return align_up(bytes, Pool::kChunkBytes);
+}
+
 }  // namespace
 
 Pool::Pool(std::shared_ptr<Allocator> allocator, std::size_t limit_bytes)
@@ -66,13 +77,14 @@ std::byte* Pool::find_or_grow(std::size_t bytes, Timeline* user) {
   const SizeClass size_class = bytes <= kSmallBytes ? SizeClass::small : SizeClass::large;
   if (std::byte* const block = find_ready(bytes, size_class, user)) return block;
   if (std::byte* const block = find_after_others(bytes, size_class, user)) return block;
-  const std::size_t ample = align_up(bytes, kChunkBytes);
-  if (!hoards(ample)) {
-    if (std::byte* const block = grow(ample, size_class)) return block;
+  if (const std::size_t roomy = chunk_for(bytes, bytes > kSmallBytes ? figures_.held_bytes : 0);
+      !hoards(roomy)) {
+    if (std::byte* const block = grow(roomy, size_class)) return block;
   }
 
   release_idle();
   if (std::byte* const block = find_ready(bytes, size_class, user)) return block;
+  const std::size_t ample = align_up(bytes, kChunkBytes);
   const std::size_t allowed = std::min(ample, headroom_bytes() / kBlockAlignment * kBlockAlignment);
   if (allowed > bytes) {
     if (std::byte* const block = grow(allowed, size_class)) return block;

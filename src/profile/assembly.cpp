@@ -54,7 +54,9 @@ void link_to_forward(const std::vector<graph::Node>& nodes, std::vector<NodeProf
     for (const graph::Absorbed& absorbed : nodes[index].absorbed) labels.push_back(&absorbed.label);
     for (const Label* const label : labels) {
       const auto holder = holders.find(label->forward);
-      if (!rows[index].forward && holder != holders.end()) rows[index].forward = holder->second;
+      if (rows[index].phase == Phase::backward && !rows[index].forward && holder != holders.end()) {
+        rows[index].forward = holder->second;
+      }
     }
     for (const Label* const label : labels) {
       if (label->serial != 0) holders[label->serial] = index;

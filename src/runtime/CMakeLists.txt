@@ -1,7 +1,7 @@
 reprise_layer(runtime
   SOURCES bound_step.cpp byte_ops.cpp closure.cpp eager.cpp executor.cpp history.cpp issue.cpp
-          ports.cpp prepared_step.cpp program.cpp program_state.cpp recording.cpp sampler.cpp
-          step_gap.cpp step_timer.cpp step_trace.cpp
+          passes.cpp planning.cpp ports.cpp prepared_step.cpp program.cpp program_state.cpp
+          recording.cpp rewriting.cpp sampler.cpp step_gap.cpp step_timer.cpp step_trace.cpp
           stopwatch.cpp storage.cpp tensor.cpp
   USES reprise_device reprise_graph
   CUDA_SOURCES closure_cuda.cpp)

@@ -39,7 +39,7 @@ std::vector<std::byte*> buffer_addresses(const PreparedStep& step, const Address
 }
 
 std::function<void(backend::Stream&)> bind_kernel(const graph::Node& node, const Kernel& kernel,
-                                                  std::span<std::byte* const> bases) {
+                                                  std::span<std::byte* const> bases, bool early) {
   const auto resolve = [&](const std::vector<graph::Operand>& operands) {
     std::vector<void*> addresses;
     addresses.reserve(operands.size());
@@ -49,12 +49,15 @@ std::function<void(backend::Stream&)> bind_kernel(const graph::Node& node, const
     return addresses;
   };
   void* const workspace = node.workspace ? bases[*node.workspace] : nullptr;
-  return [&node, &kernel, inputs = resolve(node.reads), outputs = resolve(node.writes),
-          workspace](backend::Stream& stream) {
+  return [&node, &kernel, inputs = resolve(node.reads), outputs = resolve(node.writes), workspace,
+          early](backend::Stream& stream) {
     const ToolRange range(node.label.name.c_str());
     try {
-      kernel.launch(
-          {.stream = stream, .inputs = inputs, .outputs = outputs, .workspace = workspace});
+      kernel.launch({.stream = stream,
+                     .inputs = inputs,
+                     .outputs = outputs,
+                     .workspace = workspace,
+                     .early = early});
     } catch (...) {
       rethrow_within(describe(node.operation->kind(), node.label));
     }
@@ -97,7 +100,9 @@ Executor::Executor(const PreparedStep& step, const Addresses& addresses,
     const graph::Node& node = plan.graph.nodes[id];
     const graph::Slot& slot = plan.slots[id];
     backend::Task& task = tasks.emplace_back();
-    task.enqueue = bind_kernel(node, step.kernels[id], bases);
+    // A kernel that starts early would blur its own reading and that of the one before.
+    const bool early = step.launches_early && timer == nullptr;
+    task.enqueue = bind_kernel(node, step.kernels[id], bases, early);
     task.fills_cores = !op_of(node).opaque();
     if (view == View::as_run) {
       task.lane = slot.lane;

@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <span>
 #include <string_view>
 #include <vector>
@@ -30,6 +31,8 @@ struct Signature {
   std::vector<Layout> outputs;
   /// Whether every operand starts at a multiple of `kOperandAlignment`.
   bool aligned = true;
+  /// Whether `prepare` may time algorithms.
+  bool tune = false;
 };
 
 /// The addresses of one launch. The kernel's GPU is current, and the stream's handles are its own.
@@ -38,6 +41,8 @@ struct Launch {
   std::span<void* const> inputs;
   std::span<void* const> outputs;
   void* workspace;  ///< Aligned to 256 bytes, with unspecified contents.
+  /// Whether a kernel that waits for its predecessors on the device may start before they end.
+  bool early = false;
 };
 
 /// An op made ready for one signature.
@@ -45,6 +50,16 @@ struct Kernel {
   /// Only enqueues: it never allocates or waits, so that it can be captured.
   std::function<void(const Launch&)> launch;
   std::size_t workspace_bytes = 0;
+
+  /// `launch` as two steps, which a plan makes two nodes, so that what needs only the outputs of
+  /// the first does not wait for the second.
+  struct Stages {
+    std::function<void(const Launch&)> first;
+    /// Reads only the workspace, and writes only the outputs that `is_late` marks.
+    std::function<void(const Launch&)> second;
+    std::vector<bool> is_late;
+  };
+  std::optional<Stages> stages;
 };
 
 /// One application of an op, as its gradient sees it. These tensors carry no history.
@@ -62,6 +77,11 @@ struct Backward {
 /// The gradient of each wanted input, of its shape, from ordinary ops. One of another dtype is
 /// cast.
 using GradientRule = std::function<std::vector<Tensor>(const Backward&)>;
+
+class Rewriting;
+
+/// Passes that know concrete ops. See rewriting.h.
+using Rewriter = graph::Graph (*)(graph::Graph, const Rewriting&);
 
 class Op : public graph::Operation {
  public:
@@ -84,6 +104,11 @@ class Op : public graph::Operation {
   /// Whether Reprise cannot know what it does, as with a closure. It then runs even if all its
   /// outputs are empty, and gradients may not pass what it computes from tracked tensors.
   [[nodiscard]] virtual bool opaque() const { return false; }
+
+  [[nodiscard]] bool repeatable() const override { return !opaque(); }
+
+  /// A step that has this op goes through the result once, unless that is null.
+  [[nodiscard]] virtual Rewriter rewriter() const { return nullptr; }
 };
 
 }  // namespace reprise::runtime

@@ -6,11 +6,10 @@
 #include <utility>
 
 #include "base/log.h"
-#include "device/device_state.h"
-#include "graph/passes.h"
 #include "graph/printing.h"
 #include "graph/verifier.h"
 #include "reprise/autocast.h"
+#include "runtime/planning.h"
 
 namespace reprise::runtime {
 namespace {
@@ -26,49 +25,6 @@ RecordedStep record(const Device& device, const Program::Body& body,
   return recording.finish(body(inputs));
 }
 
-// For each buffer. Temporaries and outputs are always aligned.
-std::vector<std::size_t> misalignments(const RecordedStep& step) {
-  std::vector<std::size_t> bytes(step.graph.buffers.size());
-  for (const Port& input : step.boundary.inputs) bytes[input.buffer] = input.misalignment;
-  for (const FixedBuffer& fixed : step.boundary.fixed) {
-    bytes[fixed.buffer] = misalignment_of(fixed.memory.data());
-  }
-  return bytes;
-}
-
-Signature signature_of(const graph::Node& node, std::span<const std::size_t> misalignment) {
-  Signature signature;
-  const auto add = [&](const std::vector<graph::Operand>& operands, std::vector<Layout>& layouts) {
-    for (const graph::Operand& operand : operands) {
-      layouts.push_back(operand.layout);
-      const std::size_t start = misalignment[operand.buffer] + operand.offset_bytes;
-      if (start % kOperandAlignment != 0) signature.aligned = false;
-    }
-  };
-  add(node.reads, signature.inputs);
-  add(node.writes, signature.outputs);
-  return signature;
-}
-
-// Each workspace becomes a temporary of the graph, so that it is planned and verified too.
-std::vector<Kernel> pick_kernels(const Device& device, RecordedStep& step) {
-  const DeviceScope scope(device.id());
-  const std::vector<std::size_t> misalignment = misalignments(step);
-  std::vector<Kernel> kernels;
-  for (graph::Node& node : step.graph.nodes) {
-    try {
-      kernels.push_back(op_of(node).prepare(device, signature_of(node, misalignment)));
-    } catch (...) {
-      rethrow_within(describe(node.operation->kind(), node.label));
-    }
-    if (kernels.back().workspace_bytes == 0) continue;
-    node.workspace = static_cast<graph::BufferId>(step.graph.buffers.size());
-    step.graph.buffers.push_back(
-        {.name = node.label.name + " workspace", .bytes = kernels.back().workspace_bytes});
-  }
-  return kernels;
-}
-
 std::vector<bool> written_buffers(const graph::Graph& graph) {
   std::vector<bool> written(graph.buffers.size());
   for (const graph::Node& node : graph.nodes) {
@@ -82,17 +38,16 @@ std::vector<bool> written_buffers(const graph::Graph& graph) {
 PreparedStep prepare_step(const Device& device, const Program::Body& body,
                           std::span<const InputForm> forms, const ProgramOptions& options) {
   RecordedStep recorded = record(device, body, forms, options);
-  recorded.graph = graph::remove_dead_nodes(std::move(recorded.graph));
-  if (options.fuse) recorded.graph = graph::fuse_epilogues(std::move(recorded.graph));
-  recorded.graph = graph::make_names_unique(std::move(recorded.graph));
-
-  PreparedStep step{.forms = {forms.begin(), forms.end()}};
-  if (!device.impl().plan_only()) step.kernels = pick_kernels(device, recorded);
-  step.written = written_buffers(recorded.graph);
-  step.boundary = std::move(recorded.boundary);
-  const int lanes = options.serial ? 1 : 1 + device.alternate_stream_count();
-  step.plan = std::make_shared<graph::Plan>(
-      graph::make_plan(std::move(recorded.graph), {.lanes = static_cast<std::uint32_t>(lanes)}));
+  const Rewriting rewriting(device, options, recorded);
+  auto [plan, kernels] = plan_graph(std::move(recorded.graph), rewriting);
+  std::vector<bool> written = written_buffers(plan.graph);
+  const bool can_launch_early = device.properties().compute_major >= 9;
+  PreparedStep step{.forms = {forms.begin(), forms.end()},
+                    .plan = std::make_shared<graph::Plan>(std::move(plan)),
+                    .kernels = std::move(kernels),
+                    .boundary = std::move(recorded.boundary),
+                    .written = std::move(written),
+                    .launches_early = can_launch_early && rewriting.runs(Pass::launch_early)};
   graph::verify(*step.plan);
   VLOG(kLogPlans) << "plan on " << to_string(device.id()) << " for " << describe_inputs(step)
                   << ":\n"
@@ -105,10 +60,6 @@ std::string describe_inputs(const PreparedStep& step) {
   inputs.reserve(step.forms.size());
   for (const InputForm& form : step.forms) inputs.push_back(to_string(form.layout));
   return inputs.empty() ? "no inputs" : fmt::format("{}", fmt::join(inputs, ", "));
-}
-
-const Op& op_of(const graph::Node& node) {
-  return dynamic_cast<const Op&>(*node.operation);
 }
 
 }  // namespace reprise::runtime

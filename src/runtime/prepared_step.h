@@ -8,6 +8,7 @@
 #include "graph/plan.h"
 #include "reprise/program.h"
 #include "runtime/recording.h"
+#include "runtime/rewriting.h"
 
 namespace reprise::runtime {
 
@@ -18,6 +19,7 @@ struct PreparedStep {
   std::vector<Kernel> kernels;
   Boundary boundary;
   std::vector<bool> written;  ///< For each buffer, whether a node writes it.
+  bool launches_early = false;
 };
 
 /// Records `body`, rewrites its graph, picks kernels, plans and verifies. Nothing runs on the
@@ -28,8 +30,5 @@ struct PreparedStep {
 
 /// As "float32[128, 784], int32[128]".
 [[nodiscard]] std::string describe_inputs(const PreparedStep& step);
-
-/// The op of a node that the runtime recorded.
-[[nodiscard]] const Op& op_of(const graph::Node& node);
 
 }  // namespace reprise::runtime

@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "reprise/error.h"
 #include "runtime/byte_ops.h"
+#include "runtime/rewriting.h"
 
 namespace reprise::runtime {
 namespace {
@@ -78,19 +79,10 @@ Tensor Recording::add_temporary(const Layout& layout, Label label) {
 void Recording::add_node(std::shared_ptr<const Op> op, Label label, std::span<const Tensor> reads,
                          std::span<const Tensor> writes) {
   graph::Node node{.label = std::move(label), .capturable = op->capturable()};
-  Signature signature;
-  const auto add = [&](const Tensor& tensor, auto& operands, std::vector<Layout>& layouts) {
-    operands.push_back(operand_of(tensor));
-    layouts.push_back(tensor.layout());
-    // A broadcast operand spans fewer bytes than it has elements, and one with gaps spans more.
-    node.cost.bytes += static_cast<double>(std::min(
-        tensor.layout().extent_bytes(),
-        static_cast<std::size_t>(tensor.layout().element_count()) * size_bytes(tensor.dtype())));
-  };
-  for (const Tensor& tensor : reads) add(tensor, node.reads, signature.inputs);
-  for (const Tensor& tensor : writes) add(tensor, node.writes, signature.outputs);
-  node.cost.flops = op->flops(signature);
+  for (const Tensor& tensor : reads) node.reads.push_back(operand_of(tensor));
+  for (const Tensor& tensor : writes) node.writes.push_back(operand_of(tensor));
   node.operation = std::move(op);
+  node.cost = cost_of(node);
   graph_.nodes.push_back(std::move(node));
 }
 

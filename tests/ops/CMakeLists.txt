@@ -8,7 +8,7 @@ reprise_warnings(reprise_op_cases)
 
 reprise_test(ops SOURCES behavior_test.cpp errors_test.cpp USES reprise_op_arrays)
 
-foreach(family attention convolution elementwise indexing losses matmul norms optimizers reductions
-               resampling rows views)
+foreach(family attention convolution elementwise indexing losses matmul norms optimizers passes
+               reductions resampling rows views)
   add_subdirectory(${family})
 endforeach()

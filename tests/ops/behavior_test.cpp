@@ -163,7 +163,7 @@ Tensor activated(std::span<const Tensor> x) {
 
 TEST_P(Products, AFusedReluIsOneNodeWithTheBitsOfTwo) {
   for (const bool tf32 : {false, true}) {
-    const Device device = open({.tf32 = tf32});
+    const Device device = open({.tf32 = tf32, .deterministic = true});
     Program step = device.record(activated);
     for (const Layer& layer : kLayers) {
       const std::vector<Tensor> operands = layer.operands(device);

@@ -441,7 +441,7 @@ TEST_P(Profiling, ANodeHasItsOperandsArithmeticAndForwardOp) {
 TEST_P(Profiling, TemporariesHaveTheirLivesAndPlaces) {
   const Device device = open();
   Program program =
-      device.record([](const Tensor& x) { return exp(tanh(exp(x))); }, {.fuse = false});
+      device.record([](const Tensor& x) { return exp(tanh(exp(x))); }, {.without = all_passes()});
   const Profiler profiler(program, {.warm_up = 0});
   const Tensor input = device.zeros({1000});
   run_steps(device, program, 1, {input});

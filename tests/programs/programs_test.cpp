@@ -193,6 +193,8 @@ TEST_P(WholeRuns, TheBenchPrintsOneLineWithThePeersKeys) {
   EXPECT_GE(take("spread"), 0);
   EXPECT_GE(take("first_step_s"), 0);
   EXPECT_GT(take("profiled_step_ms"), 0);
+  EXPECT_GT(take("nodes"), 10);
+  EXPECT_GE(take("arena_mib"), take("live_peak_mib"));
   if (on_gpu()) {
     const json allocated = take("peak_allocated_mib");
     EXPECT_GE(allocated, 5) << "the weights and their momentum alone take that";
@@ -255,7 +257,7 @@ TEST(Programs, EveryWorkloadIsPlannedWithoutAGpu) {
   for (const char* const name : {"mlp", "lstm", "resnet18", "resnet50", "gpt-small", "gpt2"}) {
     Process run("reprise-bench", {name, "--plan-only"}, {.environment = {"CUDA_VISIBLE_DEVICES="}});
     const json figures = json::parse(output_of(run));
-    EXPECT_GT(figures.at("nodes"), 20) << name;
+    EXPECT_GT(figures.at("nodes"), 10) << name;
     EXPECT_GT(figures.at("live_peak_mib"), 1) << name;
     EXPECT_GE(figures.at("arena_mib"), figures.at("live_peak_mib")) << name;
     EXPECT_GT(figures.at("plan_s"), 0) << name;

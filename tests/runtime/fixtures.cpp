@@ -17,7 +17,9 @@ namespace {
 class SharedDevices final : public testing::Environment {
  public:
   const Device& get(const std::string& name) {
-    if (!devices_.contains(name)) devices_.emplace(name, Device::open(name));
+    if (!devices_.contains(name)) {
+      devices_.emplace(name, Device::open(name, {.deterministic = true}));
+    }
     return devices_.at(name);
   }
 

@@ -216,7 +216,8 @@ TEST_P(Programs, ZerosAreClearedAgainAtEveryStep) {
 TEST_P(Programs, AProgramInsideABodyJoinsThatStep) {
   const Device& device = shared_device(GetParam());
   Program inner = device.record(triple);
-  Program outer = device.record([&](const Tensor& x) { return inner(inner(x)); });
+  Program outer =
+      device.record([&](const Tensor& x) { return inner(inner(x)); }, {.without = all_passes()});
   const Tensor x = row(device, {1});
   EXPECT_EQ(outer.plan({x}).node_count(), 4);
   EXPECT_EQ(outer(x).item(), 9);
@@ -236,16 +237,16 @@ TEST_P(Programs, AProgramCannotBeUsedInsideItself) {
 
 TEST_P(Programs, OptionsChangeThePlanAndNotTheResult) {
   const Device& device = shared_device(GetParam());
-  const auto body = [](const Tensor& x) { return relu(matmul(x, x)) + (x + x); };
+  const auto body = [](const Tensor& x) { return relu(matmul(x, x)) + matmul(x + x, x); };
   const Tensor x = ramp(device, {2, 2}, -2);
   Program usual = device.record(body);
   Program serial = device.record(body, {.serial = true});
-  Program unfused = device.record(body, {.fuse = false});
-  EXPECT_THAT(usual.plan({x}).text(), HasSubstr("nodes: 3, segments: 1, lanes: 2"));
-  EXPECT_THAT(serial.plan({x}).text(), HasSubstr("nodes: 3, segments: 1, lanes: 1"));
-  EXPECT_EQ(unfused.plan({x}).node_count(), 4);
+  Program unfused = device.record(body, {.without = all_passes()});
+  EXPECT_THAT(usual.plan({x}).text(), HasSubstr("nodes: 4, segments: 1, lanes: 2"));
+  EXPECT_THAT(serial.plan({x}).text(), HasSubstr("nodes: 4, segments: 1, lanes: 1"));
+  EXPECT_EQ(unfused.plan({x}).node_count(), 5);
   for (Program* step : {&usual, &serial, &unfused}) {
-    EXPECT_EQ((*step)(x).to_vector(), (Floats{0, -1, 0, 3}));
+    EXPECT_EQ((*step)(x).to_vector(), (Floats{12, 3, 0, 3}));
   }
 }
 
@@ -255,7 +256,7 @@ TEST_P(Programs, APlanPrintsItsNodesAndOutlivesItsProgram) {
     const Scope scope("block", Phase::update);
     return triple(x);
   };
-  const Plan plan = device.record(body).plan({ramp(device, {100})});
+  const Plan plan = device.record(body, {.without = all_passes()}).plan({ramp(device, {100})});
   const auto names_nodes =
       testing::AllOf(HasSubstr("block/add"), HasSubstr("update"), HasSubstr("program_test.cpp:"));
   EXPECT_THAT(plan.text(), names_nodes);

@@ -149,9 +149,9 @@ TEST(ShuffledReplay, CatchesDroppedDependencesOfRandomPrograms) {
 TEST(ShuffledReplay, CatchesAReadOfAStaleValue) {
   const auto wrong_steps = [](int dropped_dependence) {
     const Device device = Device::open("cpu");
-    ShuffledProgram step(device,
-                         [](std::span<const Tensor> x) { return std::vector{x[0] + x[0] + x[0]}; },
-                         {.dropped_dependence = dropped_dependence});
+    ShuffledProgram step(
+        device, [](std::span<const Tensor> x) { return std::vector{sum(x[0] + x[0]) + x[0]}; },
+        {.dropped_dependence = dropped_dependence});
     const Tensor x = row(device, {1});
     int wrong = 0;
     for (int turn = 0; turn < 40; ++turn) {

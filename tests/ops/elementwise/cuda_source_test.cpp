@@ -4,6 +4,7 @@
 
 #include <array>
 
+#include "ops/elementwise/cuda_compiler.h"
 #include "ops/elementwise/elementwise.h"
 #include "reprise/error.h"
 #include "tests/support/errors.h"
@@ -60,7 +61,7 @@ GeneratedKernel generate(const Elementwise& op, const Shape& shape, const Stride
   for (const auto& output : op.expression.outputs) {
     signature.outputs.push_back(Layout::dense(shape, output.dtype));
   }
-  return generate_kernel(op.expression, op.walks(signature), aligned);
+  return generate_kernel(op.expression, op.walks(signature), aligned, 132);
 }
 
 TEST(GeneratedKernels, EveryInstructionAndDTypeCompilesOnEveryPath) {
@@ -75,8 +76,7 @@ TEST(GeneratedKernels, EveryInstructionAndDTypeCompilesOnEveryPath) {
         Path{{2, 32}, {1LL << 31U, 1}, "packed"}}) {
     const GeneratedKernel kernel = generate(everything(), path.shape, path.strides);
     EXPECT_THAT(kernel.source, HasSubstr("load<uint8, Access::" + std::string(path.access)));
-    const std::vector<char> cubin = compile_kernel(kernel.source, 90);
-    EXPECT_THAT(std::string(cubin.begin(), cubin.end()), HasSubstr(kGeneratedKernelName));
+    EXPECT_THAT(compile_kernel(kernel.source, 90), HasSubstr(kGeneratedKernelName));
   }
 }
 
@@ -117,7 +117,7 @@ TEST(GeneratedKernels, ChannelsLastOperandsAreOneRun) {
 
 TEST(GeneratedKernels, AGpuNewerThanTheToolkitGetsPtx) {
   const GeneratedKernel kernel = generate(Elementwise::relu(DType::bfloat16), {99}, {1});
-  const std::vector<char> ptx = compile_kernel(kernel.source, 990);
+  const std::string ptx = compile_kernel(kernel.source, 990);
   ASSERT_EQ(ptx.back(), '\0');
   EXPECT_THAT(ptx.data(), HasSubstr(std::string(".entry ") + kGeneratedKernelName));
 }

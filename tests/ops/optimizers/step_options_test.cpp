@@ -219,7 +219,7 @@ TEST_P(Steps, TheNormCoversManyGradientsOfAnyLayoutAndSize) {
   sgd.step(gradients);
   EXPECT_NEAR(sgd.gradient_norm().item() / std::sqrt(squares), 1, 2e-7);
   EXPECT_TRUE(identical(download(parameters[0]), download(-all)));
-  Program step = device.record([&] { sgd.step(gradients); });
+  Program step = device.record([&] { sgd.step(gradients); }, {.without = all_passes()});
   // Beside the updates: a copy of the one with gaps, the norm and the decision. One update is
   // empty.
   EXPECT_EQ(step.plan({}).node_count(), parameters.size() - 1 + 3);

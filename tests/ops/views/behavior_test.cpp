@@ -87,13 +87,13 @@ TEST_P(Pieces, OfATrackedTensorServeEveryStepAndOfAStoppedOneNone) {
 TEST(SplitGradient, IsOneNodeForEqualParts) {
   const Device device = Device::open("cpu");
   const auto nodes_with = [&](bool whole) {
-    Program program = device.record([=](std::span<const Tensor> inputs) {
+    const auto body = [=](std::span<const Tensor> inputs) {
       const Tensor x = track_gradient(inputs[0]);
       const std::vector<Tensor> parts = split(x, 2, 1);
       const Tensor loss = sum(parts[0] * parts[1] * parts[2] * parts[3]);
       return gradients(loss, whole ? std::vector{x} : parts);
-    });
-    return program.plan({device.zeros({3, 8})}).node_count();
+    };
+    return device.record(body, {.without = all_passes()}).plan({device.zeros({3, 8})}).node_count();
   };
   EXPECT_EQ(nodes_with(true), nodes_with(false) + 1);
 }

@@ -1,0 +1,49 @@
+#include <algorithm>
+#include <utility>
+
+#include "graph/dependences.h"
+#include "graph/passes.h"
+
+namespace reprise::graph {
+namespace {
+
+// Such as the factors that all updates share.
+constexpr std::size_t kScalarBytes = 16;
+
+// Closures stay in their order.
+bool takes_no_memory(const Graph& graph, const Node& node) {
+  return node.capturable && node.operation->repeatable() &&
+         std::ranges::all_of(node.writes, [&](const Operand& write) {
+           const Buffer& buffer = graph.buffers[write.buffer];
+           return buffer.residence == Residence::external || buffer.bytes <= kScalarBytes;
+         });
+}
+
+}  // namespace
+
+Graph hoist_updates(Graph graph) {
+  const Dependences dependences = find_dependences(graph, Accesses(graph));
+  // A node's rank is one more than the id of the node that stays and that it goes right after.
+  std::vector<NodeId> of_vertices(dependences.vertex_count());
+  std::vector<std::pair<NodeId, NodeId>> ranked;
+  NodeId segment_start = 0;
+  for (VertexId vertex = 0; vertex < dependences.vertex_count(); ++vertex) {
+    NodeId& rank = of_vertices[vertex];
+    for (const VertexId input : dependences.inputs(vertex)) {
+      rank = std::max(rank, of_vertices[input]);
+    }
+    const NodeId id = dependences.node(vertex);
+    if (id == kNoNode) continue;
+    rank = takes_no_memory(graph, graph.nodes[id]) ? std::max(rank, segment_start) : id + 1;
+    if (!graph.nodes[id].capturable) segment_start = rank;
+    ranked.emplace_back(rank, id);
+  }
+  std::ranges::sort(ranked);
+  std::vector<Node> nodes;
+  nodes.reserve(ranked.size());
+  for (const auto& [rank, id] : ranked) nodes.push_back(std::move(graph.nodes[id]));
+  graph.nodes = std::move(nodes);
+  return graph;
+}
+
+}  // namespace reprise::graph

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstdint>
+#include <set>
+#include <string_view>
+
+namespace reprise {
+
+/// A way in which a recorded step is made faster or smaller. Later releases may add more. None
+/// changes a result by more than the order and the rounding of a sum do, and on a deterministic
+/// device none changes a bit.
+enum class Pass : std::uint8_t {
+  share_values,      ///< Computes once what elementwise ops would compute again.
+  merge_products,    ///< Makes one product of a sum of products, such as a cell's weight gradients.
+  fuse_epilogues,    ///< Lets a matmul apply its activation.
+  fuse_loss,         ///< Gets cross-entropy and its gradient from one pass over the logits.
+  elide_copies,      ///< Writes the parts of a joined tensor straight into their places.
+  fuse_elementwise,  ///< Makes one kernel of elementwise ops, casts, norms and column sums.
+  recompute_cheap,   ///< Computes a value again where that moves fewer bytes than storing it.
+  reorder,           ///< Starts each update as soon as its gradient is ready.
+  work_in_place,     ///< Writes a result over an operand that nothing needs any more.
+  tune,              ///< On a GPU, times the libraries' algorithms and keeps the fastest.
+  launch_early,      ///< On a GPU, starts Reprise's kernels while the one before still runs.
+};
+
+[[nodiscard]] std::set<Pass> all_passes();
+
+/// Its name in the enumeration.
+[[nodiscard]] std::string_view to_string(Pass pass) noexcept;
+
+}  // namespace reprise

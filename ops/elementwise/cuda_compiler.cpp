@@ -1,0 +1,100 @@
+#include "ops/elementwise/cuda_compiler.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+#include <nvrtc.h>
+
+#include <algorithm>
+#include <array>
+#include <iterator>
+#include <memory>
+#include <type_traits>
+#include <vector>
+
+#include "ops/elementwise/embedded_headers.h"
+#include "reprise/error.h"
+
+namespace reprise::ops {
+namespace {
+
+constexpr const char* kLanguage = "--std=c++17";
+// Without fused multiply-adds, joining two expressions leaves every bit of the result as it was.
+constexpr const char* kNoContraction = "--fmad=false";
+
+void check(nvrtcResult status, std::string_view call) {
+  if (status != NVRTC_SUCCESS) {
+    throw BackendError(fmt::format("{} failed: {}", call, nvrtcGetErrorString(status)));
+  }
+}
+
+struct ProgramDestroyer {
+  void operator()(nvrtcProgram program) const noexcept { (void)nvrtcDestroyProgram(&program); }
+};
+
+std::string log_of(nvrtcProgram program) {
+  std::size_t size = 0;
+  check(nvrtcGetProgramLogSize(program, &size), "nvrtcGetProgramLogSize");
+  std::string log(size, '\0');
+  check(nvrtcGetProgramLog(program, log.data()), "nvrtcGetProgramLog");
+  return log.substr(0, log.find('\0'));
+}
+
+// The newest that this NVRTC knows, of those whose code runs on `architecture`.
+int nearest_architecture(int architecture) {
+  int count = 0;
+  check(nvrtcGetNumSupportedArchs(&count), "nvrtcGetNumSupportedArchs");
+  std::vector<int> ascending(count);
+  check(nvrtcGetSupportedArchs(ascending.data()), "nvrtcGetSupportedArchs");
+  const auto newer = std::ranges::upper_bound(ascending, architecture);
+  return newer == ascending.begin() ? architecture : *std::prev(newer);
+}
+
+std::string cubin_of(nvrtcProgram program) {
+  std::size_t size = 0;
+  check(nvrtcGetCUBINSize(program, &size), "nvrtcGetCUBINSize");
+  std::string cubin(size, '\0');
+  check(nvrtcGetCUBIN(program, cubin.data()), "nvrtcGetCUBIN");
+  return cubin;
+}
+
+std::string ptx_of(nvrtcProgram program) {
+  std::size_t size = 0;
+  check(nvrtcGetPTXSize(program, &size), "nvrtcGetPTXSize");
+  std::string ptx(size, '\0');
+  check(nvrtcGetPTX(program, ptx.data()), "nvrtcGetPTX");
+  return ptx;
+}
+
+}  // namespace
+
+std::string compile_kernel(const std::string& source, int architecture) {
+  nvrtcProgram program = nullptr;
+  check(nvrtcCreateProgram(&program, source.c_str(), "elementwise.cu",
+                           static_cast<int>(kEmbeddedNames.size()), kEmbeddedTexts.data(),
+                           kEmbeddedNames.data()),
+        "nvrtcCreateProgram");
+  const std::unique_ptr<std::remove_pointer_t<nvrtcProgram>, ProgramDestroyer> owner(program);
+
+  const int nearest = nearest_architecture(architecture);
+  const bool known = nearest == architecture;
+  const std::string target = fmt::format("{}_{}", known ? "sm" : "compute", nearest);
+  const std::string target_option = "--gpu-architecture=" + target;
+  const std::array options{target_option.c_str(), kLanguage, kNoContraction};
+  const nvrtcResult status =
+      nvrtcCompileProgram(program, static_cast<int>(options.size()), options.data());
+  if (status != NVRTC_SUCCESS) {
+    throw BackendError(fmt::format("nvrtcCompileProgram failed for {}: {}\n{}", target,
+                                   nvrtcGetErrorString(status), log_of(program)));
+  }
+  return known ? cubin_of(program) : ptx_of(program);
+}
+
+std::string compilation_key(const std::string& source, int architecture) {
+  int major = 0;
+  int minor = 0;
+  check(nvrtcVersion(&major, &minor), "nvrtcVersion");
+  return fmt::format("NVRTC {}.{} for {} {} {}\n{}{}", major, minor, architecture, kLanguage,
+                     kNoContraction, source, fmt::join(kEmbeddedTexts, ""));
+}
+
+}  // namespace reprise::ops

@@ -1,0 +1,79 @@
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+#include <string_view>
+
+#include "base/element.h"
+#include "ops/kernel/op_of.h"
+
+namespace reprise::ops::norm {
+
+/// From `x`, which has its channels last and no gaps, to its mean and biased variance as dense
+/// float32 [channels]. The running mean and variance, if there are any, come after both the inputs
+/// and the outputs.
+struct BatchStatistics {
+  static constexpr std::string_view kKind = "batch_norm_statistics";
+
+  float momentum = 0;
+
+  [[nodiscard]] static double flops(const Signature& signature) {
+    return 4 * static_cast<double>(signature.inputs[0].element_count());
+  }
+  [[nodiscard]] Kernel cpu(const Device& device, const Signature& signature) const;
+  [[nodiscard]] Kernel cuda(const Device& device, const Signature& signature) const;
+};
+
+/// `x` as a dense matrix with a column for each channel.
+struct ChannelMatrix {
+  std::int64_t rows = 0;
+  std::int64_t channels = 0;
+
+  [[nodiscard]] static ChannelMatrix of(const Layout& x) {
+    return {.rows = x.element_count() / std::max<std::int64_t>(x.shape[1], 1),
+            .channels = x.shape[1]};
+  }
+};
+
+/// Stores the results of a channel, on either backend. `bind` gives it the addresses of a launch.
+struct StatisticsWriter {
+  float momentum = 0;
+  float to_unbiased = 1;
+  std::int64_t running_mean_stride = 0;
+  std::int64_t running_variance_stride = 0;
+  float* mean = nullptr;
+  float* variance = nullptr;
+  float* running_mean = nullptr;
+  float* running_variance = nullptr;
+
+  StatisticsWriter(const BatchStatistics& op, const Signature& signature) : momentum(op.momentum) {
+    if (signature.outputs.size() == 2) return;
+    const auto rows = static_cast<double>(ChannelMatrix::of(signature.inputs[0]).rows);
+    to_unbiased = static_cast<float>(rows / (rows - 1));
+    running_mean_stride = signature.outputs[2].strides[0];
+    running_variance_stride = signature.outputs[3].strides[0];
+  }
+
+  void bind(const Launch& launch) {
+    mean = static_cast<float*>(launch.outputs[0]);
+    variance = static_cast<float*>(launch.outputs[1]);
+    if (launch.outputs.size() == 2) return;
+    running_mean = static_cast<float*>(launch.outputs[2]);
+    running_variance = static_cast<float*>(launch.outputs[3]);
+  }
+
+  REPRISE_HOST_DEVICE void write(std::int64_t channel, float its_mean, float its_variance) const {
+    mean[channel] = its_mean;
+    variance[channel] = its_variance;
+    if (running_mean == nullptr) return;
+    move_toward(running_mean[channel * running_mean_stride], its_mean);
+    move_toward(running_variance[channel * running_variance_stride], its_variance * to_unbiased);
+  }
+
+  REPRISE_HOST_DEVICE void move_toward(float& running, float value) const {
+    running = ::fmaf(momentum, value, (1 - momentum) * running);
+  }
+};
+
+}  // namespace reprise::ops::norm

@@ -1,0 +1,2 @@
+reprise_family(SOURCES copies.cpp elementwise_fusion.cpp form.cpp loss_fusion.cpp overlay.cpp
+                       passes.cpp products.cpp recomputation.cpp shared_values.cpp)

@@ -1,0 +1,179 @@
+// A value that is only copied into its place in a larger temporary can live there from the start.
+
+#include <algorithm>
+#include <optional>
+#include <unordered_map>
+#include <utility>
+
+#include "graph/uses.h"
+#include "ops/attention/fused.h"
+#include "ops/passes/overlay.h"
+#include "ops/passes/passes.h"
+
+namespace reprise::ops {
+namespace {
+
+using graph::BufferId;
+using graph::Node;
+using graph::NodeId;
+using graph::Operand;
+
+// The whole then lives from its first part on. That costs little if this is only a few nodes
+// earlier, or if the parts are so many that they are made all along.
+constexpr NodeId kFewNodes = 16;
+constexpr std::size_t kManyParts = 8;
+
+// The operand that an output copies, if it does no more than that.
+const Operand* source_of(const Form& form, std::size_t output) {
+  const auto& [value, dtype, kind] = form.expression.outputs[output];
+  const Instruction& instruction = form.expression.instructions[value];
+  if (kind != Expression::Output::Kind::each || instruction.kind != Instruction::Kind::load) {
+    return nullptr;
+  }
+  const Operand& read = form.reads[instruction.operands[0]];
+  return read.layout.dtype == dtype ? &read : nullptr;
+}
+
+// Where the elements of `operand` end up, which `copy` takes from its only read to its only write.
+std::optional<Operand> after_copy(const Form& copy, const Operand& operand) {
+  const Form user{.shape = operand.layout.shape, .writes = {operand}};
+  const std::optional<Overlay> both = overlay(user, operand, copy, copy.reads[0]);
+  if (!both || both->guest.shape != user.shape) return std::nullopt;
+  Operand moved = both->guest.writes[0];
+  for (int axis = 0; axis < user.shape.rank(); ++axis) {
+    if (user.shape[axis] == 1) moved.layout.strides[axis] = operand.layout.strides[axis];
+  }
+  return moved;
+}
+
+class Elider {
+ public:
+  Elider(graph::Graph& graph, const Rewriting& rewriting)
+      : graph_(&graph), rewriting_(&rewriting), uses_(graph) {}
+
+  void visit(NodeId id) {
+    Node& node = graph_->nodes[id];
+    const std::optional<Form> form = Form::of(node);
+    if (!form) return;
+    if (joins_attention_gradients(id, *form)) {
+      node = {};
+      return;
+    }
+    std::vector<bool> kept;
+    for (std::size_t output = 0; output < form->writes.size(); ++output) {
+      const Operand* const source = source_of(*form, output);
+      kept.push_back(source == nullptr || !move_whole(id, *source, form->writes[output]));
+    }
+    const auto count = std::ranges::count(kept, true);
+    if (count == 0) {
+      node = {};
+    } else if (count < std::ssize(kept)) {
+      form->keeping(kept).put_into(node);
+    }
+  }
+
+  void finish() {
+    erase_emptied(*graph_);
+    const auto move = [this](Operand& operand) {
+      const auto home = homes_.find(operand.buffer);
+      if (home == homes_.end()) return;
+      operand.buffer = home->second.buffer;
+      operand.offset_bytes += home->second.offset_bytes;
+    };
+    for (Node& node : graph_->nodes) {
+      std::ranges::for_each(node.reads, move);
+      std::ranges::for_each(node.writes, move);
+    }
+  }
+
+ private:
+  [[nodiscard]] bool is_temporary(BufferId buffer) const {
+    return graph_->buffers[buffer].residence == graph::Residence::temporary;
+  }
+
+  // Whether it is a temporary whose writes all come before its reads.
+  [[nodiscard]] bool is_settled(BufferId buffer) const {
+    const std::span writers = uses_.writers(buffer);
+    const std::span readers = uses_.readers(buffer);
+    return is_temporary(buffer) && !writers.empty() &&
+           (readers.empty() || writers.back() < readers.front());
+  }
+
+  // Whether no two writes share a byte. It is found before any of those nodes changes.
+  bool has_separate_parts(BufferId buffer) {
+    const auto [known, is_new] = separate_.try_emplace(buffer, false);
+    if (!is_new) return known->second;
+    std::vector<std::pair<std::size_t, std::size_t>> ranges;
+    const std::span writers = uses_.writers(buffer);
+    for (std::size_t i = 0; i < writers.size(); ++i) {
+      if (i > 0 && writers[i] == writers[i - 1]) continue;
+      for (const Operand& write : graph_->nodes[writers[i]].writes) {
+        if (write.buffer == buffer) ranges.emplace_back(write.offset_bytes, write.end_bytes());
+      }
+    }
+    std::ranges::sort(ranges);
+    const auto overlap = [](const auto& a, const auto& b) { return a.second > b.first; };
+    return known->second = std::ranges::adjacent_find(ranges, overlap) == ranges.end();
+  }
+
+  // For a place that is laid out as the source is, so that no user can tell the difference.
+  bool move_whole(NodeId copy, const Operand& source, const Operand& place) {
+    if (source.layout != place.layout || !graph::fills_buffer(*graph_, source) ||
+        !is_settled(source.buffer) || !is_settled(place.buffer) || !rewriting_->is_aligned(place) ||
+        homes_.contains(source.buffer) || separate_.contains(source.buffer)) {
+      return false;
+    }
+    const bool is_soon = uses_.writers(source.buffer).front() + kFewNodes >= copy;
+    if (!is_soon && uses_.writers(place.buffer).size() < kManyParts) return false;
+    if (!has_separate_parts(place.buffer)) return false;
+    homes_.emplace(source.buffer, place);
+    return true;
+  }
+
+  // cuDNN takes any strides, so it can write the gradient of a tensor that was split in three.
+  bool joins_attention_gradients(NodeId copy, const Form& form) {
+    const std::optional<NodeId> producer =
+        form.reads.empty() ? std::nullopt : uses_.producer(form.reads.front().buffer);
+    if (!producer || uses_.writers(form.writes[0].buffer).size() != form.writes.size()) {
+      return false;
+    }
+    Node changed = graph_->nodes[*producer];
+    const auto* const op = settings_of<FusedAttentionGradient>(changed);
+    if (op == nullptr || !is_settled(form.writes[0].buffer)) return false;
+    for (std::size_t output = 0; output < form.writes.size(); ++output) {
+      const Operand* const source = source_of(form, output);
+      if (source == nullptr || form.writes[output].buffer != form.writes[0].buffer ||
+          uses_.producer(source->buffer) != producer || uses_.readers(source->buffer).size() != 1) {
+        return false;
+      }
+      std::vector kept(form.writes.size(), false);
+      kept[output] = true;
+      const auto write = std::ranges::find(changed.writes, source->buffer, &Operand::buffer);
+      if (write == changed.writes.end()) return false;
+      const std::optional<Operand> moved = after_copy(form.keeping(kept), *write);
+      if (!moved || source->layout.element_count() != write->layout.element_count()) return false;
+      *write = *moved;
+    }
+    if (!op->takes(rewriting_->device(), rewriting_->signature_of(changed))) return false;
+    graph::absorb(changed, graph_->nodes[copy]);
+    graph_->nodes[*producer] = std::move(changed);
+    return true;
+  }
+
+  graph::Graph* graph_;
+  const Rewriting* rewriting_;
+  graph::Uses uses_;
+  std::unordered_map<BufferId, Operand> homes_;
+  std::unordered_map<BufferId, bool> separate_;  // For each buffer that may have taken in another.
+};
+
+}  // namespace
+
+graph::Graph elide_copies(graph::Graph graph, const Rewriting& rewriting) {
+  Elider elider(graph, rewriting);
+  for (NodeId id = 0; id < graph.nodes.size(); ++id) elider.visit(id);
+  elider.finish();
+  return graph;
+}
+
+}  // namespace reprise::ops

@@ -1,0 +1,304 @@
+// Takes the nodes in program order, and joins each elementwise one with the groups that made or
+// last read its operands. A group is a node at a position, and positions stay a legal order
+// throughout: two groups can join only where one position is after all that they wait for and
+// before all that waits for them.
+
+#include <algorithm>
+#include <compare>
+#include <optional>
+#include <tuple>
+#include <utility>
+
+#include "graph/uses.h"
+#include "ops/passes/overlay.h"
+#include "ops/passes/passes.h"
+
+namespace reprise::ops {
+namespace {
+
+using graph::NodeId;
+using graph::Operand;
+
+// A group that waits for or holds up more than this stays as it is, which keeps the pass linear.
+constexpr std::size_t kMostNeighbours = 128;
+// Putting a group off keeps its operands alive, which matters from this size and distance on.
+constexpr double kLargeBytes = 0x1p20;
+constexpr NodeId kFarNodes = 4;
+
+struct Position {
+  NodeId after_node = 0;
+  std::uint32_t arrival = 0;  // Orders the groups that were put after one node.
+
+  friend auto operator<=>(const Position&, const Position&) = default;
+};
+
+/// It has the id of the node that gives it its name.
+struct Group {
+  NodeId leader = 0;  // Itself, or a group that it has joined.
+  Position position;
+  std::vector<NodeId> awaited;
+  std::vector<NodeId> waiting;
+  std::optional<Form> form;
+  bool changed = false;
+};
+
+struct History {
+  std::optional<NodeId> writer;
+  std::vector<NodeId> readers;  // Since that write.
+  std::size_t operands = 0;     // Of all nodes and groups, the later ones too.
+};
+
+// The two over one shape, as found through an operand that both have for each element.
+std::optional<Overlay> align(const Form& host, const Form& guest) {
+  if (host.count() != guest.count()) return std::nullopt;
+  for (const auto* seen_ones : {&host.reads, &host.writes}) {
+    for (const Operand& seen : *seen_ones) {
+      for (const auto* own_ones : {&guest.writes, &guest.reads}) {
+        for (const Operand& own : *own_ones) {
+          if (own.buffer != seen.buffer || own.offset_bytes != seen.offset_bytes ||
+              seen.layout.shape != host.shape || own.layout.shape != guest.shape) {
+            continue;
+          }
+          std::optional<Overlay> both = overlay(host, seen, guest, own);
+          if (both && both->one_to_one && (both->same_order || !guest.is_ordered())) return both;
+        }
+      }
+    }
+  }
+  return std::nullopt;
+}
+
+// A kernel that sums its rows adds up its columns in another order than one that does not.
+bool adds_alike(const Form& a, const Form& b) {
+  return a.expression.has(Instruction::Kind::row_sum) ==
+         b.expression.has(Instruction::Kind::row_sum);
+}
+
+std::optional<Form> fuse(const Form& first, const Form& second, bool keeps_bits) {
+  if (first.columns > 0 && second.columns > 0 &&
+      (first.columns != second.columns || (keeps_bits && !adds_alike(first, second)))) {
+    return std::nullopt;
+  }
+  const auto claim = [](const Form& form) {
+    return std::pair(form.columns > 0, form.is_ordered());
+  };
+  if (claim(first) > claim(second)) {
+    const std::optional<Overlay> both = align(first, second);
+    return both ? joined(both->host, both->guest) : std::nullopt;
+  }
+  const std::optional<Overlay> both = align(second, first);
+  return both ? joined(both->guest, both->host) : std::nullopt;
+}
+
+class Fuser {
+ public:
+  Fuser(graph::Graph& graph, bool keeps_bits)
+      : graph_(&graph), keeps_bits_(keeps_bits), histories_(graph.buffers.size()) {
+    for (const graph::Node& node : graph.nodes) count_operands(node, 1);
+    groups_.reserve(graph.nodes.size());
+  }
+
+  void add(NodeId id) {
+    const graph::Node& node = graph_->nodes[id];
+    groups_.push_back({.leader = id, .position = {id}, .form = Form::of(node)});
+    if (!node.capturable) segment_start_ = id;
+    const std::vector<NodeId> partners =
+        groups_[id].form ? partners_of(node) : std::vector<NodeId>();
+    note_dependences(id);
+    if (std::optional<Form>& form = groups_[id].form) {
+      groups_[id].changed = drop_dead_outputs(*form);
+    }
+    for (const NodeId partner : partners) try_to_join(leader_of(partner), leader_of(id));
+  }
+
+  void finish() {
+    std::vector<std::pair<Position, NodeId>> order;
+    for (NodeId id = 0; id < groups_.size(); ++id) {
+      if (groups_[id].leader == id) order.emplace_back(groups_[id].position, id);
+    }
+    std::ranges::sort(order);
+    std::vector<graph::Node> nodes;
+    nodes.reserve(order.size());
+    for (const auto& [position, id] : order) {
+      const Group& group = groups_[id];
+      if (group.form && group.changed) group.form->put_into(graph_->nodes[id]);
+      nodes.push_back(std::move(graph_->nodes[id]));
+    }
+    graph_->nodes = std::move(nodes);
+  }
+
+ private:
+  NodeId leader_of(NodeId id) {
+    while (groups_[id].leader != id) id = groups_[id].leader = groups_[groups_[id].leader].leader;
+    return id;
+  }
+
+  void count_operands(const auto& node_or_form, int change) {
+    for (const Operand& read : node_or_form.reads) histories_[read.buffer].operands += change;
+    for (const Operand& write : node_or_form.writes) histories_[write.buffer].operands += change;
+  }
+
+  // The latest first, since an earlier one can often join only once the later ones have.
+  std::vector<NodeId> partners_of(const graph::Node& node) {
+    std::vector<NodeId> partners;
+    for (const Operand& read : node.reads) {
+      const History& history = histories_[read.buffer];
+      if (history.writer) partners.push_back(leader_of(*history.writer));
+      if (!history.readers.empty()) partners.push_back(leader_of(history.readers.back()));
+    }
+    std::ranges::sort(partners, std::greater(), [&](NodeId id) { return groups_[id].position; });
+    partners.erase(std::ranges::unique(partners).begin(), partners.end());
+    return partners;
+  }
+
+  void note_dependences(NodeId id) {
+    const auto await = [&](NodeId earlier) {
+      if (earlier == id) return;
+      groups_[id].awaited.push_back(earlier);
+      groups_[leader_of(earlier)].waiting.push_back(id);
+    };
+    for (const Operand& read : graph_->nodes[id].reads) {
+      History& history = histories_[read.buffer];
+      if (history.writer) await(*history.writer);
+      history.readers.push_back(id);
+    }
+    for (const Operand& write : graph_->nodes[id].writes) {
+      History& history = histories_[write.buffer];
+      if (history.writer) await(*history.writer);
+      std::ranges::for_each(std::exchange(history.readers, {}), await);
+      history.writer = id;
+    }
+  }
+
+  // `form`, whose operands are counted, without the temporaries that nothing else uses.
+  [[nodiscard]] std::optional<Form> without_dead_outputs(const Form& form) const {
+    std::vector<bool> kept;
+    kept.reserve(form.writes.size());
+    for (const Operand& write : form.writes) {
+      kept.push_back(histories_[write.buffer].operands > 1 ||
+                     graph_->buffers[write.buffer].residence == graph::Residence::external);
+    }
+    const auto count = std::ranges::count(kept, true);
+    if (count == 0 || count == std::ssize(kept)) return std::nullopt;
+    Form leaner = form.keeping(kept);
+    const bool sums_columns = leaner.expression.column_sum_count() > 0;
+    if (keeps_bits_ && sums_columns && !adds_alike(form, leaner)) return std::nullopt;
+    return leaner;
+  }
+
+  // Returns whether there were any.
+  bool drop_dead_outputs(Form& form) {
+    std::optional<Form> leaner = without_dead_outputs(form);
+    if (!leaner) return false;
+    count_operands(form, -1);
+    form = *std::move(leaner);
+    count_operands(form, 1);
+    return true;
+  }
+
+  [[nodiscard]] bool may_put_off(const Form& form, NodeId distance) const {
+    double held = 0;
+    double spared = 0;
+    for (const Operand& read : form.reads) {
+      const bool temporary = graph_->buffers[read.buffer].residence == graph::Residence::temporary;
+      if (temporary) held += static_cast<double>(read.moved_bytes());
+    }
+    for (const Operand& write : form.writes) spared += static_cast<double>(write.moved_bytes());
+    return distance <= kFarNodes || held <= spared + kLargeBytes;
+  }
+
+  // The latest that suits both, so that the results are made as late as they can be.
+  std::optional<Position> common_position(NodeId first, NodeId second) {
+    const Position own = groups_[first].position;
+    Position latest = own;
+    std::optional<Position> earliest;
+    for (const NodeId id : {first, second}) {
+      if (groups_[id].awaited.size() + groups_[id].waiting.size() > kMostNeighbours) return {};
+      const auto position_of = [&](NodeId other) -> std::optional<Position> {
+        other = leader_of(other);
+        if (other == first || other == second) return std::nullopt;
+        return groups_[other].position;
+      };
+      for (const NodeId other : groups_[id].awaited) {
+        latest = std::max(latest, position_of(other).value_or(latest));
+      }
+      for (const NodeId other : groups_[id].waiting) {
+        const std::optional<Position> its = position_of(other);
+        if (its && (!earliest || *its < *earliest)) earliest = its;
+      }
+    }
+    const Position soonest = latest == own ? own : Position{latest.after_node, ++arrivals_};
+    for (const Position position : {groups_[second].position, soonest}) {
+      if (earliest && position >= *earliest) continue;
+      if (may_put_off(*groups_[first].form, position.after_node - own.after_node)) return position;
+    }
+    return std::nullopt;
+  }
+
+  void try_to_join(NodeId first, NodeId second) {
+    if (groups_[second].position < groups_[first].position) std::swap(first, second);
+    const std::optional<Form>& earlier = groups_[first].form;
+    const std::optional<Form>& later = groups_[second].form;
+    if (first == second || !earlier || !later ||
+        groups_[first].position.after_node < segment_start_) {
+      return;
+    }
+    const std::optional<Position> position = common_position(first, second);
+    if (!position) return;
+    std::optional<Form> form = fuse(*earlier, *later, keeps_bits_);
+    if (!form) return;
+    const auto recount = [&](int change) {
+      count_operands(*earlier, -change);
+      count_operands(*later, -change);
+      count_operands(*form, change);
+    };
+    recount(1);
+    drop_dead_outputs(*form);
+    if (!form->fits_kernel()) {
+      recount(-1);
+      return;
+    }
+    join(first, second, *std::move(form), *position);
+  }
+
+  // A norm, or else the node with the most arithmetic, names the group.
+  void join(NodeId first, NodeId second, Form form, Position position) {
+    const auto weight = [&](NodeId id) {
+      const graph::Node& node = graph_->nodes[id];
+      return std::tuple(settings_of<Elementwise>(node)->expression.has(Instruction::Kind::row_sum),
+                        node.cost.flops, node.cost.bytes);
+    };
+    if (weight(second) > weight(first)) std::swap(first, second);
+    graph::absorb(graph_->nodes[first], graph_->nodes[second]);
+    graph_->nodes[second] = {};
+    Group& group = groups_[first];
+    const Group gone = std::exchange(groups_[second], {.leader = first});
+    const auto unite = [&](std::vector<NodeId>& ids, const std::vector<NodeId>& more) {
+      ids.insert(ids.end(), more.begin(), more.end());
+      std::erase_if(ids, [&](NodeId id) { return leader_of(id) == first; });
+    };
+    unite(group.awaited, gone.awaited);
+    unite(group.waiting, gone.waiting);
+    group.position = position;
+    group.form = std::move(form);
+    group.changed = true;
+  }
+
+  graph::Graph* graph_;
+  bool keeps_bits_;
+  std::vector<History> histories_;  // For each buffer.
+  std::vector<Group> groups_;       // For each node so far.
+  NodeId segment_start_ = 0;
+  std::uint32_t arrivals_ = 0;
+};
+
+}  // namespace
+
+graph::Graph fuse_elementwise(graph::Graph graph, const Rewriting& rewriting) {
+  Fuser fuser(graph, rewriting.keeps_bits());
+  for (NodeId id = 0; id < graph.nodes.size(); ++id) fuser.add(id);
+  fuser.finish();
+  return graph;
+}
+
+}  // namespace reprise::ops

@@ -1,0 +1,251 @@
+#include "ops/passes/form.h"
+
+#include <algorithm>
+#include <bit>
+#include <utility>
+
+#include "ops/elementwise/order.h"
+#include "ops/kernel/operands.h"
+#include "runtime/rewriting.h"
+
+namespace reprise::ops {
+namespace {
+
+using graph::Operand;
+using Kind = Instruction::Kind;
+using Output = Expression::Output;
+
+// The last axes of `shape`, as few as have `columns` elements.
+int count_column_axes(const Shape& shape, std::int64_t columns) {
+  int axes = 0;
+  for (std::int64_t covered = 1; covered < columns;) covered *= shape[-++axes];
+  return axes;
+}
+
+Operand without_repeats(Operand operand) {
+  Layout& layout = operand.layout;
+  for (int axis = 0; axis < layout.shape.rank(); ++axis) {
+    if (layout.strides[axis] == 0) layout.shape[axis] = 1;
+  }
+  if (layout.is_dense()) layout = Layout::dense(layout.shape, layout.dtype);
+  return operand;
+}
+
+// What storing as `dtype` and loading again does to a value.
+std::optional<Function> narrowing_to(DType dtype) {
+  if (dtype == DType::bfloat16) return Function::round_to_bfloat16;
+  if (dtype == DType::float16) return Function::round_to_float16;
+  if (dtype == DType::int32) return Function::wrap_to_int32;
+  if (dtype == DType::uint8) return Function::wrap_to_uint8;
+  return std::nullopt;
+}
+
+bool overlap(const Operand& a, const Operand& b) {
+  return a.buffer == b.buffer && a.offset_bytes < b.end_bytes() && b.offset_bytes < a.end_bytes();
+}
+
+// Whether each of `operands` is apart from what `writer` writes, or else is those very elements.
+bool agree(const Form& writer, std::span<const Operand> operands, bool may_be_per_row) {
+  for (std::size_t output = 0; output < writer.writes.size(); ++output) {
+    const Output::Kind kind = writer.expression.outputs[output].kind;
+    const bool own =
+        kind == Output::Kind::each || (may_be_per_row && kind == Output::Kind::per_row);
+    for (const Operand& operand : operands) {
+      const Operand& write = writer.writes[output];
+      if (overlap(write, operand) && !(own && write == operand)) return false;
+    }
+  }
+  return true;
+}
+
+/// Makes a form of parts of others, with each input, constant and instruction once.
+class Builder {
+ public:
+  explicit Builder(const Form& like) : form_{.shape = like.shape} {
+    form_.reads.reserve(like.reads.size() + 2);
+    form_.writes.reserve(like.writes.size() + 1);
+    form_.expression.instructions.reserve(like.expression.instructions.size() + 8);
+  }
+
+  /// Runs those outputs of `part` after all that has been added.
+  void add(const Form& part, const std::vector<bool>& kept) {
+    const Expression& code = part.expression;
+    std::vector<bool> needed(code.instructions.size());
+    for (std::size_t output = 0; output < kept.size(); ++output) {
+      if (kept[output]) needed[code.outputs[output].value] = true;
+    }
+    for (std::size_t value = needed.size(); value-- > 0;) {
+      if (!needed[value]) continue;
+      for (const int argument : code.instructions[value].arguments()) needed[argument] = true;
+    }
+    std::vector<int> values(needed.size());
+    for (std::size_t value = 0; value < needed.size(); ++value) {
+      if (needed[value]) values[value] = translate(part, code.instructions[value], values);
+    }
+    for (std::size_t output = 0; output < kept.size(); ++output) {
+      if (!kept[output]) continue;
+      Output result = code.outputs[output];
+      result.value = values[result.value];
+      write(part.writes[output], result);
+    }
+    if (form_.columns == 0 && form_.expression.has_sums()) form_.columns = part.columns;
+  }
+
+  [[nodiscard]] Form finish() && { return std::move(form_); }
+
+ private:
+  template <class T>
+  static int index_of(std::vector<T>& all, const T& one, auto same) {
+    const auto found = std::ranges::find_if(all, [&](const T& other) { return same(one, other); });
+    if (found != all.end()) return static_cast<int>(found - all.begin());
+    all.push_back(one);
+    return static_cast<int>(all.size()) - 1;
+  }
+
+  int input(const Operand& operand) {
+    const int index = index_of(form_.reads, operand, std::equal_to());
+    form_.expression.inputs.resize(form_.reads.size(), operand.layout.dtype);
+    return index;
+  }
+
+  // By their bits, since 0 equals -0 and NaN equals nothing.
+  int constant(const Constant& number) {
+    return index_of(form_.expression.constants, number, [](const Constant& a, const Constant& b) {
+      return a.integer == b.integer &&
+             std::bit_cast<std::uint32_t>(a.real) == std::bit_cast<std::uint32_t>(b.real);
+    });
+  }
+
+  int append(const Instruction& instruction) {
+    return index_of(form_.expression.instructions, instruction, std::equal_to());
+  }
+
+  // The value that a load of an earlier output would give.
+  int forward(Output output) {
+    const std::optional<Function> narrowing = narrowing_to(output.dtype);
+    if (!narrowing) return output.value;
+    return append(
+        {.domain = domain_of(output.dtype), .function = *narrowing, .operands = {output.value}});
+  }
+
+  int translate(const Form& part, Instruction instruction, std::span<const int> values) {
+    auto& [first, second, third] = instruction.operands;
+    if (instruction.kind == Kind::load) {
+      const auto written = std::ranges::find(form_.writes, part.reads[first]);
+      if (written != form_.writes.end()) {
+        return forward(form_.expression.outputs[written - form_.writes.begin()]);
+      }
+      first = input(part.reads[first]);
+    } else if (instruction.kind == Kind::constant) {
+      first = constant(part.expression.constants[first]);
+    } else if (instruction.kind == Kind::uniform) {
+      first = input(part.reads[first]);
+      second = constant(part.expression.constants[second]);
+    } else {
+      for (int& argument : std::span(instruction.operands).first(instruction.arguments().size())) {
+        argument = values[argument];
+      }
+    }
+    return append(instruction);
+  }
+
+  void write(const Operand& operand, const Output& output) {
+    const int index = index_of(form_.writes, operand, std::equal_to());
+    form_.expression.outputs.resize(form_.writes.size());
+    form_.expression.outputs[index] = output;
+  }
+
+  Form form_;
+};
+
+}  // namespace
+
+std::optional<Form> Form::of(const graph::Node& node) {
+  const auto* const op = settings_of<Elementwise>(node);
+  if (op == nullptr || op->expression.has(Kind::position)) return std::nullopt;
+  const Space space = op->space ? *op->space : Space::of(node.writes.front().layout);
+  Form form{.shape = permuted(space.shape, space.order),
+            .expression = op->expression,
+            .reads = node.reads,
+            .writes = node.writes};
+  if (form.count() == 0) return std::nullopt;
+  if (space.column_axes > 0) {
+    form.columns = 1;
+    for (int axis = 1; axis <= space.column_axes; ++axis) form.columns *= form.shape[-axis];
+    if (form.columns == 1) return std::nullopt;
+  }
+  const auto spread = [&](Layout& layout) {
+    layout.strides = permuted(broadcast_layout(layout, space.shape).strides, space.order);
+    layout.shape = form.shape;
+  };
+  for (std::size_t read = 0; read < form.reads.size(); ++read) {
+    if (form.is_loaded(read)) spread(form.reads[read].layout);
+  }
+  for (Operand& write : form.writes) spread(write.layout);
+  return form;
+}
+
+void Form::put_into(graph::Node& node) const {
+  node.operation = make_op(Elementwise{
+      .expression = expression, .space = Space::of_rows(shape, count_column_axes(shape, columns))});
+  node.reads = reads;
+  for (std::size_t read = 0; read < reads.size(); ++read) {
+    if (is_loaded(read)) node.reads[read] = without_repeats(reads[read]);
+  }
+  node.writes.resize(writes.size());
+  std::ranges::transform(writes, node.writes.begin(), without_repeats);
+  node.cost = runtime::cost_of(node);
+}
+
+bool Form::is_loaded(std::size_t read) const {
+  return std::ranges::any_of(expression.instructions, [&](const Instruction& instruction) {
+    return instruction.kind == Kind::load && std::cmp_equal(instruction.operands[0], read);
+  });
+}
+
+double Form::moved_bytes() const {
+  double bytes = 0;
+  for (const Operand& read : reads) bytes += static_cast<double>(read.moved_bytes());
+  for (const Operand& write : writes) bytes += static_cast<double>(write.moved_bytes());
+  return bytes;
+}
+
+bool Form::fits_kernel() const {
+  if (reads.size() + writes.size() > kMaxOperands || expression.constants.size() > kMaxConstants ||
+      expression.instructions.size() > kMaxInstructions) {
+    return false;
+  }
+  if (columns == 0) return true;
+  std::vector<Strides> strides;
+  const int axes = count_column_axes(shape, columns);
+  const auto of_columns = [&](const Dims& dims) { return Dims({dims.end() - axes, dims.end()}); };
+  for (std::size_t read = 0; read < reads.size(); ++read) {
+    if (is_loaded(read)) strides.push_back(of_columns(reads[read].layout.strides));
+  }
+  const auto by_column = std::ranges::count_if(
+      strides, [&](const Strides& own) { return std::ranges::count(own, 0) < axes; });
+  for (const Operand& write : writes) strides.push_back(of_columns(write.layout.strides));
+  // A thread holds all of these at once, and more of each if it takes part in a row's sum.
+  const std::int64_t held = by_column + expression.column_sum_count();
+  return held <= (expression.has(Kind::row_sum) ? 8 : 14) &&
+         collapse(of_columns(shape), strides).front().rank == 1;
+}
+
+Form Form::keeping(const std::vector<bool>& kept) const {
+  Builder builder(*this);
+  builder.add(*this, kept);
+  return std::move(builder).finish();
+}
+
+std::optional<Form> joined(const Form& first, const Form& second) {
+  if (!agree(first, second.reads, true) || !agree(first, second.writes, false) ||
+      !agree(second, first.reads, false) || !agree(second, first.writes, false)) {
+    return std::nullopt;
+  }
+  Builder builder(first);
+  builder.add(first, std::vector(first.writes.size(), true));
+  builder.add(second, std::vector(second.writes.size(), true));
+  return std::move(builder).finish();
+}
+
+}  // namespace reprise::ops

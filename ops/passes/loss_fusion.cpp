@@ -1,0 +1,44 @@
+#include <algorithm>
+#include <optional>
+
+#include "graph/uses.h"
+#include "ops/loss/loss.h"
+#include "ops/passes/passes.h"
+
+namespace reprise::ops {
+namespace {
+
+using graph::NodeId;
+
+// Whether the loss may be computed as late as its gradient, which alone takes its normalizers.
+bool can_wait(const graph::Graph& graph, const graph::Uses& uses, NodeId loss, NodeId gradient) {
+  const graph::Node& node = graph.nodes[loss];
+  const auto has_changed = [&](const graph::Operand& operand) {
+    return uses.is_written(operand.buffer, loss + 1, gradient + 1);
+  };
+  const std::span readers = uses.readers(node.writes[0].buffer);
+  return uses.readers(node.writes[1].buffer).size() == 1 && !uses.has_barrier(loss, gradient) &&
+         (readers.empty() || readers.front() > gradient) && !has_changed(node.writes[0]) &&
+         std::ranges::none_of(node.reads, has_changed);
+}
+
+}  // namespace
+
+graph::Graph fuse_loss(graph::Graph graph) {
+  const graph::Uses uses(graph);
+  for (NodeId id = 0; id < graph.nodes.size(); ++id) {
+    graph::Node& node = graph.nodes[id];
+    if (settings_of<CrossEntropyGradient>(node) == nullptr || node.reads.size() != 4) continue;
+    const std::optional<NodeId> loss = uses.producer(node.reads.back().buffer);
+    if (!loss || !can_wait(graph, uses, *loss, id)) continue;
+    node.reads.pop_back();
+    node.writes.push_back(graph.nodes[*loss].writes[0]);
+    node.cost = runtime::cost_of(node);
+    graph::absorb(node, graph.nodes[*loss]);
+    graph.nodes[*loss] = {};
+  }
+  erase_emptied(graph);
+  return graph;
+}
+
+}  // namespace reprise::ops

@@ -1,0 +1,23 @@
+#pragma once
+
+// The passes that know concrete ops. reprise/passes.h says what each is for. Like those of
+// graph/passes.h, they keep a graph's effect on external buffers, and buffers keep their ids.
+
+#include "graph/graph.h"
+#include "runtime/rewriting.h"
+
+namespace reprise::ops {
+
+using runtime::Rewriting;
+
+[[nodiscard]] graph::Graph share_values(graph::Graph graph);
+[[nodiscard]] graph::Graph merge_products(graph::Graph graph);
+[[nodiscard]] graph::Graph fuse_loss(graph::Graph graph);
+[[nodiscard]] graph::Graph elide_copies(graph::Graph graph, const Rewriting& rewriting);
+[[nodiscard]] graph::Graph fuse_elementwise(graph::Graph graph, const Rewriting& rewriting);
+[[nodiscard]] graph::Graph recompute_cheap(graph::Graph graph, const Rewriting& rewriting);
+
+/// Drops the nodes whose operation a pass has taken away.
+void erase_emptied(graph::Graph& graph);
+
+}  // namespace reprise::ops

@@ -1,0 +1,189 @@
+// Puts the expression of a value in place of its loads, where the step then takes less time. That
+// is so if a reader has most of the expression's inputs anyway, or if the value need not be stored.
+
+#include <algorithm>
+#include <optional>
+#include <utility>
+
+#include "device/device_state.h"
+#include "graph/passes.h"
+#include "graph/uses.h"
+#include "ops/passes/overlay.h"
+#include "ops/passes/passes.h"
+
+namespace reprise::ops {
+namespace {
+
+using graph::NodeId;
+using graph::Operand;
+
+// Times, as the bytes that memory moves meanwhile.
+constexpr double kLaunchBytes = 0x1p20;
+constexpr double kGpuInstructionBytes = 0.1;
+constexpr double kCpuInstructionBytes = 0.4;
+
+// In instructions, roughly.
+double effort_of(const Instruction& instruction) {
+  if (instruction.kind != Instruction::Kind::apply) return 0;
+  const auto within = [&](Function first, Function last) {
+    return instruction.function >= first && instruction.function <= last;
+  };
+  const bool transcendental = within(Function::sigmoid, Function::log) ||
+                              within(Function::log1p, Function::erf) ||
+                              within(Function::silu, Function::gelu_tanh_slope);
+  return transcendental ? 12 : 1;
+}
+
+// `reader` with `value`, a form of one output, computed wherever it loaded that output.
+std::optional<Form> substitute(Form reader, const Form& value) {
+  const Operand& stored = value.writes.front();
+  while (true) {
+    const auto read = std::ranges::find(reader.reads, stored.buffer, &Operand::buffer);
+    if (read == reader.reads.end()) break;
+    if (!reader.is_loaded(read - reader.reads.begin())) return std::nullopt;
+    const std::optional<Overlay> both = overlay(reader, *read, value, stored);
+    if (!both) return std::nullopt;
+    // The other loads of the output are not to be taken for a conflict with this write.
+    Form guest = both->guest;
+    Form host = both->host;
+    constexpr auto kNowhere = std::numeric_limits<graph::BufferId>::max();
+    guest.writes.front().buffer = host.reads[read - reader.reads.begin()].buffer = kNowhere;
+    const std::optional<Form> whole = joined(guest, host);
+    if (!whole) return std::nullopt;
+    std::vector kept(whole->writes.size(), true);
+    kept.front() = false;
+    reader = whole->keeping(kept);
+  }
+  return reader.fits_kernel() ? std::optional(std::move(reader)) : std::nullopt;
+}
+
+class Recomputer {
+ public:
+  Recomputer(graph::Graph& graph, const Device& device)
+      : graph_(&graph),
+        uses_(graph),
+        instruction_bytes_(device.id().kind == DeviceKind::cpu && !device.impl().plan_only()
+                               ? kCpuInstructionBytes
+                               : kGpuInstructionBytes) {}
+
+  void visit(NodeId id) {
+    std::optional<Form> form = Form::of(graph_->nodes[id]);
+    for (std::size_t output = form ? form->writes.size() : 0; form && output-- > 0;) {
+      if (uses_.producer(form->writes[output].buffer) != id) continue;
+      std::vector kept(form->writes.size(), false);
+      kept[output] = true;
+      const Form value = form->keeping(kept);
+      if (value.is_ordered() || !may_pay(value)) continue;
+      kept.flip();
+      Form rest = form->keeping(kept);
+      const bool vanishes = rest.writes.empty();
+      const double saving = time_of(*form) - time_of(rest) + (vanishes ? kLaunchBytes : 0);
+      if (!replace_loads(id, value, saving)) continue;
+      if (vanishes) {
+        const NodeId first_reader = uses_.readers(value.writes.front().buffer).front();
+        graph::absorb(graph_->nodes[first_reader], graph_->nodes[id]);
+        graph_->nodes[id] = {};
+      } else {
+        rest.put_into(graph_->nodes[id]);
+        form = std::move(rest);
+      }
+    }
+  }
+
+ private:
+  struct Offer {
+    NodeId reader = 0;
+    Form form;
+    double gain = 0;
+  };
+
+  [[nodiscard]] double time_of(const Form& form) const {
+    double effort = 0;
+    for (const Instruction& instruction : form.expression.instructions) {
+      effort += effort_of(instruction);
+    }
+    return form.moved_bytes() + instruction_bytes_ * effort * static_cast<double>(form.count());
+  }
+
+  // A quick look, which rules out most values: some reader must need few more bytes than it saves.
+  [[nodiscard]] bool may_pay(const Form& value) const {
+    const Operand& stored = value.writes.front();
+    const std::span readers = uses_.readers(stored.buffer);
+    return std::ranges::any_of(readers, [&](NodeId id) {
+      const graph::Node& reader = graph_->nodes[id];
+      if (settings_of<Elementwise>(reader) == nullptr) return false;
+      std::size_t added = 0;
+      for (const Operand& read : value.reads) {
+        if (std::ranges::count(reader.reads, read.buffer, &Operand::buffer) > 0) continue;
+        added += read.moved_bytes();
+      }
+      return added <= 3 * stored.moved_bytes();
+    });
+  }
+
+  // Whether a distant reader would keep larger temporaries alive than the value itself.
+  [[nodiscard]] bool holds_more(NodeId producer, const Form& value, NodeId reader) const {
+    constexpr NodeId kFarNodes = 4;
+    constexpr std::size_t kLargeBytes = std::size_t{1} << 20U;
+    std::size_t held = 0;
+    for (const Operand& read : value.reads) {
+      const bool temporary = graph_->buffers[read.buffer].residence == graph::Residence::temporary;
+      if (temporary && uses_.last_use(read.buffer) < reader) held += read.moved_bytes();
+    }
+    return reader - producer > kFarNodes && held > value.writes.front().moved_bytes() + kLargeBytes;
+  }
+
+  [[nodiscard]] std::optional<Offer> offer(NodeId producer, const Form& value,
+                                           NodeId reader) const {
+    const auto has_changed = [&](const Operand& read) {
+      return uses_.is_written(read.buffer, producer, reader);
+    };
+    if (std::ranges::any_of(value.reads, has_changed) || holds_more(producer, value, reader)) {
+      return std::nullopt;
+    }
+    const std::optional<Form> before = Form::of(graph_->nodes[reader]);
+    if (!before) return std::nullopt;
+    std::optional<Form> after = substitute(*before, value);
+    if (!after) return std::nullopt;
+    const double gain = time_of(*before) - time_of(*after);
+    return Offer{.reader = reader, .form = *std::move(after), .gain = gain};
+  }
+
+  // Returns whether no load is left. `saving` is what the producer would then gain.
+  bool replace_loads(NodeId producer, const Form& value, double saving) {
+    std::vector<Offer> losses;
+    bool all_can = true;
+    NodeId previous = producer;
+    for (const NodeId reader : uses_.readers(value.writes.front().buffer)) {
+      if (std::exchange(previous, reader) == reader) continue;
+      std::optional<Offer> own = offer(producer, value, reader);
+      all_can = all_can && own;
+      if (!own) continue;
+      if (own->gain > 0) {
+        own->form.put_into(graph_->nodes[reader]);
+      } else if (all_can) {
+        saving += own->gain;
+        losses.push_back(*std::move(own));
+      }
+    }
+    if (!all_can || (saving <= 0 && !losses.empty())) return false;
+    for (const Offer& loss : losses) loss.form.put_into(graph_->nodes[loss.reader]);
+    return true;
+  }
+
+  graph::Graph* graph_;
+  // Only the values of nodes that have been visited get new readers, so this serves throughout.
+  graph::Uses uses_;
+  double instruction_bytes_;
+};
+
+}  // namespace
+
+graph::Graph recompute_cheap(graph::Graph graph, const Rewriting& rewriting) {
+  Recomputer recomputer(graph, rewriting.device());
+  for (NodeId id = 0; id < graph.nodes.size(); ++id) recomputer.visit(id);
+  erase_emptied(graph);
+  return graph::remove_dead_nodes(std::move(graph));
+}
+
+}  // namespace reprise::ops

@@ -1,0 +1,69 @@
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <numeric>
+#include <utility>
+
+#include "graph/uses.h"
+#include "ops/elementwise/elementwise.h"
+#include "ops/passes/passes.h"
+
+namespace reprise::ops {
+namespace {
+
+using graph::Node;
+using graph::NodeId;
+using graph::Operand;
+
+// Equal constants may still be 0 and -0.
+bool same_signs(const Expression& a, const Expression& b) {
+  return std::ranges::equal(a.constants, b.constants, [](const Constant& x, const Constant& y) {
+    return std::signbit(x.real) == std::signbit(y.real);
+  });
+}
+
+bool computes_the_same(const graph::Graph& graph, const Node& a, const Node& b) {
+  const Elementwise& first = *settings_of<Elementwise>(a);
+  const Elementwise& second = *settings_of<Elementwise>(b);
+  const Operand& x = a.writes.front();
+  const Operand& y = b.writes.front();
+  return a.reads == b.reads && first.expression == second.expression &&
+         same_signs(first.expression, second.expression) && first.space == second.space &&
+         x.layout == y.layout && graph::fills_buffer(graph, x) && graph::fills_buffer(graph, y);
+}
+
+}  // namespace
+
+// This is for the casts that Autocast repeats at each use of a tensor. So each node is compared
+// only with the latest that took the same first operand.
+graph::Graph share_values(graph::Graph graph) {
+  const graph::Uses uses(graph);
+  std::vector<graph::BufferId> homes(graph.buffers.size());
+  std::iota(homes.begin(), homes.end(), 0);
+  std::map<std::pair<graph::BufferId, std::size_t>, NodeId> latest;
+  for (NodeId id = 0; id < graph.nodes.size(); ++id) {
+    Node& node = graph.nodes[id];
+    for (Operand& read : node.reads) read.buffer = homes[read.buffer];
+    if (settings_of<Elementwise>(node) == nullptr || node.reads.empty() ||
+        node.writes.size() != 1 || !uses.producer(node.writes.front().buffer)) {
+      continue;
+    }
+    const Operand& first = node.reads.front();
+    NodeId& earlier = latest.try_emplace({first.buffer, first.offset_bytes}, id).first->second;
+    const auto has_changed = [&](const Operand& read) {
+      return uses.is_written(read.buffer, earlier, id);
+    };
+    if (earlier == id || !computes_the_same(graph, graph.nodes[earlier], node) ||
+        std::ranges::any_of(node.reads, has_changed)) {
+      earlier = id;
+      continue;
+    }
+    homes[node.writes.front().buffer] = graph.nodes[earlier].writes.front().buffer;
+    graph::absorb(graph.nodes[earlier], node);
+    node = {};
+  }
+  erase_emptied(graph);
+  return graph;
+}
+
+}  // namespace reprise::ops

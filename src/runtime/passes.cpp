@@ -1,0 +1,28 @@
+#include "reprise/passes.h"
+
+#include <array>
+
+namespace reprise {
+namespace {
+
+constexpr std::array<std::string_view, static_cast<std::size_t>(Pass::launch_early) + 1> kNames{
+    "share_values",     "merge_products",  "fuse_epilogues", "fuse_loss",     "elide_copies",
+    "fuse_elementwise", "recompute_cheap", "reorder",        "work_in_place", "tune",
+    "launch_early"};
+
+}  // namespace
+
+std::set<Pass> all_passes() {
+  std::set<Pass> passes;
+  for (std::size_t index = 0; index < kNames.size(); ++index) {
+    passes.insert(static_cast<Pass>(index));
+  }
+  return passes;
+}
+
+std::string_view to_string(Pass pass) noexcept {
+  const auto index = static_cast<std::size_t>(pass);
+  return index < kNames.size() ? kNames[index] : "an unknown pass";
+}
+
+}  // namespace reprise

@@ -1,0 +1,2 @@
+reprise_test(ops-passes SOURCES disk_cache_test.cpp passes_test.cpp random_steps_test.cpp
+             USES reprise_op_arrays CUDA_SOURCES cuda_kernels_test.cpp)
