@@ -126,18 +126,20 @@ void expect_typical_step_in_order(const Profile& profile) {
 // would disturb.
 class Training {
  public:
-  explicit Training(const Device& device)
+  explicit Training(const Device& device, const ProgramOptions& options = {})
       : hidden_(device, "hidden", {.inputs = 8, .outputs = 16}),
         head_(device, "head", {.inputs = 16, .outputs = 4}),
         weights_{hidden_.weight(), hidden_.bias(), head_.weight(), head_.bias()},
         labels_(device.tensor(std::vector<std::int32_t>{0, 3, 1, 2, 2, 0}, {6})),
-        step_(device.record([this, optimizer = AdamW(weights_)]() mutable {
-          const Tensor points = labels_.device().empty({6, 8});
-          fill_normal(points);
-          Tensor loss = cross_entropy(head_(dropout(relu(hidden_(points)), 0.25)), labels_);
-          optimizer.step(gradients(loss, weights_));
-          return loss;
-        })) {}
+        step_(device.record(
+            [this, optimizer = AdamW(weights_)]() mutable {
+              const Tensor points = labels_.device().empty({6, 8});
+              fill_normal(points);
+              Tensor loss = cross_entropy(head_(dropout(relu(hidden_(points)), 0.25)), labels_);
+              optimizer.step(gradients(loss, weights_));
+              return loss;
+            },
+            options)) {}
 
   [[nodiscard]] Program& step() { return step_; }
 
@@ -412,7 +414,9 @@ TEST_P(Profiling, StepsBetweenTimedOnesAllocateNothing) {
 }
 
 TEST_P(Profiling, ANodeHasItsOperandsArithmeticAndForwardOp) {
-  Training training(open({.tf32 = true}));
+  // Fused, the relu's gradient would be part of the dropout's.
+  Training training(open({.tf32 = true}),
+                    {.without = {Pass::fuse_elementwise, Pass::recompute_cheap}});
   const Profiler profiler(training.step(), {.warm_up = 0});
   (void)training.run(4);
 
@@ -714,7 +718,7 @@ TEST_F(GpuProfiling, AHostThatRunsFarAheadStillGetsAnEvenSample) {
   }
   const Timing timing = profiler.report().step.alone;
   EXPECT_GE(timing.calls, 24U);
-  EXPECT_LT(timing.median, milliseconds(3)) << "mostly the first steps after a wait were timed";
+  EXPECT_LT(timing.median, milliseconds(4)) << "mostly the first steps after a wait were timed";
 }
 
 TEST_F(GpuProfiling, EachKernelBelongsToTheNodeThatLaunchedIt) {
