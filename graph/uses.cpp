@@ -75,6 +75,19 @@ bool is_nested(const Layout& layout) {
   return true;
 }
 
+void relocate(Graph& graph, const std::unordered_map<BufferId, Place>& places) {
+  const auto move = [&](Operand& operand) {
+    const auto place = places.find(operand.buffer);
+    if (place == places.end()) return;
+    operand.buffer = place->second.buffer;
+    operand.offset_bytes += place->second.offset_bytes;
+  };
+  for (Node& node : graph.nodes) {
+    std::ranges::for_each(node.reads, move);
+    std::ranges::for_each(node.writes, move);
+  }
+}
+
 void absorb(Node& node, const Node& other) {
   node.absorbed.push_back({.kind = std::string(other.operation->kind()), .label = other.label});
   node.absorbed.insert(node.absorbed.end(), other.absorbed.begin(), other.absorbed.end());

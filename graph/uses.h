@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <optional>
 #include <span>
+#include <unordered_map>
 #include <vector>
 
 #include "graph/graph.h"
@@ -57,6 +58,15 @@ class Uses {
 /// Whether no two elements of `layout` are at one address, by each axis stepping over all that lie
 /// inside it.
 [[nodiscard]] bool is_nested(const Layout& layout);
+
+/// Where a buffer starts within another.
+struct Place {
+  BufferId buffer = 0;
+  std::size_t offset_bytes = 0;
+};
+
+/// Moves every operand of a buffer that has one of `places` there.
+void relocate(Graph& graph, const std::unordered_map<BufferId, Place>& places);
 
 /// Lists the ops of `other` among those that `node` has absorbed.
 void absorb(Node& node, const Node& other);

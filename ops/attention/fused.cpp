@@ -6,6 +6,7 @@
 #include "device/device_state.h"
 #include "ops/elementwise/copy.h"
 #include "ops/kernel/operands.h"
+#include "ops/kernel/target.h"
 #include "reprise/error.h"
 #include "runtime/history.h"
 #include "runtime/storage.h"
@@ -180,8 +181,7 @@ std::optional<Tensor> fused_attention(const Call& call, const AttentionOperands&
   const SourceLine where = call.label().where;
   std::vector inputs{operands.query, operands.key, operands.value};
   const bool needs_gradient = runtime::any_tracked(inputs);
-  const bool may_fuse = device.id().kind == DeviceKind::cuda || device.impl().plan_only();
-  if (!may_fuse || !suits(operands, needs_gradient)) return std::nullopt;
+  if (!plans_for_gpu(device) || !suits(operands, needs_gradient)) return std::nullopt;
 
   const FusedAttention op{.causal = operands.causal,
                           .bias = operands.bias.defined(),

@@ -1,8 +1,8 @@
 #include "ops/convolution/folding.h"
 
-#include "device/device_state.h"
 #include "ops/elementwise/copy.h"
 #include "ops/kernel/operands.h"
+#include "ops/kernel/target.h"
 #include "reprise/ops/views.h"
 
 namespace reprise::ops {
@@ -45,10 +45,9 @@ bool gains_from_folding(const Device& device, const Convolution& op, DType dtype
   constexpr std::int64_t kLeastElements = std::int64_t{1} << 20U;
   constexpr std::int64_t kMostElements = std::int64_t{1} << 27U;
   const Sweep& sweep = op.sweep;
-  const bool for_gpu = device.id().kind == DeviceKind::cuda || device.impl().plan_only();
-  if (!for_gpu || dtype == DType::float32 || image.rank() != 4 || op.computed != Role::result ||
-      sweep.groups != 1 || sweep.dilation != Sweep().dilation || image[1] >= kPackChannels ||
-      filter[0] == 0) {
+  if (!plans_for_gpu(device) || dtype == DType::float32 || image.rank() != 4 ||
+      op.computed != Role::result || sweep.groups != 1 || sweep.dilation != Sweep().dilation ||
+      image[1] >= kPackChannels || filter[0] == 0) {
     return false;
   }
   const auto suits = [&](int axis) {

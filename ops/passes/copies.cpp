@@ -74,16 +74,7 @@ class Elider {
 
   void finish() {
     erase_emptied(*graph_);
-    const auto move = [this](Operand& operand) {
-      const auto home = homes_.find(operand.buffer);
-      if (home == homes_.end()) return;
-      operand.buffer = home->second.buffer;
-      operand.offset_bytes += home->second.offset_bytes;
-    };
-    for (Node& node : graph_->nodes) {
-      std::ranges::for_each(node.reads, move);
-      std::ranges::for_each(node.writes, move);
-    }
+    graph::relocate(*graph_, homes_);
   }
 
  private:
@@ -126,7 +117,7 @@ class Elider {
     const bool is_soon = uses_.writers(source.buffer).front() + kFewNodes >= copy;
     if (!is_soon && uses_.writers(place.buffer).size() < kManyParts) return false;
     if (!has_separate_parts(place.buffer)) return false;
-    homes_.emplace(source.buffer, place);
+    homes_[source.buffer] = {.buffer = place.buffer, .offset_bytes = place.offset_bytes};
     return true;
   }
 
@@ -137,9 +128,9 @@ class Elider {
     if (!producer || uses_.writers(form.writes[0].buffer).size() != form.writes.size()) {
       return false;
     }
-    Node changed = graph_->nodes[*producer];
-    const auto* const op = settings_of<FusedAttentionGradient>(changed);
+    const auto* const op = settings_of<FusedAttentionGradient>(graph_->nodes[*producer]);
     if (op == nullptr || !is_settled(form.writes[0].buffer)) return false;
+    Node changed = graph_->nodes[*producer];
     for (std::size_t output = 0; output < form.writes.size(); ++output) {
       const Operand* const source = source_of(form, output);
       if (source == nullptr || form.writes[output].buffer != form.writes[0].buffer ||
@@ -163,7 +154,7 @@ class Elider {
   graph::Graph* graph_;
   const Rewriting* rewriting_;
   graph::Uses uses_;
-  std::unordered_map<BufferId, Operand> homes_;
+  std::unordered_map<BufferId, graph::Place> homes_;
   std::unordered_map<BufferId, bool> separate_;  // For each buffer that may have taken in another.
 };
 

@@ -5,9 +5,9 @@
 #include <optional>
 #include <utility>
 
-#include "device/device_state.h"
 #include "graph/passes.h"
 #include "graph/uses.h"
+#include "ops/kernel/target.h"
 #include "ops/passes/overlay.h"
 #include "ops/passes/passes.h"
 
@@ -62,9 +62,7 @@ class Recomputer {
   Recomputer(graph::Graph& graph, const Device& device)
       : graph_(&graph),
         uses_(graph),
-        instruction_bytes_(device.id().kind == DeviceKind::cpu && !device.impl().plan_only()
-                               ? kCpuInstructionBytes
-                               : kGpuInstructionBytes) {}
+        instruction_bytes_(plans_for_gpu(device) ? kGpuInstructionBytes : kCpuInstructionBytes) {}
 
   void visit(NodeId id) {
     std::optional<Form> form = Form::of(graph_->nodes[id]);

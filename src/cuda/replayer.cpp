@@ -8,6 +8,7 @@
 #include <optional>
 #include <utility>
 
+#include "cuda/capture_tails.h"
 #include "cuda/check.h"
 #include "cuda/native.h"
 #include "cuda/spin.h"
@@ -63,13 +64,7 @@ class Capture {
                                               cudaStreamSetCaptureDependencies),
           "cudaStreamUpdateCaptureDependencies");
     work();
-    cudaStreamCaptureStatus status{};
-    const cudaGraphNode_t* tails = nullptr;
-    const cudaGraphEdgeData* edges = nullptr;
-    std::size_t count = 0;
-    check(cudaStreamGetCaptureInfo(stream_, &status, nullptr, nullptr, &tails, &edges, &count),
-          "cudaStreamGetCaptureInfo");
-    return {tails, tails + count};
+    return capture_tails(stream_);
   }
 
   // Without the external flag, a captured event only orders the capture and is never recorded.

@@ -11,6 +11,7 @@
 #include <unordered_map>
 #include <utility>
 
+#include "cuda/capture_tails.h"
 #include "cuda/check.h"
 #include "cuda/clock.h"
 #include "cuda/cupti_library.h"
@@ -130,16 +131,6 @@ void read_buffer(CUcontext /*context*/, std::uint32_t /*stream*/, std::uint8_t* 
       Inbox::instance().receive(*record);
     }
   });
-}
-
-std::vector<cudaGraphNode_t> capture_tails(cudaStream_t stream) {
-  cudaStreamCaptureStatus status{};
-  const cudaGraphNode_t* tails = nullptr;
-  const cudaGraphEdgeData* edges = nullptr;
-  std::size_t count = 0;
-  check(cudaStreamGetCaptureInfo(stream, &status, nullptr, nullptr, &tails, &edges, &count),
-        "cudaStreamGetCaptureInfo");
-  return {tails, tails + count};
 }
 
 std::vector<cudaGraphNode_t> dependencies(cudaGraphNode_t node) {

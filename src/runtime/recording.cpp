@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/text.h"
+#include "graph/uses.h"
 #include "reprise/error.h"
 #include "runtime/byte_ops.h"
 #include "runtime/rewriting.h"
@@ -185,11 +186,7 @@ void Recording::merge_fixed_buffers() {
   std::ranges::stable_sort(by_address, {},
                            [&](graph::BufferId buffer) { return storages_[buffer]->data(); });
 
-  struct Place {
-    graph::BufferId buffer;
-    std::size_t offset_bytes;
-  };
-  std::unordered_map<graph::BufferId, Place> moved;
+  std::unordered_map<graph::BufferId, graph::Place> moved;
   for (const graph::BufferId buffer : by_address) {
     const std::shared_ptr<Storage>& storage = storages_[buffer];
     if (boundary_.fixed.empty() ||
@@ -205,19 +202,9 @@ void Recording::merge_fixed_buffers() {
                      std::max(merged.memory.size(), offset + storage->size_bytes())};
     merged.storages.push_back(storage);
     graph_.buffers[merged.buffer].bytes = merged.memory.size();
-    moved.emplace(buffer, Place{.buffer = merged.buffer, .offset_bytes = offset});
+    moved.emplace(buffer, graph::Place{.buffer = merged.buffer, .offset_bytes = offset});
   }
-
-  const auto move = [&](graph::Operand& operand) {
-    const auto place = moved.find(operand.buffer);
-    if (place == moved.end()) return;
-    operand.buffer = place->second.buffer;
-    operand.offset_bytes += place->second.offset_bytes;
-  };
-  for (graph::Node& node : graph_.nodes) {
-    std::ranges::for_each(node.reads, move);
-    std::ranges::for_each(node.writes, move);
-  }
+  graph::relocate(graph_, moved);
 }
 
 }  // namespace reprise::runtime
