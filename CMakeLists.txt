@@ -3,17 +3,28 @@ project(Reprise VERSION 0.1.0 LANGUAGES CXX)
 
 option(REPRISE_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(REPRISE_PROGRAMS "Build the examples and benchmarks" ${PROJECT_IS_TOP_LEVEL})
+option(REPRISE_TOOL "Build the reprise command" ${PROJECT_IS_TOP_LEVEL})
+option(REPRISE_PYTHON "Build the Python package" OFF)
+option(REPRISE_INSTALL "Make rules to install Reprise" ${PROJECT_IS_TOP_LEVEL})
+option(REPRISE_FETCH "Let scripts/setup fetch the dependencies" ON)
+option(REPRISE_PRECOMPILE "Precompile common headers, which clang-tidy then cannot read" OFF)
 option(REPRISE_WERROR "Treat compiler warnings as errors" OFF)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "The build type" FORCE)
 endif()
+# A host project that names no build type would get a runtime many times slower.
+add_compile_options("$<$<CONFIG:>:-O3>")
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/lib")
+set(CMAKE_INSTALL_LIBDIR lib CACHE PATH "Where libraries are installed")
+set(REPRISE_ABI_VERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 list(APPEND CMAKE_MODULE_PATH "${PROJECT_SOURCE_DIR}/cmake")
 
+include(GNUInstallDirs)
 include(Dependencies)
 include(Layers)
 
@@ -30,15 +41,27 @@ add_subdirectory(src/nn)
 add_subdirectory(src/io)
 
 # Devices, closures, programs, random numbers and profiles, for a framework with its own kernels.
-reprise_product(device LAYERS random profile)
+set(device_layers base memory device graph runtime random report page profile)
+reprise_product(device reprise_device_shared reprise-device ${device_layers})
 # All of that, with ops, gradients, layers, optimizers and file readers.
-reprise_product(reprise LAYERS random profile nn io)
+reprise_product(reprise reprise_shared reprise ${device_layers} ops nn io)
+# A target that asks for both gets the larger alone.
+set_target_properties(reprise_shared PROPERTIES
+  INTERFACE_LINK_LIBRARIES_DIRECT_EXCLUDE Reprise::device)
 
 if(REPRISE_PROGRAMS)
   add_subdirectory(models)
   add_subdirectory(examples)
   add_subdirectory(bench)
+endif()
+if(REPRISE_TOOL)
   add_subdirectory(tools)
+endif()
+if(REPRISE_PYTHON)
+  add_subdirectory(python)
+endif()
+if(REPRISE_INSTALL)
+  include(Install)
 endif()
 if(REPRISE_TESTS)
   enable_testing()

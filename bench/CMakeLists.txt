@@ -14,3 +14,5 @@ if(REPRISE_CUDA)
   reprise_program(timing-cost SOURCES timing_cost.cu USES Reprise::device CUDA::cudart CUDNN::cudnn)
   reprise_program(profiler-check SOURCES profiler_check.cpp USES reprise_bench_task fmt::fmt)
 endif()
+
+reprise_command_lines(main.cpp parity/main.cpp)

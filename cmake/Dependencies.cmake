@@ -1,22 +1,4 @@
-# Finds what Reprise builds on. Nothing is fetched here: scripts/setup does that.
-
-find_package(Threads REQUIRED)
-find_package(fmt 10 REQUIRED)
-find_package(glog REQUIRED)
-find_package(nlohmann_json 3.11 REQUIRED)
-find_package(ZLIB REQUIRED)
-find_package(BokehJS 3.9...<4 REQUIRED)
-
-# conda's libraries need the newer libstdc++ and libgomp that lie beside them, not the compiler's.
-# Every layer links glog, so through it libstdc++ reaches each program and its run-time search path.
-find_library(REPRISE_LIBSTDCXX libstdc++.so PATHS "${glog_DIR}/../.." NO_DEFAULT_PATH)
-mark_as_advanced(REPRISE_LIBSTDCXX)
-if(REPRISE_LIBSTDCXX)
-  target_link_libraries(glog::glog INTERFACE "${REPRISE_LIBSTDCXX}")
-  find_library(OpenMP_gomp_LIBRARY libgomp.so PATHS "${glog_DIR}/../.." NO_DEFAULT_PATH)
-endif()
-find_package(OpenMP REQUIRED COMPONENTS CXX)
-find_package(dnnl 3 REQUIRED CONFIG)
+# Finds what Reprise builds on.
 
 set(cuda_default OFF)
 if(NOT DEFINED REPRISE_CUDA)
@@ -30,6 +12,20 @@ if(NOT DEFINED REPRISE_CUDA)
   endif()
 endif()
 option(REPRISE_CUDA "Build the CUDA backend" ${cuda_default})
+
+if(REPRISE_FETCH)
+  include(Fetch)
+endif()
+
+find_package(Threads REQUIRED)
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+find_package(fmt 10 REQUIRED)
+find_package(glog REQUIRED)
+find_package(nlohmann_json 3.11 REQUIRED)
+find_package(ZLIB REQUIRED)
+find_package(dlpack REQUIRED CONFIG)
+find_package(dnnl 3 REQUIRED CONFIG)
+find_package(BokehJS 3.9...<4 REQUIRED)
 
 if(REPRISE_CUDA)
   if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})

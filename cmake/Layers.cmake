@@ -17,6 +17,34 @@ function(reprise_warnings target)
                         COMPILE_WARNING_AS_ERROR ${REPRISE_WERROR})
 endfunction()
 
+# What all code of the libraries is compiled with.
+function(reprise_library_flags target)
+  reprise_warnings(${target})
+  target_link_libraries(${target} PUBLIC fmt::fmt OpenMP::OpenMP_CXX)
+  # A fused multiply-add here and not there would make results depend on how code is inlined.
+  target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:-ffp-contract=off>")
+  set_target_properties(${target} PROPERTIES CXX_VISIBILITY_PRESET hidden
+                        CUDA_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
+endfunction()
+
+# Makes `target`, which precompiles `header` for others that have the same flags.
+function(reprise_precompiled target header)
+  file(CONFIGURE OUTPUT ${target}.cpp CONTENT "")
+  add_library(${target} OBJECT EXCLUDE_FROM_ALL "${CMAKE_CURRENT_BINARY_DIR}/${target}.cpp")
+  target_precompile_headers(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${header}>")
+endfunction()
+
+function(reprise_use_precompiled target owner)
+  if(REPRISE_PRECOMPILE)
+    target_precompile_headers(${target} REUSE_FROM ${owner})
+  endif()
+endfunction()
+
+if(REPRISE_PRECOMPILE)
+  reprise_precompiled(reprise_headers "${Reprise_SOURCE_DIR}/cmake/precompiled.h")
+  reprise_library_flags(reprise_headers)
+endif()
+
 # reprise_layer(NAME SOURCES ... USES ... CUDA_SOURCES ... CUDA_USES ...) makes the internal library
 # reprise_NAME. The CUDA arguments count only in a build with that backend.
 function(reprise_layer name)
@@ -25,26 +53,37 @@ function(reprise_layer name)
     list(APPEND arg_SOURCES ${arg_CUDA_SOURCES})
     list(APPEND arg_USES ${arg_CUDA_USES})
   endif()
-  add_library(reprise_${name} STATIC ${arg_SOURCES})
+  # Built only for what links it, so that a host which needs no ops does not compile them.
+  add_library(reprise_${name} STATIC EXCLUDE_FROM_ALL ${arg_SOURCES})
   target_include_directories(reprise_${name} PUBLIC
     "${Reprise_SOURCE_DIR}/include" "${Reprise_SOURCE_DIR}/src" "${Reprise_SOURCE_DIR}")
   target_link_libraries(reprise_${name} PUBLIC ${arg_USES})
-  # A fused multiply-add here and not there would make results depend on how code is inlined.
-  target_compile_options(reprise_${name} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:-ffp-contract=off>")
-  reprise_warnings(reprise_${name})
+  reprise_library_flags(reprise_${name})
+  reprise_use_precompiled(reprise_${name} reprise_headers)
 endfunction()
 
-# reprise_product(NAME LAYERS ...) makes Reprise::NAME, which links those layers and shows its users
-# the public headers alone.
-function(reprise_product name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "LAYERS")
-  add_library(reprise_public_${name} INTERFACE)
-  add_library(Reprise::${name} ALIAS reprise_public_${name})
-  target_include_directories(reprise_public_${name} INTERFACE "${Reprise_SOURCE_DIR}/include")
-  target_compile_features(reprise_public_${name} INTERFACE cxx_std_20)
-  foreach(layer IN LISTS arg_LAYERS)
-    target_link_libraries(reprise_public_${name} INTERFACE "$<LINK_ONLY:reprise_${layer}>")
+# reprise_product(NAME TARGET FILE LAYER...) makes Reprise::NAME: the shared library libFILE.so, which
+# holds those layers and shows its users the public headers alone.
+function(reprise_product name target file)
+  add_library(${target} SHARED)
+  add_library(Reprise::${name} ALIAS ${target})
+  foreach(layer IN LISTS ARGN)
+    target_sources(${target} PRIVATE "$<TARGET_OBJECTS:reprise_${layer}>")
+    target_link_libraries(${target} PRIVATE reprise_${layer})
   endforeach()
+  target_include_directories(${target} INTERFACE "$<BUILD_INTERFACE:${Reprise_SOURCE_DIR}/include>"
+                                                 "$<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>")
+  target_compile_features(${target} INTERFACE cxx_std_20)
+  set(exports "${Reprise_SOURCE_DIR}/cmake/exports.map")
+  # Its own calls stay within it, whatever else the process has loaded.
+  target_link_options(${target} PRIVATE "LINKER:--version-script=${exports}"
+                                        "LINKER:-Bsymbolic-functions,--no-undefined")
+  set_target_properties(${target} PROPERTIES
+    OUTPUT_NAME ${file} EXPORT_NAME ${name} LINKER_LANGUAGE CXX LINK_DEPENDS "${exports}"
+    VERSION ${PROJECT_VERSION} SOVERSION ${REPRISE_ABI_VERSION})
+  if(SKBUILD OR NOT REPRISE_INSTALL)
+    set_target_properties(${target} PROPERTIES EXCLUDE_FROM_ALL ON)
+  endif()
 endfunction()
 
 # reprise_program(NAME SOURCES ... USES ... CUDA_SOURCES ... CUDA_USES ...) makes bin/NAME.
@@ -57,4 +96,9 @@ function(reprise_program name)
   add_executable(${name} ${arg_SOURCES})
   target_link_libraries(${name} PRIVATE ${arg_USES})
   reprise_warnings(${name})
+endfunction()
+
+# For the files that parse a command line: optimizing CLI11 would take half a minute for each.
+function(reprise_command_lines)
+  set_source_files_properties(${ARGN} PROPERTIES COMPILE_OPTIONS -O0)
 endfunction()

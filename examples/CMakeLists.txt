@@ -27,3 +27,5 @@ reprise_program(custom-op
   USES Reprise::reprise
   CUDA_SOURCES custom_op/snake.cu
   CUDA_USES CUDA::cudart)
+
+reprise_command_lines(train_fashion/arguments.cpp train_gpt/arguments.cpp)

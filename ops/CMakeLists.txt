@@ -1,7 +1,7 @@
 reprise_layer(ops
   SOURCES autodiff/custom_op.cpp autodiff/gradients.cpp
           kernel/disk_cache.cpp kernel/operands.cpp kernel/precision.cpp kernel/walk.cpp
-  USES reprise_runtime reprise_random DNNL::dnnl glog::glog OpenMP::OpenMP_CXX ZLIB::ZLIB
+  USES reprise_runtime reprise_random DNNL::dnnl glog::glog ZLIB::ZLIB
   CUDA_SOURCES kernel/cuda_tuning.cpp
   # In CMake 3.25 CUDA::nvrtc also links the driver's library, which a machine with no GPU lacks.
   CUDA_USES CUDA::cudart CUDA::cublasLt ${CUDA_nvrtc_LIBRARY} CUDNN::frontend)
@@ -20,11 +20,11 @@ foreach(family attention convolution elementwise indexing loss matmul norm optim
   add_subdirectory(${family})
 endforeach()
 
-# A fused multiply-add in the loops for wider vectors would give other bits than the rest.
-target_compile_options(reprise_ops PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-ffp-contract=off>)
 # Neither changes a result. They let loops with a square root or a comparison use vectors.
 set_source_files_properties(elementwise/expression.cpp loss/cpu.cpp rows/cpu.cpp PROPERTIES
-                            COMPILE_OPTIONS "-fno-math-errno;-fno-trapping-math")
+  COMPILE_OPTIONS "-fno-math-errno;-fno-trapping-math" SKIP_PRECOMPILE_HEADERS ON)
+# It only describes graphs to cuDNN, and full optimization of the frontend doubles its compile time.
+set_source_files_properties(attention/cuda.cpp PROPERTIES COMPILE_OPTIONS -Og)
 
 # Embeds the headers of generated kernels, under the names by which they are included.
 foreach(path ops/elementwise/cuda_flat.cuh ops/elementwise/cuda_table.cuh

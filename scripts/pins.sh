@@ -6,6 +6,7 @@
 build_pins=(
   cli11=2.7.2
   cmake=4.4.4
+  dlpack=1.3
   fmt=12.2.0
   gflags=2.3.1
   glog=0.7.1
@@ -13,6 +14,7 @@ build_pins=(
   ninja=1.13.2
   nlohmann_json=3.12.0
   'onednn=3.13.4=omp*'
+  patchelf=0.19.2
   zlib=1.3.2
   libgcc=16.2.0
   libgomp=16.2.0

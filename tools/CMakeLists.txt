@@ -5,3 +5,5 @@ reprise_program(reprise SOURCES commands.cpp main.cpp
 target_compile_definitions(reprise PRIVATE REPRISE_VERSION="${PROJECT_VERSION}")
 # It calls no math library, and loading them would take most of its time.
 target_link_options(reprise PRIVATE LINKER:--as-needed)
+
+reprise_command_lines(main.cpp)

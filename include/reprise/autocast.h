@@ -3,8 +3,9 @@
 #include <optional>
 
 #include "reprise/dtype.h"
+#include "reprise/visibility.h"
 
-namespace reprise {
+namespace REPRISE_API reprise {
 
 /// Mixed precision for the ops that this thread issues while it lives, by PyTorch's policy. Matrix
 /// products, convolutions and attention cast their operands to a 16-bit dtype. Sums, softmax,

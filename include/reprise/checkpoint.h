@@ -11,8 +11,9 @@
 
 #include "reprise/scope.h"
 #include "reprise/tensor.h"
+#include "reprise/visibility.h"
 
-namespace reprise {
+namespace REPRISE_API reprise {
 
 /// UTF-8 text that is saved beside the tensors, such as the number of the step. The keys "format"
 /// and "reprise.version" belong to the file: they cannot be given, and are not returned.

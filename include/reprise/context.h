@@ -9,12 +9,9 @@
 
 #include "reprise/stream.h"
 #include "reprise/tensor.h"
+#include "reprise/visibility.h"
 
-namespace reprise {
-
-namespace runtime {
-struct ClosureCall;
-}  // namespace runtime
+namespace REPRISE_API reprise {
 
 /// What a closure touches, which alone decides its order in a plan.
 struct ExecOptions {
@@ -62,8 +59,7 @@ class Context {
   /// The stream to enqueue on. A capturable closure must not wait for it.
   [[nodiscard]] const Stream& stream() const;
 
-  /// For Reprise's own use.
-  [[nodiscard]] runtime::ClosureCall& impl() const noexcept { return *impl_; }
+  [[nodiscard]] REPRISE_INTERNAL runtime::ClosureCall& impl() const noexcept { return *impl_; }
 
  private:
   template <class T>

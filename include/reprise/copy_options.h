@@ -1,6 +1,8 @@
 #pragma once
 
-namespace reprise {
+#include "reprise/visibility.h"
+
+namespace REPRISE_API reprise {
 
 class Stream;
 

@@ -12,8 +12,10 @@
 #include "reprise/context.h"
 #include "reprise/device.h"
 #include "reprise/stream.h"
+#include "reprise/visibility.h"
 
-namespace reprise::cuda {
+namespace reprise {
+namespace REPRISE_API cuda {
 
 /// For `DeviceOptions::compute_stream`. The legacy default stream may be lent too.
 [[nodiscard]] inline LentStream lend(cudaStream_t stream) noexcept {
@@ -36,4 +38,5 @@ namespace reprise::cuda {
 /// The CUDA stream behind `stream`, for work of the host's own.
 [[nodiscard]] cudaStream_t stream(const Stream& stream);
 
-}  // namespace reprise::cuda
+}  // namespace cuda
+}  // namespace reprise

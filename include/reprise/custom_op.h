@@ -16,8 +16,9 @@
 
 #include "reprise/scope.h"
 #include "reprise/tensor.h"
+#include "reprise/visibility.h"
 
-namespace reprise {
+namespace REPRISE_API reprise {
 
 /// One call of a custom op, as its gradient sees it. These tensors carry no history.
 struct BackwardArguments {

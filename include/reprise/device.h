@@ -17,16 +17,11 @@
 #include "reprise/scope.h"
 #include "reprise/stream.h"
 #include "reprise/tensor.h"
+#include "reprise/visibility.h"
 
-namespace reprise {
+namespace REPRISE_API reprise {
 
 class Device;
-class DeviceState;
-
-/// A stream that the host owns, from `cuda::lend`.
-struct LentStream {
-  void* handle = nullptr;
-};
 
 struct DeviceOptions {
   /// Streams beside the compute stream, at most 31. A plan has one more lane than this.
@@ -81,7 +76,7 @@ class Device {
   [[nodiscard]] static Device open(std::string_view name = "auto",
                                    const DeviceOptions& options = {});
 
-  explicit Device(std::shared_ptr<DeviceState> impl) noexcept;
+  REPRISE_INTERNAL explicit Device(std::shared_ptr<DeviceState> impl) noexcept;
 
   [[nodiscard]] DeviceId id() const;
   [[nodiscard]] const DeviceProperties& properties() const;
@@ -156,8 +151,7 @@ class Device {
   /// Whether both handles refer to one opened device.
   friend bool operator==(const Device&, const Device&) = default;
 
-  /// For Reprise's own use.
-  [[nodiscard]] DeviceState& impl() const;
+  [[nodiscard]] REPRISE_INTERNAL DeviceState& impl() const;
 
  private:
   std::shared_ptr<DeviceState> impl_;

@@ -5,7 +5,9 @@
 #include <string>
 #include <vector>
 
-namespace reprise {
+#include "reprise/visibility.h"
+
+namespace REPRISE_API reprise {
 
 enum class DeviceKind : std::uint8_t { cpu, cuda };
 

@@ -4,7 +4,9 @@
 #include <cstdint>
 #include <string_view>
 
-namespace reprise {
+#include "reprise/visibility.h"
+
+namespace REPRISE_API reprise {
 
 /// The type of a tensor's elements.
 enum class DType : std::uint8_t { float32, bfloat16, float16, int32, int64, uint8, boolean };

@@ -4,7 +4,9 @@
 #include <stdexcept>
 #include <string>
 
-namespace reprise {
+#include "reprise/visibility.h"
+
+namespace REPRISE_API reprise {
 
 /// The base of every exception that Reprise throws. The message says what failed and where.
 class Error : public std::runtime_error {

@@ -4,8 +4,9 @@
 
 #include "reprise/scope.h"
 #include "reprise/tensor.h"
+#include "reprise/visibility.h"
 
-namespace reprise {
+namespace REPRISE_API reprise {
 
 /// `tensor` as a starting point for gradients: ops on the result remember how they used it. It
 /// shares the memory of `tensor`, which must be of a floating dtype, and not its history.
@@ -25,6 +26,14 @@ struct GradientOptions {
 /// recorded like any other, in the backward phase. It throws if the loss does not depend on a
 /// target, or depends on a tensor that was overwritten since or on an op that has no gradient.
 [[nodiscard]] std::vector<Tensor> gradients(const Tensor& loss, const std::vector<Tensor>& targets,
+                                            const GradientOptions& options = {},
+                                            SourceLine where = SourceLine::current());
+
+/// `gradients` for a loss that lies elsewhere, as in a host's own backward pass. `result_gradient`
+/// is that loss's gradient for `result`, and has its shape and dtype. Nothing is copied to tidy the
+/// gradients: they may have any strides and share memory with any tensor, so do not write them.
+[[nodiscard]] std::vector<Tensor> pull_back(const Tensor& result, const Tensor& result_gradient,
+                                            const std::vector<Tensor>& targets,
                                             const GradientOptions& options = {},
                                             SourceLine where = SourceLine::current());
 

@@ -5,8 +5,9 @@
 #include <vector>
 
 #include "reprise/shape.h"
+#include "reprise/visibility.h"
 
-namespace reprise {
+namespace REPRISE_API reprise {
 
 /// An array of unsigned bytes in row-major order.
 struct IdxArray {

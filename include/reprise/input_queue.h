@@ -11,8 +11,9 @@
 #include "reprise/scope.h"
 #include "reprise/shape.h"
 #include "reprise/tensor.h"
+#include "reprise/visibility.h"
 
-namespace reprise {
+namespace REPRISE_API reprise {
 
 /// One tensor of a full batch. Its first axis counts the rows, which all tensors have alike.
 struct InputSpec {
@@ -77,7 +78,7 @@ class InputQueue {
   [[nodiscard]] std::span<const Tensor> next(SourceLine where = SourceLine::current());
 
  private:
-  class State;
+  class REPRISE_INTERNAL State;
   std::unique_ptr<State> state_;
 };
 

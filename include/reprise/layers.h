@@ -12,8 +12,9 @@
 
 #include "reprise/module.h"
 #include "reprise/ops/convolution.h"
+#include "reprise/visibility.h"
 
-namespace reprise {
+namespace REPRISE_API reprise {
 
 /// What all layers have: a name, a weight and perhaps a bias.
 class Layer {

@@ -8,11 +8,9 @@
 #include <string_view>
 #include <vector>
 
-namespace reprise {
+#include "reprise/visibility.h"
 
-namespace memory {
-class Lease;
-}  // namespace memory
+namespace REPRISE_API reprise {
 
 /// Where memory comes from. On the CPU every space is host memory.
 enum class Space : std::uint8_t {
@@ -78,7 +76,7 @@ class ScratchSize {
 class Reservation {
  public:
   Reservation() noexcept;
-  explicit Reservation(std::unique_ptr<memory::Lease> impl) noexcept;
+  REPRISE_INTERNAL explicit Reservation(std::unique_ptr<memory::Lease> impl) noexcept;
   ~Reservation();
   Reservation(Reservation&&) noexcept;
   Reservation& operator=(Reservation&&) noexcept;

@@ -8,8 +8,9 @@
 #include "reprise/device.h"
 #include "reprise/scope.h"
 #include "reprise/tensor.h"
+#include "reprise/visibility.h"
 
-namespace reprise {
+namespace REPRISE_API reprise {
 
 /// A float32 tensor of zeros, tagged as weights and tracked for gradients. Its update is reported
 /// under `name`. Make it before recording.
@@ -49,7 +50,7 @@ class Module {
   [[nodiscard]] NamedTensors tensors() const;
 
  private:
-  struct Tree;
+  struct REPRISE_INTERNAL Tree;
 
   [[nodiscard]] std::string path_of(std::string_view name) const;
 

@@ -21,12 +21,9 @@
 
 #include "reprise/scope.h"
 #include "reprise/tensor.h"
+#include "reprise/visibility.h"
 
-namespace reprise {
-
-namespace ops {
-class OptimizerState;
-}  // namespace ops
+namespace REPRISE_API reprise {
 
 /// The factor on every learning rate, as one floating element. It is computed with ops from `step`,
 /// a float32 scalar: the number of updates so far, which skipped ones do not add to.
@@ -120,10 +117,10 @@ class Optimizer {
   [[nodiscard]] NamedTensors state() const;
 
  protected:
-  explicit Optimizer(std::shared_ptr<const ops::OptimizerState> impl) noexcept;
+  REPRISE_INTERNAL explicit Optimizer(std::shared_ptr<const ops::OptimizerState> impl) noexcept;
 
  private:
-  [[nodiscard]] const ops::OptimizerState& impl() const;
+  [[nodiscard]] REPRISE_INTERNAL const ops::OptimizerState& impl() const;
 
   std::shared_ptr<const ops::OptimizerState> impl_;
 };

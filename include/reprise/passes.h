@@ -4,7 +4,9 @@
 #include <set>
 #include <string_view>
 
-namespace reprise {
+#include "reprise/visibility.h"
+
+namespace REPRISE_API reprise {
 
 /// A way in which a recorded step is made faster or smaller. Later releases may add more. None
 /// changes a result by more than the order and the rounding of a sum do, and on a deterministic

@@ -11,8 +11,9 @@
 
 #include "reprise/scope.h"
 #include "reprise/stream.h"
+#include "reprise/visibility.h"
 
-namespace reprise {
+namespace REPRISE_API reprise {
 
 /// Nodes that overlap stretch each other's times, so a step is timed in two ways.
 enum class View : std::uint8_t {

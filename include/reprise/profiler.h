@@ -7,12 +7,9 @@
 
 #include "reprise/profile.h"
 #include "reprise/program.h"
+#include "reprise/visibility.h"
 
-namespace reprise {
-
-namespace runtime {
-class Sampler;
-}  // namespace runtime
+namespace REPRISE_API reprise {
 
 struct ProfilerOptions {
   /// Times one step in this many. A step never waits for the profiler, so a host that is many timed
@@ -51,7 +48,7 @@ class Profiler {
   [[nodiscard]] std::vector<Profile> reports() const;
 
  private:
-  [[nodiscard]] runtime::Sampler& sampler() const;
+  [[nodiscard]] REPRISE_INTERNAL runtime::Sampler& sampler() const;
 
   std::shared_ptr<runtime::Sampler> sampler_;
 };

@@ -16,16 +16,9 @@
 
 #include "reprise/passes.h"
 #include "reprise/tensor.h"
+#include "reprise/visibility.h"
 
-namespace reprise {
-
-namespace graph {
-struct Plan;
-}  // namespace graph
-
-namespace runtime {
-class ProgramState;
-}  // namespace runtime
+namespace REPRISE_API reprise {
 
 struct ProgramOptions {
   /// Runs the nodes one after another, so that no memory is spent on overlap.
@@ -97,8 +90,7 @@ class Program {
   /// The value that the latest step passed to `keep` under `name`.
   [[nodiscard]] Tensor kept(std::string_view name) const;
 
-  /// For Reprise's own use.
-  [[nodiscard]] runtime::ProgramState& impl() const;
+  [[nodiscard]] REPRISE_INTERNAL runtime::ProgramState& impl() const;
 
  private:
   Tensor call(std::span<const Tensor> inputs);

@@ -6,8 +6,9 @@
 
 #include "reprise/scope.h"
 #include "reprise/tensor.h"
+#include "reprise/visibility.h"
 
-namespace reprise {
+namespace REPRISE_API reprise {
 
 /// Uniform numbers from `low` to `high`. With the default bounds, a float32 is never 1.
 void fill_uniform(const Tensor& tensor, double low = 0, double high = 1,

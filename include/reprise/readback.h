@@ -5,8 +5,9 @@
 
 #include "reprise/scope.h"
 #include "reprise/tensor.h"
+#include "reprise/visibility.h"
 
-namespace reprise {
+namespace REPRISE_API reprise {
 
 /// Brings single numbers, such as each step's loss, to the host while the device works on.
 /// `Tensor::item` would leave the device idle, and holding the results would make a program
@@ -32,7 +33,7 @@ class Readback {
   [[nodiscard]] std::vector<double> take_all();
 
  private:
-  class State;
+  class REPRISE_INTERNAL State;
   std::unique_ptr<State> state_;
 };
 

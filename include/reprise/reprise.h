@@ -7,6 +7,7 @@
 #include "reprise/checkpoint.h"
 #include "reprise/custom_op.h"
 #include "reprise/device.h"
+#include "reprise/dlpack.h"
 #include "reprise/error.h"
 #include "reprise/gradients.h"
 #include "reprise/idx.h"

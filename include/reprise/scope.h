@@ -2,14 +2,36 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <source_location>
 #include <string_view>
 
-namespace reprise {
+#include "reprise/visibility.h"
+
+namespace REPRISE_API reprise {
 
 /// The line that asked for an op. Every op takes one as its last argument, by default the caller's;
 /// errors and reports quote it. A function that wraps ops can pass its own caller's line on.
-using SourceLine = std::source_location;
+class SourceLine {
+ public:
+  /// No line at all.
+  constexpr SourceLine() noexcept = default;
+  /// A line in another language, for its bindings. The text of `file` is not copied: it must stay
+  /// for as long as any tensor or program that was made with it.
+  constexpr SourceLine(const char* file, std::uint32_t line) noexcept
+      : file_(file == nullptr ? "" : file), line_(line) {}
+
+  /// The line of this call or, as a default argument, of the call that leaves it out.
+  [[nodiscard]] static constexpr SourceLine current(
+      const char* file = __builtin_FILE(), std::uint32_t line = __builtin_LINE()) noexcept {
+    return {file, line};
+  }
+
+  [[nodiscard]] constexpr const char* file_name() const noexcept { return file_; }
+  [[nodiscard]] constexpr std::uint32_t line() const noexcept { return line_; }
+
+ private:
+  const char* file_ = "";
+  std::uint32_t line_ = 0;
+};
 
 /// The part of a training step that a node belongs to.
 enum class Phase : std::uint8_t { forward, backward, update };

@@ -8,8 +8,9 @@
 #include <string>
 
 #include "reprise/dtype.h"
+#include "reprise/visibility.h"
 
-namespace reprise {
+namespace REPRISE_API reprise {
 
 /// One 64-bit number for each axis of a tensor, outermost first. It never allocates.
 class Dims {

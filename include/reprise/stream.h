@@ -4,15 +4,17 @@
 #include <memory>
 #include <span>
 
-namespace reprise {
+#include "reprise/visibility.h"
 
-namespace backend {
-class Event;
-class Stream;
-}  // namespace backend
+namespace REPRISE_API reprise {
 
 /// Every measured time in Reprise.
 using Microseconds = std::chrono::duration<double, std::micro>;
+
+/// A stream that the host owns, from `cuda::lend`.
+struct LentStream {
+  void* handle = nullptr;
+};
 
 class Event;
 
@@ -22,7 +24,7 @@ class Event;
 /// throws `InvalidState`.
 class Stream {
  public:
-  explicit Stream(std::shared_ptr<backend::Stream> impl) noexcept;
+  REPRISE_INTERNAL explicit Stream(std::shared_ptr<backend::Stream> impl) noexcept;
   ~Stream();
   Stream(Stream&&) noexcept;
   Stream& operator=(Stream&&) noexcept;
@@ -41,8 +43,7 @@ class Stream {
   /// An event that completes once all work added so far has run.
   [[nodiscard]] Event record() const;
 
-  /// For Reprise's own use.
-  [[nodiscard]] const std::shared_ptr<backend::Stream>& impl() const;
+  [[nodiscard]] REPRISE_INTERNAL const std::shared_ptr<backend::Stream>& impl() const;
 
  private:
   std::shared_ptr<backend::Stream> impl_;
@@ -52,7 +53,7 @@ class Stream {
 /// stream. Using one that was moved from throws `InvalidState`.
 class Event {
  public:
-  explicit Event(std::unique_ptr<backend::Event> impl) noexcept;
+  REPRISE_INTERNAL explicit Event(std::unique_ptr<backend::Event> impl) noexcept;
   ~Event();
   Event(Event&&) noexcept;
   Event& operator=(Event&&) noexcept;
@@ -68,8 +69,7 @@ class Event {
   /// The time from `start`, an event of the same device, to this event. Waits for both.
   [[nodiscard]] Microseconds since(const Event& start) const;
 
-  /// For Reprise's own use.
-  [[nodiscard]] backend::Event& impl() const;
+  [[nodiscard]] REPRISE_INTERNAL backend::Event& impl() const;
 
  private:
   std::unique_ptr<backend::Event> impl_;

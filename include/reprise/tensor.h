@@ -15,18 +15,15 @@
 #include "reprise/dtype.h"
 #include "reprise/scope.h"
 #include "reprise/shape.h"
+#include "reprise/visibility.h"
 
-namespace reprise {
+namespace REPRISE_API reprise {
 
 class Device;
 
 namespace runtime {
-struct Origin;
-class Storage;
-struct TensorAccess;
-
-/// Where a tensor's value came from, for gradients. For Reprise's own use.
-struct Lineage {
+/// Where a tensor's value came from, for gradients.
+struct REPRISE_INTERNAL Lineage {
   std::shared_ptr<Origin> origin;
   std::uint32_t output = 0;
   bool stopped = false;

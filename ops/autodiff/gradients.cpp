@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <functional>
 #include <unordered_map>
 #include <unordered_set>
 #include <utility>
@@ -107,8 +108,8 @@ void check_rule(const runtime::Call& call, const Origin& origin) {
 }
 
 // Issues the ops of one gradient rule, and adds what they give to `sums`, which is by value.
-void pull_back(const Origin& origin, const graph::TapeStep& step, const std::vector<bool>& wanted,
-               std::vector<Tensor>& sums) {
+void apply_rule(const Origin& origin, const graph::TapeStep& step, const std::vector<bool>& wanted,
+                std::vector<Tensor>& sums) {
   std::vector<Tensor> output_gradients;
   output_gradients.reserve(step.outputs.size());
   for (const graph::ValueId output : step.outputs) output_gradients.push_back(sums[output]);
@@ -152,16 +153,48 @@ std::vector<graph::ValueId> target_values(const runtime::Call& call, const Histo
   return values;
 }
 
+// `seed` gives the gradient for `result`, once nothing stands in the way.
+std::vector<Tensor> run_backward(const runtime::Call& call, const Tensor& result,
+                                 const std::function<Tensor()>& seed,
+                                 const std::vector<Tensor>& targets,
+                                 const GradientOptions& options) {
+  if (targets.empty()) return {};
+  const Lineage root = runtime::lineage_of(result);
+  const History history(call, root);
+  const std::vector<graph::ValueId> values = target_values(call, history, targets);
+  const std::vector<graph::PullBack> backward =
+      graph::plan_backward(history.tape(), history.value_of(root), values);
+  for (const graph::PullBack& turn : backward) check_rule(call, history.origin(turn.step));
+
+  // Backward ops run in the dtypes of their forward ops.
+  const Autocast no_policy(DType::float32);
+  std::vector<Tensor> sums(history.tape().value_count);
+  sums[history.value_of(root)] = seed();
+  const std::unordered_set<graph::ValueId> is_target(values.begin(), values.end());
+  for (const graph::PullBack& turn : backward) {
+    const graph::TapeStep& step = history.tape().steps[turn.step];
+    Origin& origin = history.origin(turn.step);
+    apply_rule(origin, step, turn.wanted, sums);
+    // Eager work frees each activation and gradient as soon as it has served.
+    if (!options.keep_history && !origin.is_view) origin.release();
+    for (const graph::ValueId output : step.outputs) {
+      if (!is_target.contains(output)) sums[output] = {};
+    }
+  }
+  std::vector<Tensor> found(values.size());
+  std::ranges::transform(values, found.begin(), [&](graph::ValueId value) { return sums[value]; });
+  return found;
+}
+
 // Rules may return a broadcast view, or one tensor for two operands. Users may write to a gradient.
-std::vector<Tensor> separate_results(const std::vector<Tensor>& sums,
-                                     const std::vector<graph::ValueId>& values, SourceLine where) {
+std::vector<Tensor> separate(const std::vector<Tensor>& sums, SourceLine where) {
   const Scope scope("gradient", Phase::backward);
   std::unordered_set<const runtime::Storage*> taken;
   std::vector<Tensor> results;
-  for (const graph::ValueId value : values) {
-    const Tensor sum = contiguous(sums[value], where);
-    const bool own = taken.insert(runtime::TensorAccess::storage(sum).get()).second;
-    results.push_back(own ? sum : clone(sum, where));
+  for (const Tensor& sum : sums) {
+    const Tensor dense = contiguous(sum, where);
+    const bool own = taken.insert(runtime::TensorAccess::storage(dense).get()).second;
+    results.push_back(own ? dense : clone(dense, where));
   }
   return results;
 }
@@ -189,33 +222,25 @@ std::vector<Tensor> gradients(const Tensor& loss, const std::vector<Tensor>& tar
     call.reject(
         fmt::format("the loss must be one floating element, not {}", to_string(loss.layout())));
   }
-  if (targets.empty()) return {};
-  const Lineage root = runtime::lineage_of(loss);
-  const History history(call, root);
-  const std::vector<graph::ValueId> values = target_values(call, history, targets);
-  const std::vector<graph::PullBack> backward =
-      graph::plan_backward(history.tape(), history.value_of(root), values);
-  for (const graph::PullBack& turn : backward) check_rule(call, history.origin(turn.step));
-
-  // Backward ops run in the dtypes of their forward ops.
-  const Autocast no_policy(DType::float32);
-  std::vector<Tensor> sums(history.tape().value_count);
-  {
+  const auto one = [&] {
     const Scope scope("loss_gradient", Phase::backward);
-    sums[history.value_of(root)] = full(call.device(), loss.shape(), 1, loss.dtype(), where);
+    return full(call.device(), loss.shape(), 1, loss.dtype(), where);
+  };
+  return separate(run_backward(call, loss, one, targets, options), where);
+}
+
+std::vector<Tensor> pull_back(const Tensor& result, const Tensor& result_gradient,
+                              const std::vector<Tensor>& targets, const GradientOptions& options,
+                              SourceLine where) {
+  std::vector<Tensor> operands{result, result_gradient};
+  operands.insert(operands.end(), targets.begin(), targets.end());
+  const runtime::Call call("pull_back", operands, where);
+  if (result_gradient.shape() != result.shape() || result_gradient.dtype() != result.dtype()) {
+    call.reject(fmt::format("the gradient of {} cannot be {}", to_string(result.layout()),
+                            to_string(result_gradient.layout())));
   }
-  const std::unordered_set<graph::ValueId> is_target(values.begin(), values.end());
-  for (const graph::PullBack& turn : backward) {
-    const graph::TapeStep& step = history.tape().steps[turn.step];
-    Origin& origin = history.origin(turn.step);
-    pull_back(origin, step, turn.wanted, sums);
-    // Eager work frees each activation and gradient as soon as it has served.
-    if (!options.keep_history && !origin.is_view) origin.release();
-    for (const graph::ValueId output : step.outputs) {
-      if (!is_target.contains(output)) sums[output] = {};
-    }
-  }
-  return separate_results(sums, values, where);
+  return run_backward(
+      call, result, [&] { return stop_gradient(result_gradient); }, targets, options);
 }
 
 }  // namespace reprise

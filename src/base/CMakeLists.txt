@@ -1,1 +1,2 @@
-reprise_layer(base SOURCES autocast.cpp dtype.cpp file.cpp label.cpp layout.cpp text.cpp USES fmt::fmt glog::glog)
+reprise_layer(base SOURCES autocast.cpp dtype.cpp file.cpp label.cpp layout.cpp text.cpp
+              USES glog::glog)

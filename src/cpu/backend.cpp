@@ -23,6 +23,10 @@ void require_host_access(const void* pointer, std::string_view role) {
   }
 }
 
+[[noreturn]] void refuse_lent_stream() {
+  throw InvalidArgument("a CUDA stream was given, but the device is the CPU");
+}
+
 class CpuBackend final : public backend::Backend {
  public:
   [[nodiscard]] std::shared_ptr<backend::Stream> make_stream(std::uint64_t) override {
@@ -32,6 +36,9 @@ class CpuBackend final : public backend::Backend {
   [[nodiscard]] std::unique_ptr<backend::Replayer> make_replayer() override {
     return cpu::make_replayer();
   }
+
+  void follow(backend::Stream&, LentStream) override { refuse_lent_stream(); }
+  void lead(backend::Stream&, LentStream) override { refuse_lent_stream(); }
 
   void copy(std::span<std::byte> to, std::span<const std::byte> from, backend::Stream& stream,
             const CopyOptions&) override {

@@ -8,6 +8,7 @@
 
 #include "cuda/check.h"
 #include "cuda/copier.h"
+#include "cuda/event.h"
 #include "cuda/relaxed_capture.h"
 #include "cuda/replayer.h"
 #include "cuda/stream.h"
@@ -44,6 +45,12 @@ cudaStream_t checked_stream(LentStream lent, DeviceId gpu) {
   return stream;
 }
 
+// Every thread's own default stream is ordered with the legacy one, which thus stands for them all.
+cudaStream_t for_any_thread(LentStream lent) {
+  auto* const stream = static_cast<cudaStream_t>(lent.handle);
+  return stream == cudaStreamPerThread ? cudaStreamLegacy : stream;
+}
+
 class CudaBackend final : public backend::Backend {
  public:
   CudaBackend(StreamSettings compute, std::shared_ptr<memory::Heap> heap, std::size_t staging_bytes)
@@ -60,12 +67,28 @@ class CudaBackend final : public backend::Backend {
     return cuda::make_replayer(make_stream(kCaptureStream));
   }
 
+  void follow(backend::Stream& stream, LentStream leader) override {
+    order(for_any_thread(leader), as_cuda(stream).native());
+  }
+
+  void lead(backend::Stream& stream, LentStream follower) override {
+    order(as_cuda(stream).native(), for_any_thread(follower));
+  }
+
   void copy(std::span<std::byte> to, std::span<const std::byte> from, backend::Stream& stream,
             const CopyOptions& options) override {
     copier_.copy(to, from, stream, options);
   }
 
  private:
+  void order(cudaStream_t first, cudaStream_t second) const {
+    if (first == second) return;
+    const DeviceScope scope(compute_.device);
+    CudaEvent event(compute_.device, backend::EventUse::ordering);
+    event.record_on(first);
+    check(cudaStreamWaitEvent(second, event.native()), "cudaStreamWaitEvent");
+  }
+
   StreamSettings compute_;
   Copier copier_;
 };

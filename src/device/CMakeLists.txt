@@ -7,14 +7,15 @@ list(TRANSFORM cuda_sources PREPEND ../cuda/)
 
 # The driver's own library is not linked, so programs start on a machine that has none.
 reprise_layer(device
-  SOURCES ceilings.cpp device.cpp device_id.cpp device_state.cpp inventory.cpp recording_mark.cpp
-          stream.cpp stream_set.cpp ${cpu_sources}
-  USES reprise_memory OpenMP::OpenMP_CXX Threads::Threads
+  SOURCES ceilings.cpp device.cpp device_id.cpp device_state.cpp inventory.cpp
+          pending_releases.cpp recording_mark.cpp stream.cpp stream_set.cpp ${cpu_sources}
+  USES reprise_memory Threads::Threads
   CUDA_SOURCES ${cuda_sources}
   CUDA_USES CUDA::cudart CUDA::cublas CUDA::cublasLt CUDA::curand CUDNN::cudnn ${CMAKE_DL_LIBS})
 
 # A processor reaches its ceiling only with fused multiply-adds.
-set_source_files_properties(../cpu/ceilings.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=fast)
+set_source_files_properties(../cpu/ceilings.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=fast
+                            SKIP_PRECOMPILE_HEADERS ON)
 if(REPRISE_CUDA)
   # Some installers of the toolkit keep CUPTI's headers apart from the others.
   set_source_files_properties(../cuda/cupti_library.cpp ../cuda/tracer.cpp PROPERTIES

@@ -134,6 +134,10 @@ class Backend {
   [[nodiscard]] virtual std::shared_ptr<Stream> make_stream(std::uint64_t number) = 0;
   [[nodiscard]] virtual std::unique_ptr<Replayer> make_replayer() = 0;
 
+  /// Makes `stream` wait for all that a stream of the host holds now, and the other way round.
+  virtual void follow(Stream& stream, LentStream leader) = 0;
+  virtual void lead(Stream& stream, LentStream follower) = 0;
+
   /// `Device::copy` on `stream`, for ranges of one size that are neither empty nor overlapping.
   virtual void copy(std::span<std::byte> to, std::span<const std::byte> from, Stream& stream,
                     const CopyOptions& options) = 0;

@@ -113,6 +113,7 @@ Stream Device::make_stream() const {
 
 void Device::wait() const {
   impl().streams().wait();
+  impl().pending_releases().drop_finished();
 }
 
 Reservation Device::reserve(std::size_t bytes, const ReserveOptions& options) const {
@@ -155,12 +156,18 @@ void Device::copy(std::span<std::byte> to, std::span<const std::byte> from,
 
 DeviceState& Device::impl() const {
   if (!impl_) throw InvalidState("this Device was moved from");
+  // Each has a recording and scopes of its own, so the other's ops would run unrecorded.
+  if (!impl_->is_of_this_library()) {
+    throw InvalidState(
+        "this Device belongs to another copy of Reprise in the process: where Reprise::reprise is "
+        "used at all, link it in place of Reprise::device");
+  }
   return *impl_;
 }
 
 void wait_for_all_devices() {
   for (const auto& weak : OpenDevices::get().all()) {
-    if (const auto device = weak.lock()) device->streams().wait();
+    if (auto device = weak.lock()) Device(std::move(device)).wait();
   }
 }
 

@@ -9,6 +9,7 @@
 
 #include "device/attachments.h"
 #include "device/backend.h"
+#include "device/pending_releases.h"
 #include "device/seed.h"
 #include "device/stream_set.h"
 #include "reprise/device.h"
@@ -61,8 +62,13 @@ class DeviceState {
   [[nodiscard]] backend::Backend& backend() { return *backend_; }
   [[nodiscard]] memory::Heap& heap() { return *heap_; }
   [[nodiscard]] memory::ScratchStack& scratch() { return *scratch_; }
+  [[nodiscard]] PendingReleases& pending_releases() { return pending_releases_; }
+
+  /// False in a process that has loaded both shared libraries, if the other one opened the device.
+  [[nodiscard]] bool is_of_this_library() const noexcept;
 
  private:
+  const void* library_;
   const DeviceProperties* properties_;
   bool tf32_;
   bool deterministic_;
@@ -75,6 +81,7 @@ class DeviceState {
   std::shared_ptr<memory::ScratchStack> scratch_;
   std::mutex replayer_mutex_;
   std::unique_ptr<backend::Replayer> replayer_;
+  PendingReleases pending_releases_;
   Attachments attachments_;
 };
 

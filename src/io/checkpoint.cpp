@@ -245,6 +245,7 @@ CheckpointMetadata load_checkpoint(const std::filesystem::path& path, const Name
                                    const LoadOptions& options, SourceLine where) {
   runtime::refuse_while_recording("loading a checkpoint", where);
   check_each("loading", tensors, where, [&](const Tensor& tensor) {
+    TensorAccess::storage(tensor)->check_writable();
     ops::require_distinct_elements(runtime::Call("load_checkpoint", {tensor}, where), tensor);
   });
   const safetensors::Reader file(path);

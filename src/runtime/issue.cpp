@@ -128,6 +128,7 @@ void Call::issue(std::shared_ptr<const Op> op, std::span<const Tensor> inputs,
   check_operands(outputs);
   if (!op->opaque() && all_empty(outputs)) return;
   guard([&] {
+    for (const Tensor& output : outputs) TensorAccess::storage(output)->check_writable();
     Recording* const recording = Recording::current();
     if (recording == nullptr) {
       RecordingMark::refuse("an op inside a capturable closure");

@@ -46,6 +46,9 @@ void Ports::connect(std::span<const Tensor> inputs, std::span<const Tensor> dest
   auto link = links_.begin();
   for (const Tensor& input : inputs) (link++)->tensor = input;
   for (const Tensor& destination : destinations) connect_destination(*link++, destination);
+  for (const Link& given : std::span(links_.begin(), link)) {
+    if (given.written) TensorAccess::storage(given.tensor)->check_writable();
+  }
   check_no_aliasing();
 }
 

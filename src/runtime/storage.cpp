@@ -52,6 +52,12 @@ std::size_t Storage::misalignment() const {
   return has_memory() ? misalignment_of(data_) : absent_misalignment_;
 }
 
+void Storage::check_writable() const {
+  if (!read_only_) return;
+  throw InvalidArgument(
+      fmt::format("{} was lent as read-only: write to a clone of it", describe("tensor", label())));
+}
+
 Label Storage::label() const {
   const std::scoped_lock lock(mutex_);
   return label_;

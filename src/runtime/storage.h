@@ -54,6 +54,12 @@ class Storage {
   [[nodiscard]] std::uint64_t version() const { return version_; }
   void note_write() { ++version_; }
 
+  [[nodiscard]] bool read_only() const { return read_only_; }
+  /// For memory that its owner lent as such. Call it before another thread sees the storage.
+  void make_read_only() { read_only_ = true; }
+  /// Throws `InvalidArgument`, naming the tensor, if it is read-only.
+  void check_writable() const;
+
   [[nodiscard]] Role role() const { return role_; }
   void set_role(Role role) { role_ = role; }
 
@@ -78,6 +84,7 @@ class Storage {
   std::size_t size_bytes_;
   std::string_view why_absent_;
   std::size_t absent_misalignment_ = 0;
+  bool read_only_ = false;
   std::atomic<std::uint64_t> version_ = 0;
   std::atomic<Role> role_ = Role::constant;
 

@@ -105,6 +105,7 @@ void Tensor::upload_bytes(std::span<const std::byte> bytes, DType dtype, const C
                             layout_.element_count(), bytes.size() / size_bytes(dtype)));
   }
   call.guard([&] {
+    storage_->check_writable();
     storage_->use_on(device().impl().stream_or_compute(options.stream, "CopyOptions::stream"));
     device().copy(to, bytes, options);
   });

@@ -3,8 +3,9 @@
 #include <optional>
 
 #include "reprise/tensor.h"
+#include "reprise/visibility.h"
 
-namespace reprise {
+namespace REPRISE_API reprise {
 
 struct AttentionOptions {
   /// Query `i` sees the keys up to `i`.

@@ -8,8 +8,9 @@
 
 #include "reprise/ops/size2d.h"
 #include "reprise/tensor.h"
+#include "reprise/visibility.h"
 
-namespace reprise {
+namespace REPRISE_API reprise {
 
 /// `Size` is one number in 1-D, and a `Size2d` in 2-D.
 template <class Size>

@@ -10,8 +10,9 @@
 
 #include "reprise/device.h"
 #include "reprise/tensor.h"
+#include "reprise/visibility.h"
 
-namespace reprise {
+namespace REPRISE_API reprise {
 
 /// A tensor or a number in an arithmetic expression, with the line that wrote it. As in PyTorch,
 /// the type of a number counts and not its value: `integers * 2` keeps its dtype, of which 2 must

@@ -5,8 +5,9 @@
 // order on a device opened as deterministic.
 
 #include "reprise/tensor.h"
+#include "reprise/visibility.h"
 
-namespace reprise {
+namespace REPRISE_API reprise {
 
 /// For `axis` 0, result[i][j] = x[indices[i][j]][j]. Both have one rank.
 [[nodiscard]] Tensor gather(const Tensor& x, int axis, const Tensor& indices,

@@ -5,8 +5,9 @@
 #include <cstdint>
 
 #include "reprise/tensor.h"
+#include "reprise/visibility.h"
 
-namespace reprise {
+namespace REPRISE_API reprise {
 
 /// How the losses of single rows or elements are combined.
 enum class Reduction : std::uint8_t { mean, sum, none };

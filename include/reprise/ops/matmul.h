@@ -3,8 +3,9 @@
 // Matrix products, of one floating dtype. The planner fuses a following `relu` into them.
 
 #include "reprise/tensor.h"
+#include "reprise/visibility.h"
 
-namespace reprise {
+namespace REPRISE_API reprise {
 
 /// [..., m, k] × [..., k, n], where the leading axes broadcast. A vector counts as one row on the
 /// left and one column on the right. Transposed operands are not copied.

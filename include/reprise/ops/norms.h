@@ -7,8 +7,9 @@
 #include <optional>
 
 #include "reprise/tensor.h"
+#include "reprise/visibility.h"
 
-namespace reprise {
+namespace REPRISE_API reprise {
 
 struct BatchNormOptions {
   /// Uses the batch's statistics, and moves the running ones toward them in place.

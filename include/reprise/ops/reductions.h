@@ -6,8 +6,9 @@
 #include <vector>
 
 #include "reprise/tensor.h"
+#include "reprise/visibility.h"
 
-namespace reprise {
+namespace REPRISE_API reprise {
 
 struct ReduceOptions {
   std::vector<int> axes;   ///< All axes if empty.

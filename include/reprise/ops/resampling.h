@@ -8,8 +8,9 @@
 
 #include "reprise/ops/size2d.h"
 #include "reprise/tensor.h"
+#include "reprise/visibility.h"
 
-namespace reprise {
+namespace REPRISE_API reprise {
 
 struct PoolOptions {
   Size2d kernel;

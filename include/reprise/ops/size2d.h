@@ -2,7 +2,9 @@
 
 #include <cstdint>
 
-namespace reprise {
+#include "reprise/visibility.h"
+
+namespace REPRISE_API reprise {
 
 /// A number for the height and one for the width. One number stands for both.
 struct Size2d {

@@ -6,8 +6,9 @@
 #include <vector>
 
 #include "reprise/tensor.h"
+#include "reprise/visibility.h"
 
-namespace reprise {
+namespace REPRISE_API reprise {
 
 /// One size may be -1, and is inferred. It is a view if the strides allow one, and else a copy.
 [[nodiscard]] Tensor reshape(const Tensor& x, const Shape& shape,
