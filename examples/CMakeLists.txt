@@ -17,9 +17,9 @@ reprise_program(train-gpt
   USES reprise_models CLI11::CLI11 fmt::fmt)
 
 reprise_program(embed-framework
-  SOURCES embed_framework/kernels.cpp embed_framework/main.cpp
+  SOURCES embed_framework/bridge.cpp embed_framework/main.cpp embed_framework/platform.cpp
   USES Reprise::device
-  CUDA_SOURCES embed_framework/kernels.cu
+  CUDA_SOURCES embed_framework/platform.cu
   CUDA_USES CUDA::cudart CUDNN::cudnn)
 
 reprise_program(custom-op

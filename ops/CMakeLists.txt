@@ -24,7 +24,8 @@ endforeach()
 set_source_files_properties(elementwise/expression.cpp loss/cpu.cpp rows/cpu.cpp PROPERTIES
   COMPILE_OPTIONS "-fno-math-errno;-fno-trapping-math" SKIP_PRECOMPILE_HEADERS ON)
 # It only describes graphs to cuDNN, and full optimization of the frontend doubles its compile time.
-set_source_files_properties(attention/cuda.cpp PROPERTIES COMPILE_OPTIONS -Og)
+set_source_files_properties(attention/cuda.cpp PROPERTIES
+  COMPILE_OPTIONS -Og SKIP_PRECOMPILE_HEADERS ON)
 
 # Embeds the headers of generated kernels, under the names by which they are included.
 foreach(path ops/elementwise/cuda_flat.cuh ops/elementwise/cuda_table.cuh

@@ -50,3 +50,20 @@ install_pins() {
   fi
   unlock_deps
 }
+
+# Leaves a Python in .deps/python with the frameworks that the package is tested beside.
+# shellcheck disable=SC2154
+install_python() {
+  local folder=$deps/python packages=("${python_packages[@]}")
+  if has_gpu; then packages+=("${python_gpu_packages[@]}"); fi
+  install_pins "$folder" "${python_pins[@]}"
+  lock_deps
+  if ! is_installed "$folder/packages" "${packages[@]}"; then
+    say "Installing into $folder: ${packages[*]}"
+    "$folder/bin/uv" pip install --quiet --python "$folder/bin/python" "${packages[@]}" ||
+      fail "uv could not install the packages. Check the network and the free disk space."
+    mkdir -p "$folder/packages"
+    printf '%s\n' "$folder/packages" "${packages[@]}" >"$folder/packages/receipt"
+  fi
+  unlock_deps
+}

@@ -49,6 +49,9 @@ lint_pins=(
   shellcheck=0.11.0
 )
 
+# In .deps/nanobind, for clang-tidy to read the Python bindings.
+nanobind_pin=nanobind==3.1.0
+
 # In .deps/browser, to test the report page. Firefox's package leaves it to the system to have GTK and
 # ALSA, which it needs even with no window.
 browser_pins=(
@@ -60,6 +63,20 @@ browser_pins=(
   python=3.11
   selenium=4.51.0
 )
+
+# In .deps/python, to test the Python package. The two lists of packages come from PyPI.
+python_pins=(pip python=3.12 uv=0.12.21)
+python_packages=(
+  jax==0.12.2
+  "$nanobind_pin"
+  numpy==2.5.5
+  pytest==9.2.0
+  timm==1.0.32
+  torch==2.11.0
+  torchvision==0.26.0
+  transformers==5.27.1
+)
+python_gpu_packages=(cupy-cuda13x==14.2.0 'jax[cuda13]')
 
 # In .deps/data/fashion-mnist. The SHA-256 sums are of the unpacked bytes, because Debian compresses
 # the files anew.

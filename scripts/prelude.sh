@@ -4,7 +4,7 @@
 set -euo pipefail
 
 root=$(realpath -- "$(dirname -- "${BASH_SOURCE[0]}")/..")
-deps=$root/.deps
+deps=$(realpath -m -- "$root/.deps")
 build_dir=$(realpath -m -- "${REPRISE_BUILD_DIR:-$root/build}")
 
 say() { printf '==> %s\n' "$*"; }

@@ -1,88 +1,86 @@
-// A framework with its own memory and its own kernel, which uses only Reprise's device layer. It
-// gains ordering, overlap, memory reuse, replay and a time for each of its ops.
+// A framework with its own tensors, allocator, stream and kernel runs one step in two ways: by
+// itself, and on Reprise's device layer, which adds overlap, memory reuse, replay and a profile.
 
 #include <exception>
 #include <iostream>
-#include <string_view>
+#include <numeric>
+#include <string>
 #include <vector>
 
-#include "kernels.h"
-#include "reprise/device.h"
+#include "bridge.h"
+#include "platform.h"
 #include "reprise/profiler.h"
-#include "reprise/random.h"
 
 namespace framework {
 namespace {
 
-using reprise::Context;
-using reprise::Device;
 using reprise::Tensor;
 
 constexpr std::int64_t kCells = 1 << 16;
+constexpr int kRounds = 3;
 constexpr int kSteps = 100;
 
-void launch(const Device& device, const Blend& blend, const Context& context) {
-  if constexpr (REPRISE_CUDA != 0) {
-    if (device.id().kind == reprise::DeviceKind::cuda) {
-      blend_on_gpu(blend, context);
-      return;
-    }
+// One step is some rounds of diffusion round a ring.
+void diffuse_alone(const std::shared_ptr<Platform>& platform, const Array& field) {
+  const auto blend = [&](const Array& out, const Array& a, const Array& b, std::int64_t shift) {
+    platform->launch({a.memory().get(), b.memory().get(), out.memory().get(), kCells, shift},
+                     platform->stream());
+  };
+  for (int round = 0; round < kRounds; ++round) {
+    const Array left(platform, kCells);
+    const Array right(platform, kCells);
+    blend(left, field, field, kCells - 1);
+    blend(right, field, field, 1);
+    blend(field, left, right, 0);
   }
-  blend_on_cpu(blend);
 }
 
-// An op of the framework. What it reads and writes is all that Reprise needs to know.
-void blend_into(std::string_view name, const Tensor& out, const Tensor& a, const Tensor& b,
-                std::int64_t shift) {
-  const Device& device = out.device();
-  device.exec(name, {.reads = {a, b}, .writes = {out}, .capturable = true}, [=](Context& context) {
-    const Blend blend{.a = context.read(a),
-                      .b = context.read(b),
-                      .out = context.write(out),
-                      .count = out.shape()[0],
-                      .shift = shift,
-                      .keep = 0.5F};
-    launch(device, blend, context);
-  });
+void diffuse(const Bridge& bridge, const Tensor& field) {
+  for (int round = 0; round < kRounds; ++round) {
+    const reprise::Scope scope("round" + std::to_string(round));
+    const Tensor left = bridge.device().empty(field.shape());
+    const Tensor right = bridge.device().empty(field.shape());
+    bridge.blend("left", left, field, field, kCells - 1);
+    bridge.blend("right", right, field, field, 1);
+    bridge.blend("merge", field, left, right, 0);
+  }
 }
 
-// One step of diffusion round a ring. Its two branches do not depend on each other, so they
-// overlap.
-void diffuse(const Tensor& field) {
-  const reprise::Scope scope("diffuse");
-  const Tensor left = field.device().empty(field.shape());
-  const Tensor right = field.device().empty(field.shape());
-  blend_into("left", left, field, field, kCells - 1);
-  blend_into("right", right, field, field, 1);
-  blend_into("merge", field, left, right, 0);
+std::shared_ptr<Platform> best_platform() {
+  if constexpr (REPRISE_CUDA != 0) {
+    if (reprise::list_devices().size() > 1) return gpu_platform();
+  }
+  return cpu_platform();
+}
+
+Array ramp(const std::shared_ptr<Platform>& platform) {
+  std::vector<float> values(kCells);
+  std::iota(values.begin(), values.end(), 0.0F);
+  Array array(platform, kCells);
+  platform->copy(array.memory().get(), values.data(), array.size_bytes());
+  return array;
+}
+
+std::vector<float> values_of(Platform& platform, const Array& array) {
+  std::vector<float> values(array.count());
+  platform.copy(values.data(), array.memory().get(), array.size_bytes());
+  return values;
 }
 
 bool run() {
-  const Device device = Device::open("auto");
+  const std::shared_ptr<Platform> platform = best_platform();
+  const Array expected = ramp(platform);
+  for (int number = 0; number < kSteps; ++number) diffuse_alone(platform, expected);
 
-  // Any memory of the device will do here, such as a block from the framework's own allocator.
-  const reprise::Reservation memory = device.reserve(kCells * sizeof(float), {.tag = "field"});
-  const Tensor field = device.borrow(memory.data(), reprise::Layout::dense({kCells}));
-  fill_uniform(field);
-  const Tensor eager_field = field.to(device);
-
-  int steps_seen = 0;
-  reprise::Program step = device.record([&](const Tensor& state) {
-    diffuse(state);
-    // Not capturable, so the host runs it again at every step.
-    device.exec("count", {}, [&steps_seen](Context&) { ++steps_seen; });
-  });
-
+  const Array field = ramp(platform);
+  const Bridge bridge(platform);
+  reprise::Program step =
+      bridge.device().record([&](const Tensor& state) { diffuse(bridge, state); });
   const reprise::Profiler profiler(step);
-  for (int number = 0; number < kSteps; ++number) {
-    step(field);
-    diffuse(eager_field);
-  }
+  for (int number = 0; number < kSteps; ++number) step(bridge.lend(field));
 
-  std::cout << step.plan({field}).text() << '\n'
-            << profiler.report().table() << '\n'
-            << device.memory().table();
-  return steps_seen == kSteps && field.to_vector() == eager_field.to_vector();
+  std::cout << step.plan({bridge.lend(field)}).text() << '\n' << profiler.report().table() << '\n';
+  return values_of(*platform, field) == values_of(*platform, expected);
 }
 
 }  // namespace
@@ -90,7 +88,7 @@ bool run() {
 
 int main() try {
   const bool same = framework::run();
-  std::cout << (same ? "Replay and eager work agree.\n" : "Replay and eager work DIFFER.\n");
+  std::cout << "The replay and the framework alone " << (same ? "agree.\n" : "DIFFER.\n");
   return same ? 0 : 1;
 } catch (const std::exception& error) {
   std::cerr << "embed-framework: " << error.what() << '\n';

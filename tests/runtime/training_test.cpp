@@ -198,6 +198,17 @@ Floats gradient_of(const Tensor& loss, const Tensor& target, const GradientOptio
   return gradients(loss, {target}, options).front().to_vector();
 }
 
+TEST_P(Gradients, PullBackStartsFromAGradientOfAnyShapeAndKeepsLayouts) {
+  const Device& device = shared_device(GetParam());
+  const Tensor x = track_gradient(transpose(ramp(device, {2, 2}, 1)));
+  const Tensor weights = transpose(ramp(device, {2, 2}, 5));
+  const Tensor gradient = pull_back(x * x, weights, {x}).front();
+  EXPECT_EQ(gradient.to_vector(), (Floats{10, 42, 24, 64}));
+  EXPECT_EQ(gradient.layout(), x.layout());
+  EXPECT_THAT([&] { (void)pull_back(x * x, row(device, {1, 1}), {x}); },
+              fails_with<InvalidArgument>("pull_back", "cannot be float32[2]"));
+}
+
 TEST_P(Gradients, FanOutIsSummedForInputsAndIntermediates) {
   const auto body = [](const Tensor& x) {
     const Tensor square = x * x;

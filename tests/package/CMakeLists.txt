@@ -1,0 +1,28 @@
+# A user's project. scripts/test-package copies it out of the checkout, with the examples beside it.
+
+cmake_minimum_required(VERSION 3.25)
+project(Consumer LANGUAGES CXX)
+
+if(REPOSITORY)
+  include(FetchContent)
+  FetchContent_Declare(Reprise GIT_REPOSITORY "${REPOSITORY}" GIT_TAG "${COMMIT}")
+  FetchContent_MakeAvailable(Reprise)
+else()
+  find_package(Reprise 0.1 REQUIRED)
+endif()
+
+add_executable(train train_mlp.cpp)
+target_link_libraries(train PRIVATE Reprise::reprise)
+
+add_executable(embed embed_framework/bridge.cpp embed_framework/main.cpp embed_framework/platform.cpp)
+target_compile_definitions(embed PRIVATE REPRISE_CUDA=0)
+target_link_libraries(embed PRIVATE Reprise::device)
+
+# Asking for both must give one copy of the runtime.
+add_executable(both train_mlp.cpp)
+target_link_libraries(both PRIVATE Reprise::device Reprise::reprise)
+
+# Two copies all the same, which must be an error and not a step that records nothing.
+add_executable(mixed train_mlp.cpp)
+target_link_libraries(mixed PRIVATE "$<TARGET_FILE:Reprise::device>" Reprise::reprise)
+add_dependencies(mixed embed)
