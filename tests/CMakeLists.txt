@@ -6,6 +6,8 @@ if(REPRISE_LIBSTDCXX)
   target_link_libraries(GTest::gtest INTERFACE "${REPRISE_LIBSTDCXX}")
 endif()
 
+# As in the layers, whose internal headers the tests include.
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 # Programs and their precompiled header must agree in this, which CMake sets apart for programs.
 set(CMAKE_POSITION_INDEPENDENT_CODE OFF)
 # Optimizing GoogleTest's templates fully would take far longer than running them.
