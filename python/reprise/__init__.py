@@ -1,0 +1,14 @@
+"""A tensor runtime that records a step once, replays it, and says where its time goes."""
+
+from reprise._core import *  # noqa: F403
+from reprise._core import DType
+from reprise._core import __version__ as __version__
+from reprise._errors import *  # noqa: F403
+
+float32 = DType.float32
+bfloat16 = DType.bfloat16
+float16 = DType.float16
+int32 = DType.int32
+int64 = DType.int64
+uint8 = DType.uint8
+boolean = DType.boolean

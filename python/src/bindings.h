@@ -1,0 +1,33 @@
+#pragma once
+
+// The parts of the module. A part comes after those whose classes it extends or uses as defaults.
+
+#include "casters.h"
+#include "reprise/device.h"
+
+namespace reprise::python {
+
+using nb::literals::operator""_a;
+
+nb::class_<Tensor> bind_tensor(nb::module_& module);
+nb::class_<Device> bind_device(nb::module_& module);
+void bind_dlpack(nb::module_& module, nb::class_<Tensor>& tensor);
+void bind_ops(nb::module_& module, nb::class_<Tensor>& tensor);
+void bind_program(nb::module_& module, nb::class_<Device>& device);
+void bind_profile(nb::module_& module);
+void bind_training(nb::module_& module);
+
+/// A dense tensor with the `values` of nested lists or a host array. Needs the GIL.
+[[nodiscard]] Tensor tensor_of(const Device& device, nb::handle values, std::optional<DType> dtype,
+                               std::string_view tag);
+
+/// Memory that a closure may use during its call.
+struct Array {
+  /// Keeps the pool mapped, for an array that a traceback holds beyond the call.
+  Device device;
+  void* address = nullptr;
+  Layout layout;
+  bool read_only = false;
+};
+
+}  // namespace reprise::python

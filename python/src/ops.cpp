@@ -1,0 +1,433 @@
+// Ops, the operators of tensors, random fills and gradients.
+
+#include "reprise/ops.h"
+
+#include <nanobind/stl/variant.h>
+
+#include <cstdint>
+#include <initializer_list>
+#include <string>
+#include <tuple>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include "bindings.h"
+#include "reprise/error.h"
+#include "reprise/gradients.h"
+#include "reprise/random.h"
+
+namespace reprise::python {
+namespace {
+
+template <class Function>
+struct Op {
+  const char* name;
+  Function* function;
+  const char* doc = "";
+};
+
+template <class Function>
+using Ops = std::initializer_list<Op<Function>>;
+
+using Binary = Tensor(const Term&, const Term&);
+
+template <class Result, class... Parameters, std::size_t... kIndex>
+auto without_last(Result (*op)(Parameters...), std::index_sequence<kIndex...> /*all_but_last*/) {
+  return [op](std::tuple_element_t<kIndex, std::tuple<Parameters...>>... arguments) {
+    return op(arguments..., Call());
+  };
+}
+
+// `op` for Python: without its last parameter, which gets the caller's line.
+template <class Result, class... Parameters>
+auto from_python(Result (*op)(Parameters...)) {
+  return without_last(op, std::make_index_sequence<sizeof...(Parameters) - 1>());
+}
+
+void bind_elementwise(nb::module_& module) {
+  for (const auto& [name, op, doc] : Ops<Tensor(const Tensor&, SourceLine)>{
+           {"abs", abs},
+           {"sign", sign},
+           {"floor", floor},
+           {"ceil", ceil},
+           {"round", round, "Ties go to the even neighbour."},
+           {"exp", exp},
+           {"expm1", expm1},
+           {"log", log},
+           {"log1p", log1p},
+           {"sqrt", sqrt},
+           {"rsqrt", rsqrt},
+           {"sin", sin},
+           {"cos", cos},
+           {"erf", erf},
+           {"relu", relu},
+           {"gelu", gelu},
+           {"gelu_tanh", gelu_tanh, "The approximation of `gelu` by a tanh, which GPT-2 uses."},
+           {"silu", silu},
+           {"sigmoid", sigmoid},
+           {"tanh", tanh},
+           {"logical_not", logical_not},
+           {"is_finite", is_finite}}) {
+    module.def(name, from_python(op), "x"_a, doc);
+  }
+  for (const auto& [name, op, doc] :
+       Ops<Binary>{{"floor_divide", floor_divide, "For integers, a divisor of zero gives zero."},
+                   {"remainder", remainder, "It has the sign of `b`."},
+                   {"maximum", maximum, "NaN wins, and a tie shares the gradient evenly."},
+                   {"minimum", minimum, "NaN wins, and a tie shares the gradient evenly."},
+                   {"equal", equal},
+                   {"not_equal", not_equal},
+                   {"less", less},
+                   {"less_equal", less_equal},
+                   {"greater", greater},
+                   {"greater_equal", greater_equal}}) {
+    module.def(name, op, "a"_a, "b"_a, WithoutGil(), doc);
+  }
+  module.def("pow", static_cast<Binary*>(pow), "base"_a, "exponent"_a, WithoutGil())
+      .def("logical_and", from_python(logical_and), "a"_a, "b"_a)
+      .def("logical_or", from_python(logical_or), "a"_a, "b"_a)
+      .def("where", &where, "condition"_a, "a"_a, "b"_a, WithoutGil(),
+           "`a` where the boolean `condition` holds, and else `b`.")
+      .def("clamp", from_python(clamp), "x"_a, "low"_a = nb::none(), "high"_a = nb::none())
+      .def("leaky_relu", from_python(leaky_relu), "x"_a, "slope"_a = 0.01)
+      .def("cast", from_python(cast), "x"_a, "dtype"_a,
+           "A copy in `dtype`. A floating value becomes an integer by truncation toward zero.")
+      .def("full", from_python(full), "device"_a, "shape"_a, "value"_a, "dtype"_a = DType::float32)
+      .def(
+          "arange",
+          [](const Device& device, double end, double start, double step, DType dtype) {
+            return arange(device, end, {.start = start, .step = step, .dtype = dtype}, Call());
+          },
+          "device"_a, "end"_a, nb::kw_only(), "start"_a = ArangeOptions().start,
+          "step"_a = ArangeOptions().step, "dtype"_a = ArangeOptions().dtype,
+          "The numbers from `start` up to `end`, without `end` itself.")
+      .def("tril", from_python(tril), "x"_a, "diagonal"_a = 0,
+           "Zeroes what lies above `diagonal` in the last two axes.")
+      .def("triu", from_python(triu), "x"_a, "diagonal"_a = 0,
+           "Zeroes what lies below `diagonal` in the last two axes.")
+      .def(
+          "assign", &assign, "to"_a, "from_"_a, WithoutGil(),
+          "Overwrites `to`. This is how a step updates state that outlives it. No gradient passes.")
+      .def("dropout", from_python(dropout), "x"_a, "probability"_a = 0.5);
+}
+
+// Python's `&`, `|` and `~` work on the bits of integers, which Reprise has no ops for.
+const Tensor& only_boolean(const Tensor& x) {
+  if (x.dtype() == DType::boolean) return x;
+  throw InvalidArgument("&, | and ~ take boolean tensors, not " + to_string(x.layout()));
+}
+
+void bind_operators(nb::class_<Tensor>& tensor) {
+  const auto def = [&](const std::string& name, Binary* op, bool reflected, const auto&... extra) {
+    tensor.def(
+        name.c_str(),
+        [op, reflected](const Tensor& self, const Term& other) {
+          const Term own(self, other.where());
+          return reflected ? op(other, own) : op(own, other);
+        },
+        nb::is_operator(), WithoutGil(), extra...);
+  };
+  for (const auto& [name, op, doc] : Ops<Binary>{{"add", operator+},
+                                                 {"sub", operator-},
+                                                 {"mul", operator*},
+                                                 {"truediv", operator/},
+                                                 {"floordiv", floor_divide},
+                                                 {"mod", remainder},
+                                                 {"pow", pow}}) {
+    def(std::string("__") + name + "__", op, false);
+    def(std::string("__r") + name + "__", op, true);
+  }
+  def("__lt__", less, false);
+  def("__le__", less_equal, false);
+  def("__gt__", greater, false);
+  def("__ge__", greater_equal, false);
+  def("__eq__", equal, false, nb::sig("def __eq__(self, other: object, /) -> typing.Any"));
+  def("__ne__", not_equal, false, nb::sig("def __ne__(self, other: object, /) -> typing.Any"));
+  // As `==` compares elements, a tensor in a dictionary is found by its identity.
+  tensor.def("__hash__", [](nb::handle self) { return std::hash<PyObject*>()(self.ptr()); })
+      .def("__matmul__", from_python(matmul), nb::is_operator())
+      .def("__neg__",
+           [](const Tensor& self) {
+             const Call call;
+             return -Term(self, call);
+           })
+      .def("__abs__", [](const Tensor& self) { return abs(self, Call()); })
+      .def("__invert__", [](const Tensor& self) { return logical_not(only_boolean(self), Call()); })
+      .def(
+          "__and__",
+          [](const Tensor& self, const Tensor& other) {
+            return logical_and(only_boolean(self), only_boolean(other), Call());
+          },
+          nb::is_operator())
+      .def(
+          "__or__",
+          [](const Tensor& self, const Tensor& other) {
+            return logical_or(only_boolean(self), only_boolean(other), Call());
+          },
+          nb::is_operator());
+}
+
+void bind_views(nb::module_& module) {
+  module
+      .def("reshape", from_python(reshape), "x"_a, "shape"_a,
+           "One size may be -1. It is a view if the strides allow one, and else a copy.")
+      .def("transpose", from_python(transpose), "x"_a, "axis0"_a = -2, "axis1"_a = -1)
+      .def("permute", from_python(permute), "x"_a, "axes"_a,
+           "Axis `i` of the view is axis `axes[i]` of `x`.")
+      .def("slice", from_python(slice), "x"_a, "axis"_a, "begin"_a, "end"_a)
+      .def("broadcast_to", from_python(broadcast_to), "x"_a, "shape"_a)
+      .def("split", from_python(split), "x"_a, "size"_a, "axis"_a = 0,
+           "Views of `size` indices each along `axis`. The last may be shorter.")
+      .def("unbind", from_python(unbind), "x"_a, "axis"_a = 0,
+           "A view for each index along `axis`, without that axis.")
+      .def("contiguous", from_python(contiguous), "x"_a,
+           "`x` itself if it is in row-major order without gaps, and else such a copy.")
+      .def("to_channels_last", from_python(to_channels_last), "x"_a,
+           "Like `contiguous`, with the channels of [batch, channels, ...] innermost.")
+      .def("clone", from_python(clone), "x"_a,
+           "A copy without gaps, in the order of axes in memory that `x` has.")
+      .def("concat", from_python(concat), "parts"_a, "axis"_a = 0)
+      .def("stack", from_python(stack), "parts"_a, "axis"_a = 0)
+      .def("pad", from_python(pad), "x"_a, "widths"_a, "value"_a = 0.0,
+           "`widths` has a pair for each of the last axes, starting with the last.")
+      .def("gather", from_python(gather), "x"_a, "axis"_a, "indices"_a,
+           "For `axis` 0, result[i][j] = x[indices[i][j]][j].")
+      .def("scatter_add", from_python(scatter_add), "x"_a, "axis"_a, "indices"_a, "updates"_a,
+           "A copy of `x` where, for `axis` 0, each updates[i][j] was added at [indices[i][j]][j].")
+      .def("embedding", from_python(embedding), "indices"_a, "table"_a,
+           "The row of `table` for each of `indices`.");
+}
+
+using Axes = std::variant<int, std::vector<int>>;
+
+ReduceOptions reduce_options(const Axes& axes, bool keep_axes) {
+  return {.axes = axes.index() == 0 ? std::vector{std::get<0>(axes)} : std::get<1>(axes),
+          .keep_axes = keep_axes};
+}
+
+void bind_reductions(nb::module_& module) {
+  for (const auto& [name, function, doc] :
+       Ops<Tensor(const Tensor&, const ReduceOptions&, SourceLine)>{
+           {"sum", sum, "Over all axes if none is given. Integers add up to an int64."},
+           {"mean", mean, "Over all axes if none is given."},
+           {"max", max, "As PyTorch's `amax`: NaN wins, and ties share the gradient evenly."},
+           {"min", min, "As PyTorch's `amin`."},
+           {"argmax", argmax, "The row-major position of the first largest among the axes."},
+           {"argmin", argmin, "The row-major position of the first smallest among the axes."}}) {
+    module.def(
+        name,
+        [op = function](const Tensor& x, const Axes& axes, bool keep_axes) {
+          return op(x, reduce_options(axes, keep_axes), Call());
+        },
+        "x"_a, "axes"_a = nb::tuple(), nb::kw_only(), "keep_axes"_a = false, doc);
+  }
+  module
+      .def(
+          "variance",
+          [](const Tensor& x, const Axes& axes, bool keep_axes, double correction) {
+            return variance(x, reduce_options(axes, keep_axes), correction, Call());
+          },
+          "x"_a, "axes"_a = nb::tuple(), nb::kw_only(), "keep_axes"_a = false, "correction"_a = 1.0,
+          "The squared deviations over their count less `correction`.")
+      .def("softmax", from_python(softmax), "x"_a, "axis"_a = -1)
+      .def("log_softmax", from_python(log_softmax), "x"_a, "axis"_a = -1)
+      .def("cumsum", from_python(cumsum), "x"_a, "axis"_a)
+      .def(
+          "top_k",
+          [](const Tensor& x, std::int64_t k, int axis) {
+            TopK top = top_k(x, k, axis, Call());
+            return std::pair(std::move(top.values), std::move(top.indices));
+          },
+          "x"_a, "k"_a, "axis"_a = -1, "The `k` largest values, largest first, and their indices.")
+      .def("sample_categorical", from_python(sample_categorical), "logits"_a,
+           "For each row of the last axis, an index drawn with the probabilities "
+           "`softmax(logits)`.");
+}
+
+void bind_losses(nb::module_& module) {
+  nb::enum_<Reduction>(module, "Reduction", "How the losses of rows or elements are combined.")
+      .value("mean", Reduction::mean)
+      .value("sum", Reduction::sum)
+      .value("none", Reduction::none);
+  const CrossEntropyOptions defaults;
+  module
+      .def(
+          "cross_entropy",
+          [](const Tensor& logits, const Tensor& labels, std::int64_t ignore_index,
+             double label_smoothing, Reduction reduction) {
+            return cross_entropy(logits, labels, {ignore_index, label_smoothing, reduction},
+                                 Call());
+          },
+          "logits"_a, "labels"_a, nb::kw_only(), "ignore_index"_a = defaults.ignore_index,
+          "label_smoothing"_a = defaults.label_smoothing, "reduction"_a = defaults.reduction,
+          "For `logits` [batch, classes, ...] and integer `labels` [batch, ...].")
+      .def("accuracy", from_python(accuracy), "logits"_a, "labels"_a,
+           "The share of rows whose first largest logit is at the label.")
+      .def("binary_cross_entropy_with_logits", from_python(binary_cross_entropy_with_logits),
+           "logits"_a, "targets"_a, "reduction"_a = Reduction::mean)
+      .def("squared_error", from_python(squared_error), "x"_a, "targets"_a,
+           "reduction"_a = Reduction::mean);
+}
+
+template <class Size>
+void def_conv(nb::module_& module, const char* name,
+              Tensor (*op)(const Tensor&, const Tensor&, const Tensor&, const ConvOptions<Size>&,
+                           SourceLine),
+              const char* doc) {
+  const Conv1dOptions defaults;
+  module.def(
+      name,
+      [op](const Tensor& x, const Tensor& weight, const OptionalTensor& bias, Size stride,
+           Size padding, Size dilation, std::int64_t groups, Size output_padding) {
+        return op(x, weight, or_undefined(bias),
+                  {stride, padding, dilation, groups, output_padding}, Call());
+      },
+      "x"_a, "weight"_a, "bias"_a = nb::none(), nb::kw_only(), "stride"_a = defaults.stride,
+      "padding"_a = defaults.padding, "dilation"_a = defaults.dilation,
+      "groups"_a = defaults.groups, "output_padding"_a = defaults.output_padding, doc);
+}
+
+void bind_products(nb::module_& module) {
+  module.def("matmul", from_python(matmul), "a"_a, "b"_a)
+      .def(
+          "linear",
+          [](const Tensor& x, const Tensor& weight, const OptionalTensor& bias) {
+            return linear(x, weight, or_undefined(bias), Call());
+          },
+          "x"_a, "weight"_a, "bias"_a = nb::none(), "For [..., in], [out, in] and [out].")
+      .def(
+          "attention",
+          [](const Tensor& query, const Tensor& key, const Tensor& value, bool causal,
+             const OptionalTensor& mask, double dropout, std::optional<double> scale) {
+            return attention(query, key, value, {causal, or_undefined(mask), dropout, scale},
+                             Call());
+          },
+          "query"_a, "key"_a, "value"_a, nb::kw_only(), "causal"_a = AttentionOptions().causal,
+          "mask"_a = nb::none(), "dropout"_a = AttentionOptions().dropout, "scale"_a = nb::none(),
+          "Scaled dot-product attention of tensors [batch, heads, positions, width].");
+  const char* const plain = "`weight` is [out, in / groups, kernel...].";
+  const char* const transposed = "`weight` is [in, out / groups, kernel...].";
+  def_conv(module, "conv1d", conv1d, plain);
+  def_conv(module, "conv2d", conv2d, plain);
+  def_conv(module, "conv_transpose1d", conv_transpose1d, transposed);
+  def_conv(module, "conv_transpose2d", conv_transpose2d, transposed);
+}
+
+void bind_norms(nb::module_& module) {
+  const BatchNormOptions defaults;
+  module
+      .def(
+          "batch_norm",
+          [](const Tensor& x, const OptionalTensor& mean, const OptionalTensor& variance,
+             const OptionalTensor& weight, const OptionalTensor& bias, bool training,
+             double momentum, double epsilon) {
+            return batch_norm(x, or_undefined(mean), or_undefined(variance), or_undefined(weight),
+                              or_undefined(bias), {training, momentum, epsilon}, Call());
+          },
+          "x"_a, "running_mean"_a.none(), "running_variance"_a.none(), "weight"_a = nb::none(),
+          "bias"_a = nb::none(), nb::kw_only(), "training"_a = defaults.training,
+          "momentum"_a = defaults.momentum, "epsilon"_a = defaults.epsilon,
+          "For [batch, channels, ...]. Training moves the running statistics in place.")
+      .def(
+          "layer_norm",
+          [](const Tensor& x, const OptionalTensor& weight, const OptionalTensor& bias, int axes,
+             std::optional<double> epsilon) {
+            return layer_norm(x, or_undefined(weight), or_undefined(bias), {axes, epsilon}, Call());
+          },
+          "x"_a, "weight"_a = nb::none(), "bias"_a = nb::none(), nb::kw_only(),
+          "axes"_a = LayerNormOptions().axes, "epsilon"_a = nb::none(),
+          "Over so many of the last `axes`. By default `epsilon` is 1e-5.")
+      .def(
+          "rms_norm",
+          [](const Tensor& x, const OptionalTensor& weight, int axes,
+             std::optional<double> epsilon) {
+            return rms_norm(x, or_undefined(weight), {axes, epsilon}, Call());
+          },
+          "x"_a, "weight"_a = nb::none(), nb::kw_only(), "axes"_a = LayerNormOptions().axes,
+          "epsilon"_a = nb::none(),
+          "Over so many of the last `axes`. By default `epsilon` is that of float32.")
+      .def(
+          "group_norm",
+          [](const Tensor& x, std::int64_t groups, const OptionalTensor& weight,
+             const OptionalTensor& bias, double epsilon) {
+            return group_norm(x, groups, or_undefined(weight), or_undefined(bias), epsilon, Call());
+          },
+          "x"_a, "groups"_a, "weight"_a = nb::none(), "bias"_a = nb::none(), "epsilon"_a = 1e-5);
+}
+
+void bind_resampling(nb::module_& module) {
+  for (const auto& [name, function, doc] :
+       Ops<Tensor(const Tensor&, const PoolOptions&, SourceLine)>{
+           {"max_pool2d", max_pool2d, "The stride is the kernel's size by default."},
+           {"avg_pool2d", avg_pool2d, "Like `max_pool2d`. Padding counts as zeros."}}) {
+    module.def(
+        name,
+        [op = function](const Tensor& x, Size2d kernel, std::optional<Size2d> stride,
+                        Size2d padding, bool ceil_mode) {
+          return op(x, {kernel, stride, padding, ceil_mode}, Call());
+        },
+        "x"_a, "kernel"_a, nb::kw_only(), "stride"_a = nb::none(), "padding"_a = 0,
+        "ceil_mode"_a = false, doc);
+  }
+  nb::enum_<Interpolation>(module, "Interpolation")
+      .value("nearest", Interpolation::nearest)
+      .value("bilinear", Interpolation::bilinear);
+  module.def("adaptive_avg_pool2d", from_python(adaptive_avg_pool2d), "x"_a, "size"_a)
+      .def("adaptive_max_pool2d", from_python(adaptive_max_pool2d), "x"_a, "size"_a)
+      .def(
+          "resize",
+          [](const Tensor& x, Size2d size, Interpolation interpolation, bool align_corners) {
+            return resize(x, size, {interpolation, align_corners}, Call());
+          },
+          "x"_a, "size"_a, nb::kw_only(), "interpolation"_a = ResizeOptions().interpolation,
+          "align_corners"_a = ResizeOptions().align_corners);
+}
+
+void bind_fills(nb::module_& module) {
+  module.def("fill_uniform", from_python(fill_uniform), "tensor"_a, "low"_a = 0.0, "high"_a = 1.0)
+      .def("fill_normal", from_python(fill_normal), "tensor"_a, "mean"_a = 0.0, "deviation"_a = 1.0)
+      .def("fill_bernoulli", from_python(fill_bernoulli), "tensor"_a, "probability"_a);
+}
+
+void bind_gradients(nb::module_& module) {
+  module
+      .def("track_gradient", from_python(track_gradient), "tensor"_a,
+           "`tensor` as a starting point for gradients. It shares the memory, and not the history.")
+      .def("stop_gradient", &stop_gradient, "tensor"_a, WithoutGil(),
+           "`tensor` as a constant. It shares the memory.")
+      .def(
+          "gradients",
+          [](const Tensor& loss, const std::vector<Tensor>& targets, bool keep_history) {
+            return gradients(loss, targets, {.keep_history = keep_history}, Call());
+          },
+          "loss"_a, "targets"_a, nb::kw_only(), "keep_history"_a = false,
+          "The gradient of `loss`, which has one element, for each of `targets`.")
+      .def(
+          "pull_back",
+          [](const Tensor& result, const Tensor& result_gradient,
+             const std::vector<Tensor>& targets, bool keep_history) {
+            return pull_back(result, result_gradient, targets, {.keep_history = keep_history},
+                             Call());
+          },
+          "result"_a, "result_gradient"_a, "targets"_a, nb::kw_only(), "keep_history"_a = false,
+          "`gradients` for a loss that lies elsewhere. They may share memory, so do not write "
+          "them.");
+}
+
+}  // namespace
+
+void bind_ops(nb::module_& module, nb::class_<Tensor>& tensor) {
+  bind_elementwise(module);
+  bind_operators(tensor);
+  bind_views(module);
+  bind_reductions(module);
+  bind_losses(module);
+  bind_products(module);
+  bind_norms(module);
+  bind_resampling(module);
+  bind_fills(module);
+  bind_gradients(module);
+}
+
+}  // namespace reprise::python

@@ -1,0 +1,320 @@
+// What calls back into Python: the bodies of programs, closures, and custom ops.
+
+#include "program.h"
+
+#include <nanobind/stl/set.h>
+#include <nanobind/typing.h>
+
+#include <string>
+#include <utility>
+
+#include "bindings.h"
+#include "cuda_stream.h"
+#include "reprise/custom_op.h"
+#include "reprise/error.h"
+
+namespace reprise::python {
+namespace {
+
+// A closure's `Context`, which is emptied when the call ends.
+struct ClosureContext {
+  Device device;
+  Context* context = nullptr;
+
+  [[nodiscard]] const Context& get() const {
+    if (context == nullptr) throw InvalidState("a Context is valid only during its closure's call");
+    return *context;
+  }
+};
+
+}  // namespace
+}  // namespace reprise::python
+
+REPRISE_DESTROY_WITHOUT_GIL(reprise::python::PythonProgram)
+REPRISE_DESTROY_WITHOUT_GIL(reprise::python::ClosureContext)
+REPRISE_DESTROY_WITHOUT_GIL(reprise::Plan)
+REPRISE_DESTROY_WITHOUT_GIL(reprise::BackwardArguments)
+
+namespace reprise::python {
+namespace {
+
+// The holdings of the program that this thread records, if any.
+const Holdings*& recorder() {
+  thread_local const Holdings* holdings = nullptr;
+  return holdings;
+}
+
+// A program that is called while another records adds its nodes to that one.
+class Recorder {
+ public:
+  explicit Recorder(const Holdings& holdings) {
+    if (outer_ == nullptr) recorder() = &holdings;
+  }
+  ~Recorder() { recorder() = outer_; }
+  Recorder(const Recorder&) = delete;
+  Recorder& operator=(const Recorder&) = delete;
+
+ private:
+  const Holdings* outer_ = recorder();
+};
+
+// The tensors in what a Python function returned: None, a tensor, or a tuple or list of tensors. In
+// those, None stands for an undefined one where `allow_none`.
+std::vector<Tensor> tensors_in(nb::handle result, const std::string& function, bool allow_none) {
+  if (result.is_none()) return {};
+  const bool several = nb::isinstance<nb::tuple>(result) || nb::isinstance<nb::list>(result);
+  std::vector<Tensor> tensors;
+  for (const nb::handle item : several ? nb::tuple(result) : nb::make_tuple(result)) {
+    if (nb::isinstance<Tensor>(item)) {
+      tensors.push_back(nb::cast<const Tensor&>(item));
+    } else if (item.is_none() && allow_none) {
+      tensors.emplace_back();
+    } else {
+      throw nb::type_error((function + " must return a tensor, or a tuple or list of them, not " +
+                            nb::inst_name(item).c_str())
+                               .c_str());
+    }
+  }
+  return tensors;
+}
+
+nb::object call_with(nb::handle function, std::span<const Tensor> tensors) {
+  return invoke(function, nb::tuple(nb::cast(std::vector(tensors.begin(), tensors.end()))));
+}
+
+void run_closure(nb::handle closure, const Device& device, Context& context) {
+  const HeldGil gil;
+  const nb::object argument = nb::cast(ClosureContext{.device = device, .context = &context});
+  const auto empty = [](ClosureContext* ended) { ended->context = nullptr; };
+  const std::unique_ptr<ClosureContext, decltype(empty)> call(
+      nb::inst_ptr<ClosureContext>(argument));
+  invoke(closure, nb::make_tuple(argument));
+}
+
+void exec(const Device& device, std::string_view name,
+          const nb::typed<nb::callable, nb::object(ClosureContext)>& closure,
+          const std::vector<Tensor>& reads, const std::vector<Tensor>& writes, bool capturable,
+          std::size_t scratch_bytes) {
+  const SharedObject shared = recorder() ? recorder()->share(closure) : share(closure);
+  const Call call;
+  device.exec(
+      name,
+      {.reads = reads, .writes = writes, .capturable = capturable, .scratch_bytes = scratch_bytes},
+      [shared, device](Context& context) { run_closure(*shared, device, context); }, call);
+}
+
+void bind_closures(nb::module_& module, nb::class_<Device>& device) {
+  nb::class_<ClosureContext>(
+      module, "Context", "What a closure is given. It and its arrays serve during that call only.")
+      .def(
+          "read",
+          [](const ClosureContext& self, const Tensor& tensor) {
+            // NOLINTNEXTLINE(*-const-cast): DLPack has a flag in place of a const pointer.
+            return Array{.device = self.device,
+                         .address = const_cast<void*>(self.get().read<void>(tensor)),
+                         .layout = tensor.layout(),
+                         .read_only = true};
+          },
+          "tensor"_a, WithoutGil(), "The memory of a tensor within a declared read or write.")
+      .def(
+          "write",
+          [](const ClosureContext& self, const Tensor& tensor) {
+            return Array{.device = self.device,
+                         .address = self.get().write<void>(tensor),
+                         .layout = tensor.layout()};
+          },
+          "tensor"_a, WithoutGil(), "The memory of a tensor within a declared write.")
+      .def_prop_ro(
+          "scratch",
+          [](const ClosureContext& self) {
+            const std::span<std::byte> bytes = self.get().scratch();
+            return Array{
+                .device = self.device,
+                .address = bytes.data(),
+                .layout = Layout::dense({static_cast<std::int64_t>(bytes.size())}, DType::uint8)};
+          },
+          "The `scratch_bytes` that the closure asked for, as uint8.")
+      .def_prop_ro(
+          "stream",
+          [](const ClosureContext& self) {
+            return stream_handle(self.device, self.get().stream());
+          },
+          "The handle of the CUDA stream to enqueue on. Zero on the CPU.");
+
+  device.def("exec", &exec, "name"_a, "closure"_a, nb::kw_only(), "reads"_a = nb::tuple(),
+             "writes"_a = nb::tuple(), "capturable"_a = ExecOptions().capturable,
+             "scratch_bytes"_a = ExecOptions().scratch_bytes,
+             R"(Calls `closure` now or, while this thread records, makes it a node of the step.
+
+It touches no device memory but `reads`, `writes` and its scratch. A capturable closure only
+enqueues on its context's stream, and the same work each time: on a GPU it is called only to build
+replays. Any other is called again at every step.)");
+}
+
+std::vector<Tensor> python_custom_op(std::string_view name, const std::vector<Tensor>& inputs,
+                                     const nb::callable& forward, const nb::callable& backward) {
+  const SharedObject shared = share(backward);
+  const Call call;
+  return custom_op(
+      name, inputs,
+      [&forward](std::span<const Tensor> operands) {
+        const HeldGil gil;
+        return tensors_in(call_with(forward, operands), "a custom op's forward", false);
+      },
+      [shared](const BackwardArguments& arguments) {
+        const HeldGil gil;
+        return tensors_in(invoke(*shared, nb::make_tuple(BackwardArguments(arguments))),
+                          "a custom op's backward", true);
+      },
+      call);
+}
+
+void bind_custom_op(nb::module_& module) {
+  nb::class_<BackwardArguments>(module, "BackwardArguments",
+                                "One call of a custom op, as its gradient sees it.")
+      .def_prop_ro("inputs", [](const BackwardArguments& self) { return self.inputs; })
+      .def_prop_ro("outputs", [](const BackwardArguments& self) { return self.outputs; })
+      .def_prop_ro(
+          "output_gradients",
+          [](const BackwardArguments& self) {
+            nb::typed<nb::list, nb::any> gradients;
+            for (const Tensor& gradient : self.output_gradients)
+              gradients.append(or_none(gradient));
+            return gradients;
+          },
+          "A dense tensor for each floating output, and None for any other. Do not write them.")
+      .def_ro("wanted", &BackwardArguments::wanted);
+  module.def(
+      "custom_op", &python_custom_op, "name"_a, "inputs"_a, "forward"_a, "backward"_a,
+      nb::sig("def custom_op(name: str, inputs: collections.abc.Sequence[Tensor], forward: "
+              "collections.abc.Callable[..., Tensor | collections.abc.Sequence[Tensor]], "
+              "backward: collections.abc.Callable[[BackwardArguments], Tensor | "
+              "collections.abc.Sequence[Tensor | None]]) -> list[Tensor]"),
+      "The outputs of `forward(*inputs)`, for which `backward` gives each input's gradient.");
+}
+
+void bind_plan(nb::module_& module) {
+  nb::enum_<Pass> passes(module, "Pass",
+                         "A way in which a recorded step is made faster or smaller.");
+  for (const Pass pass : all_passes()) passes.value(std::string(to_string(pass)).c_str(), pass);
+  module.def("all_passes", &all_passes);
+
+  nb::class_<Plan>(module, "Plan", "The order, streams and memory of a step for one set of shapes.")
+      .def_prop_ro("node_count", &Plan::node_count)
+      .def_prop_ro("arena_bytes", &Plan::arena_bytes,
+                   "The size of the one block that holds all intermediates and workspaces.")
+      .def_prop_ro("live_peak_bytes", &Plan::live_peak_bytes)
+      .def("text", &Plan::text, "A listing of the nodes and buffers.")
+      .def("dot", &Plan::dot, "The nodes and their dependences, for Graphviz.")
+      .def("__str__", &Plan::text);
+}
+
+}  // namespace
+
+PythonProgram::PythonProgram(const Device& on, nb::handle body, const ProgramOptions& options)
+    : device(on),
+      program(
+          on,
+          [this, shared = holdings.share(body)](std::span<const Tensor> inputs) {
+            return run_body(*shared, inputs);
+          },
+          options) {}
+
+std::vector<Tensor> PythonProgram::run_body(nb::handle body, std::span<const Tensor> inputs) {
+  const HeldGil gil;
+  const Recorder recording(holdings);
+  const nb::object result = call_with(body, inputs);
+  form_ = Form::tensor_or_none;
+  if (nb::isinstance<nb::tuple>(result)) form_ = Form::tuple;
+  if (nb::isinstance<nb::list>(result)) form_ = Form::list;
+  return tensors_in(result, "a program's body", false);
+}
+
+nb::object PythonProgram::call(const std::vector<Tensor>& inputs) {
+  std::vector<Tensor> results;
+  {
+    const ReleasedGil released;
+    results = program.run(inputs);
+  }
+  if (form_ == Form::tensor_or_none && results.size() <= 1) {
+    return results.empty() ? nb::none() : nb::cast(std::move(results.front()));
+  }
+  const nb::object list = nb::cast(std::move(results));
+  return form_ == Form::list ? list : nb::tuple(list);
+}
+
+void bind_program(nb::module_& module, nb::class_<Device>& device) {
+  bind_closures(module, device);
+  bind_custom_op(module);
+  bind_plan(module);
+
+  module.attr("_Result") = nb::type_var("_Result", "covariant"_a = true);
+  nb::class_<PythonProgram>(
+      module, "Program", collectable<PythonProgram>(), nb::is_generic(),
+      nb::sig("class Program(typing.Generic[_Result])"),
+      "A step that is recorded once for each set of input shapes, and then replayed.")
+      .def(
+          "__call__",
+          [](PythonProgram& self, const nb::args& inputs) {
+            std::vector<Tensor> tensors;
+            if (!nb::try_cast(inputs, tensors)) {
+              throw nb::type_error(
+                  "a program's inputs must be tensors: make them with Device.tensor or "
+                  "from_dlpack");
+            }
+            return self.call(tensors);
+          },
+          nb::sig("def __call__(self, *inputs: Tensor) -> _Result"),
+          "Runs a step, without waiting for the device, and returns what the body does.")
+      .def(
+          "run",
+          [](PythonProgram& self, const std::vector<Tensor>& inputs) {
+            return self.program.run(inputs);
+          },
+          "inputs"_a, WithoutGil(), "Runs a step, and returns all its results as a list.")
+      .def(
+          "run_into",
+          [](PythonProgram& self, const std::vector<Tensor>& inputs,
+             const std::vector<Tensor>& outputs) { self.program.run_into(inputs, outputs); },
+          "inputs"_a, "outputs"_a, WithoutGil(),
+          "Runs a step that writes its results into `outputs`, which have the results' layouts.")
+      .def(
+          "plan",
+          [](PythonProgram& self, const std::vector<Tensor>& inputs) {
+            return self.program.plan(inputs);
+          },
+          "inputs"_a, WithoutGil(), "Records and plans the step for such inputs. Nothing runs.")
+      .def(
+          "kept",
+          [](const PythonProgram& self, std::string_view name) { return self.program.kept(name); },
+          "name"_a, WithoutGil(), "The value that the latest step passed to `keep` under `name`.");
+  module.def(
+      "keep", [](std::string_view name, const Tensor& tensor) { keep(name, tensor, Call()); },
+      "name"_a, "tensor"_a,
+      "Makes a value an output of the step being recorded: see `Program.kept`.");
+
+  device.def(
+      "record",
+      [](const Device& self, const nb::callable& body, bool serial, const std::set<Pass>& without,
+         std::optional<DType> autocast, std::size_t max_plans,
+         std::optional<std::size_t> memory_budget_bytes) {
+        return new PythonProgram(self, body,
+                                 {.serial = serial,
+                                  .without = without,
+                                  .autocast = autocast,
+                                  .max_plans = max_plans,
+                                  .memory_budget_bytes = memory_budget_bytes});
+      },
+      "body"_a, nb::kw_only(), "serial"_a = ProgramOptions().serial, "without"_a = nb::tuple(),
+      "autocast"_a = nb::none(), "max_plans"_a = ProgramOptions().max_plans,
+      "memory_budget_bytes"_a = nb::none(), nb::rv_policy::take_ownership,
+      nb::sig(
+          "def record(self, body: collections.abc.Callable[..., _Result], *, serial: bool = ..., "
+          "without: collections.abc.Iterable[Pass] = (), autocast: DType | None = None, "
+          "max_plans: int = ..., memory_budget_bytes: int | None = None) -> Program[_Result]"),
+      R"(A program that records `body` at its first call with each new set of shapes.
+
+`body` takes tensors, and returns None, a tensor, or a tuple or list of tensors.)");
+}
+
+}  // namespace reprise::python

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "casters.h"
+#include "reprise/program.h"
+
+namespace reprise::python {
+
+/// What Python knows as `Program`. The C++ program calls back into this, so it never moves.
+class PythonProgram {
+ public:
+  /// Needs the GIL.
+  PythonProgram(const Device& device, nb::handle body, const ProgramOptions& options);
+  PythonProgram(const PythonProgram&) = delete;
+  PythonProgram& operator=(const PythonProgram&) = delete;
+  ~PythonProgram() = default;
+
+  /// Runs a step, and returns its results in the form that the body does. Needs the GIL.
+  nb::object call(const std::vector<Tensor>& inputs);
+
+  Device device;
+  /// The body, and the closures that it recorded.
+  Holdings holdings;
+  Program program;
+
+ private:
+  enum class Form : std::uint8_t { tensor_or_none, tuple, list };
+
+  std::vector<Tensor> run_body(nb::handle body, std::span<const Tensor> inputs);
+
+  Form form_ = Form::tensor_or_none;
+};
+
+}  // namespace reprise::python

@@ -1,0 +1,41 @@
+"""Keeps the extension's types current. Run as a script, this writes them again."""
+
+import importlib
+from pathlib import Path
+
+import pytest
+
+from reprise import _core
+
+STUB = Path(_core.__file__).with_name("_core.pyi")
+HEAD = """\
+# Written by tests/python/test_stub.py.
+# fmt: off
+# ruff: noqa
+
+from numpy.typing import NDArray
+"""
+
+
+def generate() -> str:
+    stubgen = importlib.import_module("nanobind.stubgen")
+    generator = stubgen.StubGen(_core, include_private=True, quiet=True)
+    generator.put(_core)
+    text: str = generator.get()
+    # Inside Tensor, "numpy" names a method.
+    text = text.replace("import numpy.typing\n", "").replace("numpy.typing.", "")
+    return HEAD + text.replace("os.PathLike", "os.PathLike[str]")
+
+
+def test_the_stub_is_what_the_extension_says() -> None:
+    pytest.importorskip("nanobind", reason="only a build of the extension needs nanobind")
+    assert STUB.read_text(encoding="utf-8") == generate(), f"run python {__file__}"
+
+
+def test_the_package_says_that_it_is_typed() -> None:
+    assert STUB.is_file()
+    assert STUB.with_name("py.typed").is_file()
+
+
+if __name__ == "__main__":
+    STUB.write_text(generate(), encoding="utf-8")
