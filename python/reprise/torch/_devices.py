@@ -1,0 +1,77 @@
+"""Reprise's devices as guests of PyTorch: on its stream, in its memory and by its switches."""
+
+import functools
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import torch
+from torch import fx
+
+import reprise as rp
+from reprise.torch._lowerings import CONVOLUTIONS, PRODUCTS
+
+_ALIGNMENT_BYTES = 256
+
+
+def uses_of_tf32(nodes: Iterable[fx.Node]) -> list[Any]:
+    """Returns PyTorch's switches that must all allow TF32, as a Reprise device has only one."""
+    targets = {node.target for node in nodes}
+    switches = [(PRODUCTS, torch.backends.cuda.matmul), (CONVOLUTIONS, torch.backends.cudnn.conv)]
+    return [switch for ops, switch in switches if targets & ops]
+
+
+class Settings(NamedTuple):
+    """What a Reprise device is opened with."""
+
+    device: torch.device
+    stream: int | None
+    tf32: bool
+    deterministic: bool
+
+    @staticmethod
+    def current(device: torch.device, tf32_switches: list[Any]) -> "Settings":
+        """Returns what PyTorch would run an op with now."""
+        deterministic = torch.are_deterministic_algorithms_enabled()
+        if device.type == "cpu":
+            return Settings(device, None, False, deterministic)
+        return Settings(
+            device,
+            torch.cuda.current_stream(device).cuda_stream,
+            all(switch.fp32_precision == "tf32" for switch in tf32_switches),
+            deterministic or torch.backends.cudnn.deterministic,
+        )
+
+
+class _PyTorchAllocator:
+    """Puts the arenas in PyTorch's allocator, which then counts them and can use them again."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
+        self._blocks: dict[int, torch.UntypedStorage] = {}
+
+    def allocate(self, size_bytes: int) -> int:
+        try:
+            block = torch.UntypedStorage(size_bytes + _ALIGNMENT_BYTES, device=self._device)
+        except torch.OutOfMemoryError:
+            return 0
+        # Earlier work on PyTorch's stream may still use the block, and any stream must be free to.
+        if self._device.type == "cuda":
+            torch.cuda.current_stream(self._device).synchronize()
+        address = block.data_ptr() + -block.data_ptr() % _ALIGNMENT_BYTES
+        self._blocks[address] = block
+        return address
+
+    def deallocate(self, address: int, _: int) -> None:
+        del self._blocks[address]
+
+
+@functools.cache
+def open_device(settings: Settings) -> rp.Device:
+    """Returns the one device that all programs with these settings share."""
+    return rp.Device.open(
+        str(settings.device),
+        compute_stream=settings.stream,
+        allocator=_PyTorchAllocator(settings.device),
+        tf32=settings.tf32,
+        deterministic=settings.deterministic,
+    )

@@ -1,0 +1,83 @@
+"""What tracing knows of a tensor, once its sizes are numbers."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import fx
+
+import reprise as rp
+
+DTYPES = {
+    torch.float32: rp.DType.float32,
+    torch.bfloat16: rp.DType.bfloat16,
+    torch.float16: rp.DType.float16,
+    torch.int32: rp.DType.int32,
+    torch.int64: rp.DType.int64,
+    torch.uint8: rp.DType.uint8,
+    torch.bool: rp.DType.boolean,
+}
+
+
+@dataclass(frozen=True)
+class Form:
+    """A tensor without its values."""
+
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    offset: int
+    dtype: torch.dtype
+    device: torch.device
+
+    @property
+    def element_count(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def is_packed(self) -> bool:
+        return is_packed(self.shape, self.strides)
+
+    @property
+    def layout(self) -> rp.Layout:
+        return rp.Layout(DTYPES[self.dtype], self.shape, self.strides)
+
+
+def form_of(node: fx.Node) -> Form | None:
+    """Returns the form of a node's value, if that is one strided tensor of known sizes."""
+    form: Form | None = node.meta.get("form")
+    return form
+
+
+def known_form(node: fx.Node) -> Form:
+    """Returns the form of a node that is known to have one."""
+    form = form_of(node)
+    assert form is not None
+    return form
+
+
+def is_packed(shape: Sequence[int], strides: Sequence[int]) -> bool:
+    """Returns whether the elements lie without gaps or overlap, in any order of the axes."""
+    if 0 in shape:
+        return True
+    expected = 1
+    for stride, size in sorted(zip(strides, shape, strict=True)):
+        if size != 1 and stride != expected:
+            return False
+        expected *= size
+    return True
+
+
+def arranged(x: rp.Tensor, strides: Sequence[int]) -> rp.Tensor:
+    """Returns `x` without gaps, and with its axes in the order in memory that `strides` have."""
+    order = sorted(range(len(strides)), key=lambda axis: -strides[axis])
+    back = [order.index(axis) for axis in range(len(order))]
+    return rp.permute(rp.contiguous(rp.permute(x, order)), back)
+
+
+def conform(x: torch.Tensor, shape: tuple[int, ...], strides: tuple[int, ...]) -> torch.Tensor:
+    """Returns `x` with its traced strides, on which the views that PyTorch takes of it rely."""
+    # The traced shape of a library's opaque workspace may be wrong, and then so are its strides.
+    if x.stride() == strides or x.shape != shape:
+        return x
+    return x.new_empty_strided(shape, strides).copy_(x)

@@ -1,0 +1,33 @@
+"""Finds where in the user's model a node came from."""
+
+import re
+from pathlib import Path
+
+import torch
+from torch import fx
+
+_FRAME = re.compile(r'File "(.*)", line (\d+)')
+_PYTORCH = str(Path(torch.__file__).parent) + "/"
+
+# Dynamo writes a path as the code that fetches the module: L['self']._modules['blocks'][0].
+_STEP = re.compile(r"\[(?:'([^']*)'|(\d+))\]|\.(\w+)")
+_NOT_MODULES = frozenset({"_modules", "_orig_mod"})
+_ROOTS = frozenset({"self", "fn"})
+
+
+def module_path(node: fx.Node) -> str:
+    """Returns the path of the innermost module as `named_modules` has it, or else nothing."""
+    stack = node.meta.get("nn_module_stack") or node.meta.get("fwd_nn_module_stack")
+    if not stack:
+        return ""
+    code, _ = next(reversed(stack.values()))
+    steps = ["".join(step) for step in _STEP.findall(code)]
+    steps = [step for step in steps if step not in _NOT_MODULES]
+    return ".".join(steps[1:] if steps and steps[0] in _ROOTS else steps)
+
+
+def source_line(node: fx.Node) -> tuple[str, int] | None:
+    """Returns the innermost line outside PyTorch, or else the innermost of all."""
+    frames = _FRAME.findall(node.meta.get("stack_trace") or "")
+    frames = [frame for frame in frames if not frame[0].startswith(_PYTORCH)] or frames
+    return (frames[-1][0], int(frames[-1][1])) if frames else None

@@ -1,0 +1,17 @@
+"""How each ATen op is issued as Reprise's ops. Importing a family registers its ops."""
+
+from reprise.torch._lowerings import (  # noqa: F401
+    factories,
+    indexing,
+    joins,
+    losses,
+    norms,
+    pointwise,
+    pooling,
+    reductions,
+    views,
+)
+from reprise.torch._lowerings.products import CONVOLUTIONS, PRODUCTS
+from reprise.torch._lowerings.registry import LOWERINGS, UnsupportedError, lower, require
+
+__all__ = ["CONVOLUTIONS", "LOWERINGS", "PRODUCTS", "UnsupportedError", "lower", "require"]

@@ -1,0 +1,59 @@
+"""Tensors that are made from numbers."""
+
+from typing import Any
+
+import torch
+
+import reprise as rp
+from reprise.torch._lowerings.registry import Call, is_floating, lowers, require
+
+aten = torch.ops.aten
+
+
+def _full(call: Call, value: float | complex) -> rp.Tensor:
+    require(not call.node.kwargs.get("pin_memory"), "it asks for pinned memory")
+    require(not isinstance(value, complex), "Reprise has no complex numbers")
+    return rp.broadcast_to(rp.full(call.device, [], value.real, call.dtype), call.shape)
+
+
+@lowers(aten.zeros.default, aten.zeros_like.default, aten.new_zeros.default, aten.zero.default)
+def _zeros(call: Call, *_: Any) -> rp.Tensor:
+    return _full(call, 0)
+
+
+@lowers(aten.ones.default, aten.ones_like.default, aten.new_ones.default)
+def _ones(call: Call, *_: Any) -> rp.Tensor:
+    return _full(call, 1)
+
+
+@lowers(aten.scalar_tensor.default)
+def _scalar(call: Call, value: float, *_: Any) -> rp.Tensor:
+    return _full(call, value)
+
+
+@lowers(aten.full.default, aten.full_like.default, aten.fill.Scalar)
+def _filled(call: Call, _: Any, value: float, *options: Any) -> rp.Tensor:
+    return _full(call, value)
+
+
+@lowers(aten.new_full.default)
+def _new_full(call: Call, _: None, shape: list[int], value: float, *options: Any) -> rp.Tensor:
+    return _full(call, value)
+
+
+@lowers(aten.arange.start_step)
+def _arange(call: Call, start: float, end: float, step: float, *_: Any) -> rp.Tensor:
+    require(not call.node.kwargs.get("pin_memory"), "it asks for pinned memory")
+    is_whole = isinstance(start, int) and isinstance(step, int)
+    require(is_whole or is_floating(call.dtype), "it counts integers in fractions")
+    return rp.arange(call.device, end, start=start, step=step, dtype=call.dtype)
+
+
+@lowers(aten.arange.start)
+def _arange_from(call: Call, start: float, end: float, *_: Any) -> rp.Tensor:
+    return _arange(call, start, end, 1)
+
+
+@lowers(aten.arange.default)
+def _arange_to(call: Call, end: float, *_: Any) -> rp.Tensor:
+    return _arange(call, 0, end, 1)

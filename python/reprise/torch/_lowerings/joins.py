@@ -1,0 +1,91 @@
+"""Copies that join, pad or repeat tensors."""
+
+from typing import Any
+
+import torch
+
+import reprise as rp
+from reprise.torch._lowerings.registry import Call, lowers, require, to
+
+aten = torch.ops.aten
+
+
+@lowers(aten.cat.default)
+def _concat(call: Call, parts: list[rp.Tensor], axis: int) -> rp.Tensor:
+    # PyTorch lets an empty vector stand beside tensors of any rank.
+    kept = [to(part, call.dtype) for part in parts if part.shape != (0,)] or parts
+    return kept[0] if len(kept) == 1 else rp.concat(kept, axis)
+
+
+@lowers(aten.stack.default)
+def _stack(call: Call, parts: list[rp.Tensor], axis: int) -> rp.Tensor:
+    return rp.stack([to(part, call.dtype) for part in parts], axis)
+
+
+@lowers(aten.constant_pad_nd.default)
+def _pad(_: Call, x: rp.Tensor, widths: list[int], value: float) -> rp.Tensor:
+    return rp.pad(x, widths, value)
+
+
+@lowers(aten.repeat.default)
+def _repeat(call: Call, x: rp.Tensor, counts: list[int]) -> rp.Tensor:
+    sizes = (1,) * (len(counts) - len(x.shape)) + x.shape
+    x = rp.reshape(x, sizes)
+    for axis, count in enumerate(counts):
+        if count != 1:
+            before, after = x.shape[:axis], x.shape[axis:]
+            copies = rp.broadcast_to(rp.reshape(x, (*before, 1, *after)), (*before, count, *after))
+            x = rp.reshape(copies, (*before, call.shape[axis], *after[1:]))
+    return x
+
+
+@lowers(aten.roll.default)
+def _roll(_: Call, x: rp.Tensor, shifts: list[int], axes: list[int]) -> rp.Tensor:
+    require(axes and 0 not in x.shape and x.shape, "it rolls no axis")
+    for shift, axis in zip(shifts, axes, strict=True):
+        size = x.shape[axis]
+        cut = -shift % size
+        x = rp.concat([rp.slice(x, axis, cut, size), rp.slice(x, axis, 0, cut)], axis)
+    return x
+
+
+def _bounds(size: int, begin: int | None, end: int | None, step: int) -> tuple[int, int]:
+    require(step == 1, "it writes a slice with gaps")
+    begin, end, _ = slice(begin, end).indices(size)
+    return begin, max(begin, end)
+
+
+def _with_axis(x: rp.Tensor, shape: tuple[int, ...], axis: int) -> rp.Tensor:
+    sizes = list(shape)
+    sizes[axis] = 1
+    return rp.reshape(x, sizes)
+
+
+@lowers(aten.slice_backward.default)
+def _slice_backward(call: Call, gradient: rp.Tensor, _: Any, axis: int, *span: Any) -> rp.Tensor:
+    size = call.shape[axis]
+    begin, end = _bounds(size, *span)
+    later_axes = -1 - axis if axis < 0 else len(call.shape) - 1 - axis
+    return rp.pad(gradient, [0, 0] * later_axes + [begin, size - end])
+
+
+@lowers(aten.select_backward.default)
+def _select_backward(call: Call, gradient: rp.Tensor, _: Any, axis: int, index: int) -> rp.Tensor:
+    index %= call.shape[axis]
+    return _slice_backward(
+        call, _with_axis(gradient, call.shape, axis), _, axis, index, index + 1, 1
+    )
+
+
+@lowers(aten.slice_scatter.default)
+def _slice_scatter(call: Call, x: rp.Tensor, part: rp.Tensor, axis: int, *span: Any) -> rp.Tensor:
+    size = x.shape[axis]
+    begin, end = _bounds(size, *span)
+    pieces = [rp.slice(x, axis, 0, begin), to(part, call.dtype), rp.slice(x, axis, end, size)]
+    return rp.concat(pieces, axis)
+
+
+@lowers(aten.select_scatter.default)
+def _select_scatter(call: Call, x: rp.Tensor, part: rp.Tensor, axis: int, index: int) -> rp.Tensor:
+    index %= x.shape[axis]
+    return _slice_scatter(call, x, _with_axis(part, x.shape, axis), axis, index, index + 1, 1)

@@ -1,0 +1,221 @@
+"""Arithmetic, comparisons, casts and activations."""
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+import reprise as rp
+from reprise.torch import _twins as twins
+from reprise.torch._forms import DTYPES
+from reprise.torch._lowerings.registry import (
+    Call,
+    Term,
+    gradients_of,
+    is_floating,
+    lowers,
+    require,
+    to,
+    wide,
+)
+
+aten = torch.ops.aten
+
+_TORCH_DTYPES = {ours: theirs for theirs, ours in DTYPES.items()}
+
+
+def _term(x: Term | complex) -> Term:
+    require(not isinstance(x, complex), "Reprise has no complex numbers")
+    assert not isinstance(x, complex)
+    return x
+
+
+def _alike(function: Callable[..., rp.Tensor], *targets: Any) -> None:
+    lowers(*targets)(lambda _, *operands: function(*map(_term, operands)))
+
+
+for _name in (
+    *("abs", "ceil", "cos", "erf", "exp", "expm1", "floor", "log", "log1p", "round", "rsqrt"),
+    *("sin", "sqrt", "relu", "sigmoid", "silu", "tanh", "leaky_relu", "maximum", "minimum"),
+    *("logical_and", "logical_not", "logical_or"),
+):
+    _alike(getattr(rp, _name), getattr(aten, _name).default)
+_alike(operator.neg, aten.neg.default)
+_alike(operator.mul, aten.mul.Tensor, aten.mul.Scalar)
+_alike(operator.truediv, aten.div.Tensor, aten.div.Scalar)
+_alike(rp.where, aten.where.self)
+_alike(lambda x: 1 / x, aten.reciprocal.default)
+_alike(lambda x: rp.not_equal(x, x), aten.isnan.default)
+_alike(lambda x: rp.equal(x, math.inf), aten.isposinf.default)
+_alike(lambda x: rp.equal(x, -math.inf), aten.isneginf.default)
+_alike(rp.tril, aten.tril.default)
+_alike(rp.triu, aten.triu.default)
+
+
+@lowers(aten.log2.default)
+def _log2(call: Call, x: rp.Tensor) -> rp.Tensor:
+    return to(rp.log(wide(x)) / math.log(2), call.dtype)
+
+
+def _comparison(function: Callable[[Term, Term], rp.Tensor]) -> Callable[..., rp.Tensor]:
+    def compare(_: Call, a: rp.Tensor, b: Term) -> rp.Tensor:
+        # PyTorch rounds a number to the tensor's dtype first, where Reprise keeps a float32.
+        if isinstance(b, float | int) and is_floating(a.dtype):
+            b = _rounded(b, a.dtype)
+        return function(a, _term(b))
+
+    return compare
+
+
+def _rounded(number: float, dtype: rp.DType) -> float:
+    return torch.tensor(number, dtype=_TORCH_DTYPES[dtype], device="cpu").item()
+
+
+for _op, _function in {
+    aten.eq: rp.equal,
+    aten.ne: rp.not_equal,
+    aten.lt: rp.less,
+    aten.le: rp.less_equal,
+    aten.gt: rp.greater,
+    aten.ge: rp.greater_equal,
+}.items():
+    lowers(_op.Tensor, _op.Scalar)(_comparison(_function))
+
+
+def _of_booleans(function: Callable[..., rp.Tensor]) -> Callable[..., rp.Tensor]:
+    def logic(call: Call, *operands: rp.Tensor) -> rp.Tensor:
+        require(call.dtype == rp.DType.boolean, "Reprise has no ops on the bits of integers")
+        return function(*operands)
+
+    return logic
+
+
+lowers(aten.bitwise_and.Tensor)(_of_booleans(rp.logical_and))
+lowers(aten.bitwise_or.Tensor)(_of_booleans(rp.logical_or))
+lowers(aten.bitwise_xor.Tensor)(_of_booleans(rp.not_equal))
+lowers(aten.bitwise_not.default)(_of_booleans(rp.logical_not))
+
+
+@lowers(aten.sign.default, aten.sgn.default)
+def _sign(_: Call, x: rp.Tensor) -> rp.Tensor:
+    return rp.where(rp.equal(x, x), rp.sign(x), 0)
+
+
+def _times(x: Term, alpha: float) -> Term:
+    if alpha == 1:
+        return _term(x)
+    return (wide(x) if isinstance(x, rp.Tensor) else _term(x)) * _term(alpha)
+
+
+@lowers(aten.add.Tensor, aten.add.Scalar)
+def _add(call: Call, a: Any, b: Term, alpha: float) -> rp.Tensor:
+    return to(_term(a) + _times(b, alpha), call.dtype)  # type: ignore[arg-type]
+
+
+@lowers(aten.sub.Tensor, aten.sub.Scalar)
+def _subtract(call: Call, a: Any, b: Term, alpha: float) -> rp.Tensor:
+    return to(_term(a) - _times(b, alpha), call.dtype)  # type: ignore[arg-type]
+
+
+@lowers(aten.rsub.Tensor, aten.rsub.Scalar)
+def _subtract_from(call: Call, a: rp.Tensor, b: Term, alpha: float) -> rp.Tensor:
+    return _subtract(call, b, a, alpha)
+
+
+def _check_divisor(call: Call, divisor: Term) -> None:
+    is_safe = is_floating(call.dtype) or (isinstance(divisor, int) and divisor != 0)
+    require(is_safe, "an integer divisor of zero would not raise an error")
+
+
+@lowers(aten.div.Tensor_mode, aten.div.Scalar_mode, aten.floor_divide.default)
+def _divide(call: Call, a: rp.Tensor, b: Term, mode: str | None = "floor") -> rp.Tensor:
+    require(mode != "trunc", "Reprise does not round a quotient toward zero")
+    _check_divisor(call, b)
+    return a / _term(b) if mode is None else rp.floor_divide(a, b)
+
+
+@lowers(aten.remainder.Tensor, aten.remainder.Scalar)
+def _remainder(call: Call, a: rp.Tensor, b: Term) -> rp.Tensor:
+    _check_divisor(call, b)
+    return rp.remainder(a, b)
+
+
+@lowers(aten.pow.Tensor_Scalar, aten.pow.Tensor_Tensor, aten.pow.Scalar)
+def _power(call: Call, base: Term, exponent: Term) -> rp.Tensor:
+    require(is_floating(call.dtype), "it is a power of integers")
+    # ATen has the same shortcuts, whose roots differ from a power's at minus infinity.
+    if isinstance(base, rp.Tensor) and isinstance(exponent, float | int):
+        x = to(base, rp.DType.float32)
+        if exponent in (1, 2, 3):
+            return to(math.prod([x] * (int(exponent) - 1), start=x), call.dtype)
+        if exponent in (0.5, -0.5):
+            return to(rp.sqrt(x) if exponent > 0 else rp.rsqrt(x), call.dtype)
+    return rp.pow(_term(base), _term(exponent))
+
+
+@lowers(aten.clamp.default, aten.clamp.Tensor, aten.clamp_min.default, aten.clamp_min.Tensor)
+def _clamp(_: Call, x: rp.Tensor, low: Term | None, high: Term | None = None) -> rp.Tensor:
+    return rp.clamp(x, low, high)
+
+
+@lowers(aten.clamp_max.default, aten.clamp_max.Tensor)
+def _clamp_above(_: Call, x: rp.Tensor, high: Term) -> rp.Tensor:
+    return rp.clamp(x, None, high)
+
+
+@lowers(aten.masked_fill.Scalar, aten.masked_fill.Tensor)
+def _masked_fill(call: Call, x: rp.Tensor, mask: rp.Tensor, value: Term) -> rp.Tensor:
+    return rp.where(
+        mask, _converted(value, call.dtype) if isinstance(value, rp.Tensor) else value, x
+    )
+
+
+def _converted(x: rp.Tensor, dtype: rp.DType) -> rp.Tensor:
+    is_byte = dtype == rp.DType.uint8
+    require(not (is_byte and is_floating(x.dtype)), "Reprise clamps to a byte where PyTorch wraps")
+    return to(x, dtype)
+
+
+@lowers(aten._to_copy.default)
+def _cast(call: Call, x: rp.Tensor, *options: Any) -> rp.Tensor:
+    require(not call.node.kwargs.get("pin_memory"), "it asks for pinned memory")
+    return _converted(x, call.dtype)
+
+
+@lowers(aten.copy.default, aten.fill.Tensor)
+def _copy(call: Call, _: None, source: rp.Tensor, *options: Any) -> rp.Tensor:
+    require(isinstance(source, rp.Tensor), "it copies a number")
+    return rp.broadcast_to(_converted(source, call.dtype), call.shape)
+
+
+@lowers(aten.copy_.default)
+def _copy_into(call: Call, target: rp.Tensor, source: rp.Tensor, _: bool) -> rp.Tensor:
+    rp.assign(target, _converted(source, call.dtype))
+    return target
+
+
+@lowers(aten.gelu.default)
+def _gelu(_: Call, x: rp.Tensor, approximate: str) -> rp.Tensor:
+    return rp.gelu_tanh(x) if approximate == "tanh" else rp.gelu(x)
+
+
+@lowers(aten.gelu_backward.default)
+def _gelu_backward(call: Call, gradient: rp.Tensor, x: rp.Tensor, approximate: str) -> Any:
+    return gradients_of(lambda y: _gelu(call, y, approximate), [x], [True], gradient)[0]
+
+
+@lowers(aten.threshold_backward.default)
+def _threshold_backward(_: Call, gradient: rp.Tensor, x: rp.Tensor, threshold: float) -> rp.Tensor:
+    return rp.where(rp.less_equal(x, threshold), 0, gradient)
+
+
+@lowers(aten.native_dropout_backward.default)
+def _scale_kept(call: Call, x: rp.Tensor, keep: rp.Tensor, scale: float) -> rp.Tensor:
+    return to(wide(x) * keep * scale, call.dtype)
+
+
+@lowers(twins.dropout)
+def _dropout(call: Call, x: rp.Tensor, keep: rp.Tensor, probability: float) -> rp.Tensor:
+    return _scale_kept(call, x, keep, twins.scale_of_kept(probability))

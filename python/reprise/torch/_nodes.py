@@ -1,0 +1,85 @@
+"""Questions about the nodes of an FX graph, and edits to them."""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import fx
+from torch._ops import OpOverload
+
+aten = torch.ops.aten
+
+
+def op_name(node: fx.Node) -> str:
+    """Returns the op's name without its overload, as PyTorch's profiler has it: "aten::mm"."""
+    if isinstance(node.target, OpOverload):
+        return node.target._schema.name
+    return str(getattr(node.target, "__name__", node.target))
+
+
+def named_arguments(node: fx.Node) -> dict[str, Any]:
+    """Returns every argument of an ATen op in the order of its schema, defaults included."""
+    assert isinstance(node.target, OpOverload)
+    return {
+        argument.name: node.args[index]
+        if index < len(node.args)
+        else node.kwargs.get(argument.name, argument.default_value)
+        for index, argument in enumerate(node.target._schema.arguments)
+    }
+
+
+def arguments(node: fx.Node) -> tuple[Any, ...]:
+    """Returns every argument by position."""
+    if isinstance(node.target, OpOverload):
+        return tuple(named_arguments(node).values())
+    return node.args
+
+
+def first_operand(node: fx.Node) -> fx.Node:
+    """Returns the first argument, of an op that takes a tensor there."""
+    operand = node.args[0]
+    assert isinstance(operand, fx.Node)
+    return operand
+
+
+def written_operands(node: fx.Node) -> list[fx.Node]:
+    """Returns the operands that the op changes in place."""
+    written: list[fx.Node] = []
+    if isinstance(node.target, OpOverload) and node.target._schema.is_mutable:
+        for argument, value in zip(node.target._schema.arguments, arguments(node), strict=True):
+            if argument.is_write:
+                fx.map_arg(value, written.append)
+    return written
+
+
+def is_pick(node: fx.Node) -> bool:
+    """Returns whether the node takes one result of an op that has several."""
+    return node.target is operator.getitem
+
+
+def picks(node: fx.Node, index: int) -> list[fx.Node]:
+    """Returns the nodes that take one result of `node`."""
+    return [user for user in node.users if is_pick(user) and user.args[1] == index]
+
+
+def is_view(node: fx.Node) -> bool:
+    """Returns whether the result shares the memory of the first operand."""
+    if is_pick(node):
+        return is_view(first_operand(node))
+    return isinstance(node.target, OpOverload) and bool(node.target.is_view)
+
+
+def memory_of(node: fx.Node) -> fx.Node:
+    """Returns the node that made the memory in which the value of `node` lies."""
+    while is_view(node):
+        node = first_operand(node)
+    return node
+
+
+def insert_before(node: fx.Node, target: Callable[..., Any], *args: Any, **meta: Any) -> fx.Node:
+    """Adds a call that has the module path and the source line of `node`."""
+    with node.graph.inserting_before(node):
+        added = node.graph.call_function(target, args)
+    added.meta = node.meta | meta
+    return added

@@ -1,0 +1,94 @@
+"""Decides which nodes Reprise runs, by trying each on a device that runs nothing."""
+
+import torch
+from torch import fx
+
+import reprise as rp
+from reprise.torch._forms import DTYPES, form_of, known_form
+from reprise.torch._lowerings import LOWERINGS, UnsupportedError, lower, require
+from reprise.torch._nodes import is_pick, is_view, memory_of, op_name, written_operands
+from reprise.torch._templates import template
+
+
+def main_device(graph: fx.Graph) -> torch.device:
+    """Returns the first GPU that the graph uses, or else the CPU."""
+    devices = (form.device for form in map(form_of, graph.nodes) if form)
+    return next((device for device in devices if device.type == "cuda"), torch.device("cpu"))
+
+
+def find_refusals(graph: fx.Graph, device: torch.device) -> dict[fx.Node, str]:
+    """Returns the calls that stay in PyTorch, each with the reason."""
+    nowhere = rp.Device.open("cpu", plan_only=True)
+    refusals: dict[fx.Node, str] = {}
+    for node in graph.nodes:
+        if not node.op.startswith("call_") or node.target is template:
+            continue
+        if is_pick(node):
+            if node.all_input_nodes[0] in refusals or node.all_input_nodes[0].op == "placeholder":
+                refusals[node] = "its op does"
+            continue
+        try:
+            _try(node, device, nowhere)
+        except (UnsupportedError, rp.InvalidArgument) as refusal:
+            refusals[node] = str(refusal)
+    for node in _unsafe_writers(graph, refusals):
+        refusals.setdefault(node, "what it writes is in use elsewhere")
+        refusals.update((user, "its op does") for user in node.users if is_pick(user))
+    return refusals
+
+
+def _try(node: fx.Node, device: torch.device, nowhere: rp.Device) -> None:
+    tags = getattr(node.target, "tags", ())
+    require(torch.Tag.nondeterministic_seeded not in tags, "it draws from PyTorch's generator")
+    require(node.target in LOWERINGS, "Reprise has no such op")
+    operands = [operand for operand in node.all_input_nodes if operand.target is not template]
+    results = [user for user in node.users if is_pick(user)] or [node]
+    for tensor in operands + results:
+        _check_form(tensor, device)
+    for written in written_operands(node):
+        require(known_form(written).is_packed, "it writes a tensor with gaps")
+    # Reprise's results have neither gaps nor an offset.
+    for result in [] if is_view(node) or written_operands(node) else results:
+        is_plain = known_form(result).is_packed and known_form(result).offset == 0
+        require(is_plain or not _shows_its_place(result), "its result is part of a larger tensor")
+    stand_ins = {operand: _stand_in(operand, nowhere) for operand in operands}
+    lower(node, nowhere, stand_ins.get, stand_ins.get)
+
+
+def _check_form(node: fx.Node, device: torch.device) -> None:
+    form = form_of(node)
+    if form is None:
+        raise UnsupportedError("it has a value that is no strided tensor of a known size")
+    require(form.dtype in DTYPES, f"Reprise has no {form.dtype}")
+    require(form.device == device, f"it has a tensor on {form.device}")
+
+
+def _shows_its_place(node: fx.Node) -> bool:
+    """Returns whether it can matter where in its memory each element lies."""
+    return any(
+        user.op == "output"
+        or "as_strided" in op_name(user)
+        or (is_view(user) and _shows_its_place(user))
+        for user in node.users
+    )
+
+
+def _stand_in(node: fx.Node, nowhere: rp.Device) -> rp.Tensor:
+    layout = known_form(node).layout
+    return nowhere.empty([layout.extent_bytes], dtype=rp.DType.uint8).view(layout)
+
+
+def _unsafe_writers(graph: fx.Graph, refusals: dict[fx.Node, str]) -> list[fx.Node]:
+    """A program can write an input that it gets once, and that no later op reads."""
+    writers: dict[fx.Node, fx.Node] = {}
+    viewed_by_pytorch = {memory_of(node) for node in refusals if is_view(node)}
+    unsafe = []
+    for node in graph.nodes:
+        if node.op != "output":
+            memories = map(memory_of, node.all_input_nodes)
+            unsafe += [writers[memory] for memory in memories if memory in writers]
+        for operand in written_operands(node):
+            writers[memory_of(operand)] = node
+            if operand.op != "placeholder" or operand in viewed_by_pytorch:
+                unsafe.append(node)
+    return unsafe

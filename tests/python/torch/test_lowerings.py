@@ -1,0 +1,287 @@
+"""Each lowering gives eager PyTorch's values and gradients, and leaves to it what it cannot do."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import pytest
+import torch
+from against_eager import check_function, compiled, fallback_ops, random
+from torch import Tensor
+from torch.nn import functional as fn
+
+from reprise.torch import Coverage
+from reprise.torch._lowerings import LOWERINGS
+
+aten = torch.ops.aten
+
+Shape = tuple[int, ...]
+
+# A function of random float32 tensors, and their shapes.
+CASES: dict[str, tuple[Callable[..., Any], tuple[Shape, ...]]] = {}
+
+
+def case(*shapes: Shape) -> Callable[[Callable[..., Any]], None]:
+    return lambda function: CASES.update({function.__name__: (function, shapes)})
+
+
+def indices(x: Tensor, count: int) -> Tensor:
+    """Integers below `count`, which depend on the data."""
+    return (x.detach().abs() * 100).long() % count
+
+
+@case((3, 5), (5,), ())
+def arithmetic(a: Tensor, b: Tensor, c: Tensor) -> Any:
+    size = b.abs() + 0.5
+    return (
+        *(a + b, a - c, 2 - a, a * b, a / size, -a, a.add(b, alpha=3), a.sub(2, alpha=0.5)),
+        *(a**2, a**3, size**0.5, size**-0.5, size**1.5, size**a, 2**a, size.reciprocal()),
+        *(a.maximum(b), a.minimum(b), a.clamp(-0.5, 0.5), a.clamp_min(0), a.clamp_max(0.1)),
+        *(a.clamp(b, b + 1), a % 0.7, a.detach() // size.detach(), a.lerp(b, 0.3)),
+        *(a.addcmul(a, b), a.tril(1), a.triu()),
+    )
+
+
+@case((3, 5))
+def functions(x: Tensor) -> Any:
+    size = x.abs() + 0.5
+    return (
+        *(x.exp(), x.expm1(), x.sin(), x.cos(), x.erf(), x.ceil(), x.floor(), x.round(), x.sign()),
+        *(size.log(), size.log1p(), size.log2(), size.sqrt(), size.rsqrt()),
+    )
+
+
+@case((3, 6))
+def activations(x: Tensor) -> Any:
+    x = x * 3
+    return (
+        *(x.relu(), x.sigmoid(), x.tanh(), fn.silu(x), fn.gelu(x), fn.gelu(x, approximate="tanh")),
+        *(fn.leaky_relu(x, 0.2), fn.relu6(x), fn.hardswish(x), fn.hardsigmoid(x), fn.elu(x)),
+        *(fn.softplus(x), fn.mish(x), fn.glu(x), fn.logsigmoid(x), fn.prelu(x, x[0, :1])),
+    )
+
+
+@case((3, 5), (5,))
+def logic(a: Tensor, b: Tensor) -> Any:
+    p, q = a > b, a <= 0.1
+    return (
+        *(a == b, a != 0, a < b, a >= b, p & q, p | q, p ^ q, ~p, p + q, p * q, p.logical_not()),
+        *(a.logical_and(p), p.logical_or(q), p.any(), p.all(1), q.any(0, keepdim=True)),
+        *(a.where(p, b), a.masked_fill(p, -math.inf), a.masked_fill(q, b[0].detach())),
+    )
+
+
+@case((3, 5))
+def integers(x: Tensor) -> Any:
+    n = (x * 10).long()
+    return (
+        *(n + 2, n * 2.5, n / 3, n // 3, n % -4, n.int() - n, n.sum(), n.cumsum(1), n.abs()),
+        *(n.to(torch.uint8), n.bool(), n.float().sqrt(), (n > 0).sum(0), n > 0.5, n.amax(0)),
+        *(n.clamp(-3, 3), n.sum(1, dtype=torch.float32), n.int() * n[0, 0]),
+    )
+
+
+@case((3, 5))
+def special_values(x: Tensor) -> Any:
+    odd = x.new_tensor([math.nan, math.inf, -math.inf, 0.0, -1.0]) + 0 * x.detach()
+    lowest = odd[:, 2:3].expand(3, 4)
+    return (
+        *(odd.relu(), odd.sign(), odd.isnan(), odd.isinf(), odd.nan_to_num(0, 9, -9), odd.bool()),
+        *(odd.clamp(-1, 1), odd.maximum(-odd), odd.amax(1), odd.argmax(1), odd.argmin(1)),
+        *(odd**0.5, odd**0, odd.sigmoid(), odd.tanh(), odd % 2, odd[:, 2:].softmax(1)),
+        *(aten._safe_softmax(lowest, 1), lowest.logsumexp(1)),
+        torch.addmm(odd[:, :3], x.detach(), x.detach().T, beta=0),
+    )
+
+
+@case((3, 5))
+def narrow_dtypes(x: Tensor) -> Any:
+    half, brain = x.half(), x.bfloat16()
+    tenth = brain.detach() * 0 + 0.1
+    return half.float(), (half + brain), brain * x, tenth == 0.1, tenth > 0.1, brain.detach() * 3
+
+
+@case((3, 5))
+def factories(x: Tensor) -> Any:
+    on: Any = {"device": x.device}
+    return (
+        *(torch.zeros(2, 3, **on), torch.ones(2, **on), torch.full((2,), 7, **on)),
+        *(torch.zeros_like(x.T), torch.ones_like(x), torch.full_like(x, -math.inf)),
+        *(x.new_zeros(2), x.new_ones(3, dtype=torch.bool), x.new_full((2,), 0.5)),
+        *(torch.arange(5, **on), torch.arange(2, 9, **on), torch.arange(1, 0, -0.25, **on)),
+        *(x.clone().fill_(2), x.clone().fill_(x[0, 0]), x.clone().zero_(), x.clone().copy_(x[0])),
+    )
+
+
+@case((2, 3, 4))
+def views(x: Tensor) -> Any:
+    y = x * 2
+    seen = (
+        *(y.view(6, 4), y.transpose(0, 2).reshape(-1), y.permute(1, 2, 0), y[0].t(), y[:, -1]),
+        *(y[:, 1:], y[..., -3:9], y[:, 5:], y[None].squeeze(0), y[:1].squeeze(), y.detach()),
+        *(y[:, :1].expand(2, 5, 4), *y.split(3, 2), *y.split([1, 2], 1), *y.unbind(1)),
+        *(y.detach()[..., ::2], y.as_strided((4, 6), (1, 4)), y.mT.contiguous()),
+    )
+    return [view + 1 for view in seen]
+
+
+@case((2, 3, 4), (2, 3, 4))
+def joins(a: Tensor, b: Tensor) -> Any:
+    written = a.clone()
+    written[:, 1:2] = b[:, :1]
+    written[0] += b[1]
+    return (
+        *(torch.cat([a, b], -1), torch.cat([a.new_zeros(0), a], -2), torch.stack([a, b], 1)),
+        *(fn.pad(a, (1, 2, -1, 1), value=3), a.repeat(2, 1, 2, 3), a.roll((1, -1), (1, 2))),
+        *(written, fn.pixel_shuffle(a.view(1, 4, 2, 3), 2)),
+    )
+
+
+@case((3, 4, 5))
+def reductions(x: Tensor) -> Any:
+    y = x.detach()
+    return (
+        *(x.sum(), x.sum((0, -1), keepdim=True), x.mean(), x.mean(1), x.var(1), x.std((0, 2))),
+        *(*torch.var_mean(x, 2, correction=0), x.amax(1), x.amin((0, 1)), x.max(), x.min()),
+        *(*y.max(1), *y.min(-1, keepdim=True), y.argmax(), y.argmin(1), y.cumsum(1)),
+        *(x.softmax(1), x.log_softmax(-1), x.logsumexp(0), x.norm(dim=1), fn.normalize(x)),
+    )
+
+
+@case((6, 4), (2, 3))
+def reads_at_indices(table: Tensor, x: Tensor) -> Any:
+    rows, fixed = indices(x, 6), table.detach()
+    return (
+        *(fn.embedding(rows, table), fn.embedding(rows % 2, table, padding_idx=1)),
+        *(fixed.gather(0, rows), fixed.index_select(1, rows[0] % 4), fixed[rows - 6]),
+        fixed[:, rows % 4 - 2],
+    )
+
+
+@case((7, 4), (2, 4, 3, 3), (4,))
+def losses(x: Tensor, image: Tensor, weights: Tensor) -> Any:
+    labels, weights = indices(x[:, 0], 4), weights.detach().abs()
+    scores = x.log_softmax(1)
+    return (
+        *(fn.cross_entropy(x, labels, reduction=r) for r in ("mean", "sum", "none")),
+        *(fn.nll_loss(x, labels, weights, ignore_index=1, reduction=r) for r in ("mean", "none")),
+        *(fn.cross_entropy(x, labels, ignore_index=2), fn.cross_entropy(x, labels * 0 - 100)),
+        *(fn.cross_entropy(x, labels, label_smoothing=0.1), fn.nll_loss(scores, labels), scores),
+        *(loss(image, indices(image[:, 0], 4)) for loss in (fn.cross_entropy, fn.nll_loss)),
+        *(fn.mse_loss(x, x * x), fn.l1_loss(x, x * x), fn.smooth_l1_loss(x, x * x)),
+        fn.binary_cross_entropy_with_logits(x, x.detach().sigmoid().round()),
+    )
+
+
+@case((3, 4), (4, 5), (5,), (2, 3, 4))
+def products(a: Tensor, b: Tensor, bias: Tensor, batch: Tensor) -> Any:
+    return (
+        *(a @ b, fn.linear(batch, b.T, bias), batch @ batch.mT, b @ bias, bias @ bias),
+        *(torch.addmm(bias, a, b, beta=2, alpha=3), torch.addmv(a[0], b, bias)),
+        torch.baddbmm(a[:, :3], batch, batch.mT, alpha=0.5),
+    )
+
+
+@case((2, 4, 7, 6), (4, 4, 3, 3), (4,))
+def convolutions(x: Tensor, weight: Tensor, bias: Tensor) -> Any:
+    return (
+        fn.conv2d(x, weight, bias, stride=2, padding=1),
+        fn.conv2d(x, weight[:, :2], padding=(2, 1), dilation=2, groups=2),
+        fn.conv2d(x.detach().contiguous(memory_format=torch.channels_last), weight),
+        fn.conv_transpose2d(x, weight, bias, stride=2, padding=1, output_padding=1),
+        fn.conv1d(x[:, :, 0], weight[:, :, 0], bias, stride=2),
+        fn.conv_transpose1d(x[:, :, 0], weight[:, :, 0], stride=2),
+    )
+
+
+@case((2, 3, 7, 6))
+def pooling(x: Tensor) -> Any:
+    last = x.contiguous(memory_format=torch.channels_last)
+    return (
+        *(fn.max_pool2d(x.relu(), 3, 2, 1), fn.max_pool2d(x, 2, ceil_mode=True)),
+        *(fn.avg_pool2d(x, 3, 2, 1, ceil_mode=True), fn.avg_pool2d(x, (2, 3))),
+        *(fn.adaptive_avg_pool2d(x, (3, 4)), fn.adaptive_avg_pool2d(last, 1).flatten(1)),
+        fn.adaptive_max_pool2d(x.detach(), 3),
+    )
+
+
+@case((3, 4, 5), (5,), (4,))
+def norms(x: Tensor, row: Tensor, channels: Tensor) -> Any:
+    mean, variance = channels.detach() * 1, channels.detach().exp()
+    return (
+        *(fn.layer_norm(x, (5,), row, -row), fn.layer_norm(x, (4, 5), eps=0.1)),
+        *(fn.rms_norm(x, (5,), row), fn.group_norm(x, 2, channels, -channels), fn.instance_norm(x)),
+        fn.batch_norm(x, None, None, channels, -channels, training=True),
+        fn.batch_norm(x, mean.clone(), variance.clone(), channels, -channels, eps=0.1),
+        *(fn.batch_norm(x, mean, variance, training=True, momentum=0.3), mean, variance),
+    )
+
+
+@case((2, 4, 5, 8), (2, 4, 6, 8), (2, 1, 5, 6))
+def attention(query: Tensor, key: Tensor, bias: Tensor) -> Any:
+    attend = functools.partial(fn.scaled_dot_product_attention, query)
+    some = bias > 0
+    some[0, 0, 1] = False
+    return (
+        *(attend(key, -key), attend(key, key, is_causal=True, scale=0.7), attend(key, key, bias)),
+        *(attend(key, key, some), attend(key[:, :2], key[:, 2:], enable_gqa=True)),
+        attend(key, key, torch.where(some, 0, torch.finfo(torch.float32).min)).detach(),
+    )
+
+
+@functools.cache
+def check_case(name: str, device: str) -> Coverage:
+    function, shapes = CASES[name]
+    inputs = [random(*shape, device=device) for shape in shapes]
+    return check_function(function, *inputs, tolerance=1e-2 if name == "narrow_dtypes" else 2e-5)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_ops_run_in_reprise_and_agree_with_eager(name: str, device_name: str) -> None:
+    assert not check_case(name, device_name).fallbacks
+
+
+def test_the_cases_reach_every_lowering() -> None:
+    reached = {op for name in CASES for op in check_case(name, "cpu").lowered}
+    calls = {op.name().split(".")[0] for op in LOWERINGS if not getattr(op, "is_view", True)}
+    # The first is for GPUs alone, and the tests of dropout and of writes have the others.
+    elsewhere = {"aten::_fused_rms_norm", "aten::native_dropout_backward", "aten::copy_"}
+    assert calls - reached == elsewhere
+
+
+def test_what_reprise_would_do_differently_stays_in_pytorch(device_name: str) -> None:
+    def function(x: Tensor) -> Any:
+        n = indices(x, 3)
+        return (
+            *(
+                x.double().exp(),
+                torch.complex(x, x).abs(),
+                n // (n + 1),
+                n**2,
+                n & 1,
+                n[n[0, 0, 0]],
+            ),
+            *(x.view(1, 1, 1, 1, 1, *x.shape).sin(), x.div(0.3, rounding_mode="trunc")),
+            *(fn.max_pool2d(x, 2, dilation=2), *fn.max_pool2d(x, 2, return_indices=True)),
+            *(fn.avg_pool2d(x, 3, 1, 1, count_include_pad=False), x[..., ::2].cos()),
+            *(
+                fn.conv3d(x[None], x[None, :, :2, :2, :2]),
+                (x * 2).as_strided((2, 2), (1, 1), 3) + 1,
+            ),
+            *torch.native_layer_norm(x, (5,), None, None, 1e-5),
+        )
+
+    coverage = check_function(function, random(3, 4, 5, 5, device=device_name))
+    assert fallback_ops(coverage) >= {
+        *("aten::exp", "aten::complex", "aten::floor_divide", "aten::pow", "aten::bitwise_and"),
+        *("aten::index", "aten::sin", "aten::div", "aten::max_pool2d_with_indices"),
+        *("aten::avg_pool2d", "aten::convolution", "aten::as_strided", "aten::native_layer_norm"),
+    }
+
+
+def test_an_index_out_of_range_shows_as_nan(device_name: str) -> None:
+    rows = compiled(fn.embedding)(
+        torch.tensor([1, 6], device=device_name), random(6, 4, device=device_name)
+    )
+    assert rows.isnan().all(1).tolist() == [False, True]
