@@ -14,6 +14,10 @@ struct ByteRange {
   std::size_t end = 0;
 };
 
+[[nodiscard]] inline ByteRange bytes_of(const Operand& operand) {
+  return {.begin = operand.offset_bytes, .end = operand.end_bytes()};
+}
+
 /// Bytes that a node touches. The range is never empty.
 struct Access {
   ByteRange range;

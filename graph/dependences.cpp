@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <memory_resource>
 #include <optional>
 #include <utility>
 
@@ -27,7 +28,7 @@ class Finder {
   Finder(const Graph& graph, std::span<const std::size_t> offsets_bytes)
       : buffers_(graph.buffers),
         offsets_bytes_(offsets_bytes),
-        histories_(graph.buffers.size()),
+        histories_(graph),
         vacated_(offsets_bytes.size()) {}
 
   void add_node(NodeId node, std::span<const Access> accesses) {
@@ -78,16 +79,18 @@ class Finder {
       inputs_.push_back(*vacated);
     }
     RangeMap<History>& history = histories_[access.buffer];
+    auto pieces = history.pieces(access.range);
     if (!access.writes) {
       visits_left_ += kVisitsPerRead;
-      const std::ptrdiff_t visits = std::ranges::distance(history.pieces(access.range));
+      const std::ptrdiff_t visits = std::ranges::distance(pieces);
       if (visits <= visits_left_) {
         visits_left_ -= visits;
       } else {
         merge(access.buffer, access.range);
+        pieces = history.pieces(access.range);
       }
     }
-    for (const History& piece : history.pieces(access.range)) {
+    for (const History& piece : pieces) {
       inputs_.push_back(piece.writer);
       if (access.writes) inputs_.push_back(piece.readers);
     }
@@ -104,8 +107,8 @@ class Finder {
 
   std::span<const Buffer> buffers_;
   std::span<const std::size_t> offsets_bytes_;
-  std::vector<RangeMap<History>> histories_;
-  RangeMap<std::optional<BufferId>> owners_;
+  BufferMaps<History> histories_;
+  RangeMap<std::optional<BufferId>> owners_{std::pmr::new_delete_resource()};
   std::vector<std::optional<VertexId>> vacated_;
   std::ptrdiff_t visits_left_ = kVisitsAtFirst;
   std::vector<VertexId> inputs_;

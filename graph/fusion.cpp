@@ -10,15 +10,6 @@
 namespace reprise::graph {
 namespace {
 
-std::vector<std::size_t> count_operands(const Graph& graph) {
-  std::vector<std::size_t> counts(graph.buffers.size());
-  for (const Node& node : graph.nodes) {
-    for (const Operand& read : node.reads) ++counts[read.buffer];
-    for (const Operand& write : node.writes) ++counts[write.buffer];
-  }
-  return counts;
-}
-
 bool has_one_output(const Node& node) {
   return node.capturable && node.writes.size() == 1;
 }
@@ -44,34 +35,43 @@ class Fuser {
  public:
   explicit Fuser(Graph& graph)
       : graph_(&graph),
-        operand_counts_(count_operands(graph)),
+        operand_counts_(graph.buffers.size()),
+        may_be_target_(graph.buffers.size()),
         producers_(graph.buffers.size()),
-        touched_before_(graph.buffers.size()) {}
+        touched_before_(graph) {
+    for (const Node& node : graph.nodes) {
+      for (const Operand& read : node.reads) ++operand_counts_[read.buffer];
+      for (const Operand& write : node.writes) ++operand_counts_[write.buffer];
+      if (could_be_epilogue(node)) may_be_target_[node.writes.front().buffer] = true;
+    }
+  }
 
   void run() {
-    const Accesses accesses(*graph_);
     std::vector<Node>& nodes = graph_->nodes;
     NodeId kept = 0;
     for (NodeId id = 0; id < nodes.size(); ++id) {
       const std::optional<NodeId> producer = fuse_into_producer(nodes[id]);
       const NodeId position = producer ? *producer : kept++;
+      for (const Operand& read : nodes[id].reads) note_touch(position, read);
+      for (const Operand& write : nodes[id].writes) note_touch(position, write);
       if (!producer && position != id) nodes[position] = std::move(nodes[id]);
 
       const Node& node = nodes[position];
       if (!node.capturable) segment_start_ = kept;
       if (has_one_output(node)) producers_[node.writes.front().buffer] = position;
-      for (const Access& access : accesses.of(id)) {
-        touched_before_[access.buffer].assign(access.range, position + 1);
-      }
     }
     nodes.resize(kept);
   }
 
  private:
+  void note_touch(NodeId position, const Operand& operand) {
+    if (!may_be_target_[operand.buffer] || operand.layout.element_count() == 0) return;
+    touched_before_[operand.buffer].assign(bytes_of(operand), position + 1);
+  }
+
   // The producer's own position counts, since its kernel cannot write over what it still reads.
   bool is_untouched_from(NodeId position, const Operand& operand) {
-    const ByteRange range{.begin = operand.offset_bytes, .end = operand.end_bytes()};
-    return std::ranges::all_of(touched_before_[operand.buffer].pieces(range),
+    return std::ranges::all_of(touched_before_[operand.buffer].pieces(bytes_of(operand)),
                                [position](NodeId before) { return before <= position; });
   }
 
@@ -97,8 +97,9 @@ class Fuser {
 
   Graph* graph_;
   std::vector<std::size_t> operand_counts_;
+  std::vector<bool> may_be_target_;  // Whether an epilogue might write the buffer.
   std::vector<std::optional<NodeId>> producers_;
-  std::vector<RangeMap<NodeId>> touched_before_;  // One past the last position to touch a byte.
+  BufferMaps<NodeId> touched_before_;  // One past the last position to touch a byte.
   NodeId segment_start_ = 0;
 };
 

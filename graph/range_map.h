@@ -3,7 +3,10 @@
 #include <cstddef>
 #include <iterator>
 #include <map>
+#include <memory_resource>
 #include <ranges>
+#include <type_traits>
+#include <vector>
 
 #include "graph/accesses.h"
 
@@ -13,6 +16,8 @@ namespace reprise::graph {
 template <typename Value>
 class RangeMap {
  public:
+  explicit RangeMap(std::pmr::memory_resource* memory) : pieces_(memory) {}
+
   /// The values of the pieces that make up `range`, to read or change until the next call.
   [[nodiscard]] auto pieces(ByteRange range) {
     const auto first = cut(range.begin);
@@ -30,11 +35,32 @@ class RangeMap {
  private:
   auto cut(std::size_t at) {
     const auto next = pieces_.upper_bound(at);
-    return pieces_.try_emplace(next, at,
-                               next == pieces_.begin() ? Value{} : std::prev(next)->second);
+    if (next == pieces_.begin()) return pieces_.emplace_hint(next, at, Value{});
+    const auto around = std::prev(next);
+    return around->first == at ? around : pieces_.emplace_hint(next, at, around->second);
   }
 
-  std::map<std::size_t, Value> pieces_;  // Each reaches from its key to the next key.
+  std::pmr::map<std::size_t, Value> pieces_;  // Each reaches from its key to the next key.
+};
+
+/// A `RangeMap` for each buffer, made at its first use. They are released all at once.
+template <typename Value>
+  requires std::is_trivially_destructible_v<Value>
+class BufferMaps {
+ public:
+  explicit BufferMaps(const Graph& graph) : maps_(graph.buffers.size()) {}
+
+  [[nodiscard]] RangeMap<Value>& operator[](BufferId buffer) {
+    RangeMap<Value>*& map = maps_[buffer];
+    if (map == nullptr) {
+      map = std::pmr::polymorphic_allocator<>(&memory_).new_object<RangeMap<Value>>(&memory_);
+    }
+    return *map;
+  }
+
+ private:
+  std::pmr::monotonic_buffer_resource memory_;
+  std::vector<RangeMap<Value>*> maps_;
 };
 
 }  // namespace reprise::graph

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <bitset>
 #include <map>
+#include <memory_resource>
 #include <optional>
 #include <span>
 #include <utility>
@@ -126,7 +127,7 @@ struct Touch {
 };
 
 // For each buffer, in program order.
-using Touches = std::vector<std::vector<Touch>>;
+using Touches = std::pmr::vector<std::pmr::vector<Touch>>;
 
 const Buffer& buffer_used_by(const Plan& plan, NodeId id, BufferId buffer) {
   if (buffer >= plan.graph.buffers.size()) {
@@ -169,9 +170,9 @@ void add_workspace(const Plan& plan, NodeId id, BufferId workspace, Touches& tou
   }
 }
 
-Touches collect_touches(const Plan& plan) {
+Touches collect_touches(const Plan& plan, std::pmr::memory_resource& memory) {
   const std::vector<Node>& nodes = plan.graph.nodes;
-  Touches touches(plan.graph.buffers.size());
+  Touches touches(plan.graph.buffers.size(), &memory);
   for (NodeId id = 0; id < nodes.size(); ++id) {
     for (const Operand& read : nodes[id].reads) add_operand(plan, id, read, false, touches);
     for (const Operand& write : nodes[id].writes) add_operand(plan, id, write, true, touches);
@@ -307,7 +308,7 @@ std::vector<Tenant> find_tenants(const Plan& plan, const Touches& touches) {
   std::vector<Tenant> tenants;
   for (BufferId id = 0; id < touches.size(); ++id) {
     const Buffer& buffer = plan.graph.buffers[id];
-    const std::vector<Touch>& uses = touches[id];
+    const std::span<const Touch> uses = touches[id];
     if (buffer.residence != Residence::temporary || uses.empty()) continue;
     const std::size_t offset = plan.offsets_bytes[id];
     if (offset % kBlockAlignment != 0) {
@@ -370,7 +371,8 @@ void verify(const Plan& plan) {
   check_counts(plan);
   for (NodeId id = 0; id < plan.slots.size(); ++id) check_slot(plan, id);
   const HappensBefore order(plan);
-  Touches touches = collect_touches(plan);
+  std::pmr::monotonic_buffer_resource memory;
+  Touches touches = collect_touches(plan, memory);
   RaceCheck races(plan, order);
   for (BufferId id = 0; id < touches.size(); ++id) races.run(id, touches[id]);
   check_arena(plan, order, find_tenants(plan, touches));
