@@ -1,6 +1,7 @@
 #include "graph/uses.h"
 
 #include <algorithm>
+#include <iterator>
 #include <numeric>
 #include <string>
 #include <utility>
@@ -17,7 +18,10 @@ bool has_any(std::span<const NodeId> ascending, NodeId first, NodeId end) {
 
 Uses::Lists::Lists(const Graph& graph, std::vector<Operand> Node::* operands)
     : starts_(graph.buffers.size() + 1) {
+  std::size_t count = 0;
+  for (const Node& node : graph.nodes) count += (node.*operands).size();
   std::vector<std::pair<BufferId, NodeId>> uses;
+  uses.reserve(count);
   for (NodeId id = 0; id < graph.nodes.size(); ++id) {
     for (const Operand& operand : graph.nodes[id].*operands) uses.emplace_back(operand.buffer, id);
   }
@@ -76,6 +80,7 @@ bool is_nested(const Layout& layout) {
 }
 
 void relocate(Graph& graph, const std::unordered_map<BufferId, Place>& places) {
+  if (places.empty()) return;
   const auto move = [&](Operand& operand) {
     const auto place = places.find(operand.buffer);
     if (place == places.end()) return;
@@ -88,9 +93,10 @@ void relocate(Graph& graph, const std::unordered_map<BufferId, Place>& places) {
   }
 }
 
-void absorb(Node& node, const Node& other) {
-  node.absorbed.push_back({.kind = std::string(other.operation->kind()), .label = other.label});
-  node.absorbed.insert(node.absorbed.end(), other.absorbed.begin(), other.absorbed.end());
+void absorb(Node& node, Node other) {
+  node.absorbed.push_back(
+      {.kind = std::string(other.operation->kind()), .label = std::move(other.label)});
+  std::ranges::move(other.absorbed, std::back_inserter(node.absorbed));
 }
 
 }  // namespace reprise::graph

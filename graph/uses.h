@@ -69,6 +69,6 @@ struct Place {
 void relocate(Graph& graph, const std::unordered_map<BufferId, Place>& places);
 
 /// Lists the ops of `other` among those that `node` has absorbed.
-void absorb(Node& node, const Node& other);
+void absorb(Node& node, Node other);
 
 }  // namespace reprise::graph

@@ -87,11 +87,8 @@ std::vector<Walk> Elementwise::walks(const Signature& signature) const {
 // Threads of a GPU read a value of a whole row or column at their own pace, so only an input of
 // the space's size will do. Having the layout of an output of `each` element, this one is.
 bool Elementwise::may_overwrite(std::size_t input, std::size_t output) const {
-  const auto loads_it = [&](const Instruction& instruction) {
-    return instruction.kind == Kind::load && std::cmp_equal(instruction.operands[0], input);
-  };
   return expression.outputs[output].kind == Expression::Output::Kind::each &&
-         std::ranges::any_of(expression.instructions, loads_it);
+         expression.loads(input);
 }
 
 double Elementwise::flops(const Signature& signature) const {

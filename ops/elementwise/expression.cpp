@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <type_traits>
+#include <utility>
 
 #include "ops/kernel/wide_vectors.h"
 
@@ -123,6 +124,13 @@ std::span<const int> Instruction::arguments() const {
 
 bool Expression::has(Instruction::Kind kind) const {
   return std::ranges::find(instructions, kind, &Instruction::kind) != instructions.end();
+}
+
+bool Expression::loads(std::size_t input) const {
+  return std::ranges::any_of(instructions, [input](const Instruction& instruction) {
+    return instruction.kind == Instruction::Kind::load &&
+           std::cmp_equal(instruction.operands[0], input);
+  });
 }
 
 int Expression::column_sum_count() const {

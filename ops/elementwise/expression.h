@@ -163,6 +163,8 @@ struct Expression {
   std::vector<Output> outputs;
 
   [[nodiscard]] bool has(Instruction::Kind kind) const;
+  /// Whether an instruction loads the elements of `input`.
+  [[nodiscard]] bool loads(std::size_t input) const;
   [[nodiscard]] int column_sum_count() const;
   [[nodiscard]] bool has_sums() const {
     return has(Instruction::Kind::row_sum) || column_sum_count() > 0;

@@ -23,6 +23,14 @@ using graph::Operand;
 constexpr NodeId kFewNodes = 16;
 constexpr std::size_t kManyParts = 8;
 
+// A quick look, which rules out most nodes.
+bool may_copy(const Node& node) {
+  const auto* const op = settings_of<Elementwise>(node);
+  return op != nullptr && std::ranges::any_of(op->expression.outputs, [&](const auto& output) {
+           return op->expression.instructions[output.value].kind == Instruction::Kind::load;
+         });
+}
+
 // The operand that an output copies, if it does no more than that.
 const Operand* source_of(const Form& form, std::size_t output) {
   const auto& [value, dtype, kind] = form.expression.outputs[output];
@@ -36,12 +44,13 @@ const Operand* source_of(const Form& form, std::size_t output) {
 
 // Where the elements of `operand` end up, which `copy` takes from its only read to its only write.
 std::optional<Operand> after_copy(const Form& copy, const Operand& operand) {
-  const Form user{.shape = operand.layout.shape, .writes = {operand}};
-  const std::optional<Overlay> both = overlay(user, operand, copy, copy.reads[0]);
-  if (!both || both->guest.shape != user.shape) return std::nullopt;
+  const Shape& shape = operand.layout.shape;
+  const std::optional<Overlay> both =
+      overlay({.shape = shape, .writes = {operand}}, operand, copy, copy.reads[0]);
+  if (!both || both->guest.shape != shape) return std::nullopt;
   Operand moved = both->guest.writes[0];
-  for (int axis = 0; axis < user.shape.rank(); ++axis) {
-    if (user.shape[axis] == 1) moved.layout.strides[axis] = operand.layout.strides[axis];
+  for (int axis = 0; axis < shape.rank(); ++axis) {
+    if (shape[axis] == 1) moved.layout.strides[axis] = operand.layout.strides[axis];
   }
   return moved;
 }
@@ -53,7 +62,7 @@ class Elider {
 
   void visit(NodeId id) {
     Node& node = graph_->nodes[id];
-    const std::optional<Form> form = Form::of(node);
+    const std::optional<Form> form = may_copy(node) ? Form::of(node) : std::nullopt;
     if (!form) return;
     if (joins_attention_gradients(id, *form)) {
       node = {};

@@ -5,6 +5,8 @@
 
 #include <algorithm>
 #include <compare>
+#include <memory>
+#include <memory_resource>
 #include <optional>
 #include <tuple>
 #include <utility>
@@ -18,6 +20,7 @@ namespace {
 
 using graph::NodeId;
 using graph::Operand;
+using NodeIds = std::pmr::vector<NodeId>;
 
 // A group that waits for or holds up more than this stays as it is, which keeps the pass linear.
 constexpr std::size_t kMostNeighbours = 128;
@@ -36,20 +39,20 @@ struct Position {
 struct Group {
   NodeId leader = 0;  // Itself, or a group that it has joined.
   Position position;
-  std::vector<NodeId> awaited;
-  std::vector<NodeId> waiting;
-  std::optional<Form> form;
+  NodeIds awaited;
+  NodeIds waiting;
+  std::unique_ptr<Form> form;  // Most groups soon have none.
   bool changed = false;
 };
 
 struct History {
   std::optional<NodeId> writer;
-  std::vector<NodeId> readers;  // Since that write.
-  std::size_t operands = 0;     // Of all nodes and groups, the later ones too.
+  NodeIds readers;           // Since that write.
+  std::size_t operands = 0;  // Of all nodes and groups, the later ones too.
 };
 
-// The two over one shape, as found through an operand that both have for each element.
-std::optional<Overlay> align(const Form& host, const Form& guest) {
+// `join` of the two over one shape, as found through an operand that both have for each element.
+std::optional<Form> aligned(const Form& host, const Form& guest, const auto& join) {
   if (host.count() != guest.count()) return std::nullopt;
   for (const auto* seen_ones : {&host.reads, &host.writes}) {
     for (const Operand& seen : *seen_ones) {
@@ -59,8 +62,12 @@ std::optional<Overlay> align(const Form& host, const Form& guest) {
               seen.layout.shape != host.shape || own.layout.shape != guest.shape) {
             continue;
           }
-          std::optional<Overlay> both = overlay(host, seen, guest, own);
-          if (both && both->one_to_one && (both->same_order || !guest.is_ordered())) return both;
+          // Most are alike already, and need not be copied.
+          if (seen == own && graph::is_nested(own.layout)) return join(host, guest);
+          const std::optional<Overlay> both = overlay(host, seen, guest, own);
+          if (both && both->one_to_one && (both->same_order || !guest.is_ordered())) {
+            return join(both->host, both->guest);
+          }
         }
       }
     }
@@ -82,32 +89,33 @@ std::optional<Form> fuse(const Form& first, const Form& second, bool keeps_bits)
   const auto claim = [](const Form& form) {
     return std::pair(form.columns > 0, form.is_ordered());
   };
-  if (claim(first) > claim(second)) {
-    const std::optional<Overlay> both = align(first, second);
-    return both ? joined(both->host, both->guest) : std::nullopt;
-  }
-  const std::optional<Overlay> both = align(second, first);
-  return both ? joined(both->guest, both->host) : std::nullopt;
+  if (claim(first) > claim(second)) return aligned(first, second, joined);
+  return aligned(second, first,
+                 [](const Form& host, const Form& guest) { return joined(guest, host); });
 }
 
 class Fuser {
  public:
-  Fuser(graph::Graph& graph, bool keeps_bits)
-      : graph_(&graph), keeps_bits_(keeps_bits), histories_(graph.buffers.size()) {
+  Fuser(graph::Graph& graph, bool keeps_bits) : graph_(&graph), keeps_bits_(keeps_bits) {
+    histories_.reserve(graph.buffers.size());
+    while (histories_.size() < graph.buffers.size())
+      histories_.push_back({.readers = NodeIds(&memory_)});
     for (const graph::Node& node : graph.nodes) count_operands(node, 1);
     groups_.reserve(graph.nodes.size());
   }
 
   void add(NodeId id) {
     const graph::Node& node = graph_->nodes[id];
-    groups_.push_back({.leader = id, .position = {id}, .form = Form::of(node)});
+    Group& group = groups_.emplace_back(Group{.leader = id,
+                                              .position = {id},
+                                              .awaited = NodeIds(&memory_),
+                                              .waiting = NodeIds(&memory_)});
+    if (std::optional<Form> form = Form::of(node))
+      group.form = std::make_unique<Form>(*std::move(form));
     if (!node.capturable) segment_start_ = id;
-    const std::vector<NodeId> partners =
-        groups_[id].form ? partners_of(node) : std::vector<NodeId>();
+    const std::vector<NodeId> partners = group.form ? partners_of(node) : std::vector<NodeId>();
     note_dependences(id);
-    if (std::optional<Form>& form = groups_[id].form) {
-      groups_[id].changed = drop_dead_outputs(*form);
-    }
+    if (group.form) group.changed = drop_dead_outputs(*group.form);
     for (const NodeId partner : partners) try_to_join(leader_of(partner), leader_of(id));
   }
 
@@ -121,7 +129,7 @@ class Fuser {
     nodes.reserve(order.size());
     for (const auto& [position, id] : order) {
       const Group& group = groups_[id];
-      if (group.form && group.changed) group.form->put_into(graph_->nodes[id]);
+      if (group.changed) std::move(*group.form).put_into(graph_->nodes[id]);
       nodes.push_back(std::move(graph_->nodes[id]));
     }
     graph_->nodes = std::move(nodes);
@@ -141,6 +149,7 @@ class Fuser {
   // The latest first, since an earlier one can often join only once the later ones have.
   std::vector<NodeId> partners_of(const graph::Node& node) {
     std::vector<NodeId> partners;
+    partners.reserve(2 * node.reads.size());
     for (const Operand& read : node.reads) {
       const History& history = histories_[read.buffer];
       if (history.writer) partners.push_back(leader_of(*history.writer));
@@ -165,7 +174,8 @@ class Fuser {
     for (const Operand& write : graph_->nodes[id].writes) {
       History& history = histories_[write.buffer];
       if (history.writer) await(*history.writer);
-      std::ranges::for_each(std::exchange(history.readers, {}), await);
+      std::ranges::for_each(history.readers, await);
+      history.readers.clear();
       history.writer = id;
     }
   }
@@ -237,9 +247,9 @@ class Fuser {
 
   void try_to_join(NodeId first, NodeId second) {
     if (groups_[second].position < groups_[first].position) std::swap(first, second);
-    const std::optional<Form>& earlier = groups_[first].form;
-    const std::optional<Form>& later = groups_[second].form;
-    if (first == second || !earlier || !later ||
+    const Form* const earlier = groups_[first].form.get();
+    const Form* const later = groups_[second].form.get();
+    if (first == second || earlier == nullptr || later == nullptr ||
         groups_[first].position.after_node < segment_start_) {
       return;
     }
@@ -269,25 +279,25 @@ class Fuser {
                         node.cost.flops, node.cost.bytes);
     };
     if (weight(second) > weight(first)) std::swap(first, second);
-    graph::absorb(graph_->nodes[first], graph_->nodes[second]);
-    graph_->nodes[second] = {};
+    graph::absorb(graph_->nodes[first], std::exchange(graph_->nodes[second], {}));
     Group& group = groups_[first];
     const Group gone = std::exchange(groups_[second], {.leader = first});
-    const auto unite = [&](std::vector<NodeId>& ids, const std::vector<NodeId>& more) {
+    const auto unite = [&](NodeIds& ids, const NodeIds& more) {
       ids.insert(ids.end(), more.begin(), more.end());
       std::erase_if(ids, [&](NodeId id) { return leader_of(id) == first; });
     };
     unite(group.awaited, gone.awaited);
     unite(group.waiting, gone.waiting);
     group.position = position;
-    group.form = std::move(form);
+    *group.form = std::move(form);
     group.changed = true;
   }
 
   graph::Graph* graph_;
   bool keeps_bits_;
-  std::vector<History> histories_;  // For each buffer.
-  std::vector<Group> groups_;       // For each node so far.
+  std::pmr::monotonic_buffer_resource memory_;  // Of all lists of nodes.
+  std::vector<History> histories_;              // For each buffer.
+  std::vector<Group> groups_;                   // For each node so far.
   NodeId segment_start_ = 0;
   std::uint32_t arrivals_ = 0;
 };

@@ -61,26 +61,40 @@ bool agree(const Form& writer, std::span<const Operand> operands, bool may_be_pe
 /// Makes a form of parts of others, with each input, constant and instruction once.
 class Builder {
  public:
-  explicit Builder(const Form& like) : form_{.shape = like.shape} {
-    form_.reads.reserve(like.reads.size() + 2);
-    form_.writes.reserve(like.writes.size() + 1);
-    form_.expression.instructions.reserve(like.expression.instructions.size() + 8);
+  /// With room for all of `parts`, which have one shape.
+  explicit Builder(std::initializer_list<const Form*> parts)
+      : form_{.shape = (*parts.begin())->shape} {
+    std::size_t reads = 0;
+    std::size_t writes = 0;
+    std::size_t instructions = 0;
+    for (const Form* const part : parts) {
+      reads += part->reads.size();
+      writes += part->writes.size();
+      instructions += part->expression.instructions.size();
+    }
+    form_.reads.reserve(reads);
+    form_.expression.inputs.reserve(reads);
+    form_.writes.reserve(writes);
+    form_.expression.outputs.reserve(writes);
+    form_.expression.instructions.reserve(instructions);
   }
 
   /// Runs those outputs of `part` after all that has been added.
   void add(const Form& part, const std::vector<bool>& kept) {
     const Expression& code = part.expression;
-    std::vector<bool> needed(code.instructions.size());
+    // Each value that is needed is marked first, and then gets its index here.
+    constexpr int kUnneeded = -1;
+    std::vector values(code.instructions.size(), kUnneeded);
     for (std::size_t output = 0; output < kept.size(); ++output) {
-      if (kept[output]) needed[code.outputs[output].value] = true;
+      if (kept[output]) values[code.outputs[output].value] = 0;
     }
-    for (std::size_t value = needed.size(); value-- > 0;) {
-      if (!needed[value]) continue;
-      for (const int argument : code.instructions[value].arguments()) needed[argument] = true;
+    for (std::size_t value = values.size(); value-- > 0;) {
+      if (values[value] == kUnneeded) continue;
+      for (const int argument : code.instructions[value].arguments()) values[argument] = 0;
     }
-    std::vector<int> values(needed.size());
-    for (std::size_t value = 0; value < needed.size(); ++value) {
-      if (needed[value]) values[value] = translate(part, code.instructions[value], values);
+    for (std::size_t value = 0; value < values.size(); ++value) {
+      if (values[value] != kUnneeded)
+        values[value] = translate(part, code.instructions[value], values);
     }
     for (std::size_t output = 0; output < kept.size(); ++output) {
       if (!kept[output]) continue;
@@ -95,8 +109,9 @@ class Builder {
 
  private:
   template <class T>
-  static int index_of(std::vector<T>& all, const T& one, auto same) {
-    const auto found = std::ranges::find_if(all, [&](const T& other) { return same(one, other); });
+  static int index_of(std::vector<T>& all, const T& one, auto same, int from = 0) {
+    const auto found = std::find_if(all.begin() + from, all.end(),
+                                    [&](const T& other) { return same(one, other); });
     if (found != all.end()) return static_cast<int>(found - all.begin());
     all.push_back(one);
     return static_cast<int>(all.size()) - 1;
@@ -116,8 +131,11 @@ class Builder {
     });
   }
 
+  // Its equal could only come after its arguments, which are mostly the latest instructions.
   int append(const Instruction& instruction) {
-    return index_of(form_.expression.instructions, instruction, std::equal_to());
+    int from = 0;
+    for (const int argument : instruction.arguments()) from = std::max(from, argument + 1);
+    return index_of(form_.expression.instructions, instruction, std::equal_to(), from);
   }
 
   // The value that a load of an earlier output would give.
@@ -179,28 +197,23 @@ std::optional<Form> Form::of(const graph::Node& node) {
     layout.shape = form.shape;
   };
   for (std::size_t read = 0; read < form.reads.size(); ++read) {
-    if (form.is_loaded(read)) spread(form.reads[read].layout);
+    if (form.expression.loads(read)) spread(form.reads[read].layout);
   }
   for (Operand& write : form.writes) spread(write.layout);
   return form;
 }
 
-void Form::put_into(graph::Node& node) const {
-  node.operation = make_op(Elementwise{
-      .expression = expression, .space = Space::of_rows(shape, count_column_axes(shape, columns))});
-  node.reads = reads;
+void Form::put_into(graph::Node& node) && {
   for (std::size_t read = 0; read < reads.size(); ++read) {
-    if (is_loaded(read)) node.reads[read] = without_repeats(reads[read]);
+    if (expression.loads(read)) reads[read] = without_repeats(reads[read]);
   }
-  node.writes.resize(writes.size());
-  std::ranges::transform(writes, node.writes.begin(), without_repeats);
+  std::ranges::transform(writes, writes.begin(), without_repeats);
+  node.reads = std::move(reads);
+  node.writes = std::move(writes);
+  node.operation =
+      make_op(Elementwise{.expression = std::move(expression),
+                          .space = Space::of_rows(shape, count_column_axes(shape, columns))});
   node.cost = runtime::cost_of(node);
-}
-
-bool Form::is_loaded(std::size_t read) const {
-  return std::ranges::any_of(expression.instructions, [&](const Instruction& instruction) {
-    return instruction.kind == Kind::load && std::cmp_equal(instruction.operands[0], read);
-  });
 }
 
 double Form::moved_bytes() const {
@@ -220,7 +233,7 @@ bool Form::fits_kernel() const {
   const int axes = count_column_axes(shape, columns);
   const auto of_columns = [&](const Dims& dims) { return Dims({dims.end() - axes, dims.end()}); };
   for (std::size_t read = 0; read < reads.size(); ++read) {
-    if (is_loaded(read)) strides.push_back(of_columns(reads[read].layout.strides));
+    if (expression.loads(read)) strides.push_back(of_columns(reads[read].layout.strides));
   }
   const auto by_column = std::ranges::count_if(
       strides, [&](const Strides& own) { return std::ranges::count(own, 0) < axes; });
@@ -232,7 +245,7 @@ bool Form::fits_kernel() const {
 }
 
 Form Form::keeping(const std::vector<bool>& kept) const {
-  Builder builder(*this);
+  Builder builder({this});
   builder.add(*this, kept);
   return std::move(builder).finish();
 }
@@ -242,7 +255,7 @@ std::optional<Form> joined(const Form& first, const Form& second) {
       !agree(second, first.reads, false) || !agree(second, first.writes, false)) {
     return std::nullopt;
   }
-  Builder builder(first);
+  Builder builder({&first, &second});
   builder.add(first, std::vector(first.writes.size(), true));
   builder.add(second, std::vector(second.writes.size(), true));
   return std::move(builder).finish();

@@ -24,10 +24,9 @@ struct Form {
   [[nodiscard]] static std::optional<Form> of(const graph::Node& node);
 
   /// Makes `node` compute this form, which fits a kernel.
-  void put_into(graph::Node& node) const;
+  void put_into(graph::Node& node) &&;
 
   [[nodiscard]] std::int64_t count() const { return Layout{.shape = shape}.element_count(); }
-  [[nodiscard]] bool is_loaded(std::size_t read) const;
   [[nodiscard]] double moved_bytes() const;
 
   /// Whether the order of the elements matters, as it does to sums and to random numbers.

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <optional>
+#include <utility>
 
 #include "graph/uses.h"
 #include "ops/loss/loss.h"
@@ -28,14 +29,13 @@ graph::Graph fuse_loss(graph::Graph graph) {
   const graph::Uses uses(graph);
   for (NodeId id = 0; id < graph.nodes.size(); ++id) {
     graph::Node& node = graph.nodes[id];
-    if (settings_of<CrossEntropyGradient>(node) == nullptr || node.reads.size() != 4) continue;
+    if (node.reads.size() != 4 || settings_of<CrossEntropyGradient>(node) == nullptr) continue;
     const std::optional<NodeId> loss = uses.producer(node.reads.back().buffer);
     if (!loss || !can_wait(graph, uses, *loss, id)) continue;
     node.reads.pop_back();
     node.writes.push_back(graph.nodes[*loss].writes[0]);
     node.cost = runtime::cost_of(node);
-    graph::absorb(node, graph.nodes[*loss]);
-    graph.nodes[*loss] = {};
+    graph::absorb(node, std::exchange(graph.nodes[*loss], {}));
   }
   erase_emptied(graph);
   return graph;

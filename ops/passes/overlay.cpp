@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <ranges>
+#include <utility>
 #include <vector>
 
 #include "graph/uses.h"
@@ -27,7 +28,7 @@ struct Piece {
 std::vector<Operand*> walked_operands(Form& form) {
   std::vector<Operand*> operands;
   for (std::size_t read = 0; read < form.reads.size(); ++read) {
-    if (form.is_loaded(read)) operands.push_back(&form.reads[read]);
+    if (form.expression.loads(read)) operands.push_back(&form.reads[read]);
   }
   for (Operand& write : form.writes) operands.push_back(&write);
   return operands;
@@ -111,17 +112,18 @@ struct Mapping {
 
 }  // namespace
 
-std::optional<Overlay> overlay(const Form& host, const Operand& seen, const Form& guest,
-                               const Operand& own) {
+std::optional<Overlay> overlay(Form host, Operand seen, Form guest, Operand own) {
   if (seen.buffer != own.buffer || seen.layout.dtype != own.layout.dtype ||
       seen.offset_bytes < own.offset_bytes || !graph::is_nested(own.layout)) {
     return std::nullopt;
   }
-  Overlay result{.host = host, .guest = guest, .one_to_one = true, .same_order = true};
-  if (seen == own) return result;
+  if (seen == own) {
+    return Overlay{
+        .host = std::move(host), .guest = std::move(guest), .one_to_one = true, .same_order = true};
+  }
 
   // After the operands come the walks of `own` and, if they matter, of the numbers of the elements.
-  const std::vector<Operand*> operands = walked_operands(result.guest);
+  const std::vector<Operand*> operands = walked_operands(guest);
   const Dims order = axes_in_memory(guest.shape, {&own.layout, 1});
   std::vector<Strides> strides;
   strides.reserve(operands.size() + 2);
@@ -139,8 +141,9 @@ std::optional<Overlay> overlay(const Form& host, const Operand& seen, const Form
       seen.layout, static_cast<std::int64_t>(gap_bytes / element_bytes), walks[operands.size()]);
   if (!mapping) return std::nullopt;
 
-  const Shape shape = result.host.shape = result.guest.shape = mapping->shape();
-  for (Operand* operand : walked_operands(result.host)) {
+  const bool one_to_one = host.count() == guest.count() && graph::is_nested(seen.layout);
+  const Shape shape = host.shape = guest.shape = mapping->shape();
+  for (Operand* operand : walked_operands(host)) {
     operand->layout.strides = mapping->of_host(operand->layout.strides);
     operand->layout.shape = shape;
   }
@@ -150,10 +153,13 @@ std::optional<Overlay> overlay(const Form& host, const Operand& seen, const Form
     layout.shape = shape;
     operands[index]->offset_bytes += mapping->start_of(walks[index]) * size_bytes(layout.dtype);
   }
-  result.one_to_one = host.count() == guest.count() && graph::is_nested(seen.layout);
-  result.same_order = result.one_to_one && guest.is_ordered() &&
-                      Layout{.shape = shape, .strides = mapping->of_guest(walks.back())}.is_dense();
-  return result;
+  const bool same_order =
+      one_to_one && guest.is_ordered() &&
+      Layout{.shape = shape, .strides = mapping->of_guest(walks.back())}.is_dense();
+  return Overlay{.host = std::move(host),
+                 .guest = std::move(guest),
+                 .one_to_one = one_to_one,
+                 .same_order = same_order};
 }
 
 }  // namespace reprise::ops

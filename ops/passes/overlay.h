@@ -19,7 +19,7 @@ struct Overlay {
 
 /// At each element of `host`, takes the element of `guest` whose `own` operand is where the host's
 /// operand `seen` is. There is no result if one has no such element, or strides cannot express it.
-[[nodiscard]] std::optional<Overlay> overlay(const Form& host, const graph::Operand& seen,
-                                             const Form& guest, const graph::Operand& own);
+[[nodiscard]] std::optional<Overlay> overlay(Form host, graph::Operand seen, Form guest,
+                                             graph::Operand own);
 
 }  // namespace reprise::ops

@@ -75,14 +75,17 @@ bool passes_sums_on(const Node& node) {
     return read.layout.shape == result.shape && read.layout.strides == result.strides;
   };
   if (!std::ranges::all_of(node.reads, is_alike)) return false;
+  if (node.reads.size() == 1) {
+    return op->expression ==
+           Elementwise::conversion(node.reads[0].layout.dtype, DType::float32).expression;
+  }
   const DType dtype = result.dtype;
   const Expression addition{.inputs = {dtype, dtype},
                             .instructions = {{.kind = Kind::load},
                                              {.kind = Kind::load, .operands = {1}},
                                              {.function = Function::add, .operands = {0, 1}}},
                             .outputs = {{.value = 2, .dtype = dtype}}};
-  const Elementwise widening = Elementwise::conversion(node.reads[0].layout.dtype, DType::float32);
-  return op->expression == addition || op->expression == widening.expression;
+  return op->expression == addition;
 }
 
 class Merger {
@@ -126,15 +129,17 @@ class Merger {
       const auto is_kept = [&](const Operand& part) -> bool { return in_product[part.buffer]; };
       if (std::ranges::all_of(factors[0], is_kept)) replacements[last] = merge(*sum, factors);
     }
-    std::vector<Node> nodes;
-    for (NodeId id = 0; id < graph_->nodes.size(); ++id) {
+    // A sum has emptied more nodes than replace it, and none after its last.
+    std::vector<Node>& nodes = graph_->nodes;
+    auto kept = nodes.begin();
+    for (NodeId id = 0; id < nodes.size(); ++id) {
       if (const auto found = replacements.find(id); found != replacements.end()) {
-        std::ranges::move(found->second, std::back_inserter(nodes));
-      } else if (graph_->nodes[id].operation) {
-        nodes.push_back(std::move(graph_->nodes[id]));
+        kept = std::ranges::move(found->second, kept).out;
+      } else if (nodes[id].operation) {
+        *kept++ = std::exchange(nodes[id], {});
       }
     }
-    graph_->nodes = std::move(nodes);
+    nodes.erase(kept, nodes.end());
   }
 
  private:
@@ -271,10 +276,9 @@ class Merger {
     }
     for (const auto* members : {&sum.terms, &sum.others}) {
       for (const NodeId member : *members) {
-        if (member != sum.terms.front() && member != sum.start) {
-          graph::absorb(merged, graph_->nodes[member]);
-        }
-        graph_->nodes[member] = {};
+        Node gone = std::exchange(graph_->nodes[member], {});
+        if (member != sum.terms.front() && member != sum.start)
+          graph::absorb(merged, std::move(gone));
       }
     }
     nodes.push_back(std::move(merged));

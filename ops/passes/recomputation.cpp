@@ -38,17 +38,17 @@ double effort_of(const Instruction& instruction) {
 std::optional<Form> substitute(Form reader, const Form& value) {
   const Operand& stored = value.writes.front();
   while (true) {
-    const auto read = std::ranges::find(reader.reads, stored.buffer, &Operand::buffer);
-    if (read == reader.reads.end()) break;
-    if (!reader.is_loaded(read - reader.reads.begin())) return std::nullopt;
-    const std::optional<Overlay> both = overlay(reader, *read, value, stored);
+    const auto found = std::ranges::find(reader.reads, stored.buffer, &Operand::buffer);
+    if (found == reader.reads.end()) break;
+    const auto read = found - reader.reads.begin();
+    if (!reader.expression.loads(read)) return std::nullopt;
+    const Operand seen = *found;
+    std::optional<Overlay> both = overlay(std::move(reader), seen, value, stored);
     if (!both) return std::nullopt;
     // The other loads of the output are not to be taken for a conflict with this write.
-    Form guest = both->guest;
-    Form host = both->host;
     constexpr auto kNowhere = std::numeric_limits<graph::BufferId>::max();
-    guest.writes.front().buffer = host.reads[read - reader.reads.begin()].buffer = kNowhere;
-    const std::optional<Form> whole = joined(guest, host);
+    both->guest.writes.front().buffer = both->host.reads[read].buffer = kNowhere;
+    const std::optional<Form> whole = joined(both->guest, both->host);
     if (!whole) return std::nullopt;
     std::vector kept(whole->writes.size(), true);
     kept.front() = false;
@@ -72,18 +72,21 @@ class Recomputer {
       kept[output] = true;
       const Form value = form->keeping(kept);
       if (value.is_ordered() || !may_pay(value)) continue;
+      std::optional<std::vector<Offer>> losses = replace_where_it_gains(id, value);
+      if (!losses) continue;
       kept.flip();
       Form rest = form->keeping(kept);
       const bool vanishes = rest.writes.empty();
-      const double saving = time_of(*form) - time_of(rest) + (vanishes ? kLaunchBytes : 0);
-      if (!replace_loads(id, value, saving)) continue;
+      double saving = time_of(*form) - time_of(rest) + (vanishes ? kLaunchBytes : 0);
+      for (const Offer& loss : *losses) saving += loss.gain;
+      if (saving <= 0 && !losses->empty()) continue;
+      for (Offer& loss : *losses) std::move(loss.form).put_into(graph_->nodes[loss.reader]);
       if (vanishes) {
         const NodeId first_reader = uses_.readers(value.writes.front().buffer).front();
-        graph::absorb(graph_->nodes[first_reader], graph_->nodes[id]);
-        graph_->nodes[id] = {};
+        graph::absorb(graph_->nodes[first_reader], std::exchange(graph_->nodes[id], {}));
       } else {
-        rest.put_into(graph_->nodes[id]);
-        form = std::move(rest);
+        form = rest;
+        std::move(rest).put_into(graph_->nodes[id]);
       }
     }
   }
@@ -139,16 +142,17 @@ class Recomputer {
     if (std::ranges::any_of(value.reads, has_changed) || holds_more(producer, value, reader)) {
       return std::nullopt;
     }
-    const std::optional<Form> before = Form::of(graph_->nodes[reader]);
+    std::optional<Form> before = Form::of(graph_->nodes[reader]);
     if (!before) return std::nullopt;
-    std::optional<Form> after = substitute(*before, value);
+    const double time_before = time_of(*before);
+    std::optional<Form> after = substitute(*std::move(before), value);
     if (!after) return std::nullopt;
-    const double gain = time_of(*before) - time_of(*after);
+    const double gain = time_before - time_of(*after);
     return Offer{.reader = reader, .form = *std::move(after), .gain = gain};
   }
 
-  // Returns whether no load is left. `saving` is what the producer would then gain.
-  bool replace_loads(NodeId producer, const Form& value, double saving) {
+  // Returns the offers of the readers that would lose by it, unless some reader can make none.
+  std::optional<std::vector<Offer>> replace_where_it_gains(NodeId producer, const Form& value) {
     std::vector<Offer> losses;
     bool all_can = true;
     NodeId previous = producer;
@@ -158,15 +162,12 @@ class Recomputer {
       all_can = all_can && own;
       if (!own) continue;
       if (own->gain > 0) {
-        own->form.put_into(graph_->nodes[reader]);
+        std::move(own->form).put_into(graph_->nodes[reader]);
       } else if (all_can) {
-        saving += own->gain;
         losses.push_back(*std::move(own));
       }
     }
-    if (!all_can || (saving <= 0 && !losses.empty())) return false;
-    for (const Offer& loss : losses) loss.form.put_into(graph_->nodes[loss.reader]);
-    return true;
+    return all_can ? std::optional(std::move(losses)) : std::nullopt;
   }
 
   graph::Graph* graph_;

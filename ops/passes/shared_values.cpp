@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
+#include <memory_resource>
 #include <numeric>
 #include <utility>
 
@@ -40,7 +41,8 @@ graph::Graph share_values(graph::Graph graph) {
   const graph::Uses uses(graph);
   std::vector<graph::BufferId> homes(graph.buffers.size());
   std::iota(homes.begin(), homes.end(), 0);
-  std::map<std::pair<graph::BufferId, std::size_t>, NodeId> latest;
+  std::pmr::monotonic_buffer_resource memory;
+  std::pmr::map<std::pair<graph::BufferId, std::size_t>, NodeId> latest(&memory);
   for (NodeId id = 0; id < graph.nodes.size(); ++id) {
     Node& node = graph.nodes[id];
     for (Operand& read : node.reads) read.buffer = homes[read.buffer];
@@ -59,8 +61,7 @@ graph::Graph share_values(graph::Graph graph) {
       continue;
     }
     homes[node.writes.front().buffer] = graph.nodes[earlier].writes.front().buffer;
-    graph::absorb(graph.nodes[earlier], node);
-    node = {};
+    graph::absorb(graph.nodes[earlier], std::exchange(node, {}));
   }
   erase_emptied(graph);
   return graph;
