@@ -113,6 +113,9 @@ void remember(std::string_view kind, const Label& label, std::span<const Tensor>
   const auto origin = std::make_shared<Origin>(Origin::State::applied, kind, label);
   origin->rule = std::move(rule);
   origin->is_view = TensorAccess::storage(outputs.front()) == TensorAccess::storage(inputs.front());
+  origin->sources.reserve(inputs.size());
+  origin->inputs.reserve(inputs.size());
+  origin->outputs.reserve(outputs.size());
   for (const Tensor& input : inputs) {
     origin->sources.push_back(lineage_of(input));
     origin->inputs.push_back(save(input));

@@ -60,7 +60,7 @@ Tensor Recording::add_input(const InputForm& form) {
   const Label label{.name = fmt::format("input {}", boundary_.inputs.size())};
   const auto storage = std::make_shared<Storage>(device_, label, form.layout.extent_bytes(),
                                                  kNotKept, form.misalignment);
-  const graph::BufferId buffer = add_buffer(storage, graph::Residence::external);
+  const graph::BufferId buffer = add_external(storage);
   boundary_.inputs.push_back(
       {.buffer = buffer, .layout = form.layout, .misalignment = form.misalignment, .label = label});
   if (form.tracking == InputForm::Tracking::history) {
@@ -71,17 +71,26 @@ Tensor Recording::add_input(const InputForm& form) {
 }
 
 Tensor Recording::add_temporary(const Layout& layout, Label label) {
-  auto storage =
-      std::make_shared<Storage>(device_, std::move(label), layout.extent_bytes(), kNotKept);
-  add_buffer(storage, graph::Residence::temporary);
-  return TensorAccess::make(std::move(storage), layout);
+  const Storage::Temporary temporary{.recording = identity_,
+                                     .buffer = static_cast<graph::BufferId>(graph_.buffers.size())};
+  const std::size_t bytes = layout.extent_bytes();
+  graph_.buffers.push_back({.name = label.name, .bytes = bytes});
+  return TensorAccess::make(
+      std::make_shared<Storage>(device_, std::move(label), bytes, kNotKept, temporary), layout);
 }
 
 void Recording::add_node(std::shared_ptr<const Op> op, Label label, std::span<const Tensor> reads,
                          std::span<const Tensor> writes) {
   graph::Node node{.label = std::move(label), .capturable = op->capturable()};
+  node.reads.reserve(reads.size());
+  node.writes.reserve(writes.size());
   for (const Tensor& tensor : reads) node.reads.push_back(operand_of(tensor));
   for (const Tensor& tensor : writes) node.writes.push_back(operand_of(tensor));
+  // A tensor from `Device::empty` takes the name of its first writer.
+  for (const graph::Operand& write : node.writes) {
+    std::string& name = graph_.buffers[write.buffer].name;
+    if (name.empty()) name = node.label.name;
+  }
   node.operation = std::move(op);
   node.cost = cost_of(node);
   graph_.nodes.push_back(std::move(node));
@@ -116,30 +125,29 @@ RecordedStep Recording::finish(std::span<const Tensor> results) {
       const Label label{
           .name = fmt::format("result {}", boundary_.outputs.size()),
           .phase = graph_.nodes.empty() ? Phase::forward : graph_.nodes.back().label.phase,
-          .where = storages_[operand.buffer]->label().where};
+          .where = TensorAccess::storage(result)->label().where};
       boundary_.outputs.push_back(make_output(stands_alone ? result : snapshot(result, label)));
     } catch (...) {
       rethrow_within(fmt::format("result {} of the body", boundary_.outputs.size()));
     }
   }
   boundary_.outputs.insert(boundary_.outputs.end(), kept_.begin(), kept_.end());
-  for (std::size_t buffer = 0; buffer < storages_.size(); ++buffer) {
-    graph_.buffers[buffer].name = storages_[buffer]->label().name;
-  }
+  for (const auto& [buffer, storage] : externals_)
+    graph_.buffers[buffer].name = storage->label().name;
   merge_fixed_buffers();
-  for (Port& input : boundary_.inputs) input.writes = writes_to(storages_[input.buffer]);
+  for (Port& input : boundary_.inputs) input.writes = writes_to(externals_.at(input.buffer));
   for (FixedBuffer& fixed : boundary_.fixed) {
     for (const auto& storage : fixed.storages) fixed.writes.push_back(writes_to(storage));
   }
   return {.graph = std::move(graph_), .boundary = std::move(boundary_)};
 }
 
-graph::BufferId Recording::add_buffer(std::shared_ptr<Storage> storage,
-                                      graph::Residence residence) {
-  const auto buffer = static_cast<graph::BufferId>(storages_.size());
-  graph_.buffers.push_back({.bytes = storage->size_bytes(), .residence = residence});
-  buffer_ids_.emplace(storage.get(), buffer);
-  storages_.push_back(std::move(storage));
+graph::BufferId Recording::add_external(std::shared_ptr<Storage> storage) {
+  const auto buffer = static_cast<graph::BufferId>(graph_.buffers.size());
+  graph_.buffers.push_back(
+      {.bytes = storage->size_bytes(), .residence = graph::Residence::external});
+  external_ids_.emplace(storage.get(), buffer);
+  externals_.emplace(buffer, std::move(storage));
   return buffer;
 }
 
@@ -147,11 +155,13 @@ graph::Operand Recording::operand_of(const Tensor& tensor) {
   const std::shared_ptr<Storage>& storage = TensorAccess::storage(tensor);
   graph::Operand operand{.offset_bytes = TensorAccess::offset_bytes(tensor),
                          .layout = tensor.layout()};
-  if (const auto known = buffer_ids_.find(storage.get()); known != buffer_ids_.end()) {
+  if (storage->temporary().recording == identity_) {
+    operand.buffer = storage->temporary().buffer;
+  } else if (const auto known = external_ids_.find(storage.get()); known != external_ids_.end()) {
     operand.buffer = known->second;
   } else {
     (void)storage->data();  // Refuses a tensor of another recording.
-    operand.buffer = add_buffer(storage, graph::Residence::external);
+    operand.buffer = add_external(storage);
   }
   return operand;
 }
@@ -161,7 +171,7 @@ Port Recording::make_output(const Tensor& tensor) {
   graph_.buffers[buffer].residence = graph::Residence::external;
   Port port{.buffer = buffer,
             .layout = tensor.layout(),
-            .label = storages_[buffer]->label(),
+            .label = TensorAccess::storage(tensor)->label(),
             .writes = {.replace_all = true}};
   if (lineage_of(tensor).origin) {
     port.writes.barrier =
@@ -179,25 +189,24 @@ Tensor Recording::snapshot(const Tensor& tensor, Label label) {
 }
 
 void Recording::merge_fixed_buffers() {
-  std::vector<graph::BufferId> by_address;
-  for (graph::BufferId buffer = 0; buffer < storages_.size(); ++buffer) {
-    if (storages_[buffer]->has_memory()) by_address.push_back(buffer);
+  std::vector<std::pair<const std::byte*, graph::BufferId>> by_address;
+  for (const auto& [buffer, storage] : externals_) {
+    if (storage->has_memory()) by_address.emplace_back(storage->data(), buffer);
   }
-  std::ranges::stable_sort(by_address, {},
-                           [&](graph::BufferId buffer) { return storages_[buffer]->data(); });
+  std::ranges::sort(by_address);
 
   std::unordered_map<graph::BufferId, graph::Place> moved;
-  for (const graph::BufferId buffer : by_address) {
-    const std::shared_ptr<Storage>& storage = storages_[buffer];
+  for (const auto& [address, buffer] : by_address) {
+    const std::shared_ptr<Storage>& storage = externals_.at(buffer);
     if (boundary_.fixed.empty() ||
-        storage->data() >= std::to_address(boundary_.fixed.back().memory.end())) {
+        address >= std::to_address(boundary_.fixed.back().memory.end())) {
       boundary_.fixed.push_back({.buffer = buffer,
                                  .memory = {storage->data(), storage->size_bytes()},
                                  .storages = {storage}});
       continue;
     }
     FixedBuffer& merged = boundary_.fixed.back();
-    const auto offset = static_cast<std::size_t>(storage->data() - merged.memory.data());
+    const auto offset = static_cast<std::size_t>(address - merged.memory.data());
     merged.memory = {merged.memory.data(),
                      std::max(merged.memory.size(), offset + storage->size_bytes())};
     merged.storages.push_back(storage);

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <span>
 #include <string>
@@ -101,7 +102,7 @@ class Recording {
   [[nodiscard]] RecordedStep finish(std::span<const Tensor> results);
 
  private:
-  graph::BufferId add_buffer(std::shared_ptr<Storage> storage, graph::Residence residence);
+  graph::BufferId add_external(std::shared_ptr<Storage> storage);
   graph::Operand operand_of(const Tensor& tensor);
   [[nodiscard]] Port make_output(const Tensor& tensor);
   [[nodiscard]] Tensor snapshot(const Tensor& tensor, Label label);
@@ -113,8 +114,10 @@ class Recording {
   graph::Graph graph_;
   Boundary boundary_;
   std::vector<Port> kept_;
-  std::vector<std::shared_ptr<Storage>> storages_;  // For each buffer.
-  std::unordered_map<const Storage*, graph::BufferId> buffer_ids_;
+  // Temporaries know their buffers and are not held, so each storage goes with its last tensor.
+  std::shared_ptr<const void> identity_ = std::make_shared<char>();
+  std::map<graph::BufferId, std::shared_ptr<Storage>> externals_;
+  std::unordered_map<const Storage*, graph::BufferId> external_ids_;
   std::unordered_map<std::shared_ptr<Storage>, Overwrites> writes_;
 };
 

@@ -11,6 +11,8 @@ namespace {
 
 Signature layouts_of(const graph::Node& node) {
   Signature signature;
+  signature.inputs.reserve(node.reads.size());
+  signature.outputs.reserve(node.writes.size());
   for (const graph::Operand& read : node.reads) signature.inputs.push_back(read.layout);
   for (const graph::Operand& write : node.writes) signature.outputs.push_back(write.layout);
   return signature;

@@ -35,6 +35,12 @@ Storage::Storage(Device device, Label label, std::size_t bytes, std::string_view
       absent_misalignment_(misalignment),
       label_(std::move(label)) {}
 
+Storage::Storage(Device device, Label label, std::size_t bytes, std::string_view why_absent,
+                 Temporary temporary)
+    : Storage(std::move(device), std::move(label), bytes, why_absent) {
+  temporary_ = std::move(temporary);
+}
+
 Storage::~Storage() {
   try {
     rejoin_compute_stream();

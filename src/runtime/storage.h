@@ -23,6 +23,12 @@ class Storage {
     computed,  ///< The output of an op with history, which a write in place would falsify.
   };
 
+  /// Which temporary of which recording a storage stands for.
+  struct Temporary {
+    std::shared_ptr<const void> recording;  ///< Held, so that no later recording has its address.
+    std::uint32_t buffer = 0;
+  };
+
   Storage(Device device, Label label, Reservation memory);
   /// Borrowed memory.
   Storage(Device device, Label label, std::span<std::byte> memory, std::shared_ptr<void> owner);
@@ -30,6 +36,9 @@ class Storage {
   /// error that ends in `why_absent`, a literal.
   Storage(Device device, Label label, std::size_t bytes, std::string_view why_absent,
           std::size_t misalignment = 0);
+  /// Likewise, for a temporary.
+  Storage(Device device, Label label, std::size_t bytes, std::string_view why_absent,
+          Temporary temporary);
 
   ~Storage();
   Storage(const Storage&) = delete;
@@ -44,6 +53,8 @@ class Storage {
   [[nodiscard]] std::byte* data() const;
   /// The address that it has or will have, modulo `kOperandAlignment`.
   [[nodiscard]] std::size_t misalignment() const;
+  /// Its `recording` is null for any other storage.
+  [[nodiscard]] const Temporary& temporary() const { return temporary_; }
 
   [[nodiscard]] Label label() const;
   void rename(std::string name);
@@ -92,6 +103,7 @@ class Storage {
   Label label_;
   std::shared_ptr<Origin> barrier_;
   std::vector<std::shared_ptr<backend::Stream>> other_streams_;
+  Temporary temporary_;
 };
 
 /// The name of `device` in an error that has just named `first`, which may be the same hardware.
