@@ -1336,3 +1336,5 @@ class Readback:
 
     def take_all(self) -> list[float]:
         """Waits for all values that were added, and returns those not yet taken."""
+
+__version__: str

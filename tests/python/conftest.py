@@ -1,8 +1,13 @@
 """Runs a test on each kind of device. A CUDA case skips only on a machine without a GPU."""
 
+import os
+
 import pytest
 
 import reprise
+
+# JAX would otherwise take most of a GPU's memory at once.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 
 @pytest.fixture

@@ -24,7 +24,7 @@ def generate() -> str:
     text: str = generator.get()
     # Inside Tensor, "numpy" names a method.
     text = text.replace("import numpy.typing\n", "").replace("numpy.typing.", "")
-    return HEAD + text.replace("os.PathLike", "os.PathLike[str]")
+    return HEAD + text.replace("os.PathLike", "os.PathLike[str]") + "\n__version__: str\n"
 
 
 def test_the_stub_is_what_the_extension_says() -> None:
