@@ -30,7 +30,7 @@ set(package "${CMAKE_CURRENT_BINARY_DIR}/reprise")
 set_target_properties(reprise_python PROPERTIES
   OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY "${package}" INSTALL_RPATH "$ORIGIN/lib")
 file(MAKE_DIRECTORY "${package}")
-file(GLOB entries RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}/reprise" reprise/*)
+file(GLOB entries CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}/reprise" reprise/*)
 list(REMOVE_ITEM entries __pycache__)
 foreach(entry IN LISTS entries)
   file(CREATE_LINK "${CMAKE_CURRENT_SOURCE_DIR}/reprise/${entry}" "${package}/${entry}" SYMBOLIC)

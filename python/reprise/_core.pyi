@@ -157,7 +157,7 @@ class Tensor:
 
     def __repr__(self) -> str: ...
 
-    __array_priority__: int = 1000
+    __array_ufunc__: None = None
 
     def __getitem__(self, subscript: object | None) -> Tensor: ...
 

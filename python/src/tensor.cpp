@@ -25,6 +25,14 @@ using HostArray = nb::ndarray<nb::ro, nb::c_contig, nb::device::cpu>;
 // The `repr` of a larger tensor does not fetch it.
 constexpr std::int64_t kMaxShownElements = 1000;
 
+// In the words of Reprise's own refusals.
+[[noreturn]] void reject(const std::string& call, const std::string& problem) {
+  const SourceLine where = caller();
+  const std::string path = where.file_name();
+  throw InvalidArgument(call + " (" + path.substr(path.rfind('/') + 1) + ":" +
+                        std::to_string(where.line()) + "): " + problem);
+}
+
 template <class... Arguments>
 nb::object call_host(const char* function, const Arguments&... arguments) {
   return invoke(nb::getattr(nb::module_::import_("reprise._host"), function),
@@ -72,8 +80,8 @@ struct HostValues {
 void upload(const Tensor& tensor, nb::handle values) {
   const HostValues host(values, tensor.dtype());
   if (host.shape != tensor.shape()) {
-    throw InvalidArgument("upload: the tensor is " + to_string(tensor.layout()) +
-                          ", but the values have the shape " + to_string(host.shape));
+    reject("upload", "the tensor is " + to_string(tensor.layout()) +
+                         ", but the values have the shape " + to_string(host.shape));
   }
   host.upload(tensor, Call());
 }
@@ -94,7 +102,7 @@ nb::object to_numpy(const Tensor& tensor) {
 
 nb::object item(const Tensor& tensor) {
   if (tensor.layout().element_count() != 1) {
-    throw InvalidArgument("item: " + to_string(tensor.layout()) + " is not a single element");
+    reject("item", to_string(tensor.layout()) + " is not a single element");
   }
   return to_numpy(tensor).attr("item")();
 }
@@ -126,7 +134,7 @@ struct Pick {
 Pick pick_along(nb::handle part, int axis, std::int64_t size) {
   if (nb::isinstance<nb::slice>(part)) {
     const auto [begin, end, step, count] = nb::borrow<nb::slice>(part).compute(size);
-    if (step < 0) throw InvalidArgument("a tensor's slice cannot have a negative step");
+    if (step < 0) reject("slice", "the step cannot be negative");
     return {.axis = axis,
             .begin = begin,
             .count = static_cast<std::int64_t>(count),
@@ -293,9 +301,13 @@ void bind_values(nb::class_<Tensor>& tensor) {
           "dtype"_a = nb::none(), "copy"_a = nb::none(),
           nb::sig("def __array__(self, dtype: object = None, copy: bool | None = None) -> "
                   "numpy.typing.NDArray[typing.Any]"))
-      .def("__repr__", &describe);
-  // A NumPy number on the left of an operator then leaves the work to the tensor.
-  tensor.attr("__array_priority__") = 1000;
+      .def("__repr__", &describe)
+      .def("__format__", [](const Tensor& self, const nb::str& format) {
+        if (nb::len(format) == 0) return describe(self);
+        return nb::str(item(self).attr("__format__")(format));
+      });
+  // NumPy's operators then leave the work to the tensor's, and never fetch it unasked.
+  tensor.attr("__array_ufunc__") = nb::none();
 }
 
 void bind_layout(nb::module_& module) {

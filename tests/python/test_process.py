@@ -99,11 +99,11 @@ def test_ctrl_c_ends_each_wait_while_the_gpu_is_still_busy(gpu_name):
         signal.signal(signal.SIGINT, signal.default_int_handler)
         stream = torch.cuda.Stream()
         device = rp.Device.open(NAME, compute_stream=stream.cuda_stream)
-        x = device.zeros([])
+        x, readback = device.zeros([]), rp.Readback(device)
         x.item()
         with torch.cuda.stream(stream):
             torch.cuda._sleep(6_000_000_000)
-        for wait in (device.wait, x.item, rp.Readback(device).take_all):
+        for wait in (device.wait, x.item, readback.take_all):
             try:
                 threading.Timer(0.1, os.kill, [os.getpid(), signal.SIGINT]).start()
                 wait()

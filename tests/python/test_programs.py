@@ -76,7 +76,7 @@ def test_options_reach_the_plan():
     assert plan().node_count == 2
     assert plan(without=[rp.Pass.fuse_elementwise, rp.Pass.recompute_cheap]).node_count == 3
     assert plan(without=rp.all_passes(), serial=True).arena_bytes >= plan().live_peak_bytes > 0
-    assert "bfloat16" in plan(autocast=rp.bfloat16).text()
+    assert "cast" in plan(autocast=rp.bfloat16, without=rp.all_passes()).text()
     assert plan().dot().startswith("digraph")
     with pytest.raises(rp.OutOfMemory):
         plan(memory_budget_bytes=1)
@@ -115,6 +115,8 @@ def test_an_error_names_the_scope_and_the_python_line(device):
         x @ x
     with pytest.raises(ValueError, match=here(1)):
         x + device.zeros([5])
+    with pytest.raises(ValueError, match=here(1)):
+        x.item()
     with pytest.raises(rp.InvalidState, match=here(1)):
         device.record(lambda x: x.item())(x[0, 0])
 

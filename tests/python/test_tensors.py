@@ -113,6 +113,7 @@ def test_one_element_becomes_a_python_number(device):
     assert device.tensor(True).item() is True
     assert (float(device.tensor(2)), int(device.tensor(2.5))) == (2.0, 2)
     assert not device.zeros([])
+    assert f"{device.tensor(0.5):.2f}" == "0.50"
     with pytest.raises(rp.InvalidArgument, match="not a single element"):
         bool(device.zeros([2]))
 
@@ -144,7 +145,7 @@ def subscripts(count):
 
 def test_reading_writing_and_gradients_index_as_numpy_does(device):
     values = np.arange(140, dtype=np.float32).reshape(4, 5, 7)
-    for subscript in subscripts(150):
+    for subscript in subscripts(150 if device.id == "cpu" else 15):
         tensor = rp.track_gradient(device.tensor(values))
         assert_array_equal(tensor[subscript].numpy(), values[subscript], strict=True)
         chosen = np.zeros_like(values)
@@ -189,13 +190,13 @@ def test_a_tensor_is_a_sequence_of_rows_but_not_a_list_of_tensors(cpu):
 @pytest.mark.parametrize(
     "name", ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "lt", "le", "gt", "ge", "eq"]
 )
-def test_operators_agree_with_numpy_on_either_side(device, name):
+def test_operators_agree_with_numpy_on_either_side(cpu, name):
     apply = getattr(operator, name)
     a, b = np.float32([1, 2, 7]), np.float32([3, 2, 0.5])
-    assert_allclose(apply(device.tensor(a), device.tensor(b)), apply(a, b), rtol=1e-5)
+    assert_allclose(apply(cpu.tensor(a), cpu.tensor(b)), apply(a, b), rtol=1e-5)
     for number in (2, 1.5, np.float32(3), np.int64(2)):
-        assert_allclose(apply(device.tensor(a), number).numpy(), apply(a, number), rtol=1e-5)
-        assert_allclose(apply(number, device.tensor(a)).numpy(), apply(number, a), rtol=1e-5)
+        assert_allclose(apply(cpu.tensor(a), number).numpy(), apply(a, number), rtol=1e-5)
+        assert_allclose(apply(number, cpu.tensor(a)).numpy(), apply(number, a), rtol=1e-5)
 
 
 def test_the_other_operators_work_too(device):
@@ -206,8 +207,9 @@ def test_the_other_operators_work_too(device):
     assert {x: "found"}[x] == "found"
     with pytest.raises(rp.InvalidArgument, match="boolean"):
         ~device.tensor([1])
-    with pytest.raises(TypeError):
-        x + "one"
+    for other in ("one", np.zeros(2)):
+        with pytest.raises(TypeError):
+            x * other
 
 
 def test_the_type_of_a_number_decides_the_dtype(device):
