@@ -7,6 +7,8 @@ the peers' is the least that any of them has in use at its peak. Reprise's lines
 or "warm": a cold one counts only for the cold first step, and one that says neither counts for no
 first step. A start is the time to the end of the first step. Lines of other benchmarks are passed
 over.
+
+A line that gives memory is a GPU's, and any other is the CPU's. Given both, each gets a table.
 """
 
 import argparse
@@ -18,7 +20,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 REPRISE = "reprise"
-FIGURES = ("step_ms", "first_step_s", "peak_allocated_mib", "peak_reserved_mib")
+MEMORY_FIGURES = ("peak_allocated_mib", "peak_reserved_mib")
+FIGURES = ("step_ms", "first_step_s", *MEMORY_FIGURES)
 ABSENT = "-"
 TEXT_COLUMNS = ("Workload", "Best peer")
 MEMORY_COLUMNS = ("Held MiB", "Least peer MiB")
@@ -36,6 +39,11 @@ class Run:
     peer: str
     cache: str | None
     figures: dict[str, float]
+
+    @property
+    def device(self) -> str:
+        """Where it ran. No benchmark measures memory on the CPU, and all do on a GPU."""
+        return "GPU" if any(key in self.figures for key in MEMORY_FIGURES) else "CPU"
 
 
 def parse(line: bytes) -> Run | None:
@@ -124,12 +132,10 @@ def column(heading: str, cells: list[str]) -> list[str]:
 
 
 def table(runs: Iterable[Run]) -> str:
-    """Returns the table, with the workloads in the order in which they first appear."""
+    """Returns one device's table, with the workloads in the order in which they first appear."""
     workloads: dict[str, list[Run]] = {}
     for run in runs:
         workloads.setdefault(run.workload, []).append(run)
-    if not workloads:
-        raise InputError("no line gives the time of a step")
     rows = [row(its_runs) for its_runs in workloads.values()]
     cells = {heading: [each[heading] for each in rows] for heading in rows[0]}
     if all(text == ABSENT for heading in MEMORY_COLUMNS for text in cells[heading]):
@@ -138,12 +144,25 @@ def table(runs: Iterable[Run]) -> str:
     return "\n".join(f"| {' | '.join(line)} |" for line in zip(*columns, strict=True))
 
 
+def tables(runs: Iterable[Run]) -> str:
+    """Returns a table for each device, under its name if there are two."""
+    devices: dict[str, list[Run]] = {}
+    for run in runs:
+        devices.setdefault(run.device, []).append(run)
+    if not devices:
+        raise InputError("no line gives the time of a step")
+    return "\n\n".join(
+        f"On the {device}:\n\n{table(its_runs)}" if len(devices) > 1 else table(its_runs)
+        for device, its_runs in devices.items()
+    )
+
+
 def main() -> None:
     """Runs the command line."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("files", nargs="*", default=["-"], help="standard input by default")
     try:
-        print(table(run for file in parser.parse_args().files for run in read(file)))
+        print(tables(run for file in parser.parse_args().files for run in read(file)))
     except (InputError, OSError) as error:
         sys.exit(f"{parser.prog}: {error}")
 
