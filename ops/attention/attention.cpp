@@ -23,12 +23,6 @@ namespace {
 
 constexpr double kNowhere = -std::numeric_limits<double>::infinity();
 
-Shape scores_shape(const AttentionOperands& in) {
-  Shape shape = in.query.shape();
-  shape[3] = in.key.shape()[2];
-  return shape;
-}
-
 void check_operands(const Call& call, const AttentionOperands& in) {
   require_floating(call, in.query);
   require_same_dtype(call, in.query, in.key);
@@ -96,7 +90,7 @@ Masking masking_of(const AttentionOptions& options, const Shape& scores, SourceL
 
 // In float32. The heads that share a key head count as further queries, so no key is repeated.
 Tensor decomposed_attention(const AttentionOperands& in, SourceLine line) {
-  const Shape shape = scores_shape(in);
+  const Shape shape = in.scores_shape();
   const std::int64_t key_heads = in.key.shape()[1];
   const std::int64_t rows = shape[1] / std::max<std::int64_t>(key_heads, 1) * shape[2];
   const auto grouped_product = [&](const Tensor& left, const Tensor& right) {
@@ -118,7 +112,7 @@ Tensor decomposed_attention(const AttentionOperands& in, SourceLine line) {
 
 Tensor attend(const Call& call, AttentionOperands in, const AttentionOptions& options) {
   const SourceLine line = call.label().where;
-  const Shape scores = scores_shape(in);
+  const Shape scores = in.scores_shape();
   const auto width = static_cast<double>(std::max<std::int64_t>(in.query.shape()[3], 1));
   in.causal = options.causal;
   in.scale = options.scale.value_or(1 / std::sqrt(width));
@@ -146,7 +140,7 @@ Tensor attention(const Tensor& query, const Tensor& key, const Tensor& value,
                                         .key = ops::narrowed(key, where),
                                         .value = ops::narrowed(value, where)};
   ops::check_operands(call, operands);
-  ops::check_options(call, options, ops::scores_shape(operands));
+  ops::check_options(call, options, operands.scores_shape());
   return ops::attend(call, operands, options);
 }
 

@@ -7,7 +7,7 @@
 #include "ops/elementwise/copy.h"
 #include "ops/kernel/operands.h"
 #include "ops/kernel/target.h"
-#include "reprise/error.h"
+#include "reprise/ops/views.h"
 #include "runtime/history.h"
 #include "runtime/storage.h"
 
@@ -23,7 +23,16 @@ constexpr std::int64_t kMaxGridSize = 65535;
 /// tile of nothing else cannot turn a running softmax into NaN.
 constexpr double kLowestBias = -0x1p15;
 
-bool suits(const AttentionOperands& in, bool needs_gradient) {
+/// The CPU's kernels spread the queries over the lanes of their vectors.
+constexpr std::int64_t kLeastCpuQueries = 8;
+
+bool suits_cpu(const AttentionOperands& in) {
+  return in.dropout == 0 && !(in.bias.defined() && runtime::any_tracked({&in.bias, 1})) &&
+         in.query.layout().element_count() > 0 && in.value.shape()[3] > 0 &&
+         in.query.shape()[2] >= kLeastCpuQueries && in.key.shape()[2] > 1;
+}
+
+bool suits_cudnn(const AttentionOperands& in, bool needs_gradient) {
   const Shape& query = in.query.shape();
   const std::int64_t keys = in.key.shape()[2];
   const auto fits = [](std::int64_t width) {
@@ -104,9 +113,13 @@ GradientRule rule_of(const FusedAttention& op, const Signature& signature) {
     const Call arrange("arrange", {given}, back.where);
     std::vector inputs(back.inputs.begin(), back.inputs.end());
     inputs.insert(inputs.end(), back.outputs.begin(), back.outputs.end());
-    inputs.push_back(starts_aligned(given) && same_order(given.layout(), layout)
-                         ? view_as(arrange, given, layout)
-                         : copy(arrange, given, layout));
+    if (!plans_for_gpu(given.device())) {
+      inputs.push_back(given);
+    } else if (starts_aligned(given) && same_order(given.layout(), layout)) {
+      inputs.push_back(view_as(arrange, given, layout));
+    } else {
+      inputs.push_back(copy(arrange, given, layout));
+    }
     const Call call("gradient", {given}, back.where);
     return call.apply(make_op(FusedAttentionGradient{op}), inputs,
                       gradient_signature(call, signature).outputs);
@@ -123,6 +136,24 @@ bool is_supported(const Call& call, const FusedAttention& op, const Signature& s
     }
   }
   return call.device().impl().plan_only();
+}
+
+// Each query keeps `kept` numbers for the gradient.
+Signature signature_of(const Call& call, std::span<const Tensor> inputs, std::int64_t kept) {
+  const Shape& query = inputs[0].shape();
+  const Shape result{query[0], query[1], query[2], inputs[2].shape()[3]};
+  Signature signature{
+      .outputs = {heads_within_positions(call, result, inputs[0].dtype()),
+                  dense_layout(call, {query[0], query[1], query[2], kept}, DType::float32)}};
+  for (const Tensor& input : inputs) signature.inputs.push_back(input.layout());
+  return signature;
+}
+
+Tensor fused_on_cpu(const Call& call, const FusedAttention& op, const AttentionOperands& in) {
+  std::vector inputs{in.query, in.key, in.value};
+  if (op.bias) inputs.push_back(broadcast_to(in.bias, in.scores_shape(), call.label().where));
+  const Signature signature = signature_of(call, inputs, 2);
+  return call.apply(make_op(op), inputs, signature.outputs, rule_of(op, signature)).front();
 }
 
 // Of the scores that are not behind a causal mask.
@@ -150,6 +181,7 @@ double FusedAttentionGradient::flops(const Signature& signature) const {
 }
 
 bool FusedAttentionGradient::takes(const Device& device, const Signature& signature) const {
+  if (!plans_for_gpu(device)) return true;
   const auto has_whole_packs = [](const Layout& layout) {
     return layout.strides[3] == 1 && std::all_of(layout.strides.begin(), layout.strides.end() - 1,
                                                  [](auto stride) { return stride % kPack == 0; });
@@ -159,14 +191,6 @@ bool FusedAttentionGradient::takes(const Device& device, const Signature& signat
     if (device.id().kind == DeviceKind::cuda) return runs_on_cuda(device, signature);
   }
   return true;
-}
-
-Kernel FusedAttention::cpu(const Device& /*device*/, const Signature& /*signature*/) {
-  throw InvalidState("a plan-only device runs nothing, and no other CPU fuses attention");
-}
-
-Kernel FusedAttentionGradient::cpu(const Device& device, const Signature& signature) {
-  return FusedAttention::cpu(device, signature);
 }
 
 Layout heads_within_positions(const Call& call, const Shape& shape, DType dtype) {
@@ -181,12 +205,15 @@ std::optional<Tensor> fused_attention(const Call& call, const AttentionOperands&
   const SourceLine where = call.label().where;
   std::vector inputs{operands.query, operands.key, operands.value};
   const bool needs_gradient = runtime::any_tracked(inputs);
-  if (!plans_for_gpu(device) || !suits(operands, needs_gradient)) return std::nullopt;
+  const bool on_gpu = plans_for_gpu(device);
+  if (on_gpu ? !suits_cudnn(operands, needs_gradient) : !suits_cpu(operands)) return std::nullopt;
 
   const FusedAttention op{.causal = operands.causal,
                           .bias = operands.bias.defined(),
                           .scale = static_cast<float>(operands.scale),
                           .dropout = static_cast<float>(operands.dropout)};
+  if (!on_gpu) return fused_on_cpu(call, op, operands);
+
   const DType dtype = operands.query.dtype();
   const Shape& query = operands.query.shape();
   for (Tensor& input : inputs) input = for_cudnn(input, where);
@@ -200,11 +227,7 @@ std::optional<Tensor> fused_attention(const Call& call, const AttentionOperands&
                                       dense_layout(narrow, shape, dtype)));
   }
 
-  const Shape result{query[0], query[1], query[2], operands.value.shape()[3]};
-  Signature signature{
-      .outputs = {heads_within_positions(call, result, dtype),
-                  dense_layout(call, {query[0], query[1], query[2], 1}, DType::float32)}};
-  for (const Tensor& input : inputs) signature.inputs.push_back(input.layout());
+  Signature signature = signature_of(call, inputs, 1);
   if (op.dropout > 0) signature.inputs.insert(signature.inputs.end(), 2, seed_layout());
   if (!call.guard([&] { return is_supported(call, op, signature, needs_gradient); })) {
     return std::nullopt;

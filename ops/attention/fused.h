@@ -8,9 +8,13 @@
 
 namespace reprise::ops {
 
-/// Attention in one node, which only cuDNN runs. Its inputs are the query, key and value, then a
-/// dense bias [1 or batch, 1 or heads, queries, keys] if `bias`, then a seed and an offset unless
-/// `dropout` is zero. Its outputs are the result and each query's log-sum-exp. All are aligned.
+/// Attention in one node. Its inputs are the query, key and value, then a bias if `bias`, then a
+/// seed and an offset unless `dropout` is zero. Its outputs are the result and what its gradient
+/// needs of each query's softmax.
+///
+/// For cuDNN all are aligned, the bias is a dense [1 or batch, 1 or heads, queries, keys], and a
+/// query keeps its log-sum-exp. The CPU takes any strides, a bias of the scores' shape and no
+/// dropout, and a query keeps the two numbers of a `Normalizer`.
 struct FusedAttention {
   static constexpr std::string_view kKind = "fused_attention";
 
@@ -24,7 +28,7 @@ struct FusedAttention {
                                                    const Signature& signature) {
     return product_arithmetic(device, signature);
   }
-  [[nodiscard]] static Kernel cpu(const Device& device, const Signature& signature);
+  [[nodiscard]] Kernel cpu(const Device& device, const Signature& signature) const;
   [[nodiscard]] Kernel cuda(const Device& device, const Signature& signature) const;
   /// Whether cuDNN has a plan, which is then kept for `cuda`.
   [[nodiscard]] bool runs_on_cuda(const Device& device, const Signature& signature) const;
@@ -42,7 +46,7 @@ struct FusedAttentionGradient {
                                                    const Signature& signature) {
     return product_arithmetic(device, signature);
   }
-  [[nodiscard]] static Kernel cpu(const Device& device, const Signature& signature);
+  [[nodiscard]] Kernel cpu(const Device& device, const Signature& signature) const;
   [[nodiscard]] Kernel cuda(const Device& device, const Signature& signature) const;
   [[nodiscard]] bool runs_on_cuda(const Device& device, const Signature& signature) const;
   /// Whether it can write its outputs with those strides.
@@ -60,6 +64,12 @@ struct AttentionOperands {
   bool causal = false;
   double scale = 1;
   double dropout = 0;
+
+  [[nodiscard]] Shape scores_shape() const {
+    Shape shape = query.shape();
+    shape[3] = key.shape()[2];
+    return shape;
+  }
 };
 
 /// `shape` [batch, heads, positions, width], in memory as [batch, positions, heads, width].

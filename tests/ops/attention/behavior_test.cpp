@@ -1,3 +1,5 @@
+#include <omp.h>
+
 #include <algorithm>
 #include <cmath>
 
@@ -13,7 +15,6 @@ namespace reprise::test {
 namespace {
 
 using testing::HasSubstr;
-using testing::Not;
 
 constexpr DType kHalf = DType::bfloat16;
 
@@ -40,7 +41,7 @@ Program with_gradient(const Device& device, const AttentionOptions& options) {
   });
 }
 
-void expect_one_fused_node(const Device& device) {
+void expect_one_fused_node(const Device& device, bool fuses_float32) {
   const Tensor packed = device.zeros({2, 256, 384}, {.dtype = kHalf});
   Program forward =
       device.record([](const Tensor& x) { return self_attention(x, {.causal = true}); });
@@ -49,18 +50,75 @@ void expect_one_fused_node(const Device& device) {
   EXPECT_EQ(plan.node_count(), 1) << plan.text();
   EXPECT_THAT(with_gradient(device, {.causal = true}).plan({packed}).text(),
               HasSubstr("fused_attention_gradient"));
-  EXPECT_THAT(forward.plan({device.zeros(packed.shape())}).text(),
-              Not(HasSubstr("fused_attention")));
+  EXPECT_EQ(testing::Value(forward.plan({device.zeros(packed.shape())}).text(),
+                           HasSubstr("fused_attention")),
+            fuses_float32);
 }
 
 TEST(PlannedAttention, IsOneFusedNodeWithoutCopies) {
-  expect_one_fused_node(Device::open("cpu", {.plan_only = true}));
+  expect_one_fused_node(Device::open("cpu", {.plan_only = true}), false);
+}
+
+TEST(CpuAttention, IsOneFusedNodeWithoutCopies) {
+  expect_one_fused_node(Device::open("cpu"), true);
+}
+
+// The result of `self_attention` and its gradient.
+std::vector<Array> eager_step(const Tensor& operand, const AttentionOptions& options) {
+  const Tensor packed = track_gradient(operand);
+  const Tensor result = self_attention(packed, options);
+  return {download(result), download(gradients(sum(result * result), {packed})[0])};
+}
+
+TEST(CpuAttention, FusedKernelsAgreeWithOrdinaryOpsWhereWholeBlocksAreHidden) {
+  const Device device = Device::open("cpu");
+  const Tensor packed = noise(device, {1, 200, 384}, DType::float32, 1);
+  const Array window = tabulate({200, 200}, [](const Position& p) {
+    const auto distance = static_cast<double>(std::abs(p[0] - p[1]));
+    return distance < 40 ? -distance / 8 : -HUGE_VAL;
+  });
+  const Tensor bias = upload(device, window);
+  // The larger scale gives scores whose exponentials overflow.
+  for (const auto& [causal, scale] : {std::pair{false, 0.125}, {true, 4.0}}) {
+    const auto fused = eager_step(packed, {.causal = causal, .mask = bias, .scale = scale});
+    // A mask with a gradient takes the ordinary ops.
+    const auto ordinary =
+        eager_step(packed, {.causal = causal, .mask = track_gradient(bias), .scale = scale});
+    EXPECT_EQ(first_difference(fused[0], ordinary[0], 1e-4), "");
+    EXPECT_EQ(first_difference(fused[1], ordinary[1], 1e-3), "");
+  }
+}
+
+TEST(CpuAttention, NoResultDependsOnTheNumberOfThreads) {
+  const Tensor packed = noise(Device::open("cpu"), {1, 530, 384}, DType::float32, 1);
+  const int threads = omp_get_max_threads();
+  for (const bool causal : {false, true}) {
+    omp_set_num_threads(1);
+    const std::vector<Array> alone = eager_step(packed, {.causal = causal});
+    // The gradient is cut by heads, by pairs of blocks of keys, and by single blocks.
+    for (const int count : {2, 4, 9}) {
+      omp_set_num_threads(count);
+      EXPECT_TRUE(std::ranges::equal(eager_step(packed, {.causal = causal}), alone, identical));
+    }
+  }
+  omp_set_num_threads(threads);
+}
+
+TEST(CpuAttention, NaNInAKeyReachesTheQueriesThatSeeItAndNoOthers) {
+  const Device device = Device::open("cpu");
+  const Tensor x = noise(device, {1, 1, 100, 4}, DType::float32, 1);
+  const Tensor key = clone(x);
+  assign(slice(key, 2, 70, 71), std::nan(""));
+  const Array result = download(attention(x, key, x, {.causal = true}));
+  for (std::int64_t query = 0; query < 100; ++query) {
+    EXPECT_EQ(std::isnan(result[{0, 0, query, 0}]), query >= 70) << query;
+  }
 }
 
 using GpuAttention = OnGpu;
 
 TEST_F(GpuAttention, IsOneFusedNodeWithoutCopies) {
-  expect_one_fused_node(Device::open("cuda"));
+  expect_one_fused_node(Device::open("cuda"), false);
 }
 
 TEST_F(GpuAttention, FusedKernelsAgreeWithFloat32OverSeveralTiles) {

@@ -105,7 +105,8 @@ Input booleans(const Shape& shape) {
   return {.shape = shape, .low = 0, .high = 2, .dtype = DType::boolean};
 }
 
-// Only widths that are multiples of 8 are fused.
+// A GPU fuses only widths that are multiples of 8. The CPU fuses from 8 queries on, by blocks
+// of 64.
 std::vector<OpCase> cases() {
   return {
       packed_attention("causal attention within one tensor",
@@ -122,6 +123,16 @@ std::vector<OpCase> cases() {
                     .keys = 24,
                     .width = 32,
                     .mask = Input{.shape = {12, 24}, .dtype = DType::bfloat16}}),
+      attention_of("one query and one key past a block",
+                   {.batch = 1, .heads = 1, .queries = 65, .width = 5, .value_width = 17}),
+      attention_of("causal blocks with more queries",
+                   {.batch = 1, .key_heads = 1, .queries = 130, .keys = 67, .causal = true}),
+      attention_of("causal blocks with more keys",
+                   {.batch = 1, .queries = 64, .keys = 129, .causal = true, .scale = -0.5}),
+      attention_of("blocks with a boolean mask",
+                   {.batch = 1, .queries = 70, .keys = 75, .mask = booleans({2, 70, 75})}),
+      attention_of("blocks with a mask that hides whole rows",
+                   {.queries = 11, .keys = 66, .width = 5, .mask = booleans({2, 1, 11, 1})}),
       attention_of("narrow heads", {.keys = 7, .value_width = 4}),
       attention_of("causal attention with more queries", {.keys = 3, .causal = true}),
       attention_of("causal grouped heads with more keys",
