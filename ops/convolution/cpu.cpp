@@ -5,7 +5,9 @@
 #include <oneapi/dnnl/dnnl.hpp>
 
 #include <algorithm>
+#include <array>
 #include <unordered_map>
+#include <utility>
 #include <vector>
 
 #include "base/layout.h"
@@ -13,6 +15,7 @@
 #include "ops/convolution/convolution.h"
 #include "ops/kernel/cache.h"
 #include "ops/kernel/onednn.h"
+#include "ops/kernel/parallel.h"
 #include "reprise/error.h"
 
 namespace reprise::ops {
@@ -172,11 +175,87 @@ void execute(const Convolution& op, const Primitive& primitive, const Launch& la
   stream.wait();
 }
 
+/// A pixel of the image, the tap of the filter that falls on it, and the pixel of the result to
+/// which they add. Each is numbered in the order of memory.
+using Meeting = std::array<std::int64_t, kRoles.size()>;
+
+// On an image so small that most taps fall on its padding, oneDNN spends its time on those and on
+// reordering the filter. A product over the batch and the channels for each meeting does neither.
+// There are none unless that pays.
+std::vector<Meeting> few_meetings(const ConvolutionProblem& problem) {
+  constexpr std::int64_t kLeastChannels = 64;
+  constexpr std::int64_t kMostPairs = 128;
+  const Sweep& sweep = problem.op.sweep;
+  const auto& image = problem.shape(Role::image);
+  const auto& filter = problem.shape(Role::filter);
+  const auto& result = problem.shape(Role::result);
+  const std::int64_t taps = filter[2] * filter[3];
+  const std::int64_t pairs = taps * result[2] * result[3];
+  if (problem.dtype != DType::float32 || sweep.groups != 1 || pairs > kMostPairs ||
+      std::min(filter[0], filter[1]) < kLeastChannels) {
+    return {};
+  }
+  std::vector<Meeting> meetings;
+  for (std::int64_t pair = 0; pair < pairs; ++pair) {
+    const std::int64_t pixel = pair / taps;
+    const std::int64_t tap = pair % taps;
+    const std::int64_t y = pixel / result[3] * sweep.stride[0] - sweep.padding[0] +
+                           tap / filter[3] * sweep.dilation[0];
+    const std::int64_t x = pixel % result[3] * sweep.stride[1] - sweep.padding[1] +
+                           tap % filter[3] * sweep.dilation[1];
+    if (y >= 0 && y < image[2] && x >= 0 && x < image[3]) {
+      meetings.push_back({y * image[3] + x, tap, pixel});
+    }
+  }
+  if (2 * std::ssize(meetings) > pairs) return {};
+  return meetings;
+}
+
+void add_meeting(const ConvolutionProblem& problem, const Meeting& meeting, const Launch& launch) {
+  const auto matrix = [&](Role role) {
+    const auto& shape = problem.shape(role);
+    const std::int64_t offset = meeting[static_cast<std::size_t>(role)] * shape[1];
+    return SgemmOperand{.first = static_cast<float*>(problem.op.address(role, launch)) + offset,
+                        .leading = shape[1] * shape[2] * shape[3]};
+  };
+  const SgemmOperand image = matrix(Role::image);
+  const SgemmOperand filter = matrix(Role::filter);
+  const SgemmOperand result = matrix(Role::result);
+  const std::int64_t batch = problem.shape(Role::image)[0];
+  const std::int64_t outputs = problem.shape(Role::filter)[0];
+  const std::int64_t inputs = problem.shape(Role::filter)[1];
+  switch (problem.op.computed) {
+    case Role::image:
+      sgemm(batch, inputs, outputs, result, filter, 1, image);
+      break;
+    case Role::filter:
+      sgemm(outputs, inputs, batch, result.transposed(), image, 1, filter);
+      break;
+    case Role::result:
+      sgemm(batch, outputs, inputs, image, filter.transposed(), 1, result);
+      break;
+  }
+}
+
+Kernel by_meetings(const ConvolutionProblem& problem, std::vector<Meeting> meetings) {
+  const auto count = static_cast<std::int64_t>(problem.bytes(problem.op.computed) / sizeof(float));
+  return {.launch = [problem, count, meetings = std::move(meetings)](const Launch& launch) {
+    auto* const output = static_cast<float*>(launch.outputs[0]);
+    parallel_for(count, 1, [&](std::int64_t begin, std::int64_t end) noexcept {
+      std::fill(output + begin, output + end, 0.0f);
+    });
+    for (const Meeting& meeting : meetings) add_meeting(problem, meeting, launch);
+  }};
+}
+
 }  // namespace
 
 Kernel Convolution::cpu(const Device& device, const Signature& signature) const {
   const auto problem = ConvolutionProblem::of(*this, signature);
   if (problem.is_empty()) return problem.zeros();
+  if (std::vector<Meeting> meetings = few_meetings(problem); !meetings.empty()) {
+    return by_meetings(problem, std::move(meetings));
+  }
   const auto primitive = Cache<ConvolutionProblem, Primitive>::of(device).get(
       problem, kCachedConvolutions,
       [&] { return calling_onednn([&] { return choose(device, problem); }); });

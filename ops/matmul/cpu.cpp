@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 #include <oneapi/dnnl/dnnl.hpp>
 
+#include <algorithm>
 #include <array>
 #include <utility>
 
@@ -9,6 +10,7 @@
 #include "ops/elementwise/elementwise.h"
 #include "ops/kernel/cache.h"
 #include "ops/kernel/onednn.h"
+#include "ops/kernel/parallel.h"
 #include "ops/matmul/matmul.h"
 #include "reprise/error.h"
 
@@ -68,8 +70,39 @@ void execute(const Primitive& primitive, const Launch& launch) {
   stream.wait();
 }
 
+// With AVX2, oneDNN's primitive reads its operands mostly where they lie, and on large ones waits
+// for memory. Its sgemm packs both first, which pays once each element takes part in enough sums.
+bool gains_from_packing(const Product& p) {
+  constexpr std::int64_t kLeastUses = 270;
+  constexpr std::int64_t kLeastDepth = 128;
+  const dnnl::cpu_isa isa = dnnl::get_effective_cpu_isa();
+  return (isa == dnnl::cpu_isa::avx2 || isa == dnnl::cpu_isa::avx2_vnni) &&
+         p.m * p.n >= kLeastUses * (p.m + p.n) && p.k >= kLeastDepth;
+}
+
+void execute_packed(const Product& p, const Launch& launch) {
+  auto* const result = static_cast<float*>(launch.outputs[0]);
+  if (p.bias) {
+    const auto* const bias = static_cast<const float*>(launch.inputs[2]);
+    parallel_for(p.batch * p.m, p.n, [&](std::int64_t begin, std::int64_t end) noexcept {
+      for (std::int64_t row = begin; row < end; ++row) std::copy_n(bias, p.n, result + row * p.n);
+    });
+  }
+  for (std::int64_t i = 0; i < p.batch; ++i) {
+    const auto matrix = [i](void* first, Matrix own) {
+      return SgemmOperand{static_cast<float*>(first) + i * own.batch_stride, own.leading,
+                          own.by_columns};
+    };
+    sgemm(p.m, p.n, p.k, matrix(launch.inputs[0], p.a), matrix(launch.inputs[1], p.b),
+          p.bias ? 1 : 0, matrix(result, p.result()));
+  }
+}
+
 Kernel in_float32(const Device& device, const Signature& signature) {
   const Product product = Product::of(signature);
+  if (gains_from_packing(product)) {
+    return {.launch = [product](const Launch& launch) { execute_packed(product, launch); }};
+  }
   const auto primitive = Cache<Product, Primitive>::of(device).get(product, kCachedProducts, [&] {
     return calling_onednn([&] { return choose(device, product); });
   });

@@ -102,6 +102,8 @@ std::vector<OpCase> cases() {
           {.options = {.stride = {2, 1}, .padding = {0, 2}, .dilation = {1, 2}}}),
       row("groups", {2, 4, 5, 4}, {6, 2, 2, 2}, {2, 6, 4, 3}, {.options = {.groups = 2}}),
       row("depthwise", {2, 8, 5, 5}, {8, 1, 3, 3}, {2, 8, 5, 5}, {.options = {.padding = 1, .groups = 8}}),
+      row("most taps on the padding", {3, 64, 2, 3}, {66, 64, 3, 4}, {3, 66, 2, 2},
+          {.options = {.stride = {1, 2}, .padding = {2, 2}, .dilation = {2, 1}}}),
       row("no images", {0, 2, 4, 4}, {3, 2, 3, 3}, {0, 3, 2, 2}, {.bias = true}),
       row("no channels", {2, 0, 4, 4}, {3, 0, 3, 3}, {2, 3, 2, 2}, {.bias = true}),
       row("conv1d", {2, 3, 11}, {4, 3, 3}, {2, 4, 6},

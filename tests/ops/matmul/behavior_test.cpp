@@ -47,6 +47,33 @@ TEST_P(Products, MatricesThatOverlapAreMultipliedAsIfTheyLayApart) {
             "");
 }
 
+// Small whole numbers give exact sums in any order. A few rows at a time take another kernel.
+TEST(CpuProducts, LargeOnesAgreeWithTheirStripsOfRows) {
+  const Device device = Device::open("cpu");
+  const auto whole_numbers = [&](const Shape& shape, bool by_columns) {
+    const Tensor square = round(upload(device, random_array(shape, -4, 4, DType::float32, 1)));
+    return slice(by_columns ? transpose(square) : square, -1, 1, 132);
+  };
+  const auto expect_agreement = [](const Tensor& rows, const auto& multiply) {
+    const Tensor whole = multiply(rows);
+    for (const std::int64_t first : {0, 553}) {
+      EXPECT_TRUE(identical(download(slice(whole, -2, first, first + 8)),
+                            download(multiply(slice(rows, -2, first, first + 8)))));
+    }
+  };
+  for (const bool left_by_columns : {false, true}) {
+    for (const bool right_by_columns : {false, true}) {
+      const Tensor weight = whole_numbers({570, 570}, !right_by_columns);
+      const Tensor bias = arange(device, 570, {.dtype = DType::float32});
+      expect_agreement(whole_numbers({561, 561}, left_by_columns),
+                       [&](const Tensor& x) { return linear(x, weight, bias); });
+    }
+  }
+  const Tensor batch = transpose(whole_numbers({2, 570, 570}, false));
+  expect_agreement(whole_numbers({2, 561, 561}, false),
+                   [&](const Tensor& x) { return matmul(x, batch); });
+}
+
 TEST(BadProducts, ScalarsAndBatchesThatDoNotBroadcastAreRejected) {
   const Device device = Device::open("cpu");
   const Tensor x = device.zeros({2, 3, 3});
