@@ -74,6 +74,8 @@ class Heads {
   }
 
  private:
+  static constexpr std::int64_t kRowsAhead = 6;
+
   template <class Visit>
   void for_each(const Block& block, const Panel& panel, std::int64_t start, Visit visit) const {
     const Strides& strides = layout_.strides;
@@ -84,6 +86,10 @@ class Heads {
       const auto copy = [=, rows = block.count, down = strides[2],
                          across = strides[3]](auto dense) {
         for (std::int64_t i = 0; i < rows; ++i) {
+          // The rows of a head lie too far apart for the processor to fetch them ahead by itself.
+          for (std::int64_t j = 0; j < panel.columns && i + kRowsAhead < rows; j += kLanes) {
+            __builtin_prefetch(first + (i + kRowsAhead) * down + j * across);
+          }
 #pragma omp simd
           for (std::int64_t j = 0; j < panel.columns; ++j) {
             visit(first[i * down + (dense ? j : j * across)],
