@@ -80,18 +80,22 @@ class Forward {
 /// gradients. Where groups are too few for the threads, the queries' gradient is cut by queries and
 /// the others by keys. That takes seven products in place of five, and gives the same bits.
 struct Cut {
-  bool whole_groups = true;
+  bool whole_groups = false;
   std::int64_t span = 0;  ///< The blocks of keys whose gradients one task sums.
   std::int64_t key_tasks = 0;
   std::int64_t query_tasks = 0;
 
-  Cut(const Problem& p, std::int64_t threads)
-      : whole_groups(5 * divide_up(p.groups, threads) * threads <= 8 * p.groups) {
+  [[nodiscard]] static Cut of(const Problem& p, std::int64_t threads) {
+    // Eight for those seven, since the second way also reads the queries again.
+    if (5 * divide_up(p.groups, threads) * threads <= 8 * p.groups) {
+      return {.whole_groups = true, .span = p.key_blocks, .key_tasks = p.groups};
+    }
     constexpr std::int64_t kTasksPerThread = 4;
-    span = whole_groups ? p.key_blocks
-                        : divide_up(p.key_blocks, divide_up(kTasksPerThread * threads, p.groups));
-    key_tasks = p.groups * divide_up(p.key_blocks, span);
-    query_tasks = whole_groups ? 0 : p.groups * p.query_blocks;
+    const std::int64_t span =
+        divide_up(p.key_blocks, divide_up(kTasksPerThread * threads, p.groups));
+    return {.span = span,
+            .key_tasks = p.groups * divide_up(p.key_blocks, span),
+            .query_tasks = p.groups * p.query_blocks};
   }
 };
 
@@ -265,7 +269,7 @@ Kernel FusedAttention::cpu(const Device& /*device*/, const Signature& signature)
 
 Kernel FusedAttentionGradient::cpu(const Device& /*device*/, const Signature& signature) const {
   const blocks::Problem problem{.op = forward, .signature = signature};
-  const blocks::Cut cut(problem, omp_get_max_threads());
+  const auto cut = blocks::Cut::of(problem, omp_get_max_threads());
   return blocks::over_tasks<blocks::Gradient>(problem, cut.key_tasks + cut.query_tasks, cut);
 }
 

@@ -128,9 +128,8 @@ template <class Visit>
 void update(const Panel& panel, Visit visit) {
   with_wide_vectors([=] {
     for (std::int64_t i = 0; i < panel.rows; ++i) {
-      float* const row = panel.row(i);
 #pragma omp simd
-      for (std::int64_t j = 0; j < padded(panel.columns); ++j) visit(row[j], j);
+      for (std::int64_t j = 0; j < padded(panel.columns); ++j) visit(panel.row(i)[j], j);
     }
   });
 }
