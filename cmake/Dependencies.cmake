@@ -18,13 +18,15 @@ if(REPRISE_FETCH)
 endif()
 
 find_package(Threads REQUIRED)
-find_package(OpenMP REQUIRED COMPONENTS CXX)
 find_package(fmt 10 REQUIRED)
 find_package(glog REQUIRED)
 find_package(nlohmann_json 3.11 REQUIRED)
 find_package(ZLIB REQUIRED)
 find_package(dlpack REQUIRED CONFIG)
 find_package(dnnl 3 REQUIRED CONFIG)
+# A libgomp beside oneDNN is the one that the build's programs will load, so they link that.
+find_library(OpenMP_gomp_LIBRARY libgomp.so PATHS "${dnnl_DIR}/../.." NO_DEFAULT_PATH)
+find_package(OpenMP REQUIRED COMPONENTS CXX)
 find_package(BokehJS 3.9...<4 REQUIRED)
 
 if(REPRISE_CUDA)
