@@ -346,8 +346,8 @@ class Device:
 
         `compute_stream` is the handle of a CUDA stream that outlives the device. `allocator` has
         `allocate(bytes) -> int`, which gives an address aligned to 256 bytes or else 0, and
-        `deallocate(pointer, bytes)`; neither may use Reprise. `scratch` is a number of bytes, or as a
-        float a share of the device's memory.
+        `deallocate(pointer, bytes)`; neither may use Reprise or run the garbage collector. `scratch` is a
+        number of bytes, or as a float a share of the device's memory.
         """
 
     @property

@@ -11,6 +11,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <utility>
 #include <vector>
 
@@ -117,20 +118,29 @@ struct type_caster<reprise::Microseconds> {
 
 /// A tensor is a sequence of its rows, but one that is given for a list of tensors is a mistake.
 template <>
-struct type_caster<std::vector<reprise::Tensor>>
-    : list_caster<std::vector<reprise::Tensor>, reprise::Tensor> {
+struct type_caster<std::vector<reprise::Tensor>> {
+  using Plain = list_caster<std::vector<reprise::Tensor>, reprise::Tensor>;
+
+  // Before `value`, so that no copy there is a tensor's last handle, dropped with the GIL.
+  object items;
+  NB_TYPE_CASTER(std::vector<reprise::Tensor>, Plain::Name)
+
   bool from_python(handle source, std::uint32_t flags, cleanup_list* cleanup) noexcept {
     if (isinstance<reprise::Tensor>(source) || PySequence_Check(source.ptr()) == 0) return false;
     items = steal(PySequence_Tuple(source.ptr()));
-    if (items.is_valid()) return list_caster::from_python(items, flags, cleanup);
-    PyErr_Clear();
-    return false;
+    if (!items.is_valid()) {
+      PyErr_Clear();
+      return false;
+    }
+    Plain plain;
+    if (!plain.from_python(items, flags, cleanup)) return false;
+    value = std::move(plain.value);
+    return true;
   }
 
-  // The copies go first, so that none is a tensor's last handle, dropped with the GIL.
-  ~type_caster() { value.clear(); }
-
-  object items;
+  static handle from_cpp(Value tensors, rv_policy /*policy*/, cleanup_list* cleanup) noexcept {
+    return Plain::from_cpp(std::move(tensors), rv_policy::move, cleanup);
+  }
 };
 
 }  // namespace nanobind::detail

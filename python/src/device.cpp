@@ -68,6 +68,9 @@ class PythonAllocator final : public Allocator {
       invoke(*deallocate_, nb::make_tuple(std::bit_cast<std::uintptr_t>(pointer), bytes));
     } catch (nb::python_error& error) {
       error.discard_as_unraisable(*deallocate_);
+    } catch (const std::exception&) {
+      PyErr_NoMemory();  // For the arguments.
+      PyErr_WriteUnraisable(deallocate_->ptr());
     }
   }
 
@@ -194,8 +197,8 @@ nb::class_<Device> bind_device(nb::module_& module) {
 
 `compute_stream` is the handle of a CUDA stream that outlives the device. `allocator` has
 `allocate(bytes) -> int`, which gives an address aligned to 256 bytes or else 0, and
-`deallocate(pointer, bytes)`; neither may use Reprise. `scratch` is a number of bytes, or as a
-float a share of the device's memory.)")
+`deallocate(pointer, bytes)`; neither may use Reprise or run the garbage collector. `scratch` is a
+number of bytes, or as a float a share of the device's memory.)")
       .def_prop_ro(
           "id", [](const Device& self) { return to_string(self.id()); }, R"("cpu" or "cuda:N".)")
       .def_prop_ro("properties", [](const Device& self) { return self.properties(); })

@@ -77,8 +77,9 @@ struct Loan {
       loan->managed.version = {.major = DLPACK_MAJOR_VERSION, .minor = DLPACK_MINOR_VERSION};
       loan->managed.flags = offer.flags;
     }
-    PyObject* const capsule = PyCapsule_New(&loan->managed, kCapsuleName<Managed>, drop_if_unused);
-    if (capsule != nullptr) return nb::steal(capsule);
+    nb::object capsule =
+        nb::steal(PyCapsule_New(&loan->managed, kCapsuleName<Managed>, drop_if_unused));
+    if (capsule.is_valid()) return capsule;
     end(&loan->managed);
     throw nb::python_error();
   }

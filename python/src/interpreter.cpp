@@ -26,8 +26,10 @@ bool set_inside(bool inside) noexcept {
   return std::exchange(current, inside);
 }
 
-class SleepIfUnwound {
- public:
+struct SleepIfUnwound {
+  SleepIfUnwound() = default;
+  SleepIfUnwound(const SleepIfUnwound&) = delete;
+  SleepIfUnwound& operator=(const SleepIfUnwound&) = delete;
   ~SleepIfUnwound() {
     while (!returned) std::this_thread::sleep_for(std::chrono::hours(1));
   }
@@ -86,9 +88,9 @@ void guard_exit() {
 
 SourceLine source_line(std::string_view file, std::uint32_t line) {
   // Never destroyed, as labels point into it.
-  static auto* const kFiles = new std::set<std::string, std::less<>>;
-  auto found = kFiles->find(file);
-  if (found == kFiles->end()) found = kFiles->emplace(file).first;
+  static auto* const files = new std::set<std::string, std::less<>>;
+  auto found = files->find(file);
+  if (found == files->end()) found = files->emplace(file).first;
   return {found->c_str(), line};
 }
 

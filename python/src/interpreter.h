@@ -109,9 +109,9 @@ nb::type_slots collectable() {
     Py_VISIT(Py_TYPE(self));
     return nb::inst_ready(self) ? nb::inst_ptr<Owner>(self)->holdings.traverse(visit, arg) : 0;
   };
-  static const std::array<PyType_Slot, 2> kSlots{
+  static const std::array<PyType_Slot, 2> slots{
       {{Py_tp_traverse, reinterpret_cast<void*>(kTraverse)}, {0, nullptr}}};
-  return {kSlots.data()};
+  return {slots.data()};
 }
 
 }  // namespace reprise::python

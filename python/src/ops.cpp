@@ -113,7 +113,7 @@ void bind_elementwise(nb::module_& module) {
 }
 
 // Python's `&`, `|` and `~` work on the bits of integers, which Reprise has no ops for.
-const Tensor& only_boolean(const Tensor& x) {
+Tensor only_boolean(const Tensor& x) {
   if (x.dtype() == DType::boolean) return x;
   throw InvalidArgument("&, | and ~ take boolean tensors, not " + to_string(x.layout()));
 }

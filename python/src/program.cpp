@@ -178,8 +178,9 @@ void bind_custom_op(nb::module_& module) {
           "output_gradients",
           [](const BackwardArguments& self) {
             nb::typed<nb::list, nb::any> gradients;
-            for (const Tensor& gradient : self.output_gradients)
+            for (const Tensor& gradient : self.output_gradients) {
               gradients.append(or_none(gradient));
+            }
             return gradients;
           },
           "A dense tensor for each floating output, and None for any other. Do not write them.")
@@ -211,10 +212,10 @@ void bind_plan(nb::module_& module) {
 
 }  // namespace
 
-PythonProgram::PythonProgram(const Device& on, nb::handle body, const ProgramOptions& options)
-    : device(on),
+PythonProgram::PythonProgram(const Device& target, nb::handle body, const ProgramOptions& options)
+    : device(target),
       program(
-          on,
+          target,
           [this, shared = holdings.share(body)](std::span<const Tensor> inputs) {
             return run_body(*shared, inputs);
           },

@@ -13,7 +13,7 @@ namespace reprise::python {
 class PythonProgram {
  public:
   /// Needs the GIL.
-  PythonProgram(const Device& device, nb::handle body, const ProgramOptions& options);
+  PythonProgram(const Device& target, nb::handle body, const ProgramOptions& options);
   PythonProgram(const PythonProgram&) = delete;
   PythonProgram& operator=(const PythonProgram&) = delete;
   ~PythonProgram() = default;

@@ -56,19 +56,26 @@ struct HostValues {
   void upload(const Tensor& tensor, SourceLine where) const {
     switch (dtype) {
       case DType::float32:
-        return upload_as<float>(tensor, where);
+        upload_as<float>(tensor, where);
+        break;
       case DType::bfloat16:
-        return upload_as<BFloat16>(tensor, where);
+        upload_as<BFloat16>(tensor, where);
+        break;
       case DType::float16:
-        return upload_as<Float16>(tensor, where);
+        upload_as<Float16>(tensor, where);
+        break;
       case DType::int32:
-        return upload_as<std::int32_t>(tensor, where);
+        upload_as<std::int32_t>(tensor, where);
+        break;
       case DType::int64:
-        return upload_as<std::int64_t>(tensor, where);
+        upload_as<std::int64_t>(tensor, where);
+        break;
       case DType::uint8:
-        return upload_as<std::uint8_t>(tensor, where);
+        upload_as<std::uint8_t>(tensor, where);
+        break;
       case DType::boolean:
-        return upload_as<bool>(tensor, where);
+        upload_as<bool>(tensor, where);
+        break;
     }
   }
 

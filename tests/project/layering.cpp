@@ -46,6 +46,7 @@ const Layer* layer_of(std::string_view path) {
       {"tools/",       {"src/base/", "src/report/", "src/device/inventory.h",
                         "examples/command_line/"}},
       {"bench/",       {"models/"}},
+      {"python/",      {}},
   };
   // clang-format on
   const auto found = std::ranges::find_if(
