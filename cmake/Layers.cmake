@@ -41,7 +41,7 @@ function(reprise_use_precompiled target owner)
 endfunction()
 
 if(REPRISE_PRECOMPILE)
-  reprise_precompiled(reprise_headers "${Reprise_SOURCE_DIR}/cmake/precompiled.h")
+  reprise_precompiled(reprise_headers "${Reprise_SOURCE_DIR}/src/base/precompiled.h")
   reprise_library_flags(reprise_headers)
 endif()
 

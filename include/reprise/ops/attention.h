@@ -20,8 +20,8 @@ struct AttentionOptions {
 };
 
 /// Scaled dot-product attention of `query` [batch, heads, queries, width] over `key` and `value`
-/// [batch, key heads, keys, width], where the key heads divide the heads. It runs as cuDNN's fused
-/// kernels where those apply, and else as ordinary ops.
+/// [batch, key heads, keys, width], where the key heads divide the heads. It runs as fused kernels
+/// where those apply, and else as ordinary ops.
 [[nodiscard]] Tensor attention(const Tensor& query, const Tensor& key, const Tensor& value,
                                const AttentionOptions& options = {},
                                SourceLine where = SourceLine::current());
