@@ -288,12 +288,13 @@ class RaceCheck {
 // A temporary in use. Its first and last user on each lane stand for all its users.
 struct Tenant {
   BufferId buffer = 0;
-  std::vector<NodeId> first_users;
-  std::vector<NodeId> last_users;
+  std::pmr::vector<NodeId> first_users;
+  std::pmr::vector<NodeId> last_users;
 };
 
-std::vector<NodeId> first_on_each_lane(const Plan& plan, auto touch, const auto& end) {
-  std::vector<NodeId> nodes;
+std::pmr::vector<NodeId> first_on_each_lane(const Plan& plan, auto touch, const auto& end,
+                                            std::pmr::memory_resource& memory) {
+  std::pmr::vector<NodeId> nodes(&memory);
   std::bitset<kLaneLimit> seen;
   for (; touch != end; ++touch) {
     const std::uint32_t lane = plan.slots[touch->node].lane;
@@ -304,7 +305,8 @@ std::vector<NodeId> first_on_each_lane(const Plan& plan, auto touch, const auto&
 }
 
 // In the order of their first uses.
-std::vector<Tenant> find_tenants(const Plan& plan, const Touches& touches) {
+std::vector<Tenant> find_tenants(const Plan& plan, const Touches& touches,
+                                 std::pmr::memory_resource& memory) {
   std::vector<Tenant> tenants;
   for (BufferId id = 0; id < touches.size(); ++id) {
     const Buffer& buffer = plan.graph.buffers[id];
@@ -319,8 +321,8 @@ std::vector<Tenant> find_tenants(const Plan& plan, const Touches& touches) {
              buffer.bytes, offset, plan.arena_bytes);
     }
     tenants.push_back({.buffer = id,
-                       .first_users = first_on_each_lane(plan, uses.begin(), uses.end()),
-                       .last_users = first_on_each_lane(plan, uses.rbegin(), uses.rend())});
+                       .first_users = first_on_each_lane(plan, uses.begin(), uses.end(), memory),
+                       .last_users = first_on_each_lane(plan, uses.rbegin(), uses.rend(), memory)});
   }
   std::ranges::sort(tenants, {}, [](const Tenant& one) { return one.first_users.front(); });
   return tenants;
@@ -375,7 +377,7 @@ void verify(const Plan& plan) {
   Touches touches = collect_touches(plan, memory);
   RaceCheck races(plan, order);
   for (BufferId id = 0; id < touches.size(); ++id) races.run(id, touches[id]);
-  check_arena(plan, order, find_tenants(plan, touches));
+  check_arena(plan, order, find_tenants(plan, touches, memory));
 }
 
 }  // namespace reprise::graph

@@ -98,8 +98,9 @@ class Fuser {
  public:
   Fuser(graph::Graph& graph, bool keeps_bits) : graph_(&graph), keeps_bits_(keeps_bits) {
     histories_.reserve(graph.buffers.size());
-    while (histories_.size() < graph.buffers.size())
+    while (histories_.size() < graph.buffers.size()) {
       histories_.push_back({.readers = NodeIds(&memory_)});
+    }
     for (const graph::Node& node : graph.nodes) count_operands(node, 1);
     groups_.reserve(graph.nodes.size());
   }
@@ -110,8 +111,9 @@ class Fuser {
                                               .position = {id},
                                               .awaited = NodeIds(&memory_),
                                               .waiting = NodeIds(&memory_)});
-    if (std::optional<Form> form = Form::of(node))
+    if (std::optional<Form> form = Form::of(node)) {
       group.form = std::make_unique<Form>(*std::move(form));
+    }
     if (!node.capturable) segment_start_ = id;
     const std::vector<NodeId> partners = group.form ? partners_of(node) : std::vector<NodeId>();
     note_dependences(id);

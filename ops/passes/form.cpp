@@ -79,25 +79,25 @@ class Builder {
     form_.expression.instructions.reserve(instructions);
   }
 
-  /// Runs those outputs of `part` after all that has been added.
-  void add(const Form& part, const std::vector<bool>& kept) {
+  /// Runs those outputs of `part` whose index `is_kept` accepts, after all that has been added.
+  void add(const Form& part, const auto& is_kept) {
     const Expression& code = part.expression;
     // Each value that is needed is marked first, and then gets its index here.
     constexpr int kUnneeded = -1;
     std::vector values(code.instructions.size(), kUnneeded);
-    for (std::size_t output = 0; output < kept.size(); ++output) {
-      if (kept[output]) values[code.outputs[output].value] = 0;
+    for (std::size_t output = 0; output < code.outputs.size(); ++output) {
+      if (is_kept(output)) values[code.outputs[output].value] = 0;
     }
     for (std::size_t value = values.size(); value-- > 0;) {
       if (values[value] == kUnneeded) continue;
       for (const int argument : code.instructions[value].arguments()) values[argument] = 0;
     }
     for (std::size_t value = 0; value < values.size(); ++value) {
-      if (values[value] != kUnneeded)
-        values[value] = translate(part, code.instructions[value], values);
+      if (values[value] == kUnneeded) continue;
+      values[value] = translate(part, code.instructions[value], values);
     }
-    for (std::size_t output = 0; output < kept.size(); ++output) {
-      if (!kept[output]) continue;
+    for (std::size_t output = 0; output < code.outputs.size(); ++output) {
+      if (!is_kept(output)) continue;
       Output result = code.outputs[output];
       result.value = values[result.value];
       write(part.writes[output], result);
@@ -119,7 +119,8 @@ class Builder {
 
   int input(const Operand& operand) {
     const int index = index_of(form_.reads, operand, std::equal_to());
-    form_.expression.inputs.resize(form_.reads.size(), operand.layout.dtype);
+    std::vector<DType>& dtypes = form_.expression.inputs;
+    if (index == std::ssize(dtypes)) dtypes.push_back(operand.layout.dtype);
     return index;
   }
 
@@ -129,6 +130,11 @@ class Builder {
       return a.integer == b.integer &&
              std::bit_cast<std::uint32_t>(a.real) == std::bit_cast<std::uint32_t>(b.real);
     });
+  }
+
+  int append_new(const Instruction& instruction) {
+    form_.expression.instructions.push_back(instruction);
+    return static_cast<int>(form_.expression.instructions.size()) - 1;
   }
 
   // Its equal could only come after its arguments, which are mostly the latest instructions.
@@ -153,7 +159,9 @@ class Builder {
       if (written != form_.writes.end()) {
         return forward(form_.expression.outputs[written - form_.writes.begin()]);
       }
+      const auto known_reads = std::ssize(form_.reads);
       first = input(part.reads[first]);
+      if (first == known_reads) return append_new(instruction);
     } else if (instruction.kind == Kind::constant) {
       first = constant(part.expression.constants[first]);
     } else if (instruction.kind == Kind::uniform) {
@@ -192,7 +200,11 @@ std::optional<Form> Form::of(const graph::Node& node) {
     for (int axis = 1; axis <= space.column_axes; ++axis) form.columns *= form.shape[-axis];
     if (form.columns == 1) return std::nullopt;
   }
+  // Most operands are in this order already, and have no stride to set to zero.
+  const bool is_plain =
+      std::ranges::is_sorted(space.order) && std::ranges::count(form.shape, 1) == 0;
   const auto spread = [&](Layout& layout) {
+    if (is_plain && layout.shape == form.shape) return;
     layout.strides = permuted(broadcast_layout(layout, space.shape).strides, space.order);
     layout.shape = form.shape;
   };
@@ -246,7 +258,7 @@ bool Form::fits_kernel() const {
 
 Form Form::keeping(const std::vector<bool>& kept) const {
   Builder builder({this});
-  builder.add(*this, kept);
+  builder.add(*this, [&](std::size_t output) { return kept[output]; });
   return std::move(builder).finish();
 }
 
@@ -256,8 +268,9 @@ std::optional<Form> joined(const Form& first, const Form& second) {
     return std::nullopt;
   }
   Builder builder({&first, &second});
-  builder.add(first, std::vector(first.writes.size(), true));
-  builder.add(second, std::vector(second.writes.size(), true));
+  const auto all = [](std::size_t) { return true; };
+  builder.add(first, all);
+  builder.add(second, all);
   return std::move(builder).finish();
 }
 
