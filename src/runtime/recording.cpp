@@ -132,8 +132,9 @@ RecordedStep Recording::finish(std::span<const Tensor> results) {
     }
   }
   boundary_.outputs.insert(boundary_.outputs.end(), kept_.begin(), kept_.end());
-  for (const auto& [buffer, storage] : externals_)
+  for (const auto& [buffer, storage] : externals_) {
     graph_.buffers[buffer].name = storage->label().name;
+  }
   merge_fixed_buffers();
   for (Port& input : boundary_.inputs) input.writes = writes_to(externals_.at(input.buffer));
   for (FixedBuffer& fixed : boundary_.fixed) {

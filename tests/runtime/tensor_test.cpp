@@ -172,6 +172,18 @@ TEST_P(Tensors, ATensorThatWasNotKeptIsNamed) {
   EXPECT_THAT([&] { device.record([&] { return hidden + hidden; })(); }, refused);
 }
 
+TEST_P(Tensors, APlanNamesAnEmptyTensorAfterItsFirstWriter) {
+  const Device& device = shared_device(GetParam());
+  Program step = device.record([&](const Tensor& x) {
+    Tensor result = device.empty(x.shape());
+    for (const char* const name : {"first", "second"}) {
+      device.exec(name, {.writes = {result}}, [](Context&) {});
+    }
+    return result;
+  });
+  EXPECT_THAT(step.plan({row(device, {1})}).text(), testing::ContainsRegex("\nb1 +first "));
+}
+
 TEST_P(Tensors, KeepTakesTheValueOfThatMomentAtEveryStep) {
   const Device& device = shared_device(GetParam());
   Program step = device.record([](const Tensor& x) {
