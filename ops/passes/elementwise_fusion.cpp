@@ -51,28 +51,38 @@ struct History {
   std::size_t operands = 0;  // Of all nodes and groups, the later ones too.
 };
 
-// `join` of the two over one shape, as found through an operand that both have for each element.
-std::optional<Form> aligned(const Form& host, const Form& guest, const auto& join) {
-  if (host.count() != guest.count()) return std::nullopt;
+// Visits the pairs of operands that start at one address and that the two have for each element,
+// until `visit` returns true.
+void visit_links(const Form& host, const Form& guest, const auto& visit) {
   for (const auto* seen_ones : {&host.reads, &host.writes}) {
     for (const Operand& seen : *seen_ones) {
       for (const auto* own_ones : {&guest.writes, &guest.reads}) {
         for (const Operand& own : *own_ones) {
-          if (own.buffer != seen.buffer || own.offset_bytes != seen.offset_bytes ||
-              seen.layout.shape != host.shape || own.layout.shape != guest.shape) {
-            continue;
-          }
-          // Most are alike already, and need not be copied.
-          if (seen == own && graph::is_nested(own.layout)) return join(host, guest);
-          const std::optional<Overlay> both = overlay(host, seen, guest, own);
-          if (both && both->one_to_one && (both->same_order || !guest.is_ordered())) {
-            return join(both->host, both->guest);
-          }
+          const bool links = own.buffer == seen.buffer && own.offset_bytes == seen.offset_bytes &&
+                             seen.layout.shape == host.shape && own.layout.shape == guest.shape;
+          if (links && visit(seen, own)) return;
         }
       }
     }
   }
-  return std::nullopt;
+}
+
+// `join` of the two over one shape, as found through the first link that gives them one.
+std::optional<Form> aligned(const Form& host, const Form& guest, const auto& join) {
+  if (host.count() != guest.count()) return std::nullopt;
+  std::optional<Form> result;
+  visit_links(host, guest, [&](const Operand& seen, const Operand& own) {
+    // Most are alike already, and need not be copied.
+    if (seen == own && graph::is_nested(own.layout)) {
+      result = join(host, guest);
+      return true;
+    }
+    const std::optional<Overlay> both = overlay(host, seen, guest, own);
+    if (!both || !both->one_to_one || (guest.is_ordered() && !both->same_order)) return false;
+    result = join(both->host, both->guest);
+    return true;
+  });
+  return result;
 }
 
 // A kernel that sums its rows adds up its columns in another order than one that does not.

@@ -277,8 +277,9 @@ class Merger {
     for (const auto* members : {&sum.terms, &sum.others}) {
       for (const NodeId member : *members) {
         Node gone = std::exchange(graph_->nodes[member], {});
-        if (member != sum.terms.front() && member != sum.start)
+        if (member != sum.terms.front() && member != sum.start) {
           graph::absorb(merged, std::move(gone));
+        }
       }
     }
     nodes.push_back(std::move(merged));
