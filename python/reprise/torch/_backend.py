@@ -78,4 +78,5 @@ def backend(module: fx.GraphModule, example_inputs: Sequence[Any]) -> Callable[.
     # A saved view would cost the host a call at each step, and one made again costs nothing.
     # Eager training runs its backward pass outside autocast.
     with aot_config.patch(recompute_views=True, backward_pass_autocast="off"):
-        return compile_graph(module, example_inputs)
+        compiled: Callable[..., Any] = compile_graph(module, example_inputs)
+    return compiled

@@ -9,6 +9,8 @@ import torch
 from torch import Tensor
 from torch._decomp import get_decompositions
 
+from reprise.torch import _fast_paths
+
 aten = torch.ops.aten
 
 _BY_PYTORCH = """
@@ -53,6 +55,8 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
     """Returns the table for AOTAutograd."""
     return {
         **get_decompositions([getattr(aten, name) for name in _BY_PYTORCH.split()]),
+        aten._native_multi_head_attention.default: _fast_paths.multi_head_attention,
+        aten._transformer_encoder_layer_fwd.default: _fast_paths.encoder_layer,
         aten.transpose.int: _transpose,
         aten.split_with_sizes.default: _split_with_sizes,
         aten.unsafe_split_with_sizes.default: _split_with_sizes,

@@ -13,11 +13,13 @@ from reprise.torch._lowerings import CONVOLUTIONS, PRODUCTS
 _ALIGNMENT_BYTES = 256
 
 
-def uses_of_tf32(nodes: Iterable[fx.Node]) -> list[Any]:
+def tf32_switches(nodes: Iterable[fx.Node]) -> list[Any]:
     """Returns PyTorch's switches that must all allow TF32, as a Reprise device has only one."""
     targets = {node.target for node in nodes}
-    switches = [(PRODUCTS, torch.backends.cuda.matmul), (CONVOLUTIONS, torch.backends.cudnn.conv)]
-    return [switch for ops, switch in switches if targets & ops]
+    of_products, of_convolutions = torch.backends.cuda.matmul, torch.backends.cudnn.conv
+    if not targets & CONVOLUTIONS:
+        return [of_products]
+    return [of_products, of_convolutions] if targets & PRODUCTS else [of_convolutions]
 
 
 class Settings(NamedTuple):
@@ -57,7 +59,7 @@ class _PyTorchAllocator:
         # Earlier work on PyTorch's stream may still use the block, and any stream must be free to.
         if self._device.type == "cuda":
             torch.cuda.current_stream(self._device).synchronize()
-        address = block.data_ptr() + -block.data_ptr() % _ALIGNMENT_BYTES
+        address: int = block.data_ptr() + -block.data_ptr() % _ALIGNMENT_BYTES
         self._blocks[address] = block
         return address
 

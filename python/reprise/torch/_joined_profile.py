@@ -1,4 +1,4 @@
-"""Joins the profile files of programs that run one after another. Each becomes a run of segments."""
+"""Joins the profiles of programs that run one after another. Each becomes a run of segments."""
 
 import re
 from collections import Counter

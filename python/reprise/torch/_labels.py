@@ -12,7 +12,8 @@ _PYTORCH = str(Path(torch.__file__).parent) + "/"
 # Dynamo writes a path as the code that fetches the module: L['self']._modules['blocks'][0].
 _STEP = re.compile(r"\[(?:'([^']*)'|(\d+))\]|\.(\w+)")
 _NOT_MODULES = frozenset({"_modules", "_orig_mod"})
-_ROOTS = frozenset({"self", "fn"})
+# How a forward method, or a decorator around it, refers to the compiled module itself.
+_ROOT = re.compile(r"^(self|fn|args\.0)(\.|$)")
 
 
 def module_path(node: fx.Node) -> str:
@@ -22,8 +23,7 @@ def module_path(node: fx.Node) -> str:
         return ""
     code, _ = next(reversed(stack.values()))
     steps = ["".join(step) for step in _STEP.findall(code)]
-    steps = [step for step in steps if step not in _NOT_MODULES]
-    return ".".join(steps[1:] if steps and steps[0] in _ROOTS else steps)
+    return _ROOT.sub("", ".".join(step for step in steps if step not in _NOT_MODULES))
 
 
 def source_line(node: fx.Node) -> tuple[str, int] | None:

@@ -14,7 +14,7 @@ aten = torch.ops.aten
 def op_name(node: fx.Node) -> str:
     """Returns the op's name without its overload, as PyTorch's profiler has it: "aten::mm"."""
     if isinstance(node.target, OpOverload):
-        return node.target._schema.name
+        return str(node.target._schema.name)
     return str(getattr(node.target, "__name__", node.target))
 
 
@@ -33,7 +33,7 @@ def arguments(node: fx.Node) -> tuple[Any, ...]:
     """Returns every argument by position."""
     if isinstance(node.target, OpOverload):
         return tuple(named_arguments(node).values())
-    return node.args
+    return tuple(node.args)
 
 
 def first_operand(node: fx.Node) -> fx.Node:

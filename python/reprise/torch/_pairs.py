@@ -91,34 +91,33 @@ def _cross_entropy(forward: fx.Node) -> TwinCall | None:
     return twins.cross_entropy, (logits, labels, reduction, ignore_index, scores.meta["val"].dtype)
 
 
+_ATTENTION_KERNELS = (
+    "_scaled_dot_product_flash_attention_for_cpu",
+    "_scaled_dot_product_flash_attention",
+    "_scaled_dot_product_efficient_attention",
+    "_scaled_dot_product_cudnn_attention",
+)
+
 # For each forward op: its twin, and its backward op.
 _PAIRS: dict[Any, tuple[Callable[[fx.Node], TwinCall | None], Any]] = {
-    forward: (twin_of, backward.default)
-    for twin_of, backward, *forwards in [
-        (_layer_norm, aten.native_layer_norm_backward, aten.native_layer_norm.default),
-        (_rms_norm, aten._fused_rms_norm_backward, aten._fused_rms_norm.default),
-        (_group_norm, aten.native_group_norm_backward, aten.native_group_norm.default),
+    aten.native_layer_norm.default: (_layer_norm, aten.native_layer_norm_backward),
+    aten._fused_rms_norm.default: (_rms_norm, aten._fused_rms_norm_backward),
+    aten.native_group_norm.default: (_group_norm, aten.native_group_norm_backward),
+    aten.max_pool2d_with_indices.default: (_max_pool2d, aten.max_pool2d_with_indices_backward),
+    aten.nll_loss_forward.default: (_cross_entropy, aten.nll_loss_backward),
+    aten.nll_loss2d_forward.default: (_cross_entropy, aten.nll_loss2d_backward),
+    **dict.fromkeys(
         (
-            _batch_norm,
-            aten.native_batch_norm_backward,
             aten._native_batch_norm_legit_functional.default,
             aten._native_batch_norm_legit_no_training.default,
             aten._native_batch_norm_legit.no_stats,
         ),
-        (_max_pool2d, aten.max_pool2d_with_indices_backward, aten.max_pool2d_with_indices.default),
-        (_cross_entropy, aten.nll_loss_backward, aten.nll_loss_forward.default),
-        (_cross_entropy, aten.nll_loss2d_backward, aten.nll_loss2d_forward.default),
-        *(
-            (_attention, getattr(aten, f"{name}_backward"), getattr(aten, name).default)
-            for name in (
-                "_scaled_dot_product_flash_attention_for_cpu",
-                "_scaled_dot_product_flash_attention",
-                "_scaled_dot_product_efficient_attention",
-                "_scaled_dot_product_cudnn_attention",
-            )
-        ),
-    ]
-    for forward in forwards
+        (_batch_norm, aten.native_batch_norm_backward),
+    ),
+    **{
+        getattr(aten, name).default: (_attention, getattr(aten, f"{name}_backward"))
+        for name in _ATTENTION_KERNELS
+    },
 }
 
 
@@ -129,7 +128,7 @@ def rewrite_pairs(module: fx.GraphModule) -> None:
         # A twin would be slower than ATen's op, and Reprise could not take it either.
         if first_operand(forward).meta["val"].dtype == torch.float64:
             continue
-        backwards, others = _users_of_saved(forward, backward_op)
+        backwards, others = _users_of_saved(forward, backward_op.default)
         if others and twin_of is _attention:
             continue
         call = twin_of(forward)

@@ -7,6 +7,7 @@ import tempfile
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import reprise as rp
 from reprise.torch._coverage import Coverage, coverage
@@ -22,7 +23,7 @@ class ProfileSession:
         self._every = every
         self._kernels = kernels
         # In the order of their first runs.
-        self._profilers: dict[rp.Program, rp.Profiler] = {}
+        self._profilers: dict[rp.Program[Any], rp.Profiler] = {}
         self._finished: list[rp.Profile] = []
 
     def report(self) -> rp.Profile:
@@ -51,7 +52,7 @@ class ProfileSession:
     def _repr_html_(self) -> str:
         return self.report()._repr_html_()
 
-    def _watch(self, program: rp.Program) -> None:
+    def _watch(self, program: "rp.Program[Any]") -> None:
         if program not in self._profilers:
             # The user warms up outside the block, which may hold a single step.
             self._profilers[program] = rp.Profiler(
@@ -88,7 +89,7 @@ def profile(*, every: int = 1, kernels: bool = False) -> Iterator[ProfileSession
             session._finish()
 
 
-def note_run(program: rp.Program) -> None:
+def note_run(program: "rp.Program[Any]") -> None:
     """Has the open block, if there is one, time a program that is about to run."""
     for session in _open:
         session._watch(program)

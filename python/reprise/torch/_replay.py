@@ -12,7 +12,7 @@ from torch._C._dynamo.guards import _empty_strided_cpu, _empty_strided_cuda
 
 import reprise as rp
 from reprise.torch import _profiling
-from reprise.torch._devices import Settings, open_device, uses_of_tf32
+from reprise.torch._devices import Settings, open_device, tf32_switches
 from reprise.torch._forms import DTYPES, known_form
 from reprise.torch._recording import Body
 
@@ -25,13 +25,13 @@ class Replay:
     def __init__(self, body: Body, device: torch.device) -> None:
         self._body = body
         self._device = device
-        self._uses_of_tf32 = uses_of_tf32(body.nodes)
+        self._tf32_switches = tf32_switches(body.nodes)
         self._programs: dict[tuple[Settings, tuple[Strides, ...]], _BorrowingProgram] = {}
 
     def run(self, *inputs: Tensor) -> list[Tensor]:
         """Returns the stage's results, in new memory."""
         with torch.accelerator.device_index(self._device.index):
-            settings = Settings.current(self._device, self._uses_of_tf32)
+            settings = Settings.current(self._device, self._tf32_switches)
             key = (settings, tuple(map(Tensor.stride, inputs)))
             program = self._programs.get(key)
             if program is None:

@@ -75,5 +75,5 @@ def cut(graph: fx.Graph, refused: Container[fx.Node], floating: Container[fx.Nod
 def _may_have_effects(node: fx.Node) -> bool:
     """Draws of random numbers are among them, and so is whatever another library defines."""
     if isinstance(node.target, OpOverload) and node.target.namespace == "aten":
-        return node.is_impure()
+        return bool(node.is_impure())
     return not is_pick(node)

@@ -1,5 +1,7 @@
 """Decides which nodes Reprise runs, by trying each on a device that runs nothing."""
 
+from typing import Any
+
 import torch
 from torch import fx
 
@@ -41,6 +43,10 @@ def _try(node: fx.Node, device: torch.device, nowhere: rp.Device) -> None:
     tags = getattr(node.target, "tags", ())
     require(torch.Tag.nondeterministic_seeded not in tags, "it draws from PyTorch's generator")
     require(node.target in LOWERINGS, "Reprise has no such op")
+    require(not node.kwargs.get("pin_memory"), "it asks for pinned memory")
+    numbers: list[Any] = []
+    fx.node.map_aggregate((node.args, node.kwargs), numbers.append)
+    require(not any(isinstance(x, complex) for x in numbers), "Reprise has no complex numbers")
     operands = [operand for operand in node.all_input_nodes if operand.target is not template]
     results = [user for user in node.users if is_pick(user)] or [node]
     for tensor in operands + results:

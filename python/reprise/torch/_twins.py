@@ -99,7 +99,7 @@ def _backward_of(twin: Twin) -> Twin:
         indices = [index for index, is_wanted in enumerate(wanted) if is_wanted]
         for index in indices:
             operands[index] = operands[index].detach().requires_grad_()
-        with torch.enable_grad():  # type: ignore[no-untyped-call]
+        with torch.set_grad_enabled(True):
             found = iter(
                 torch.autograd.grad(twin(*operands), [operands[i] for i in indices], gradient)
             )

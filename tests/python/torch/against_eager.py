@@ -33,7 +33,7 @@ def assert_close(actual: Any, expected: Any, tolerance: float = 2e-5) -> None:
             rtol=0,
             atol=tolerance * largest,
             equal_nan=True,
-            msg=lambda text, index=index: f"value {index}: {text}",  # type: ignore[misc]
+            msg=lambda text, index=index: f"value {index}: {text}",
         )
 
 
@@ -81,7 +81,7 @@ def check_training(
                 torch.manual_seed(seed)
                 optimizer.zero_grad()
                 loss = loss_of(call, batch)
-                loss.backward()  # type: ignore[no-untyped-call]
+                loss.backward()
                 optimizer.step()
                 outcomes.append((loss, [p.grad for p in module.parameters()], module.state_dict()))
             assert_close(outcomes[1], outcomes[0], tolerance)

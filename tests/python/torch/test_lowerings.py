@@ -78,7 +78,12 @@ def integers(x: Tensor) -> Any:
     return (
         *(n + 2, n * 2.5, n / 3, n // 3, n % -4, n.int() - n, n.sum(), n.cumsum(1), n.abs()),
         *(n.to(torch.uint8), n.bool(), n.float().sqrt(), (n > 0).sum(0), n > 0.5, n.amax(0)),
-        *(n.clamp(-3, 3), n.sum(1, dtype=torch.float32), n.int() * n[0, 0]),
+        *(
+            n.clamp(-3, 3),
+            n.sum(1, dtype=torch.float32),
+            n.int() * n[0, 0],
+            (n.repeat(1, 7) > 0).sum(1),
+        ),
     )
 
 
@@ -151,11 +156,12 @@ def reductions(x: Tensor) -> Any:
 
 @case((6, 4), (2, 3))
 def reads_at_indices(table: Tensor, x: Tensor) -> Any:
-    rows, fixed = indices(x, 6), table.detach()
+    rows, image = indices(x, 6), table.view(1, 2, 3, 4)
     return (
         *(fn.embedding(rows, table), fn.embedding(rows % 2, table, padding_idx=1)),
-        *(fixed.gather(0, rows), fixed.index_select(1, rows[0] % 4), fixed[rows - 6]),
-        fixed[:, rows % 4 - 2],
+        *(table.gather(0, rows), table.index_select(1, rows[0] % 4), table[rows - 6]),
+        *(table[:, rows % 4 - 2], image[:, rows[:, :1] % 2, rows[0] % 3 - 3]),
+        *(fn.interpolate(image, scale_factor=2), fn.interpolate(image, (5, 7), mode="bilinear")),
     )
 
 

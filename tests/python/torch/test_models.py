@@ -7,7 +7,7 @@ import pytest
 import timm
 import torch
 import transformers
-from against_eager import check_training, fallback_ops
+from against_eager import check_function, check_training, fallback_ops
 from torch import Tensor, nn
 from torch.nn import functional as fn
 
@@ -82,3 +82,22 @@ def test_other_language_models_train(name: str, device_name: str) -> None:
     coverage = check_training(model, text_loss, [text_batch(device_name)], fullgraph=False)
     assert coverage.lowered["attention_backward"] == 1
     assert not [op for op in fallback_ops(coverage) if any(word in op for word in HEAVY)]
+
+
+def test_the_fused_inference_of_transformer_layers_runs_in_reprise(device_name: str) -> None:
+    torch.manual_seed(0)
+    options: Any = {"batch_first": True, "device": device_name}
+    first = nn.TransformerEncoderLayer(16, 2, 32, **options).eval()
+    second = nn.TransformerEncoderLayer(16, 2, 32, 0, "gelu", norm_first=True, **options).eval()
+
+    def function(x: Tensor, padding: Tensor, future: Tensor) -> Any:
+        return (
+            *(first(x), first(x, future), second(x, future, padding)),
+            *(second(x, src_key_padding_mask=padding), *first.self_attn(x, x, x, padding)),
+            first.self_attn(x, x, x, need_weights=False)[0],
+        )
+
+    padding = torch.arange(5) >= torch.tensor([[5], [3]])
+    inputs = torch.randn(2, 5, 16), padding, torch.ones(5, 5).triu(1).bool()
+    with torch.no_grad():
+        assert not check_function(function, *(x.to(device_name) for x in inputs)).fallbacks

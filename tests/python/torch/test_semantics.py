@@ -239,10 +239,10 @@ def test_work_is_ordered_on_the_current_stream(device_name: str) -> None:
         pytest.skip("the CPU has no streams")
     fast = compiled(lambda x: x * 2)
     x = torch.zeros(1024, device=device_name)
-    for stream in (torch.cuda.current_stream(), torch.cuda.Stream()):  # type: ignore[no-untyped-call]
+    for stream in (torch.cuda.current_stream(), torch.cuda.Stream()):
         torch.cuda.synchronize()
         with torch.cuda.stream(stream):
             fast(x)
-            torch.cuda._sleep(50_000_000)  # type: ignore[no-untyped-call]
+            torch.cuda._sleep(50_000_000)
             x += 1
             assert torch.equal(fast(x), x * 2)

@@ -10,10 +10,8 @@ from reprise.torch._lowerings.registry import Call, is_floating, lowers, require
 aten = torch.ops.aten
 
 
-def _full(call: Call, value: float | complex) -> rp.Tensor:
-    require(not call.node.kwargs.get("pin_memory"), "it asks for pinned memory")
-    require(not isinstance(value, complex), "Reprise has no complex numbers")
-    return rp.broadcast_to(rp.full(call.device, [], value.real, call.dtype), call.shape)
+def _full(call: Call, value: float) -> rp.Tensor:
+    return rp.broadcast_to(rp.full(call.device, [], value, call.dtype), call.shape)
 
 
 @lowers(aten.zeros.default, aten.zeros_like.default, aten.new_zeros.default, aten.zero.default)
@@ -43,7 +41,6 @@ def _new_full(call: Call, _: None, shape: list[int], value: float, *options: Any
 
 @lowers(aten.arange.start_step)
 def _arange(call: Call, start: float, end: float, step: float, *_: Any) -> rp.Tensor:
-    require(not call.node.kwargs.get("pin_memory"), "it asks for pinned memory")
     is_whole = isinstance(start, int) and isinstance(step, int)
     require(is_whole or is_floating(call.dtype), "it counts integers in fractions")
     return rp.arange(call.device, end, start=start, step=step, dtype=call.dtype)

@@ -1,9 +1,10 @@
-"""Reads at indices.
+"""Reads at indices, and their gradients.
 
 PyTorch raises an error for an index out of range. Reprise reads NaN, which shows too. It would read
 zero from a table of integers and drop a write, which would not, so those ops stay in PyTorch.
 """
 
+import math
 from typing import Any
 
 import torch
@@ -16,6 +17,12 @@ aten = torch.ops.aten
 
 def _check_table(call: Call) -> None:
     require(is_floating(call.dtype), "an index out of range would not show in integers")
+
+
+def _check_is_gradient(call: Call) -> None:
+    """A gradient is added at the indices that its forward op has read."""
+    is_gradient = call.node.meta.get("partitioner_tag") == "is_backward"
+    require(is_gradient, "a write out of range would not raise an error")
 
 
 @lowers(aten.embedding.default)
@@ -40,21 +47,79 @@ def _gather(call: Call, x: rp.Tensor, axis: int, indices: rp.Tensor, _: bool) ->
     return rp.gather(x, axis, indices)
 
 
+@lowers(aten.scatter_add.default)
+def _scatter_add(
+    call: Call, x: rp.Tensor, axis: int, indices: rp.Tensor, updates: rp.Tensor
+) -> rp.Tensor:
+    _check_is_gradient(call)
+    return rp.scatter_add(x, axis, indices, updates)
+
+
+class _Selection:
+    """Indices into neighbouring axes, as one index into the middle of [outer, count, inner]."""
+
+    def __init__(self, shape: tuple[int, ...], indices: list[rp.Tensor | None]) -> None:
+        given = {axis: index for axis, index in enumerate(indices) if index is not None}
+        first, end = min(given), max(given) + 1
+        require(end - first == len(given), "it indexes axes that are not neighbours")
+        positions = _positions(shape[first:end], list(given.values()))
+        outer, inner = math.prod(shape[:first]), math.prod(shape[end:])
+        count = positions.layout.element_count
+        self.flat_shape = (outer, math.prod(shape[first:end]), inner)
+        self.selected_shape = (*shape[:first], *positions.shape, *shape[end:])
+        self.indices = rp.broadcast_to(rp.reshape(positions, (count, 1)), (outer, count, inner))
+
+    def read(self, x: rp.Tensor) -> rp.Tensor:
+        return rp.gather(rp.reshape(x, self.flat_shape), 1, self.indices)
+
+    def add(self, x: rp.Tensor, updates: rp.Tensor) -> rp.Tensor:
+        updates = rp.reshape(rp.broadcast_to(updates, self.selected_shape), self.indices.shape)
+        sums = rp.scatter_add(rp.reshape(x, self.flat_shape), 1, self.indices, updates)
+        return rp.reshape(sums, x.shape)
+
+
+def _positions(sizes: tuple[int, ...], indices: list[rp.Tensor]) -> rp.Tensor:
+    """Returns row-major positions, or a negative one where any index is out of range."""
+    positions = rp.full(indices[0].device, [], 0, rp.DType.int64)
+    for size, given in zip(sizes, indices, strict=True):
+        require(given.dtype in (rp.DType.int32, rp.DType.int64), "it indexes with a mask")
+        index = rp.cast(given, rp.DType.int64)
+        is_inside = (index >= -size) & (index < size)
+        positions = rp.where(is_inside, positions * size + index % max(size, 1), -1)
+    return positions
+
+
+def _along(x: rp.Tensor, axis: int, indices: rp.Tensor) -> _Selection:
+    """For ops in which a negative index does not count from the end, and so is out of range."""
+    require(x.shape, "it indexes a single number")
+    checked = rp.reshape(rp.where(indices < 0, x.shape[axis], indices), [-1])
+    return _Selection(x.shape, [*[None] * (axis % len(x.shape)), checked])
+
+
 @lowers(aten.index_select.default)
 def _index_select(call: Call, x: rp.Tensor, axis: int, indices: rp.Tensor) -> rp.Tensor:
     _check_table(call)
-    require(x.shape, "it indexes a single number")
-    count = indices.layout.element_count
-    along, shape = [1] * len(x.shape), list(x.shape)
-    along[axis] = shape[axis] = count
-    picked = rp.gather(x, axis, rp.broadcast_to(rp.reshape(indices, along), shape))
-    return rp.reshape(picked, call.shape)
+    return rp.reshape(_along(x, axis, indices).read(x), call.shape)
 
 
-@lowers(aten.index.Tensor)
+@lowers(aten.index_add.default)
+def _index_add(
+    call: Call, x: rp.Tensor, axis: int, indices: rp.Tensor, updates: rp.Tensor, alpha: float
+) -> rp.Tensor:
+    _check_is_gradient(call)
+    return _along(x, axis, indices).add(x, updates * alpha)
+
+
+@lowers(aten.index.Tensor, aten._unsafe_index.Tensor)
 def _index(call: Call, x: rp.Tensor, indices: list[rp.Tensor | None]) -> rp.Tensor:
-    given = [(axis, index) for axis, index in enumerate(indices) if index is not None]
-    require(len(given) == 1, "it indexes several axes")
-    ((axis, index),) = given
-    require(index.dtype in (rp.DType.int32, rp.DType.int64), "it indexes with a mask")
-    return _index_select(call, x, axis, rp.where(rp.less(index, 0), index + x.shape[axis], index))
+    _check_table(call)
+    return rp.reshape(_Selection(x.shape, indices).read(x), call.shape)
+
+
+@lowers(aten.index_put.default, aten._unsafe_index_put.default)
+def _index_put(
+    call: Call, x: rp.Tensor, indices: list[rp.Tensor | None], updates: rp.Tensor, adds: bool
+) -> rp.Tensor:
+    require(adds, "Reprise only adds at indices")
+    _check_is_gradient(call)
+    return _Selection(x.shape, indices).add(x, updates)

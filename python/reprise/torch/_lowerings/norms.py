@@ -65,8 +65,8 @@ def _batch_norm(
 
 @lowers(aten._native_batch_norm_legit_no_training.default)
 def _with_running_statistics(call: Call, *args: Any) -> list[rp.Tensor]:
-    *tensors, _, epsilon = args
-    return [_batch_norm(call, *tensors, epsilon=epsilon)]
+    x, weight, bias, mean, variance, _, epsilon = args
+    return [_batch_norm(call, x, weight, bias, mean, variance, epsilon)]
 
 
 @lowers(aten._native_batch_norm_legit.no_stats)

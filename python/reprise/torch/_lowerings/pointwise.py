@@ -26,14 +26,8 @@ aten = torch.ops.aten
 _TORCH_DTYPES = {ours: theirs for theirs, ours in DTYPES.items()}
 
 
-def _term(x: Term | complex) -> Term:
-    require(not isinstance(x, complex), "Reprise has no complex numbers")
-    assert not isinstance(x, complex)
-    return x
-
-
 def _alike(function: Callable[..., rp.Tensor], *targets: Any) -> None:
-    lowers(*targets)(lambda _, *operands: function(*map(_term, operands)))
+    lowers(*targets)(lambda _, *operands: function(*operands))
 
 
 for _name in (
@@ -64,13 +58,13 @@ def _comparison(function: Callable[[Term, Term], rp.Tensor]) -> Callable[..., rp
         # PyTorch rounds a number to the tensor's dtype first, where Reprise keeps a float32.
         if isinstance(b, float | int) and is_floating(a.dtype):
             b = _rounded(b, a.dtype)
-        return function(a, _term(b))
+        return function(a, b)
 
     return compare
 
 
 def _rounded(number: float, dtype: rp.DType) -> float:
-    return torch.tensor(number, dtype=_TORCH_DTYPES[dtype], device="cpu").item()
+    return float(torch.tensor(number, dtype=_TORCH_DTYPES[dtype], device="cpu"))
 
 
 for _op, _function in {
@@ -105,18 +99,18 @@ def _sign(_: Call, x: rp.Tensor) -> rp.Tensor:
 
 def _times(x: Term, alpha: float) -> Term:
     if alpha == 1:
-        return _term(x)
-    return (wide(x) if isinstance(x, rp.Tensor) else _term(x)) * _term(alpha)
+        return x
+    return (wide(x) if isinstance(x, rp.Tensor) else x) * alpha
 
 
 @lowers(aten.add.Tensor, aten.add.Scalar)
 def _add(call: Call, a: Any, b: Term, alpha: float) -> rp.Tensor:
-    return to(_term(a) + _times(b, alpha), call.dtype)  # type: ignore[arg-type]
+    return to(a + _times(b, alpha), call.dtype)
 
 
 @lowers(aten.sub.Tensor, aten.sub.Scalar)
 def _subtract(call: Call, a: Any, b: Term, alpha: float) -> rp.Tensor:
-    return to(_term(a) - _times(b, alpha), call.dtype)  # type: ignore[arg-type]
+    return to(a - _times(b, alpha), call.dtype)
 
 
 @lowers(aten.rsub.Tensor, aten.rsub.Scalar)
@@ -133,7 +127,7 @@ def _check_divisor(call: Call, divisor: Term) -> None:
 def _divide(call: Call, a: rp.Tensor, b: Term, mode: str | None = "floor") -> rp.Tensor:
     require(mode != "trunc", "Reprise does not round a quotient toward zero")
     _check_divisor(call, b)
-    return a / _term(b) if mode is None else rp.floor_divide(a, b)
+    return a / b if mode is None else rp.floor_divide(a, b)
 
 
 @lowers(aten.remainder.Tensor, aten.remainder.Scalar)
@@ -152,7 +146,7 @@ def _power(call: Call, base: Term, exponent: Term) -> rp.Tensor:
             return to(math.prod([x] * (int(exponent) - 1), start=x), call.dtype)
         if exponent in (0.5, -0.5):
             return to(rp.sqrt(x) if exponent > 0 else rp.rsqrt(x), call.dtype)
-    return rp.pow(_term(base), _term(exponent))
+    return rp.pow(base, exponent)
 
 
 @lowers(aten.clamp.default, aten.clamp.Tensor, aten.clamp_min.default, aten.clamp_min.Tensor)
@@ -180,7 +174,6 @@ def _converted(x: rp.Tensor, dtype: rp.DType) -> rp.Tensor:
 
 @lowers(aten._to_copy.default)
 def _cast(call: Call, x: rp.Tensor, *options: Any) -> rp.Tensor:
-    require(not call.node.kwargs.get("pin_memory"), "it asks for pinned memory")
     return _converted(x, call.dtype)
 
 

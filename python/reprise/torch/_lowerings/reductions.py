@@ -14,9 +14,9 @@ Axes = list[int] | None
 
 
 def _in_result_dtype(call: Call, x: rp.Tensor) -> rp.Tensor:
-    """PyTorch casts before it adds. Reprise adds in float32 or int64 whatever the dtype."""
+    """PyTorch casts before it adds."""
     require(call.dtype != rp.DType.uint8 or not is_floating(x.dtype), "it casts to bytes")
-    return x if call.dtype == rp.DType.int64 and not is_floating(x.dtype) else to(x, call.dtype)
+    return to(x, call.dtype)
 
 
 @lowers(aten.sum.dim_IntList)
@@ -89,8 +89,9 @@ def _smallest_and_where(call: Call, x: rp.Tensor, axis: int, keep: bool) -> list
 
 @lowers(aten.any.default, aten.any.dim)
 def _any(call: Call, x: rp.Tensor, axis: int | None = None, keep: bool = False) -> rp.Tensor:
-    count = rp.sum(rp.not_equal(x, 0), axes=[] if axis is None else [axis], keep_axes=keep)
-    return to(rp.not_equal(count, 0), call.dtype)
+    return to(
+        _largest(call, rp.not_equal(x, 0), None if axis is None else [axis], keep), call.dtype
+    )
 
 
 @lowers(aten.all.default, aten.all.dim)

@@ -131,7 +131,7 @@ def to(x: rp.Tensor, dtype: rp.DType) -> rp.Tensor:
 
 
 def wide(x: rp.Tensor) -> rp.Tensor:
-    """Returns a floating `x` in float32, so that several steps round once, as one of ATen's does."""
+    """Returns a floating `x` in float32, so that several steps round once, as ATen's ops do."""
     return to(x, rp.DType.float32) if is_floating(x.dtype) else x
 
 

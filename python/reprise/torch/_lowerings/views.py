@@ -1,4 +1,4 @@
-"""Views. Where a layout of Reprise's own does not allow one it is a copy, which nothing can tell."""
+"""Views. Where Reprise's layout allows none it is a copy, as nothing writes through a view."""
 
 from typing import Any
 
