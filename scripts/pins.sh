@@ -44,6 +44,7 @@ lint_pins=(
   clang-tools=22.1.0
   llvm-openmp=22.1.8
   mypy=2.3.0
+  numpy=2.4.6
   python=3.11
   ruff=0.16.9
   shellcheck=0.11.0
