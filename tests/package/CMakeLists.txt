@@ -4,6 +4,12 @@ cmake_minimum_required(VERSION 3.25)
 project(Consumer LANGUAGES CXX)
 
 if(REPOSITORY)
+  foreach(module Dependencies FindCUDNN)
+    file(WRITE "${PROJECT_BINARY_DIR}/modules/${module}.cmake"
+         "message(FATAL_ERROR \"Reprise read a module of its host\")")
+  endforeach()
+  list(APPEND CMAKE_MODULE_PATH "${PROJECT_BINARY_DIR}/modules")
+
   include(FetchContent)
   FetchContent_Declare(Reprise GIT_REPOSITORY "${REPOSITORY}" GIT_TAG "${COMMIT}")
   FetchContent_MakeAvailable(Reprise)
