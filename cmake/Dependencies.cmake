@@ -2,6 +2,8 @@
 
 set(cuda_default OFF)
 if(NOT DEFINED REPRISE_CUDA)
+  # As for scripts/setup: NVIDIA's installers leave this folder off the path.
+  set(ENV{PATH} "$ENV{PATH}:/usr/local/cuda/bin")
   include(CheckLanguage)
   check_language(CUDA)
   if(CMAKE_CUDA_COMPILER)

@@ -7,6 +7,8 @@ if(SKBUILD)
   set(bin reprise/bin)
   # PyTorch's and JAX's CUDA libraries come first, so that a process loads one copy in any order.
   set(cuda_folders "$ORIGIN/../../nvidia/cu13/lib" "$ORIGIN/../../nvidia/cudnn/lib")
+  # NVRTC opens its builtins by name, with no path of its own. Unlike RUNPATH, RPATH serves that too.
+  target_link_options(reprise_shared PRIVATE LINKER:--disable-new-dtags)
   set(products reprise_shared)
   # A wheel cannot hold links.
   set_target_properties(reprise_shared PROPERTIES VERSION ${REPRISE_ABI_VERSION})
@@ -31,6 +33,12 @@ else()
 endif()
 
 if(REPRISE_CUDA)
+  # The cuDNN that scripts/setup fetches goes with the checkout, which may be a temporary one.
+  cmake_path(IS_PREFIX PROJECT_SOURCE_DIR "${CUDNN_LIBRARY}" NORMALIZE cudnn_is_fetched)
+  if(CUDNN_ROOT AND NOT cudnn_is_fetched)
+    cmake_path(GET CUDNN_LIBRARY PARENT_PATH cudnn_folder)
+    list(APPEND cuda_folders "${cudnn_folder}")
+  endif()
   list(APPEND cuda_folders "${CUDAToolkit_LIBRARY_DIR}")
 endif()
 set(library_path "$ORIGIN/reprise" ${cuda_folders})
