@@ -74,8 +74,11 @@ Layout layout_of(const Call& call, const DLTensor& foreign) {
 
 void check_place(const Call& call, DLDevice place) {
   DeviceId holder;
-  if (place.device_type == kDLCUDA || place.device_type == kDLCUDAManaged) {
+  if (place.device_type == kDLCUDA) {
     holder = {.kind = DeviceKind::cuda, .index = place.device_id};
+  } else if (place.device_type == kDLCUDAManaged) {
+    // DLPack gives it the index 0 on every GPU. `borrow` asks CUDA.
+    holder = {.kind = DeviceKind::cuda, .index = call.device().id().index};
   } else if (place.device_type != kDLCPU && place.device_type != kDLCUDAHost) {
     call.reject(fmt::format("DLPack's device type {} is neither the CPU nor CUDA",
                             fmt::underlying(place.device_type)));
@@ -185,7 +188,7 @@ Managed* lend(const Tensor& tensor, std::optional<LentStream> consumer, SourceLi
   std::ranges::copy(tensor.shape(), loan->shape.begin());
   std::ranges::copy(tensor.layout().strides, loan->strides.begin());
   loan->managed.dl_tensor = {
-      .data = data,
+      .data = tensor.layout().element_count() == 0 ? nullptr : data,
       .device = {.device_type = device.id().kind == DeviceKind::cuda ? kDLCUDA : kDLCPU,
                  .device_id = device.id().index},
       .ndim = tensor.shape().rank(),

@@ -83,6 +83,15 @@ TEST_F(CudaDlpack, LentMemoryIsNotUsedAgainWhileItsConsumerReadsIt) {
   EXPECT_EQ(seen.to_vector(), (Floats{1, 1}));
 }
 
+TEST_F(CudaDlpack, ManagedMemoryBelongsToTheGpuThatCudaNames) {
+  const Device last = Device::open(to_string(list_devices().back().id));
+  const Reservation memory = last.reserve(sizeof(float), {.space = Space::unified});
+  DLManagedTensor foreign{.dl_tensor = {.data = memory.bytes().data(),
+                                        .device = {kDLCUDAManaged, 0},
+                                        .dtype = {kDLFloat, 32, 1}}};
+  EXPECT_EQ(from_dlpack(last, &foreign).data(), memory.bytes().data());
+}
+
 TEST_F(CudaDlpack, TheDeleterComesAfterTheWorkOnAnImport) {
   struct Watch {
     std::optional<Event> last_use;

@@ -135,6 +135,13 @@ TEST_P(Dlpack, AnExportDescribesAViewAndHoldsItsMemoryUntilItIsDeleted) {
   EXPECT_EQ(live(), 0U);
 }
 
+TEST_P(Dlpack, AnEmptyExportHasANullPointer) {
+  DLManagedTensorVersioned* const lent =
+      to_dlpack(slice(ramp(shared_device(GetParam()), {4}), 0, 1, 1));
+  EXPECT_EQ(lent->dl_tensor.data, nullptr);
+  lent->deleter(lent);
+}
+
 TEST_P(Dlpack, EveryDTypeHasItsCodeAndComesBack) {
   const Device& device = shared_device(GetParam());
   for (const auto& [dtype, code] : {std::pair{DType::float32, kDLFloat},
