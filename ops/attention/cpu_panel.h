@@ -30,9 +30,6 @@ struct Panel {
   [[nodiscard]] Panel with_rows(std::int64_t count, std::int64_t start = 0) const {
     return {row(start), count, columns, row_stride, column_stride};
   }
-  [[nodiscard]] Panel with_columns(std::int64_t count) const {
-    return {first, rows, count, row_stride, column_stride};
-  }
 };
 
 /// Adds `a` × `b` to `to`, on this thread. `b` and `to` have dense rows that are `padded`, and what
