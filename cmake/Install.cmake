@@ -7,8 +7,6 @@ if(SKBUILD)
   set(bin reprise/bin)
   # PyTorch's and JAX's CUDA libraries come first, so that a process loads one copy in any order.
   set(cuda_folders "$ORIGIN/../../nvidia/cu13/lib" "$ORIGIN/../../nvidia/cudnn/lib")
-  # NVRTC opens its builtins by name, with no path of its own. Unlike RUNPATH, RPATH serves that too.
-  target_link_options(reprise_shared PRIVATE LINKER:--disable-new-dtags)
   set(products reprise_shared)
   # A wheel cannot hold links.
   set_target_properties(reprise_shared PROPERTIES VERSION ${REPRISE_ABI_VERSION})

@@ -19,7 +19,7 @@ namespace REPRISE_API reprise {
 /// order of the compute stream. Memory that is marked read-only refuses writes.
 ///
 /// The deleter is called, on any thread, once the last tensor over the memory is gone and the work
-/// on it has run. A GPU sees that at its next `from_dlpack` or `Device::wait`, or when it ends.
+/// on it has run. A GPU sees that at its next `from_dlpack` or `Device::wait`.
 [[nodiscard]] Tensor from_dlpack(const Device& device, DLManagedTensorVersioned* foreign,
                                  std::optional<LentStream> producer = std::nullopt,
                                  SourceLine where = SourceLine::current());

@@ -1,13 +1,16 @@
 #include "ops/elementwise/cuda_compiler.h"
 
+#include <dlfcn.h>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 #include <nvrtc.h>
 
 #include <algorithm>
 #include <array>
+#include <filesystem>
 #include <iterator>
 #include <memory>
+#include <mutex>
 #include <type_traits>
 #include <vector>
 
@@ -25,6 +28,22 @@ void check(nvrtcResult status, std::string_view call) {
   if (status != NVRTC_SUCCESS) {
     throw BackendError(fmt::format("{} failed: {}", call, nvrtcGetErrorString(status)));
   }
+}
+
+std::string version() {
+  int major = 0;
+  int minor = 0;
+  check(nvrtcVersion(&major, &minor), "nvrtcVersion");
+  return fmt::format("{}.{}", major, minor);
+}
+
+// NVRTC opens this library by its name alone, and so misses it unless their folder is on the
+// loader's path, which that of a Python package is not. If this fails, NVRTC's log says so.
+void load_builtins() {
+  Dl_info nvrtc{};
+  if (dladdr(reinterpret_cast<void*>(&nvrtcVersion), &nvrtc) == 0) return;
+  std::filesystem::path path = nvrtc.dli_fname;
+  dlopen(path.replace_filename("libnvrtc-builtins.so." + version()).c_str(), RTLD_NOW);
 }
 
 struct ProgramDestroyer {
@@ -68,6 +87,8 @@ std::string ptx_of(nvrtcProgram program) {
 }  // namespace
 
 std::string compile_kernel(const std::string& source, int architecture) {
+  static std::once_flag loaded;
+  std::call_once(loaded, load_builtins);
   nvrtcProgram program = nullptr;
   check(nvrtcCreateProgram(&program, source.c_str(), "elementwise.cu",
                            static_cast<int>(kEmbeddedNames.size()), kEmbeddedTexts.data(),
@@ -90,10 +111,7 @@ std::string compile_kernel(const std::string& source, int architecture) {
 }
 
 std::string compilation_key(const std::string& source, int architecture) {
-  int major = 0;
-  int minor = 0;
-  check(nvrtcVersion(&major, &minor), "nvrtcVersion");
-  return fmt::format("NVRTC {}.{} for {} {} {}\n{}{}", major, minor, architecture, kLanguage,
+  return fmt::format("NVRTC {} for {} {} {}\n{}{}", version(), architecture, kLanguage,
                      kNoContraction, source, fmt::join(kEmbeddedTexts, ""));
 }
 
