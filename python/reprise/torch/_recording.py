@@ -53,16 +53,17 @@ class Body:
 
         for node in nodes:
             add(node)
+        self.written = {operand for node in nodes for operand in written_operands(node)}
 
     def issue(self, device: rp.Device, inputs: Sequence[rp.Tensor]) -> list[rp.Tensor]:
         """Issues the stage's ops, and returns its results without gaps."""
         given = dict(zip(self.inputs, inputs, strict=True))
         values: dict[fx.Node, Any] = {node: _as_traced(node, x) for node, x in given.items()}
-        for node in self.nodes:
-            for written in written_operands(node):
+        for node in self.inputs:
+            if node in self.written:
                 # Readers get a copy, as a view of the old value may outlive the write.
-                with self._scope(next(iter(written.users))):
-                    values[written] = rp.clone(given[written])
+                with self._scope(next(iter(node.users))):
+                    values[node] = rp.clone(values[node])
         for node in self.nodes:
             if is_pick(node):
                 values[node] = values[first_operand(node)][node.args[1]]

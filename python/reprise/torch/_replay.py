@@ -4,6 +4,8 @@ The host's time for each tensor decides the speed of a small model's step, so a 
 more than allocate the results and compare strides and addresses with those of the last call.
 """
 
+import operator
+import warnings
 from collections.abc import Sequence
 
 import torch
@@ -26,10 +28,29 @@ class Replay:
         self._body = body
         self._device = device
         self._tf32_switches = tf32_switches(body.nodes)
+        self._element_sizes = [known_form(node).dtype.itemsize for node in body.inputs]
         self._programs: dict[tuple[Settings, tuple[Strides, ...]], _BorrowingProgram] = {}
 
     def run(self, *inputs: Tensor) -> list[Tensor]:
         """Returns the stage's results, in new memory."""
+        if any(map(operator.mod, map(Tensor.data_ptr, inputs), self._element_sizes)):
+            return self._run_on_aligned_copies(inputs)
+        return self._run(inputs)
+
+    def _run_on_aligned_copies(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        warnings.warn(
+            "Reprise copies tensors at each call that are not aligned to their dtype, as weights "
+            "mapped from a file can be. A copy.deepcopy of the model has aligned ones.",
+            stacklevel=1,
+        )
+        copies = [x.clone() if x.data_ptr() % x.itemsize else x for x in inputs]
+        results = self._run(copies)
+        for node, x, copy in zip(self._body.inputs, inputs, copies, strict=True):
+            if copy is not x and node in self._body.written:
+                x.data.copy_(copy)
+        return results
+
+    def _run(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         with torch.accelerator.device_index(self._device.index):
             settings = Settings.current(self._device, self._tf32_switches)
             key = (settings, tuple(map(Tensor.stride, inputs)))

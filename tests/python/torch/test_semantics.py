@@ -19,6 +19,7 @@ from torch import Tensor, nn
 from torch.nn import functional as fn
 from torch.utils.checkpoint import checkpoint
 
+import reprise as rp
 from reprise.torch._backend import MAX_STEPS
 
 
@@ -195,6 +196,26 @@ def test_inputs_may_be_misaligned_broadcast_empty_or_the_same(device_name: str) 
     for pair in [(first, second), (second, first), (x[:4].expand(3, 4), first), (first[:0], first)]:
         assert_close(fast(*pair), function(*pair))
     assert_close(fast(first, first), function(first, first))
+
+
+def test_tensors_mapped_from_a_file_may_lie_at_odd_addresses() -> None:
+    def function(x: Tensor, total: Tensor) -> Tensor:
+        total += x
+        return x * total
+
+    x, total = (torch.frombuffer(bytearray(17), dtype=torch.float32, offset=1) for _ in range(2))
+    x += 3
+    with pytest.warns(UserWarning, match="not aligned"):
+        assert compiled(function)(x, total).tolist() == [9] * 4
+    assert total.tolist() == [3] * 4
+
+
+def test_a_write_to_inputs_that_come_to_overlap_is_an_error(device_name: str) -> None:
+    fast = compiled(lambda a, b: (a.add_(1), b * 2))
+    x = torch.zeros(8, device=device_name)
+    fast(x[:4].clone(), x[2:6].clone())
+    with pytest.raises(rp.InvalidArgument, match="overlaps"):
+        fast(x[:4], x[2:6])
 
 
 def test_pytorchs_ops_run_between_reprises(device_name: str) -> None:
