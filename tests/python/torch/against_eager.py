@@ -11,12 +11,13 @@ from torch.utils._pytree import tree_leaves
 import reprise.torch
 from reprise.torch import Coverage
 
+# TF32 would round the two sides differently.
+torch.backends.cudnn.allow_tf32 = False
+
 
 def compiled(function: Callable[..., Any], **options: Any) -> Any:
     """Compiles `function` afresh, in one graph unless `options` say otherwise."""
     torch.compiler.reset()
-    # TF32 would round the two sides differently.
-    torch.backends.cudnn.allow_tf32 = False
     return torch.compile(function, backend=reprise.torch.backend, **{"fullgraph": True} | options)
 
 
