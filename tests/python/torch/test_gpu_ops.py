@@ -60,3 +60,12 @@ def test_cudnns_batch_norm_becomes_reprises() -> None:
             outcomes.append((results_and_gradients(function, inputs), inputs))
     assert_close(*outcomes)
     assert not coverage.fallbacks
+
+
+def test_the_fused_rms_norm_becomes_reprises() -> None:
+    inputs = [random(3, 8), random(8)]
+    expected = results_and_gradients(lambda x, weight: fn.rms_norm(x, [8], weight), inputs)
+    with reprise.torch.coverage() as coverage:
+        function = compiled(lambda x, weight: aten._fused_rms_norm(x, [8], weight, None)[0])
+        assert_close(results_and_gradients(function, inputs), expected)
+    assert not coverage.fallbacks
