@@ -40,16 +40,19 @@ struct RealSum {
   }
 };
 
-/// Unsigned arithmetic wraps where signed overflow is undefined.
+/// Unsigned arithmetic wraps where signed overflow is undefined. The state itself is unsigned, as
+/// GCC 12 vectorizes a sum of bytes wrongly if each step converts it.
 struct IntegerSum {
-  using State = std::int64_t;
+  using State = std::uint64_t;
 
   REPRISE_HOST_DEVICE static State nothing() { return 0; }
-  REPRISE_HOST_DEVICE static State term(State value, std::int64_t) { return value; }
-  REPRISE_HOST_DEVICE static State merge(State a, State b) {
-    return static_cast<State>(static_cast<std::uint64_t>(a) + static_cast<std::uint64_t>(b));
+  REPRISE_HOST_DEVICE static State term(std::int64_t value, std::int64_t) {
+    return static_cast<State>(value);
   }
-  REPRISE_HOST_DEVICE static State result(State total) { return total; }
+  REPRISE_HOST_DEVICE static State merge(State a, State b) { return a + b; }
+  REPRISE_HOST_DEVICE static std::int64_t result(State total) {
+    return static_cast<std::int64_t>(total);
+  }
 };
 
 template <class Real, class T>

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <numeric>
 
 #include "reprise/autocast.h"
 #include "reprise/gradients.h"
@@ -90,6 +91,33 @@ TEST_P(AlongAxes, NarrowIntegersAreReducedWhereTheyLie) {
   EXPECT_THAT(integers(argmin(greater(bytes, 100), {.axes = {1}})), ElementsAre(1, 0));
   Program count = device.record([](const Tensor& x) { return sum(x); });
   EXPECT_EQ(count.plan({bytes}).node_count(), 1);
+}
+
+// Vector loops have a body and ends of several widths, and a compiler has been wrong in one of
+// them.
+TEST_P(AlongAxes, IntegersOfEveryDTypeAreReducedRightAtEveryLength) {
+  const Device device = open();
+  for (const DType dtype : {DType::boolean, DType::uint8, DType::int32, DType::int64}) {
+    for (std::int64_t length = 1; length <= 136; length += on_gpu() ? 45 : 1) {
+      SCOPED_TRACE(to_string(Layout::dense({length}, dtype)));
+      std::vector<std::int64_t> values(length);
+      for (std::int64_t i = 0; i < length; ++i) {
+        values[i] = dtype == DType::boolean ? (i * i + length) % 3 / 2 : (i * 37 + length) % 251;
+      }
+      const Tensor x = cast(device.tensor(values, {length}), dtype);
+      const auto wide = [](const Tensor& result) { return integers(cast(result, DType::int64)); };
+      const auto [least, largest] = std::ranges::minmax(values);
+      std::vector<std::int64_t> running(length);
+      std::inclusive_scan(values.begin(), values.end(), running.begin());
+      ASSERT_THAT(integers(sum(x)), ElementsAre(running.back()));
+      ASSERT_EQ(integers(cumsum(x, 0)), running);
+      ASSERT_THAT(wide(min(x)), ElementsAre(least));
+      ASSERT_THAT(wide(max(x)), ElementsAre(largest));
+      ASSERT_THAT(integers(argmax(x)),
+                  ElementsAre(std::ranges::find(values, largest) - values.begin()));
+      ASSERT_EQ(wide(max(stack({x, x}), {.axes = {0}})), values);
+    }
+  }
 }
 
 TEST_P(AlongAxes, VarianceSurvivesALargeMeanAndNeedsTwoTerms) {
