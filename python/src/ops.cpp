@@ -118,15 +118,32 @@ Tensor only_boolean(const Tensor& x) {
   throw InvalidArgument("&, | and ~ take boolean tensors, not " + to_string(x.layout()));
 }
 
+// Where an operand does not fit `==`, Python compares identities, and so would hide the mistake.
+template <Binary* kCompare>
+nb::object equality(const Tensor& self, nb::handle other) {
+  if (const std::optional<Term> term = term_of(other)) {
+    return nb::cast([&] {
+      const ReleasedGil released;
+      return kCompare(Term(self, term->where()), *term);
+    }());
+  }
+  if (nb::hasattr(other, "__array__") || nb::isinstance<nb::list>(other) ||
+      nb::isinstance<nb::tuple>(other)) {
+    throw nb::type_error(
+        "a tensor is compared with a tensor or a number: copy other arrays with Device.tensor");
+  }
+  return nb::not_implemented();
+}
+
 void bind_operators(nb::class_<Tensor>& tensor) {
-  const auto def = [&](const std::string& name, Binary* op, bool reflected, const auto&... extra) {
+  const auto def = [&](const std::string& name, Binary* op, bool reflected) {
     tensor.def(
         name.c_str(),
         [op, reflected](const Tensor& self, const Term& other) {
           const Term own(self, other.where());
           return reflected ? op(other, own) : op(own, other);
         },
-        nb::is_operator(), WithoutGil(), extra...);
+        nb::is_operator(), WithoutGil());
   };
   for (const auto& [name, op, doc] : Ops<Binary>{{"add", operator+},
                                                  {"sub", operator-},
@@ -142,8 +159,10 @@ void bind_operators(nb::class_<Tensor>& tensor) {
   def("__le__", less_equal, false);
   def("__gt__", greater, false);
   def("__ge__", greater_equal, false);
-  def("__eq__", equal, false, nb::sig("def __eq__(self, other: object, /) -> typing.Any"));
-  def("__ne__", not_equal, false, nb::sig("def __ne__(self, other: object, /) -> typing.Any"));
+  tensor.def("__eq__", &equality<equal>, nb::is_operator(),
+             nb::sig("def __eq__(self, other: object, /) -> typing.Any"));
+  tensor.def("__ne__", &equality<not_equal>, nb::is_operator(),
+             nb::sig("def __ne__(self, other: object, /) -> typing.Any"));
   // As `==` compares elements, a tensor in a dictionary is found by its identity.
   tensor.def("__hash__", [](nb::handle self) { return std::hash<PyObject*>()(self.ptr()); })
       .def("__matmul__", from_python(matmul), nb::is_operator())

@@ -212,6 +212,15 @@ def test_the_other_operators_work_too(device):
             x * other
 
 
+@pytest.mark.parametrize("compare", [operator.eq, operator.ne])
+def test_a_comparison_with_another_kind_of_array_is_refused(cpu, compare):
+    x = cpu.zeros([2])
+    for operands in [(x, np.zeros(2)), (np.zeros(2), x), (x, [0, 0])]:
+        with pytest.raises(TypeError, match="compared with a tensor or a number"):
+            compare(*operands)
+    assert compare(x, None) is compare(x, "zero") is compare(0, 1)
+
+
 def test_the_type_of_a_number_decides_the_dtype(device):
     integers = device.tensor([1, 2], dtype=rp.int32)
     assert [(integers * number).dtype for number in (True, 2, 2.0)] == [
