@@ -15,21 +15,11 @@ from reprise.torch._nodes import first_operand, is_pick, op_name
 from reprise.torch._recording import Body, Result
 from reprise.torch._replay import Replay
 from reprise.torch._running_statistics import update_in_place
+from reprise.torch._saved_values import is_only_saved
 from reprise.torch._stages import Stage, cut, find_floating
 from reprise.torch._support import find_refusals, main_device
 from reprise.torch._templates import use_templates
 from reprise.torch._twins import TWINS
-
-_ONLY_SAVED = "reprise_only_saved"
-
-
-def mark_saved_values(forward: fx.Graph, first: int) -> None:
-    """Notes the outputs that only the backward graph sees. They keep the layouts Reprise likes."""
-    outputs = forward.output_node().args[0]
-    assert isinstance(outputs, Sequence)
-    for node in set(outputs[first:]) - set(outputs[:first]):
-        if isinstance(node, fx.Node):
-            node.meta[_ONLY_SAVED] = True
 
 
 class Step:
@@ -144,4 +134,4 @@ class _Assembly:
             return user not in self._in_reprise
         views = (view for view in node.users if view in self._floating)
         has_view_as_output = any(user in self._users(view) for view in views)
-        return has_view_as_output or not node.meta.get(_ONLY_SAVED)
+        return has_view_as_output or not is_only_saved(node)

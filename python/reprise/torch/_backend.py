@@ -15,16 +15,28 @@ import torch
 from torch import fx
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch import config as aot_config
-from torch._functorch.partitioners import min_cut_rematerialization_partition
+from torch._functorch.partitioners import _is_tangent, min_cut_rematerialization_partition
+from torch._guards import TracingContext
+from torch.autograd import forward_ad
 
 import reprise as rp
-from reprise.torch._assembly import Step, mark_saved_values
+from reprise.torch._assembly import Step
 from reprise.torch._decompositions import decompositions
 from reprise.torch._pairs import rewrite_pairs
+from reprise.torch._saved_values import mark_saved_values, save_copies_of_written_inputs
 from reprise.torch._sizes import Symbols, with_sizes
 
 # How many sets of sizes of one graph keep their programs. The least recently used is dropped.
 MAX_STEPS = 8
+
+_AOT_SETTINGS = {
+    # A saved view would cost the host a call at each step, and one made again costs nothing.
+    "recompute_views": True,
+    # Eager training runs its backward pass outside autocast.
+    "backward_pass_autocast": "off",
+    # On a GPU, checkpoints would draw from generators of their own, which no seed reaches again.
+    "graphsafe_rng_functionalization": False,
+}
 
 
 class CompiledGraph:
@@ -39,14 +51,42 @@ class CompiledGraph:
 
         self._symbols = symbols
         self._step_for = step_for
+        placeholders = module.graph.find_nodes(op="placeholder")
+        self._gradients = [i for i, node in enumerate(placeholders) if _is_tangent(node)]
         # AOTAutograd then passes one list, which the step empties so that it can free its inputs.
         # Dynamo's wrappers would not copy an attribute of the class.
         self._boxed_call = True
 
     def __call__(self, inputs: list[Any]) -> Sequence[Any]:
+        if forward_ad._current_level >= 0:
+            _refuse_dual_tensors(inputs)
+        if self._gradients and torch.is_grad_enabled():
+            # PyTorch notices only where a saved value needs a gradient, and else drops those terms.
+            raise rp.InvalidState(
+                "a compiled graph has no gradients of gradients: leave out create_graph=True, or "
+                "run this part of the model eagerly"
+            )
+        for index in self._gradients:
+            inputs[index] = _materialized(inputs[index])
         # The graph holds autocast's casts already.
         with torch._C._DisableAutocast():
             return self._step_for(self._symbols.read(inputs)).run(inputs)
+
+
+def _refuse_dual_tensors(inputs: Sequence[Any]) -> None:
+    tensors = (x for x in inputs if isinstance(x, torch.Tensor))
+    if any(forward_ad.unpack_dual(x).tangent is not None for x in tensors):
+        raise rp.InvalidArgument(
+            "a compiled graph would drop the tangent of a dual tensor: compile a function that "
+            "calls torch.func.jvp instead"
+        )
+
+
+def _materialized(gradient: Any) -> Any:
+    """Autograd may pass zeros without memory, or values with a flag in place of their negation."""
+    if isinstance(gradient, torch.Tensor) and (gradient.is_neg() or gradient._is_zerotensor()):
+        return gradient.clone()
+    return gradient
 
 
 def _partition(
@@ -56,8 +96,17 @@ def _partition(
     forward, backward = min_cut_rematerialization_partition(
         joint, inputs, num_fwd_outputs=num_fwd_outputs, **options
     )
+    save_copies_of_written_inputs(forward, backward.graph, first=num_fwd_outputs)
     mark_saved_values(forward.graph, first=num_fwd_outputs)
     return forward, backward
+
+
+def _compile_forward(module: fx.GraphModule, _: Any) -> CompiledGraph:
+    # PyTorch offers saved values to be overwritten, and then refuses `retain_graph`. None ever is.
+    metadata = TracingContext.get().fw_metadata
+    if metadata and metadata.bw_donated_idxs:
+        metadata.bw_donated_idxs.clear()
+    return CompiledGraph(module, rp.Phase.forward)
 
 
 def _compile_inference(module: fx.GraphModule, _: Any) -> CompiledGraph:
@@ -68,15 +117,13 @@ def _compile_inference(module: fx.GraphModule, _: Any) -> CompiledGraph:
 def backend(module: fx.GraphModule, example_inputs: Sequence[Any]) -> Callable[..., Any]:
     """Compiles a graph of Dynamo's. `torch.compile(model, backend="reprise")` finds it by name."""
     compile_graph = aot_autograd(
-        fw_compiler=lambda graph, _: CompiledGraph(graph, rp.Phase.forward),
+        fw_compiler=_compile_forward,
         bw_compiler=lambda graph, _: CompiledGraph(graph, rp.Phase.backward),
         inference_compiler=_compile_inference,
         partition_fn=_partition,
         decompositions=decompositions(),
         keep_inference_input_mutations=True,
     )
-    # A saved view would cost the host a call at each step, and one made again costs nothing.
-    # Eager training runs its backward pass outside autocast.
-    with aot_config.patch(recompute_views=True, backward_pass_autocast="off"):
+    with aot_config.patch(_AOT_SETTINGS):
         compiled: Callable[..., Any] = compile_graph(module, example_inputs)
     return compiled

@@ -62,6 +62,9 @@ class Replay:
 
 class _BorrowingProgram:
     def __init__(self, body: Body, settings: Settings, inputs: Sequence[Tensor]) -> None:
+        if settings.device.type == "cuda":
+            # Autograd's thread has no CUDA context before such a call, and libraries expect one.
+            torch.cuda.current_stream().query()
         device = open_device(settings)
         result_layouts: list[rp.Layout] = []
 

@@ -44,6 +44,7 @@ def _try(node: fx.Node, device: torch.device, nowhere: rp.Device) -> None:
     require(torch.Tag.nondeterministic_seeded not in tags, "it draws from PyTorch's generator")
     require(node.target in LOWERINGS, "Reprise has no such op")
     require(not node.kwargs.get("pin_memory"), "it asks for pinned memory")
+    require(node.all_input_nodes or torch.Tag.pointwise not in tags, "its operands are all numbers")
     numbers: list[Any] = []
     fx.node.map_aggregate((node.args, node.kwargs), numbers.append)
     require(not any(isinstance(x, complex) for x in numbers), "Reprise has no complex numbers")

@@ -48,7 +48,7 @@ def functions(x: Tensor) -> Any:
     size = x.abs() + 0.5
     return (
         *(x.exp(), x.expm1(), x.sin(), x.cos(), x.erf(), x.ceil(), x.floor(), x.round(), x.sign()),
-        *(size.log(), size.log1p(), size.log2(), size.sqrt(), size.rsqrt()),
+        *(size.log(), size.log1p(), size.sqrt(), size.rsqrt()),
     )
 
 
@@ -84,6 +84,16 @@ def integers(x: Tensor) -> Any:
             n.int() * n[0, 0],
             (n.repeat(1, 7) > 0).sum(1),
         ),
+    )
+
+
+@case((3, 5))
+def narrow_integers_beside_wide_ones(x: Tensor) -> Any:
+    small = (x * 100).long().to(torch.uint8)
+    large = small[0, 0].long() + 256
+    return (
+        *(small > -1, small == large, small.int() < 2**40, small.maximum(large)),
+        *(small.clamp(large), small.logical_and(large * 256), x.add(small, alpha=3)),
     )
 
 
@@ -290,6 +300,7 @@ def test_what_reprise_would_do_differently_stays_in_pytorch(device_name: str) ->
                 (x * 2).as_strided((2, 2), (1, 1), 3) + 1,
             ),
             *torch.native_layer_norm(x, (5,), None, None, 1e-5),
+            aten.add.Tensor(2, 3),
         )
 
     coverage = check_function(function, random(3, 4, 5, 5, device=device_name))
@@ -298,6 +309,11 @@ def test_what_reprise_would_do_differently_stays_in_pytorch(device_name: str) ->
         *("aten::index", "aten::sin", "aten::div", "aten::max_pool2d_with_indices"),
         *("aten::avg_pool2d", "aten::convolution", "aten::as_strided", "aten::native_layer_norm"),
     }
+
+
+def test_the_logarithm_of_a_power_of_two_is_whole(device_name: str) -> None:
+    powers = torch.tensor([2.0**13, 2.0**15], device=device_name)
+    assert compiled(lambda x: x.log2().floor())(powers).tolist() == [13, 15]
 
 
 def test_an_index_out_of_range_shows_as_nan(device_name: str) -> None:

@@ -16,6 +16,7 @@ from against_eager import (
     results_and_gradients,
 )
 from torch import Tensor, nn
+from torch.autograd import forward_ad
 from torch.nn import functional as fn
 from torch.utils.checkpoint import checkpoint
 
@@ -59,8 +60,11 @@ def test_two_forwards_come_before_one_backward(device_name: str) -> None:
 
 def test_a_retained_graph_gives_its_gradients_twice(device_name: str) -> None:
     x = random(4, 5, device=device_name)
-    loss = compiled(lambda x: (x @ x.T).tanh().sum())(x)
+    fast = compiled(lambda x: (x @ x.T).tanh().sum())
     expected = torch.autograd.grad((x @ x.T).tanh().sum(), x)
+    # PyTorch compiles the backward graph at its first use, which here does not retain it.
+    assert_close(torch.autograd.grad(fast(x), x), expected)
+    loss = fast(x)
     for _ in range(2):
         assert_close(torch.autograd.grad(loss, x, retain_graph=True), expected)
 
@@ -168,6 +172,44 @@ def test_writes_to_inputs_are_seen_and_come_after_all_reads(device_name: str) ->
         results[2].zero_()
         outcomes.append((results, a, b, wide))
     assert_close(*outcomes)
+
+
+def test_gradients_see_a_buffer_as_it_was_before_it_was_written(device_name: str) -> None:
+    def function(x: Tensor, queue: Tensor) -> Tensor:
+        scores = x @ queue.clone() + x * queue.T.exp()
+        queue.add_(x.detach())
+        return scores
+
+    outcomes = []
+    for call in (compiled(function), function):
+        inputs = [random(4, 4, device=device_name), torch.eye(4, device=device_name)]
+        outcomes.append((results_and_gradients(call, inputs), inputs))
+    assert_close(*outcomes)
+
+
+def test_a_gradient_may_lack_memory_or_be_negated_by_a_flag(device_name: str) -> None:
+    fast, x = compiled(torch.exp), random(1, device=device_name)
+    assert torch.autograd.grad(fast(x).sgn(), x)[0].item() == 0
+    minus_one = torch._neg_view(torch.ones_like(x))
+    assert_close(torch.autograd.grad(fast(x), x, minus_one), -x.exp())
+
+
+def test_gradients_of_gradients_are_not_dropped_in_silence() -> None:
+    x = random(2, 3)
+    loss = compiled(lambda x: x.cumsum(0).softmax(1)[0, 0] * 3)(x)
+    with pytest.raises(rp.InvalidState, match="create_graph"):
+        torch.autograd.grad(loss, x, create_graph=True)
+
+
+def test_the_tangent_of_a_dual_tensor_is_not_dropped_in_silence() -> None:
+    with forward_ad.dual_level(), pytest.raises(rp.InvalidArgument, match="tangent"):
+        compiled(torch.exp)(torch._make_dual(torch.ones(2), torch.ones(2), 0))
+
+
+def test_an_offset_counts_from_the_start_of_an_inputs_memory(device_name: str) -> None:
+    fast = compiled(lambda x: x.as_strided([2], [1], 0) * 2)
+    halves = torch.arange(4, device=device_name).split(2)
+    assert [fast(half).tolist() for half in halves] == [[0, 2], [0, 2]]
 
 
 def test_outputs_share_memory_and_have_strides_as_in_eager(device_name: str) -> None:

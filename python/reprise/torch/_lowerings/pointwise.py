@@ -32,8 +32,7 @@ def _alike(function: Callable[..., rp.Tensor], *targets: Any) -> None:
 
 for _name in (
     *("abs", "ceil", "cos", "erf", "exp", "expm1", "floor", "log", "log1p", "round", "rsqrt"),
-    *("sin", "sqrt", "relu", "sigmoid", "silu", "tanh", "leaky_relu", "maximum", "minimum"),
-    *("logical_and", "logical_not", "logical_or"),
+    *("sin", "sqrt", "relu", "sigmoid", "silu", "tanh", "leaky_relu", "logical_not"),
 ):
     _alike(getattr(rp, _name), getattr(aten, _name).default)
 _alike(operator.neg, aten.neg.default)
@@ -48,23 +47,29 @@ _alike(rp.tril, aten.tril.default)
 _alike(rp.triu, aten.triu.default)
 
 
-@lowers(aten.log2.default)
-def _log2(call: Call, x: rp.Tensor) -> rp.Tensor:
-    return to(rp.log(wide(x)) / math.log(2), call.dtype)
+def _on_common_dtype(function: Callable[..., rp.Tensor]) -> Callable[..., rp.Tensor]:
+    return lambda _, a, b: function(*_in_common_dtype(a, b))
 
 
-def _comparison(function: Callable[[Term, Term], rp.Tensor]) -> Callable[..., rp.Tensor]:
-    def compare(_: Call, a: rp.Tensor, b: Term) -> rp.Tensor:
-        # PyTorch rounds a number to the tensor's dtype first, where Reprise keeps a float32.
-        if isinstance(b, float | int) and is_floating(a.dtype):
-            b = _rounded(b, a.dtype)
-        return function(a, b)
+def _in_common_dtype(a: Term, b: Term) -> tuple[Term, Term]:
+    """PyTorch rounds or wraps both operands to one dtype first, where Reprise keeps a wider one."""
+    stand_ins: list[Any] = [
+        torch.empty(x.shape, dtype=_TORCH_DTYPES[x.dtype], device="meta")
+        if isinstance(x, rp.Tensor)
+        else x
+        for x in (a, b)
+    ]
+    common = torch.result_type(*stand_ins)
+    require(common in DTYPES, f"Reprise has no {common}")
+    return _term_in(a, common), _term_in(b, common)
 
-    return compare
 
-
-def _rounded(number: float, dtype: rp.DType) -> float:
-    return float(torch.tensor(number, dtype=_TORCH_DTYPES[dtype], device="cpu"))
+def _term_in(x: Term, dtype: torch.dtype) -> Term:
+    if isinstance(x, rp.Tensor):
+        return to(x, DTYPES[dtype])
+    exact = torch.tensor(x, dtype=torch.float64 if isinstance(x, float) else None, device="cpu")
+    number: float = exact.to(dtype).item()
+    return number
 
 
 for _op, _function in {
@@ -75,7 +80,9 @@ for _op, _function in {
     aten.gt: rp.greater,
     aten.ge: rp.greater_equal,
 }.items():
-    lowers(_op.Tensor, _op.Scalar)(_comparison(_function))
+    lowers(_op.Tensor, _op.Scalar)(_on_common_dtype(_function))
+for _name in ("maximum", "minimum", "logical_and", "logical_or"):
+    lowers(getattr(aten, _name).default)(_on_common_dtype(getattr(rp, _name)))
 
 
 def _of_booleans(function: Callable[..., rp.Tensor]) -> Callable[..., rp.Tensor]:
@@ -97,20 +104,20 @@ def _sign(_: Call, x: rp.Tensor) -> rp.Tensor:
     return rp.where(rp.equal(x, x), rp.sign(x), 0)
 
 
-def _times(x: Term, alpha: float) -> Term:
+def _times(call: Call, x: Term, alpha: float) -> Term:
     if alpha == 1:
         return x
-    return (wide(x) if isinstance(x, rp.Tensor) else x) * alpha
+    return (wide(to(x, call.dtype)) if isinstance(x, rp.Tensor) else x) * alpha
 
 
 @lowers(aten.add.Tensor, aten.add.Scalar)
 def _add(call: Call, a: Any, b: Term, alpha: float) -> rp.Tensor:
-    return to(a + _times(b, alpha), call.dtype)
+    return to(a + _times(call, b, alpha), call.dtype)
 
 
 @lowers(aten.sub.Tensor, aten.sub.Scalar)
 def _subtract(call: Call, a: Any, b: Term, alpha: float) -> rp.Tensor:
-    return to(a - _times(b, alpha), call.dtype)
+    return to(a - _times(call, b, alpha), call.dtype)
 
 
 @lowers(aten.rsub.Tensor, aten.rsub.Scalar)
@@ -133,7 +140,7 @@ def _divide(call: Call, a: rp.Tensor, b: Term, mode: str | None = "floor") -> rp
 @lowers(aten.remainder.Tensor, aten.remainder.Scalar)
 def _remainder(call: Call, a: rp.Tensor, b: Term) -> rp.Tensor:
     _check_divisor(call, b)
-    return rp.remainder(a, b)
+    return rp.remainder(*_in_common_dtype(a, b))
 
 
 @lowers(aten.pow.Tensor_Scalar, aten.pow.Tensor_Tensor, aten.pow.Scalar)
@@ -150,13 +157,13 @@ def _power(call: Call, base: Term, exponent: Term) -> rp.Tensor:
 
 
 @lowers(aten.clamp.default, aten.clamp.Tensor, aten.clamp_min.default, aten.clamp_min.Tensor)
-def _clamp(_: Call, x: rp.Tensor, low: Term | None, high: Term | None = None) -> rp.Tensor:
-    return rp.clamp(x, low, high)
+def _clamp(call: Call, x: rp.Tensor, low: Term | None, high: Term | None = None) -> rp.Tensor:
+    return rp.clamp(x, *(to(b, call.dtype) if isinstance(b, rp.Tensor) else b for b in (low, high)))
 
 
 @lowers(aten.clamp_max.default, aten.clamp_max.Tensor)
-def _clamp_above(_: Call, x: rp.Tensor, high: Term) -> rp.Tensor:
-    return rp.clamp(x, None, high)
+def _clamp_above(call: Call, x: rp.Tensor, high: Term) -> rp.Tensor:
+    return _clamp(call, x, None, high)
 
 
 @lowers(aten.masked_fill.Scalar, aten.masked_fill.Tensor)

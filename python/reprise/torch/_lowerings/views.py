@@ -5,8 +5,9 @@ from typing import Any
 import torch
 
 import reprise as rp
-from reprise.torch._forms import Form, arranged, is_packed
+from reprise.torch._forms import arranged, is_packed
 from reprise.torch._lowerings.registry import Call, lowers, require
+from reprise.torch._nodes import first_operand, memory_of
 
 aten = torch.ops.aten
 
@@ -54,7 +55,11 @@ def _select(call: Call, x: rp.Tensor, axis: int, index: int) -> rp.Tensor:
     return rp.reshape(rp.slice(x, axis, index, index + 1), call.shape)
 
 
-def _covers(base: Form, shape: list[int], strides: list[int], offset: int | None) -> None:
+def _covers(call: Call, shape: list[int], strides: list[int], offset: int | None) -> None:
+    # An offset counts from the start of the memory, and an input's own may change at any call.
+    is_input = memory_of(first_operand(call.node)).op == "placeholder"
+    require(offset is None or not is_input, "it has an offset into the memory of an input")
+    base = call.operand_form(0)
     is_whole = base.is_packed and is_packed(shape, strides) and offset in (None, base.offset)
     require(
         is_whole and base.element_count == torch.Size(shape).numel(),
@@ -64,13 +69,11 @@ def _covers(base: Form, shape: list[int], strides: list[int], offset: int | None
 
 @lowers(aten.as_strided.default)
 def _as_strided(call: Call, x: rp.Tensor, *view: Any) -> rp.Tensor:
-    base = call.operand_form(0)
-    _covers(base, *view)
-    return arranged(x, base.strides).view(call.form.layout)
+    _covers(call, *view)
+    return arranged(x, call.operand_form(0).strides).view(call.form.layout)
 
 
 @lowers(aten.as_strided_scatter.default)
 def _as_strided_scatter(call: Call, _: rp.Tensor, source: rp.Tensor, *view: Any) -> rp.Tensor:
-    base = call.operand_form(0)
-    _covers(base, *view)
-    return arranged(source, view[1]).view(base.layout)
+    _covers(call, *view)
+    return arranged(source, view[1]).view(call.operand_form(0).layout)
