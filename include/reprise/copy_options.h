@@ -1,10 +1,9 @@
 #pragma once
 
+#include "reprise/stream.h"
 #include "reprise/visibility.h"
 
 namespace REPRISE_API reprise {
-
-class Stream;
 
 struct CopyOptions {
   /// Whether the copy has finished when the call returns. Otherwise it runs in stream order, except

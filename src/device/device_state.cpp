@@ -16,9 +16,6 @@
 namespace reprise {
 namespace {
 
-// Each shared library has one, at an address of its own.
-constexpr char kThisLibrary = 0;
-
 memory::Sources sources_of(DeviceId id, const std::shared_ptr<Allocator>& lent) {
   if constexpr (kCudaBuilt) {
     if (id.kind == DeviceKind::cuda) return cuda::memory_sources(id, lent);
@@ -63,8 +60,7 @@ std::unique_ptr<backend::Backend> backend_for(DeviceId id, const DeviceOptions& 
 }  // namespace
 
 DeviceState::DeviceState(const DeviceProperties& properties, const DeviceOptions& options)
-    : library_(&kThisLibrary),
-      properties_(&properties),
+    : properties_(&properties),
       tf32_(options.tf32),
       deterministic_(options.deterministic),
       plan_only_(options.plan_only),
@@ -81,8 +77,9 @@ DeviceState::DeviceState(const DeviceProperties& properties, const DeviceOptions
 
 DeviceState::~DeviceState() = default;
 
-bool DeviceState::is_of_this_library() const noexcept {
-  return library_ == &kThisLibrary;
+const void* DeviceState::this_library() noexcept {
+  static constexpr char kMark = 0;
+  return &kMark;
 }
 
 backend::Replayer& DeviceState::replayer() {

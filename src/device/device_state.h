@@ -65,10 +65,13 @@ class DeviceState {
   [[nodiscard]] PendingReleases& pending_releases() { return pending_releases_; }
 
   /// False in a process that has loaded both shared libraries, if the other one opened the device.
-  [[nodiscard]] bool is_of_this_library() const noexcept;
+  [[nodiscard]] bool is_of_this_library() const noexcept { return library_ == this_library(); }
 
  private:
-  const void* library_;
+  /// An address that is another in each shared library.
+  [[nodiscard]] static const void* this_library() noexcept;
+
+  const void* library_ = this_library();
   const DeviceProperties* properties_;
   bool tf32_;
   bool deterministic_;
