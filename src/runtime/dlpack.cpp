@@ -11,6 +11,7 @@
 
 #include "device/device_state.h"
 #include "memory/teardown.h"
+#include "runtime/history.h"
 #include "runtime/issue.h"
 #include "runtime/storage.h"
 
@@ -182,8 +183,8 @@ Managed* lend(const Tensor& tensor, std::optional<LentStream> consumer, SourceLi
   } else if (storage->read_only()) {
     call.reject("the memory is read-only, which DLPack before version 1 cannot say");
   }
-  // Without its history, which would keep all that it was computed from.
-  loan->tensor = TensorAccess::make(storage, tensor.layout(), TensorAccess::offset_bytes(tensor));
+  // Its history would keep all that it was computed from.
+  loan->tensor = runtime::without_history(tensor);
   loan->consumer = consumer;
   std::ranges::copy(tensor.shape(), loan->shape.begin());
   std::ranges::copy(tensor.layout().strides, loan->strides.begin());
