@@ -77,6 +77,9 @@ class Operation {
   /// Whether it does nothing but compute its writes from its reads, so that it may run again.
   [[nodiscard]] virtual bool repeatable() const { return false; }
 
+  /// Whether other processes take part. It then has a lane of its own, and may wait for long.
+  [[nodiscard]] virtual bool communicates() const { return false; }
+
   /// Whether a write may be the very elements of a read, if the two have one layout.
   [[nodiscard]] virtual bool may_overwrite(std::size_t /*read*/, std::size_t /*write*/) const {
     return false;

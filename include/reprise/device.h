@@ -23,6 +23,17 @@ namespace REPRISE_API reprise {
 
 class Device;
 
+/// Slow ways of running that find the node at fault. $REPRISE_CHECKS, such as "faults,finite",
+/// switches more on.
+struct Checks {
+  /// Waits for each node, so that `DeviceLost` names the one whose kernel faulted.
+  bool faults = false;
+  /// Throws `CheckFailed` for the first node that makes a NaN or an infinity.
+  bool finite = false;
+  /// Throws `CheckFailed` for a closure that breaks the promises of its `ExecOptions`.
+  bool closures = false;
+};
+
 struct DeviceOptions {
   /// Streams beside the compute stream, at most 31. A plan has one more lane than this.
   int alternate_streams = 3;
@@ -39,6 +50,8 @@ struct DeviceOptions {
   /// copies go in chunks. With zero, such copies go to the driver directly and may block.
   std::size_t staging_bytes = std::size_t{8} << 20U;
   std::uint64_t seed = 0;
+  /// Devices that differ in this draw unrelated numbers from one seed and one `random_state`.
+  std::uint32_t random_sequence = 0;
   /// Lets float32 products and convolutions on a GPU round their operands to TF32.
   bool tf32 = false;
   /// Uses only kernels that give the same bits in every run on the same hardware, libraries and
@@ -52,6 +65,7 @@ struct DeviceOptions {
   /// Where compiled kernels and timed choices of algorithms outlive the process. By default that is
   /// $REPRISE_CACHE, or else "reprise" in the user's cache folder. With an empty path none do.
   std::optional<std::string> cache_folder;
+  Checks checks;
 };
 
 struct ReserveOptions {

@@ -53,6 +53,30 @@ class BackendError : public Error {
   using Error::Error;
 };
 
+/// A kernel faulted. CUDA then refuses all work on that GPU for the rest of the process.
+class DeviceLost : public BackendError {
+ public:
+  using BackendError::BackendError;
+};
+
+/// An op met a label or an index outside its range, and touched no memory through it.
+class IndexOutOfRange : public Error {
+ public:
+  using Error::Error;
+};
+
+/// One of `DeviceOptions::checks` found what it looks for. The message names the node.
+class CheckFailed : public Error {
+ public:
+  using Error::Error;
+};
+
+/// The ranks of a job disagree, or one of them is dead or stuck.
+class CommunicationError : public Error {
+ public:
+  using Error::Error;
+};
+
 /// A closure threw an exception of its own, which is nested in this one (`std::rethrow_if_nested`).
 class ClosureError : public Error {
  public:

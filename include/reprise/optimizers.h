@@ -19,6 +19,7 @@
 #include <optional>
 #include <vector>
 
+#include "reprise/communicator.h"
 #include "reprise/scope.h"
 #include "reprise/tensor.h"
 #include "reprise/visibility.h"
@@ -64,6 +65,15 @@ struct LossScaling {
   int growth_interval = 2000;
 };
 
+/// Keeps the parameters alike on all ranks: making the optimizer gives them the values of rank 0,
+/// and each step takes the mean of the ranks' gradients, beside the backward pass.
+struct DataParallel {
+  Communicator ranks;
+  /// What gradients travel and are summed in: float32, or bfloat16 for half the bytes.
+  DType dtype = DType::float32;
+  std::size_t bucket_bytes = AllReduceOptions().bucket_bytes;
+};
+
 /// What any optimizer can do around its rule. Gradients are averaged, unscaled and then clipped.
 struct StepOptions {
   Schedule schedule;
@@ -74,6 +84,7 @@ struct StepOptions {
   int accumulation_steps = 1;
   /// Needs `Optimizer::scale_loss`.
   std::optional<LossScaling> loss_scaling;
+  std::optional<DataParallel> data_parallel;
 };
 
 /// Parameters with settings of their own. One that is left out comes from the optimizer's options.

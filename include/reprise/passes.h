@@ -19,7 +19,8 @@ enum class Pass : std::uint8_t {
   elide_copies,      ///< Writes the parts of a joined tensor straight into their places.
   fuse_elementwise,  ///< Makes one kernel of elementwise ops, casts, norms and column sums.
   recompute_cheap,   ///< Computes a value again where that moves fewer bytes than storing it.
-  reorder,           ///< Starts each update as soon as its gradient is ready.
+  bucket_gradients,  ///< Makes few nodes of the tensors of one `all_reduce`.
+  reorder,           ///< Starts updates and collectives as soon as their operands are ready.
   work_in_place,     ///< Writes a result over an operand that nothing needs any more.
   tune,              ///< On a GPU, times the libraries' algorithms and keeps the fastest.
   launch_early,      ///< On a GPU, starts Reprise's kernels while the one before still runs.

@@ -77,6 +77,7 @@ struct NodeProfile {
   /// The indices of the earlier nodes of its segment that it waits for.
   std::vector<std::size_t> predecessors;
 
+  bool communicates = false;  ///< Whether it is a collective, whose time includes waits for ranks.
   double flops = 0;
   double bytes = 0;
   /// The key in `Ceilings::flops_per_second` of the arithmetic that it does.
@@ -114,6 +115,17 @@ struct MemoryProfile {
   /// Of what the step uses that outlives it: weights, optimizer state, inputs and outputs.
   std::size_t external_bytes = 0;
   std::vector<BufferProfile> temporaries;
+};
+
+/// One process of a job. Its last three times are parts of its typical step.
+struct RankProfile {
+  std::string host;
+  std::string device;
+  Microseconds step{};           ///< The median.
+  Microseconds input_wait{};     ///< The median.
+  Microseconds work{};           ///< In which a node other than a collective runs.
+  Microseconds communication{};  ///< In which a collective runs.
+  Microseconds exposed{};        ///< In which only a collective runs.
 };
 
 enum class ReportFormat : std::uint8_t {
@@ -160,6 +172,9 @@ struct Profile {
   Ceilings ceilings;
   MemoryProfile memory;
   std::vector<NodeProfile> nodes;  ///< In program order.
+  /// From `Communicator::merge`: every rank of the job, and the one that all else here is of.
+  std::vector<RankProfile> ranks;
+  std::size_t rank = 0;
   /// What a reader should know about how it was taken, such as why it has no kernels.
   std::vector<std::string> notes;
 

@@ -5,6 +5,7 @@
 // IWYU pragma: begin_exports
 #include "reprise/autocast.h"
 #include "reprise/checkpoint.h"
+#include "reprise/communicator.h"
 #include "reprise/custom_op.h"
 #include "reprise/device.h"
 #include "reprise/dlpack.h"

@@ -16,6 +16,10 @@ class Event;
 class Stream;
 }  // namespace backend
 
+namespace collective {
+class Group;
+}  // namespace collective
+
 namespace graph {
 struct Plan;
 }  // namespace graph

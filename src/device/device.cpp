@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "cpu/properties.h"
+#include "device/alarm.h"
 #include "device/device_state.h"
 #include "device/inventory.h"
 #include "device/recording_mark.h"
@@ -114,6 +115,7 @@ Stream Device::make_stream() const {
 void Device::wait() const {
   impl().streams().wait();
   impl().pending_releases().drop_finished();
+  impl().alarm().check();
 }
 
 Reservation Device::reserve(std::size_t bytes, const ReserveOptions& options) const {
@@ -152,6 +154,7 @@ void Device::copy(std::span<std::byte> to, std::span<const std::byte> from,
   check_ranges(to, from);
   if (impl().plan_only()) throw InvalidState("Device::copy: the device was opened as plan_only");
   if (!to.empty()) impl().backend().copy(to, from, *stream.impl(), options);
+  impl().alarm().check();
 }
 
 DeviceState& Device::impl() const {

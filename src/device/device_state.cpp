@@ -9,6 +9,7 @@
 #include "cpu/host_memory.h"
 #include "cuda/allocators.h"
 #include "cuda/backend.h"
+#include "device/alarm.h"
 #include "memory/heap.h"
 #include "memory/scratch_stack.h"
 #include "reprise/error.h"
@@ -64,7 +65,10 @@ DeviceState::DeviceState(const DeviceProperties& properties, const DeviceOptions
       tf32_(options.tf32),
       deterministic_(options.deterministic),
       plan_only_(options.plan_only),
+      checks_(options.checks),
+      random_sequence_(options.random_sequence),
       cache_folder_(options.cache_folder),
+      alarm_(std::make_shared<Alarm>()),
       seed_(std::make_shared<Seed>(options.seed)),
       heap_(heap_for(properties.id, options)),
       backend_(backend_for(properties.id, options, seed_, heap_)),

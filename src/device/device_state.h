@@ -16,6 +16,8 @@
 
 namespace reprise {
 
+class Alarm;
+
 namespace memory {
 class Heap;
 class ScratchStack;
@@ -36,6 +38,8 @@ class DeviceState {
   [[nodiscard]] bool tf32() const { return tf32_; }
   [[nodiscard]] bool deterministic() const { return deterministic_; }
   [[nodiscard]] bool plan_only() const { return plan_only_; }
+  [[nodiscard]] const Checks& checks() const { return checks_; }
+  [[nodiscard]] std::uint32_t random_sequence() const { return random_sequence_; }
   [[nodiscard]] const std::optional<std::string>& cache_folder() const { return cache_folder_; }
 
   /// They are destroyed first, while the streams, the memory and the replayer still exist.
@@ -58,6 +62,7 @@ class DeviceState {
   /// `InvalidArgument`, naming `action`.
   [[nodiscard]] const Stream& stream_or_compute(const Stream* chosen, std::string_view action);
 
+  [[nodiscard]] Alarm& alarm() { return *alarm_; }
   [[nodiscard]] StreamSet& streams() { return streams_; }
   [[nodiscard]] backend::Backend& backend() { return *backend_; }
   [[nodiscard]] memory::Heap& heap() { return *heap_; }
@@ -76,7 +81,10 @@ class DeviceState {
   bool tf32_;
   bool deterministic_;
   bool plan_only_;
+  Checks checks_;
+  std::uint32_t random_sequence_;
   std::optional<std::string> cache_folder_;
+  std::shared_ptr<Alarm> alarm_;
   std::shared_ptr<Seed> seed_;
   std::shared_ptr<memory::Heap> heap_;
   std::unique_ptr<backend::Backend> backend_;

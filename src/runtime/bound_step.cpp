@@ -29,6 +29,7 @@ void BoundStep::run(std::span<const Tensor> inputs, std::span<const Tensor> dest
   results.clear();  // First, so that their memory can serve again.
   ports_.provide_outputs();
   const Executor& executor = find_executor(find_binding(arena), probe);
+  for (const auto& precondition : step_.preconditions) precondition();
 
   backend::Stream& stream = *device_.compute_stream().impl();
   for (const FixedBuffer& fixed : step_.boundary.fixed) {
@@ -99,7 +100,7 @@ const Executor& BoundStep::find_executor(Binding& binding, Probe* probe) {
   // One with another timer is left from an earlier profiler.
   if (executor && (!probe || executor->timer() == probe->timer.get())) return *executor;
   if (probe) probe->delayed = true;
-  return executor.emplace(step_, binding.addresses, device_.impl().replayer(), probe);
+  return executor.emplace(step_, binding.addresses, device_, probe);
 }
 
 }  // namespace reprise::runtime

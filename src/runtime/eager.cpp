@@ -8,8 +8,9 @@
 
 namespace reprise::runtime {
 
-void run_now(const Device& device, const Op& op, std::span<const Tensor> inputs,
-             std::span<const Tensor> outputs, const Stream* stream) {
+void run_now(const Device& device, const Op& op, const Label& /*label*/,
+             std::span<const Tensor> inputs, std::span<const Tensor> outputs,
+             const Stream* stream) {
   const Stream& target = device.impl().stream_or_compute(stream, "ExecOptions::stream");
   Signature signature;
   const auto resolve = [&](std::span<const Tensor> tensors, std::vector<Layout>& layouts) {

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "device/device_state.h"
 #include "device/tool_range.h"
 
 namespace reprise::runtime {
@@ -87,8 +88,8 @@ const char* step_name(const StepTimer* timer) {
 
 }  // namespace
 
-Executor::Executor(const PreparedStep& step, const Addresses& addresses,
-                   backend::Replayer& replayer, const Probe* probe)
+Executor::Executor(const PreparedStep& step, const Addresses& addresses, const Device& device,
+                   const Probe* probe)
     : timer_(probe == nullptr ? nullptr : probe->timer) {
   const StepTimer* const timer = timer_.get();
   const View view = timer == nullptr ? View::as_run : timer->view();
@@ -103,7 +104,7 @@ Executor::Executor(const PreparedStep& step, const Addresses& addresses,
     // A kernel that starts early would blur its own reading and that of the one before.
     const bool early = step.launches_early && timer == nullptr;
     task.enqueue = bind_kernel(node, step.kernels[id], bases, early);
-    task.fills_cores = !op_of(node).opaque();
+    task.fills_cores = !op_of(node).opaque() && !node.operation->communicates();
     if (view == View::as_run) {
       task.lane = slot.lane;
       for (const graph::NodeId earlier : slot.predecessors) {
@@ -121,7 +122,7 @@ Executor::Executor(const PreparedStep& step, const Addresses& addresses,
     if (node.capturable && probe != nullptr && probe->tracer != nullptr) {
       segment.owners = note_owners(tasks, first, *probe->tracer);
     }
-    segment.replay = node.capturable ? replayer.build(std::move(tasks), start)
+    segment.replay = node.capturable ? device.impl().replayer().build(std::move(tasks), start)
                                      : std::make_unique<HostStep>(std::move(task), start);
     tasks = {};
     first = id + 1;

@@ -25,7 +25,7 @@ class Executor {
  public:
   /// With a `probe`, every launch records the events of its timer, and runs the nodes in its view.
   /// `step` outlives the executor.
-  Executor(const PreparedStep& step, const Addresses& addresses, backend::Replayer& replayer,
+  Executor(const PreparedStep& step, const Addresses& addresses, const Device& device,
            const Probe* probe);
 
   /// Null if it is untimed.

@@ -133,7 +133,7 @@ void Call::issue(std::shared_ptr<const Op> op, std::span<const Tensor> inputs,
     if (recording == nullptr) {
       RecordingMark::refuse("an op inside a capturable closure");
       const ToolRange range(label_.name.c_str());
-      run_now(device_, *op, inputs, outputs, stream);
+      run_now(device_, *op, label_, inputs, outputs, stream);
       return;
     }
     if (stream != nullptr) {

@@ -6,8 +6,17 @@ namespace reprise {
 namespace {
 
 constexpr std::array<std::string_view, static_cast<std::size_t>(Pass::launch_early) + 1> kNames{
-    "share_values",     "merge_products",  "fuse_epilogues", "fuse_loss",     "elide_copies",
-    "fuse_elementwise", "recompute_cheap", "reorder",        "work_in_place", "tune",
+    "share_values",
+    "merge_products",
+    "fuse_epilogues",
+    "fuse_loss",
+    "elide_copies",
+    "fuse_elementwise",
+    "recompute_cheap",
+    "bucket_gradients",
+    "reorder",
+    "work_in_place",
+    "tune",
     "launch_early"};
 
 }  // namespace

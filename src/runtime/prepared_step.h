@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -20,6 +21,10 @@ struct PreparedStep {
   Boundary boundary;
   std::vector<bool> written;  ///< For each buffer, whether a node writes it.
   bool launches_early = false;
+  /// The ops of the backward phase as they were recorded, a line for each. It is empty unless a
+  /// node communicates.
+  std::string backward_ops;
+  std::vector<std::function<void()>> preconditions;  ///< See `Op::precondition`.
 };
 
 /// Records `body`, rewrites its graph, picks kernels, plans and verifies. Nothing runs on the

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "base/text.h"
+#include "device/alarm.h"
 #include "device/device_state.h"
 #include "reprise/error.h"
 
@@ -84,6 +85,7 @@ void ProgramState::launch(std::span<const Tensor> inputs, const Delivery& delive
   const std::span<const Tensor> destinations =
       delivery.destinations.value_or(std::span<const Tensor>());
   check_tensors("output", destinations);
+  device_.impl().alarm().check();
   BoundStep& step = step_for(inputs);
   const PreparedStep& prepared = step.prepared();
   const std::size_t result_count = prepared.boundary.result_count();

@@ -37,6 +37,8 @@ const Layer* layer_of(std::string_view path) {
                         "graph/", "src/runtime/"}, true},
       {"src/report/",  {"src/base/"}, true},
       {"src/profile/", {"src/base/", "src/device/", "graph/", "src/runtime/"}, true},
+      {"src/collective/", {"src/base/", "src/memory/", "src/device/", "src/cpu/", "src/cuda/",
+                           "graph/", "src/runtime/", "src/report/"}, true},
       {"ops/",         {"src/base/", "src/memory/", "src/device/", "src/cpu/", "src/cuda/",
                         "graph/", "src/runtime/", "src/random/"}},
       {"src/nn/",      {"src/base/", "src/runtime/issue.h"}},
