@@ -9,6 +9,7 @@
 #include "cuda/check.h"
 #include "cuda/copier.h"
 #include "cuda/event.h"
+#include "cuda/lost_context.h"
 #include "cuda/relaxed_capture.h"
 #include "cuda/replayer.h"
 #include "cuda/stream.h"
@@ -22,6 +23,7 @@ constexpr std::uint64_t kCaptureStream = std::numeric_limits<std::uint64_t>::max
 void start(DeviceId gpu) {
   const RelaxedCapture relaxed;
   if (const cudaError_t status = cudaInitDevice(gpu.index, 0, 0); !succeeded(status)) {
+    check_not_lost(status, "cudaInitDevice");
     throw DeviceUnavailable(fmt::format("{} is not available: {} ({})", to_string(gpu),
                                         cudaGetErrorString(status), cudaGetErrorName(status)));
   }

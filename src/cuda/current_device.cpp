@@ -19,8 +19,10 @@ bool lacks_context(int index) {
 int exchange_device(int index) {
   int previous = 0;
   check(cudaGetDevice(&previous), "cudaGetDevice");
-  if (previous != index) {
-    (void)driver();  // It may throw here, but not in `restore_device`.
+  // A thread that has not used CUDA yet reports GPU 0 but has no context. The runtime would bind
+  // one on demand, but a closure's or a library's calls of the driver would fail.
+  CUcontext context = nullptr;
+  if (driver().get_context(&context) != CUDA_SUCCESS || context == nullptr || previous != index) {
     check(cudaSetDevice(index), "cudaSetDevice");
   }
   return previous;

@@ -26,6 +26,7 @@ const Driver& driver() {
   static const Driver calls = [] {
     Driver found;
     look_up(found.pointer_attributes, "cuPointerGetAttributes");
+    look_up(found.get_context, "cuCtxGetCurrent");
     look_up(found.set_context, "cuCtxSetCurrent");
     look_up(found.device, "cuDeviceGet");
     look_up(found.primary_context_state, "cuDevicePrimaryCtxGetState");

@@ -4,6 +4,7 @@
 
 #include <array>
 
+#include "cuda/lost_context.h"
 #include "reprise/error.h"
 
 namespace reprise::cuda {
@@ -43,6 +44,7 @@ std::string_view describe(curandStatus_t status) {
 void check(cublasStatus_t status, std::string_view call) {
   if (status == CUBLAS_STATUS_SUCCESS) return;
   (void)cudaGetLastError();
+  check_not_lost(call);
   throw BackendError(fmt::format("{} failed: {} ({})", call, cublasGetStatusString(status),
                                  cublasGetStatusName(status)));
 }
@@ -50,6 +52,7 @@ void check(cublasStatus_t status, std::string_view call) {
 void check(curandStatus_t status, std::string_view call) {
   if (status == CURAND_STATUS_SUCCESS) return;
   (void)cudaGetLastError();
+  check_not_lost(call);
   throw BackendError(fmt::format("{} failed: {} (cuRAND status {})", call, describe(status),
                                  static_cast<int>(status)));
 }
@@ -57,6 +60,7 @@ void check(curandStatus_t status, std::string_view call) {
 void check(cudnnStatus_t status, std::string_view call) {
   if (status == CUDNN_STATUS_SUCCESS) return;
   (void)cudaGetLastError();
+  check_not_lost(call);
   std::array<char, 512> detail{};
   cudnnGetLastErrorString(detail.data(), detail.size() - 1);
   throw BackendError(fmt::format("{} failed: {}{}{}", call, cudnnGetErrorString(status),
