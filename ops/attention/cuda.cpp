@@ -8,6 +8,7 @@
 #include <unordered_map>
 
 #include "base/log.h"
+#include "cuda/lost_context.h"
 #include "cuda/relaxed_capture.h"
 #include "cuda/stream.h"
 #include "ops/attention/fused.h"
@@ -100,6 +101,7 @@ Answer build(const Device& device, const FusedAttention& op, Pass pass,
   const std::scoped_lock lock(stream.launch_mutex());
   const std::shared_ptr<Graph> graph = graph_of(device, op, pass, signature);
   frontend::error_t status = graph->build(stream.cudnn(), {frontend::HeurMode_t::A});
+  if (status.is_bad()) cuda::check_not_lost("cuDNN's planning");
   if (status.get_code() == frontend::error_code_t::CUDA_API_FAILED) {
     throw BackendError("cuDNN failed to plan attention: " + status.get_message());
   }
@@ -134,7 +136,9 @@ Kernel kernel_of(const Answer& answer) {
     for (void* const output : launch.outputs) addresses[++number] = output;
     frontend::error_t status =
         graph->execute(cuda::as_cuda(launch.stream).cudnn(), addresses, launch.workspace);
-    if (status.is_bad()) throw BackendError("cuDNN's attention failed: " + status.get_message());
+    if (status.is_good()) return;
+    cuda::check_not_lost("cuDNN's attention");
+    throw BackendError("cuDNN's attention failed: " + status.get_message());
   };
   return {.launch = run,
           .workspace_bytes = static_cast<std::size_t>(answer.graph->get_workspace_size())};

@@ -11,6 +11,7 @@
 
 #include "base/layout.h"
 #include "base/log.h"
+#include "cuda/lost_context.h"
 #include "cuda/relaxed_capture.h"
 #include "cuda/stream.h"
 #include "ops/convolution/convolution.h"
@@ -256,6 +257,7 @@ class Chooser {
         if (SharedPlan plan = build(configuration)) return plan;
       }
     }
+    cuda::check_not_lost("cuDNN's planning");
     throw BackendError(fmt::format(
         "none of cuDNN's {} candidates does {} in full precision{} and {} bytes of workspace",
         tried, problem_->description(), device_->impl().deterministic() ? ", a fixed order" : "",

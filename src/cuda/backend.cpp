@@ -13,6 +13,7 @@
 #include "cuda/relaxed_capture.h"
 #include "cuda/replayer.h"
 #include "cuda/stream.h"
+#include "device/forks.h"
 #include "reprise/error.h"
 
 namespace reprise::cuda {
@@ -21,6 +22,7 @@ namespace {
 constexpr std::uint64_t kCaptureStream = std::numeric_limits<std::uint64_t>::max() - 1;
 
 void start(DeviceId gpu) {
+  claim_for_process(DeviceKind::cuda);
   const RelaxedCapture relaxed;
   if (const cudaError_t status = cudaInitDevice(gpu.index, 0, 0); !succeeded(status)) {
     check_not_lost(status, "cudaInitDevice");

@@ -2,6 +2,7 @@
 
 #include "cuda/check.h"
 #include "cuda/driver.h"
+#include "device/forks.h"
 
 namespace reprise::cuda {
 namespace {
@@ -17,6 +18,7 @@ bool lacks_context(int index) {
 }  // namespace
 
 int exchange_device(int index) {
+  claim_for_process(DeviceKind::cuda);
   int previous = 0;
   check(cudaGetDevice(&previous), "cudaGetDevice");
   // A thread that has not used CUDA yet reports GPU 0 but has no context. The runtime would bind

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "cuda/check.h"
+#include "device/forks.h"
 
 namespace reprise::cuda {
 namespace {
@@ -16,12 +17,17 @@ std::string explain(cudaError_t status) {
     return fmt::format("the NVIDIA driver supports CUDA {}.{}, and this build needs {}.0",
                        version / 1000, version % 1000 / 10, CUDART_VERSION / 1000);
   }
+  if (status == cudaErrorInitializationError) {
+    return "CUDA cannot start, as happens in a fork of a process that has started it "
+           "(cudaErrorInitializationError)";
+  }
   return fmt::format("{} ({})", cudaGetErrorString(status), cudaGetErrorName(status));
 }
 
 }  // namespace
 
 GpuInventory take_inventory() {
+  claim_for_process(DeviceKind::cuda);  // Counting the GPUs starts the driver.
   int count = 0;
   if (const cudaError_t status = cudaGetDeviceCount(&count); !succeeded(status)) {
     return {.absence = explain(status)};

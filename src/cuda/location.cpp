@@ -6,6 +6,7 @@
 #include <array>
 
 #include "cuda/driver.h"
+#include "device/forks.h"
 #include "device/inventory.h"
 #include "reprise/error.h"
 
@@ -30,7 +31,9 @@ struct Attributes {
 
 Attributes attributes_of(CUdeviceptr address) {
   Attributes found;
-  if (address == 0 || gpu_inventory().gpus.empty()) return found;
+  if (address == 0 || gpu_inventory().gpus.empty() || is_claimed_by_parent(DeviceKind::cuda)) {
+    return found;
+  }
   std::array names{
       CU_POINTER_ATTRIBUTE_MEMORY_TYPE,    CU_POINTER_ATTRIBUTE_IS_MANAGED,
       CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
@@ -41,7 +44,7 @@ Attributes attributes_of(CUdeviceptr address) {
   const CUresult status =
       driver().pointer_attributes(names.size(), names.data(), values.data(), address);
   if (status == CUDA_SUCCESS) return found;
-  // The driver has ended, or this is a forked child: no memory of a GPU is left either way.
+  // The driver has ended, and no memory of a GPU is left.
   if (status == CUDA_ERROR_DEINITIALIZED || status == CUDA_ERROR_NOT_INITIALIZED) return {};
   throw BackendError(
       fmt::format("cuPointerGetAttributes failed: driver status {}", static_cast<int>(status)));

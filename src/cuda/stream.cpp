@@ -7,6 +7,7 @@
 #include "cuda/native.h"
 #include "cuda/relaxed_capture.h"
 #include "cuda/timeline.h"
+#include "device/forks.h"
 #include "memory/teardown.h"
 #include "reprise/cuda.h"
 #include "reprise/error.h"
@@ -56,6 +57,12 @@ CudaStream::CudaStream(StreamSettings settings) : settings_(std::move(settings))
 }
 
 CudaStream::~CudaStream() {
+  if (is_claimed_by_parent(DeviceKind::cuda)) {
+    // CUDA refuses a forked child's calls, but the math libraries promise nothing.
+    const auto abandon = [](auto&... owners) { ((void)owners.release(), ...); };
+    abandon(curand_, cudnn_, cublas_lt_, cublas_);
+    return;
+  }
   timeline_->close();
   std::optional<DeviceScope> scope;
   const RelaxedCapture relaxed;

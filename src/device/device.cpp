@@ -10,6 +10,7 @@
 #include "cpu/properties.h"
 #include "device/alarm.h"
 #include "device/device_state.h"
+#include "device/forks.h"
 #include "device/inventory.h"
 #include "device/recording_mark.h"
 #include "memory/heap.h"
@@ -73,7 +74,11 @@ void check_ranges(std::span<const std::byte> to, std::span<const std::byte> from
 }  // namespace
 
 Device Device::open(std::string_view name, const DeviceOptions& options) {
-  auto state = std::make_shared<DeviceState>(hardware_named(name), options);
+  // In a forked child, a device that ended would wait for threads that are not there.
+  const auto destroy = [opener = ProcessMark()](const DeviceState* ended) {
+    if (!opener.is_inherited()) delete ended;
+  };
+  std::shared_ptr<DeviceState> state(new DeviceState(hardware_named(name), options), destroy);
   OpenDevices::get().add(state);
   return Device(std::move(state));
 }
@@ -113,12 +118,14 @@ Stream Device::make_stream() const {
 }
 
 void Device::wait() const {
+  CaptureMark::refuse("Device::wait");
   impl().streams().wait();
   impl().pending_releases().drop_finished();
   impl().alarm().check();
 }
 
 Reservation Device::reserve(std::size_t bytes, const ReserveOptions& options) const {
+  CaptureMark::refuse("Device::reserve");
   DeviceState& state = impl();
   const Stream& stream = state.stream_or_compute(options.stream, "Device::reserve");
   if (options.space > Space::pinned) {
@@ -144,6 +151,7 @@ MemoryReport Device::memory() const {
 }
 
 void Device::release_idle_memory() const {
+  CaptureMark::refuse("Device::release_idle_memory");
   impl().heap().release_idle();
 }
 

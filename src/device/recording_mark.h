@@ -33,4 +33,22 @@ class RecordingMark {
   static void refuse(std::string_view action);
 };
 
+/// Marks this thread as inside a capturable closure, where waits and allocations are refused too. A
+/// replay would leave out the wait, and go on using memory that has been released.
+class CaptureMark {
+ public:
+  CaptureMark();
+  ~CaptureMark();
+  CaptureMark(const CaptureMark&) = delete;
+  CaptureMark& operator=(const CaptureMark&) = delete;
+  CaptureMark(CaptureMark&&) = delete;
+  CaptureMark& operator=(CaptureMark&&) = delete;
+
+  /// Throws `InvalidState` if this thread is marked. `action` is like "Device::wait".
+  static void refuse(std::string_view action);
+
+ private:
+  RecordingMark recording_;
+};
+
 }  // namespace reprise

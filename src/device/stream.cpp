@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "device/backend.h"
+#include "device/recording_mark.h"
 #include "reprise/error.h"
 
 namespace reprise {
@@ -15,6 +16,7 @@ Stream::Stream(Stream&&) noexcept = default;
 Stream& Stream::operator=(Stream&&) noexcept = default;
 
 void Stream::wait() const {
+  CaptureMark::refuse("Stream::wait");
   impl()->wait();
 }
 
@@ -47,6 +49,7 @@ bool Event::done() const {
 }
 
 void Event::wait() const {
+  CaptureMark::refuse("Event::wait");
   impl().wait();
 }
 

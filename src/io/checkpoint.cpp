@@ -19,6 +19,7 @@
 #include "reprise/error.h"
 #include "runtime/issue.h"
 #include "runtime/storage.h"
+#include "runtime/validity.h"
 
 namespace reprise {
 namespace {
@@ -190,12 +191,20 @@ void load(const safetensors::Reader& file, const NamedTensors& tensors, const Lo
   std::ranges::sort(targets, {}, [](const Target& target) { return target.source->begin; });
   Transfer transfer(tensors, where);
   ElementReader elements(file);
-  for (const Target& target : targets) {
-    transfer.upload(target.tensor, [&](std::int64_t first, std::span<std::byte> piece) {
-      elements.read(*target.source, target.tensor.dtype(), first, piece);
-    });
+  try {
+    for (const Target& target : targets) {
+      transfer.upload(target.tensor, [&](std::int64_t first, std::span<std::byte> piece) {
+        elements.read(*target.source, target.tensor.dtype(), first, piece);
+      });
+      runtime::revalidate(target.tensor);
+    }
+    for (const Target& target : targets) target.tensor.device().compute_stream().wait();
+  } catch (...) {
+    // Also those that are whole, since a mix of old and new tensors is no state that ever was.
+    const runtime::Failure failure("loading a checkpoint");
+    for (const Target& target : targets) failure.invalidate(target.tensor);
+    throw;
   }
-  for (const Target& target : targets) target.tensor.device().compute_stream().wait();
 }
 
 }  // namespace
@@ -203,7 +212,7 @@ void load(const safetensors::Reader& file, const NamedTensors& tensors, const Lo
 void save_checkpoint(const std::filesystem::path& path, const NamedTensors& tensors,
                      const SaveOptions& options, SourceLine where) {
   runtime::refuse_while_recording("saving a checkpoint", where);
-  check_each("saving", tensors, where, [](const Tensor&) {});
+  check_each("saving", tensors, where, [](const Tensor& tensor) { runtime::check_valid(tensor); });
 
   // With the widest elements first, every tensor is aligned for readers that map the file.
   std::vector<const NamedTensors::value_type*> order;

@@ -9,11 +9,13 @@
 #include <mutex>
 #include <stop_token>
 #include <thread>
+#include <tuple>
 #include <utility>
 
 #include "base/log.h"
 #include "device/backend.h"
 #include "device/device_state.h"
+#include "device/forks.h"
 #include "reprise/device.h"
 #include "reprise/error.h"
 #include "runtime/issue.h"
@@ -94,7 +96,7 @@ class InputQueue::State {
       // The tensors go back in the compute stream's order, and uploads may still be under way.
       compute().wait_for(uploads());
     } catch (const std::exception& error) {
-      LOG(WARNING) << "while closing an input queue: " << error.what();
+      VLOG(kLogAllocations) << "while closing an input queue: " << error.what();
     }
   }
 
@@ -102,6 +104,8 @@ class InputQueue::State {
   State& operator=(const State&) = delete;
   State(State&&) = delete;
   State& operator=(State&&) = delete;
+
+  [[nodiscard]] bool is_inherited() const { return maker_.is_inherited(); }
 
   std::span<const Tensor> next() {
     batch_.clear();
@@ -246,6 +250,7 @@ class InputQueue::State {
     slot.uploaded->record(uploads());
   }
 
+  ProcessMark maker_;
   Device device_;
   runtime::OpenGaps* gaps_;
   Producer producer_;
@@ -272,13 +277,24 @@ InputQueue::InputQueue(const Device& device, const std::vector<InputSpec>& tenso
   state_ = std::make_unique<State>(device, tensors, std::move(producer), where);
 }
 
-InputQueue::~InputQueue() = default;
+InputQueue::~InputQueue() {
+  // A forked child has no thread to stop, and would wait for it.
+  if (state_ && state_->is_inherited()) std::ignore = state_.release();
+}
+
 InputQueue::InputQueue(InputQueue&&) noexcept = default;
-InputQueue& InputQueue::operator=(InputQueue&&) noexcept = default;
+
+InputQueue& InputQueue::operator=(InputQueue&& other) noexcept {
+  InputQueue(std::move(other)).state_.swap(state_);
+  return *this;
+}
 
 std::span<const Tensor> InputQueue::next(SourceLine where) {
   runtime::refuse_while_recording("InputQueue::next", where);
   if (!state_) throw InvalidState("this InputQueue was moved from");
+  if (state_->is_inherited()) {
+    throw InvalidState("this InputQueue was made before a fork, and its thread stayed behind");
+  }
   return state_->next();
 }
 

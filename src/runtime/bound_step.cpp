@@ -23,7 +23,7 @@ BoundStep::BoundStep(Device device, PreparedStep step)
     : device_(std::move(device)), step_(std::move(step)), ports_(device_, step_) {}
 
 void BoundStep::run(std::span<const Tensor> inputs, std::span<const Tensor> destinations,
-                    std::byte* arena, Probe* probe, std::vector<Tensor>& results) {
+                    std::byte* arena, Probe* probe, std::vector<Tensor>& results, bool& launched) {
   const std::unique_ptr<Ports, Disconnect> connection(&ports_);
   ports_.connect(inputs, destinations);
   results.clear();  // First, so that their memory can serve again.
@@ -39,6 +39,7 @@ void BoundStep::run(std::span<const Tensor> inputs, std::span<const Tensor> dest
     }
   }
   ports_.copy_in(stream);
+  launched = true;
   executor.launch(stream, probe);
   ports_.copy_out(stream, results);
 }

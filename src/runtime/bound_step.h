@@ -24,9 +24,10 @@ class BoundStep {
 
   /// Enqueues one step on the compute stream, timed by `probe` if there is one, and puts all its
   /// outputs in place of `results`. The caller holds the stream's launch mutex. See
-  /// `Ports::connect` for the tensors: if it refuses them, `results` stays as it was.
+  /// `Ports::connect` for the tensors: if it refuses them, `results` stays as it was. Until it sets
+  /// `launched`, a failure has changed no tensor.
   void run(std::span<const Tensor> inputs, std::span<const Tensor> destinations, std::byte* arena,
-           Probe* probe, std::vector<Tensor>& results);
+           Probe* probe, std::vector<Tensor>& results, bool& launched);
 
  private:
   struct Binding {

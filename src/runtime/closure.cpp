@@ -49,7 +49,7 @@ class ClosureOp final : public Op {
  private:
   void invoke(Context& context, bool on_gpu) const {
     // What a capture would miss is refused on every path, so that eager work finds the mistake too.
-    std::optional<RecordingMark> mark;
+    std::optional<CaptureMark> mark;
     if (options_.capturable) mark.emplace();
     try {
       if (!on_gpu) {
@@ -61,6 +61,9 @@ class ClosureOp final : public Op {
       throw;
     } catch (const std::exception& error) {
       std::throw_with_nested(ClosureError(error.what()));
+    } catch (...) {
+      if (!std::current_exception()) throw;  // The thread is being cancelled.
+      std::throw_with_nested(ClosureError("it threw something that is not a std::exception"));
     }
   }
 

@@ -6,12 +6,14 @@
 #include <utility>
 
 #include "base/layout.h"
+#include "device/forks.h"
 #include "device/tool_range.h"
 #include "reprise/error.h"
 #include "runtime/eager.h"
 #include "runtime/history.h"
 #include "runtime/recording.h"
 #include "runtime/storage.h"
+#include "runtime/validity.h"
 
 namespace reprise::runtime {
 namespace {
@@ -132,8 +134,15 @@ void Call::issue(std::shared_ptr<const Op> op, std::span<const Tensor> inputs,
     Recording* const recording = Recording::current();
     if (recording == nullptr) {
       RecordingMark::refuse("an op inside a capturable closure");
+      claim_for_process(device_.id().kind);
+      for (const Tensor& input : inputs) check_valid(input);
+      // A closure may read what it writes, or write only a part.
+      if (op->opaque()) {
+        for (const Tensor& output : outputs) check_valid(output);
+      }
       const ToolRange range(label_.name.c_str());
       run_now(device_, *op, label_, inputs, outputs, stream);
+      for (const Tensor& output : outputs) revalidate(output);
       return;
     }
     if (stream != nullptr) {

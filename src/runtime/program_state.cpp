@@ -9,7 +9,9 @@
 #include "base/text.h"
 #include "device/alarm.h"
 #include "device/device_state.h"
+#include "device/forks.h"
 #include "reprise/error.h"
+#include "runtime/validity.h"
 
 namespace reprise::runtime {
 namespace {
@@ -90,6 +92,7 @@ void ProgramState::launch(std::span<const Tensor> inputs, const Delivery& delive
   const PreparedStep& prepared = step.prepared();
   const std::size_t result_count = prepared.boundary.result_count();
   check_delivery(delivery, result_count);
+  check_valid(prepared, inputs);
 
   if (arena_.size_bytes() < prepared.plan->arena_bytes) {
     // The old arena goes back to its allocator first, so that the two are never held together.
@@ -98,11 +101,22 @@ void ProgramState::launch(std::span<const Tensor> inputs, const Delivery& delive
   }
   const std::shared_ptr<Sampler> sampler = sampler_.lock();
   Probe* const probe = sampler ? sampler->begin_step(prepared) : nullptr;
-  step.run(inputs, destinations, arena_.bytes().data(), probe, outputs_);
-  kept_names_ = prepared.boundary.kept_names;
-  deliver(delivery, std::span(outputs_).first(result_count));
-  outputs_.erase(outputs_.begin(), outputs_.begin() + static_cast<std::ptrdiff_t>(result_count));
-  if (sampler) sampler->end_step();
+  bool launched = false;
+  try {
+    step.run(inputs, destinations, arena_.bytes().data(), probe, outputs_, launched);
+    revalidate(prepared, inputs, destinations);
+    kept_names_ = prepared.boundary.kept_names;
+    deliver(delivery, std::span(outputs_).first(result_count));
+    outputs_.erase(outputs_.begin(), outputs_.begin() + static_cast<std::ptrdiff_t>(result_count));
+    if (sampler) sampler->end_step();
+  } catch (...) {
+    // Even if all of the step was enqueued: the caller cannot tell, and would take it twice.
+    if (launched) {
+      outputs_.clear();
+      Failure("a step").invalidate(prepared, inputs, destinations);
+    }
+    throw;
+  }
 }
 
 std::shared_ptr<const graph::Plan> ProgramState::plan(std::span<const Tensor> inputs) {
@@ -135,6 +149,7 @@ std::shared_ptr<Sampler> ProgramState::attach_sampler(const ProfilerOptions& opt
 }
 
 BoundStep& ProgramState::step_for(std::span<const Tensor> inputs) {
+  claim_for_process(device_.id().kind);
   check_tensors("input", inputs);
   forms_.clear();
   for (const Tensor& input : inputs) forms_.push_back(InputForm::of(input));

@@ -4,9 +4,9 @@
 #include <utility>
 
 #include "base/build.h"
-#include "base/log.h"
 #include "cuda/tracer.h"
 #include "device/device_state.h"
+#include "memory/teardown.h"
 #include "reprise/error.h"
 
 namespace reprise::runtime {
@@ -41,11 +41,8 @@ Sampler::~Sampler() {
   close_gap();
   // The tracer goes only once its work has ended, so that no record reaches CUPTI's next user.
   if (!tracer_ || unread_.empty()) return;
-  try {
-    unread_.back().slot->probe.timer->finish().wait();
-  } catch (const std::exception& error) {
-    LOG(WARNING) << "while waiting for a traced step: " << error.what();
-  }
+  memory::without_throwing("waiting for a traced step",
+                           [this] { unread_.back().slot->probe.timer->finish().wait(); });
 }
 
 void Sampler::set_enabled(bool enabled) {

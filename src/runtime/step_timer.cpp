@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "base/log.h"
+#include "memory/teardown.h"
 
 namespace reprise::runtime {
 
@@ -26,11 +26,7 @@ StepTimer::StepTimer(std::shared_ptr<const graph::Plan> plan, View view, const D
 }
 
 StepTimer::~StepTimer() {
-  try {
-    finish_->wait();
-  } catch (const std::exception& error) {
-    LOG(WARNING) << "while waiting for a timed step: " << error.what();
-  }
+  memory::without_throwing("waiting for a timed step", [this] { finish_->wait(); });
 }
 
 void StepTimer::attach(graph::NodeId node, backend::Task& task) const {

@@ -3,10 +3,11 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <new>
 #include <utility>
 
-#include "base/log.h"
 #include "device/backend.h"
+#include "memory/teardown.h"
 #include "reprise/error.h"
 #include "runtime/op.h"
 
@@ -42,11 +43,7 @@ Storage::Storage(Device device, Label label, std::size_t bytes, std::string_view
 }
 
 Storage::~Storage() {
-  try {
-    rejoin_compute_stream();
-  } catch (const std::exception& error) {
-    LOG(WARNING) << "while releasing a tensor: " << error.what();
-  }
+  memory::without_throwing("releasing a tensor", [this] { rejoin_compute_stream(); });
 }
 
 std::byte* Storage::data() const {
@@ -62,6 +59,46 @@ void Storage::check_writable() const {
   if (!read_only_) return;
   throw InvalidArgument(
       fmt::format("{} was lent as read-only: write to a clone of it", describe("tensor", label())));
+}
+
+ByteSet Storage::invalid_bytes() const {
+  const std::scoped_lock lock(mutex_);
+  return has_invalid_bytes_ && invalid_bytes_.empty() ? all_bytes() : invalid_bytes_;
+}
+
+void Storage::invalidate(const Elements& elements,
+                         std::shared_ptr<const std::string> why) noexcept {
+  if (reservation_.size_bytes() == 0 || elements.layout.element_count() == 0) return;
+  const std::scoped_lock lock(mutex_);
+  why_invalid_ = std::move(why);
+  if (has_invalid_bytes_.exchange(true) && invalid_bytes_.empty()) return;
+  try {
+    invalid_bytes_.add(elements);
+  } catch (const std::bad_alloc&) {
+    invalid_bytes_ = {};
+  }
+}
+
+void Storage::revalidate(const Elements& elements) {
+  const std::scoped_lock lock(mutex_);
+  if (!has_invalid_bytes_) return;
+  if (invalid_bytes_.empty()) invalid_bytes_ = all_bytes();
+  invalid_bytes_.remove(elements);
+  has_invalid_bytes_ = !invalid_bytes_.empty();
+}
+
+void Storage::refuse_invalid() const {
+  const std::scoped_lock lock(mutex_);
+  throw InvalidState(fmt::format(
+      "{} is invalid until it is overwritten, as by loading a checkpoint, since {}",
+      describe("tensor", label_),
+      why_invalid_ ? *why_invalid_ : "the host ran out of memory while it was being written"));
+}
+
+ByteSet Storage::all_bytes() const {
+  ByteSet all;
+  all.add({data_, Layout::dense({static_cast<std::int64_t>(size_bytes_)}, DType::uint8)});
+  return all;
 }
 
 Label Storage::label() const {
@@ -103,6 +140,8 @@ void Storage::recycle() {
   rejoin_compute_stream();
   barrier_ = nullptr;
   role_ = Role::constant;
+  has_invalid_bytes_ = false;
+  invalid_bytes_ = {};
 }
 
 void Storage::rejoin_compute_stream() {

@@ -10,6 +10,7 @@
 
 #include "base/label.h"
 #include "reprise/device.h"
+#include "runtime/byte_set.h"
 
 namespace reprise::runtime {
 
@@ -71,6 +72,17 @@ class Storage {
   /// Throws `InvalidArgument`, naming the tensor, if it is read-only.
   void check_writable() const;
 
+  // Bytes are invalid from a failure that left them half written until they are overwritten.
+  // Borrowed memory never is, since its owner reads and restores it unseen. See validity.h.
+
+  [[nodiscard]] bool has_invalid_bytes() const { return has_invalid_bytes_; }
+  [[nodiscard]] ByteSet invalid_bytes() const;
+  /// `why` ends the message of `refuse_invalid`, and is null if the host had no memory for it.
+  void invalidate(const Elements& elements, std::shared_ptr<const std::string> why) noexcept;
+  void revalidate(const Elements& elements);
+  /// Throws `InvalidState`, naming the tensor and the failure.
+  [[noreturn]] void refuse_invalid() const;
+
   [[nodiscard]] Role role() const { return role_; }
   void set_role(Role role) { role_ = role; }
 
@@ -87,6 +99,7 @@ class Storage {
 
  private:
   void rejoin_compute_stream();
+  [[nodiscard]] ByteSet all_bytes() const;
 
   Device device_;
   Reservation reservation_;
@@ -98,12 +111,15 @@ class Storage {
   bool read_only_ = false;
   std::atomic<std::uint64_t> version_ = 0;
   std::atomic<Role> role_ = Role::constant;
+  std::atomic<bool> has_invalid_bytes_ = false;
 
   mutable std::mutex mutex_;
   Label label_;
   std::shared_ptr<Origin> barrier_;
   std::vector<std::shared_ptr<backend::Stream>> other_streams_;
   Temporary temporary_;
+  ByteSet invalid_bytes_;  // Empty also where all are invalid, which takes no memory to note.
+  std::shared_ptr<const std::string> why_invalid_;
 };
 
 /// The name of `device` in an error that has just named `first`, which may be the same hardware.

@@ -14,6 +14,7 @@
 #include "runtime/issue.h"
 #include "runtime/recording.h"
 #include "runtime/storage.h"
+#include "runtime/validity.h"
 
 namespace reprise {
 namespace {
@@ -22,7 +23,7 @@ using runtime::Call;
 using runtime::TensorAccess;
 
 // The memory of a tensor that the host is about to use.
-std::span<std::byte> value_of(const Call& call, const Tensor& tensor) {
+std::span<std::byte> memory_of(const Call& call, const Tensor& tensor) {
   return call.guard([&] {
     if (runtime::Recording::current() != nullptr) {
       throw InvalidState(fmt::format(
@@ -36,6 +37,13 @@ std::span<std::byte> value_of(const Call& call, const Tensor& tensor) {
     }
     return TensorAccess::extent(tensor);
   });
+}
+
+// Likewise, where the host may read it.
+std::span<std::byte> value_of(const Call& call, const Tensor& tensor) {
+  const std::span<std::byte> memory = memory_of(call, tensor);
+  call.guard([&] { runtime::check_valid(tensor); });
+  return memory;
 }
 
 void check_dtype(const Call& call, const Tensor& tensor, DType given) {
@@ -97,7 +105,7 @@ void Tensor::upload_bytes(std::span<const std::byte> bytes, DType dtype, const C
   runtime::refuse_while_recording("an upload from the host", where);
   const Call call("upload", {*this}, where);
   if (device().impl().plan_only()) return;
-  const std::span<std::byte> to = value_of(call, *this);
+  const std::span<std::byte> to = memory_of(call, *this);
   check_dtype(call, *this, dtype);
   if (!layout_.is_dense()) call.reject(fmt::format("{} is not dense", to_string(layout_)));
   if (bytes.size() != to.size()) {
@@ -109,6 +117,7 @@ void Tensor::upload_bytes(std::span<const std::byte> bytes, DType dtype, const C
     storage_->use_on(device().impl().stream_or_compute(options.stream, "CopyOptions::stream"));
     device().copy(to, bytes, options);
   });
+  runtime::revalidate(*this);
   runtime::note_write("upload", call.label(), *this, false);
 }
 
