@@ -50,6 +50,14 @@ lint_pins=(
   shellcheck=0.11.0
 )
 
+# In .deps/fuzz. compiler-rt has libFuzzer and the sanitizers, and llvm-symbolizer names their frames.
+fuzz_pins=(
+  clang-22=22.1.0
+  compiler-rt22=22.1.0
+  llvm-openmp=22.1.8
+  llvm-tools=22.1.0
+)
+
 # In .deps/nanobind, for clang-tidy to read the Python bindings.
 nanobind_pin=nanobind==3.1.0
 
