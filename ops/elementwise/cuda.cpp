@@ -12,6 +12,7 @@
 #include "base/log.h"
 #include "cuda/check.h"
 #include "cuda/owned.h"
+#include "device/device_state.h"
 #include "ops/elementwise/cuda_compiler.h"
 #include "ops/elementwise/cuda_source.h"
 #include "ops/elementwise/elementwise.h"
@@ -37,7 +38,7 @@ std::shared_ptr<const Image> image_of(const Device& device, const std::string& s
   return Cache<std::string, Image>::of(device).get(source, kAll, [&] {
     const DeviceProperties& gpu = device.properties();
     const int architecture = gpu.compute_major * 10 + gpu.compute_minor;
-    const DiskCache disk(device);
+    const DiskCache disk(device.impl().cache_folder());
     const std::string key = compilation_key(source, architecture);
     if (std::optional<std::string> stored = disk.find(key)) return Image{*std::move(stored)};
     VLOG(kLogAlgorithms) << "compiling an elementwise kernel:\n" << source;

@@ -153,7 +153,7 @@ std::optional<std::size_t> hold(const Device& device, const Signature& signature
 
 std::optional<std::size_t> find_fastest(const Device& device, const Signature& signature,
                                         const Contest& contest) {
-  const DiskCache disk(device);
+  const DiskCache disk(device.impl().cache_folder());
   const std::string key =
       fmt::format("fastest of {} on {}: {}", contest.count, device.properties().name, contest.key);
   if (const std::optional<std::string> stored = disk.find(key)) {

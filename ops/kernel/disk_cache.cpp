@@ -8,7 +8,6 @@
 
 #include "base/file.h"
 #include "base/log.h"
-#include "device/device_state.h"
 
 namespace reprise::ops {
 namespace {
@@ -22,8 +21,7 @@ fs::path from_environment(const char* name, const fs::path& below) {
   return value == nullptr || *value == '\0' ? fs::path() : value / below;
 }
 
-fs::path folder_of(const Device& device) {
-  if (const std::optional<std::string>& chosen = device.impl().cache_folder()) return *chosen;
+fs::path default_folder() {
   // NOLINTNEXTLINE(concurrency-mt-unsafe): none is set here.
   if (const char* const chosen = std::getenv("REPRISE_CACHE")) return chosen;
   const fs::path own = from_environment("XDG_CACHE_HOME", "reprise");
@@ -42,7 +40,8 @@ std::string heading(std::string_view key, std::string_view value) {
 
 }  // namespace
 
-DiskCache::DiskCache(const Device& device) : folder_(folder_of(device)) {}
+DiskCache::DiskCache(const std::optional<std::string>& folder)
+    : folder_(folder ? fs::path(*folder) : default_folder()) {}
 
 std::optional<std::string> DiskCache::find(std::string_view key) const {
   if (folder_.empty()) return std::nullopt;

@@ -6,19 +6,18 @@
 #include <string>
 #include <string_view>
 
-#include "reprise/device.h"
-
 namespace reprise::ops {
 
-/// What is slow to make, kept between processes: see `DeviceOptions::cache_folder`. Each entry is a
-/// file that appears whole, so any threads and processes may share the folder. It only saves time,
-/// so nothing that is wrong with the folder or a file is an error.
+/// What is slow to make, kept between processes. Each entry is a file that appears whole, so any
+/// threads and processes may share the folder. It only saves time, so nothing that is wrong with
+/// the folder or a file is an error.
 class DiskCache {
  public:
   /// Larger entries are neither stored nor read.
   static constexpr std::size_t kLargestEntryBytes = std::size_t{16} << 20U;
 
-  explicit DiskCache(const Device& device);
+  /// `folder` is as `DeviceOptions::cache_folder`.
+  explicit DiskCache(const std::optional<std::string>& folder);
 
   /// Nothing if the entry is absent or damaged.
   [[nodiscard]] std::optional<std::string> find(std::string_view key) const;

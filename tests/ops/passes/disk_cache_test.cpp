@@ -5,6 +5,7 @@
 #include <thread>
 #include <vector>
 
+#include "device/device_state.h"
 #include "tests/support/scratch_folder.h"
 
 namespace reprise::test {
@@ -14,7 +15,7 @@ namespace fs = std::filesystem;
 using ops::DiskCache;
 
 DiskCache cache_in(const fs::path& folder) {
-  return DiskCache(Device::open("cpu", {.cache_folder = folder}));
+  return DiskCache(Device::open("cpu", {.cache_folder = folder}).impl().cache_folder());
 }
 
 fs::path only_entry(const fs::path& folder) {
