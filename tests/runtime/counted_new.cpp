@@ -6,21 +6,31 @@
 
 namespace {
 
-std::size_t& count() {
-  thread_local std::size_t calls = 0;
-  return calls;
+struct Requests {
+  std::size_t count = 0;
+  std::size_t bytes = 0;
+};
+
+Requests& requests() {
+  thread_local Requests of_this_thread;
+  return of_this_thread;
 }
 
 }  // namespace
 
 std::size_t reprise::test::new_count() {
-  return count();
+  return requests().count;
+}
+
+std::size_t reprise::test::new_bytes() {
+  return requests().bytes;
 }
 
 // The standard library's array forms call these.
 
 void* operator new(std::size_t bytes, const std::nothrow_t& /*tag*/) noexcept {
-  ++count();
+  ++requests().count;
+  requests().bytes += bytes;
   return std::malloc(std::max<std::size_t>(bytes, 1));
 }
 
