@@ -99,8 +99,14 @@ std::size_t element_count(const InputFile& file, const Shape& shape) {
 }
 
 std::vector<std::uint8_t> read_values(InputFile& file, const Shape& shape) {
-  constexpr std::size_t kFirstReadBytes = std::size_t{1} << 20U;
+  constexpr std::size_t kFirstReadBytes = std::size_t{1} << 16U;
   const std::size_t expected = element_count(file, shape);
+  const auto refuse = [&](std::uint64_t found) {
+    file.fail(fmt::format("it is {}: its shape {} needs {} bytes of data, and it has {}",
+                          found < expected ? "cut off" : "too long", to_string(shape), expected,
+                          found));
+  };
+  if (expected > file.most_bytes()) refuse(file.skip_rest());
   std::vector<std::uint8_t> values;
   while (values.size() < expected) {
     // Doubling keeps the time linear, and the memory in proportion to what the file really holds.
@@ -109,15 +115,9 @@ std::vector<std::uint8_t> read_values(InputFile& file, const Shape& shape) {
     values.reserve(wanted);
     values.resize(wanted);
     const std::size_t found = filled + file.read(std::span(values).subspan(filled));
-    if (found < wanted) {
-      file.fail(fmt::format("it is cut off: its shape {} needs {} bytes of data, and it has {}",
-                            to_string(shape), expected, found));
-    }
+    if (found < wanted) refuse(found);
   }
-  if (const std::uint64_t extra = file.skip_rest(); extra > 0) {
-    file.fail(fmt::format("it is too long: its shape {} needs {} bytes of data, and it has {}",
-                          to_string(shape), expected, expected + extra));
-  }
+  if (const std::uint64_t extra = file.skip_rest(); extra > 0) refuse(expected + extra);
   return values;
 }
 

@@ -1,6 +1,7 @@
 #include "io/input_file.h"
 
 #include <fmt/format.h>
+#include <sys/stat.h>
 
 #include <algorithm>
 #include <array>
@@ -16,6 +17,8 @@ namespace {
 
 constexpr std::size_t kBufferBytes = 65'536;
 constexpr int kGzipWindowBits = MAX_WBITS + 16;
+// Deflate takes at least two bits for a match, and the longest is 258 bytes.
+constexpr std::uint64_t kMostGzipRatio = 258 * 4;
 
 }  // namespace
 
@@ -45,6 +48,17 @@ std::uint64_t InputFile::skip_rest() {
   std::uint64_t total = 0;
   while (const std::size_t count = read(discarded)) total += count;
   return total;
+}
+
+std::uint64_t InputFile::most_bytes() const {
+  constexpr std::uint64_t kUnknown = std::numeric_limits<std::uint64_t>::max();
+  struct stat status{};
+  // Some file systems give no size for a file that they make up as it is read.
+  if (fstat(fileno(file_.get()), &status) != 0 || !S_ISREG(status.st_mode) || status.st_size == 0) {
+    return kUnknown;
+  }
+  const std::uint64_t ratio = gzipped_ ? kMostGzipRatio : 1;
+  return std::min<std::uint64_t>(status.st_size, kUnknown / ratio) * ratio;
 }
 
 void InputFile::fail(std::string_view cause) const {

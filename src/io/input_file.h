@@ -32,6 +32,9 @@ class InputFile {
   /// Reads to the end, where gzip keeps its checksum, and returns how many bytes were left.
   [[nodiscard]] std::uint64_t skip_rest();
 
+  /// No more than this can be read in all. For a pipe it is the largest number.
+  [[nodiscard]] std::uint64_t most_bytes() const;
+
   [[noreturn]] void fail(std::string_view cause) const;
 
  private:

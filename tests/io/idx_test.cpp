@@ -4,6 +4,7 @@
 #include <unistd.h>
 #include <zlib.h>
 
+#include <array>
 #include <fstream>
 #include <iterator>
 #include <string>
@@ -83,6 +84,23 @@ TEST_F(Idx, ALargeFileArrivesWholeWithNoSpareMemory) {
     EXPECT_TRUE(std::string(array.values.begin(), array.values.end()) == data);
     EXPECT_EQ(array.values.capacity(), data.size());
   }
+}
+
+TEST_F(Idx, AFileThatIsPackedAsTightlyAsGzipCanIsRead) {
+  constexpr std::uint32_t kCount = 20'000'000;
+  const std::string bytes = gzipped(header({kCount}).append(kCount, '\0'), "wb9");
+  EXPECT_GT(kCount / bytes.size(), 1020U);
+  EXPECT_EQ(read(bytes).values.size(), kCount);
+}
+
+TEST_F(Idx, APipeIsReadThoughItHasNoSize) {
+  const std::string bytes = header({100}) + ramp(100);
+  std::array<int, 2> ends{};
+  ASSERT_EQ(pipe(ends.data()), 0);
+  ASSERT_EQ(write(ends[1], bytes.data(), bytes.size()), std::ssize(bytes));
+  close(ends[1]);
+  EXPECT_EQ(read_idx("/dev/fd/" + std::to_string(ends[0])).values.size(), 100U);
+  close(ends[0]);
 }
 
 TEST_F(Idx, AGzipFileThatEndsWithAFullBufferIsRead) {
