@@ -294,6 +294,10 @@ Reader::Reader(const std::filesystem::path& path)
   data_start_ = kLengthBytes + text.size();
   Screen screen(*this);
   Json::sax_parse(text, &screen);
+  // The parser takes a zero byte for the end, and never sees what follows.
+  if (const std::size_t zero = text.find('\0'); zero != std::string::npos) {
+    fail(fmt::format("its header is not valid JSON, at byte {} of it", zero + 1));
+  }
   const Json header = Json::parse(text);
 
   // The version comes first, as a newer one may describe its tensors in another way.

@@ -77,7 +77,12 @@ std::string read_text(const std::filesystem::path& path) {
 // drop a repeated key in silence.
 class TreeBuilder final : public Json::json_sax_t {
  public:
-  TreeBuilder(std::string_view text, Json& root) : text_(text), next_(&root) {}
+  TreeBuilder(std::string_view text, Json& root) : text_(text), next_(&root) {
+    // The parser would take it for the end, and never see what follows.
+    if (const std::size_t zero = text.find('\0'); zero != std::string_view::npos) {
+      refuse("it is not valid JSON: byte {} is zero", zero + 1);
+    }
+  }
 
   bool null() override { return add(nullptr); }
   bool boolean(bool value) override { return add(value); }

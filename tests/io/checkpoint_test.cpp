@@ -305,6 +305,7 @@ TEST_F(CheckpointFile, WithABadHeaderIsRefused) {
   expect_refused(file_of(object(a, a)), "the key \"a\" twice");
   expect_refused(file_of(R"({"a":)"), "not valid JSON");
   expect_refused(file_of("{\"\xff\":1}"), "not valid JSON");
+  expect_refused(file_of(std::string("{}\0{", 4)), "not valid JSON, at byte 3");
   expect_refused(file_of(R"({"a":1})"), "has no \"dtype\"");
   expect_refused(file_of(std::string(R"({"a":)").append(100'000, '[')), "nested more than 8 deep");
   std::string long_shape = "0";
