@@ -1,98 +1,133 @@
 #include "tests/runtime/shuffled_program.h"
 
 #include <algorithm>
+#include <optional>
 #include <random>
 #include <utility>
 
 #include "device/device_state.h"
-#include "graph/plan.h"
 #include "runtime/program_state.h"
 
 namespace reprise::test {
 namespace {
 
+using graph::NodeId;
+
 constexpr std::byte kPoison{0xFF};
 
+// The bytes of a temporary that a node touches.
 struct Use {
+  NodeId node;
   graph::BufferId buffer;
   std::size_t begin;
   std::size_t end;
 };
 
-// The bytes of temporaries that a node touches.
-std::vector<Use> uses_of(const graph::Graph& graph, const graph::Node& node) {
-  std::vector<Use> uses;
-  for (const auto* operands : {&node.reads, &node.writes}) {
-    for (const graph::Operand& operand : *operands) {
-      if (graph.buffers[operand.buffer].residence != graph::Residence::temporary) continue;
-      uses.push_back({operand.buffer, operand.offset_bytes, operand.end_bytes()});
+// Knows when the bytes of a temporary have served their last node.
+class Poisoner {
+ public:
+  explicit Poisoner(const graph::Plan& plan)
+      : offsets_bytes_(plan.offsets_bytes),
+        by_node_(plan.graph.nodes.size()),
+        by_buffer_(plan.graph.buffers.size()) {
+    const graph::Graph& graph = plan.graph;
+    const auto add = [&](const Use& use) {
+      if (graph.buffers[use.buffer].residence != graph::Residence::temporary) return;
+      by_node_[use.node].push_back(use);
+      by_buffer_[use.buffer].push_back(use);
+    };
+    for (NodeId id = 0; id < graph.nodes.size(); ++id) {
+      const graph::Node& node = graph.nodes[id];
+      for (const auto* operands : {&node.reads, &node.writes}) {
+        for (const graph::Operand& operand : *operands) {
+          add({id, operand.buffer, operand.offset_bytes, operand.end_bytes()});
+        }
+      }
+      if (node.workspace) add({id, *node.workspace, 0, graph.buffers[*node.workspace].bytes});
+    }
+    for (std::vector<Use>& uses : by_buffer_) std::ranges::sort(uses, {}, &Use::begin);
+  }
+
+  void poison_after(NodeId node, const std::vector<bool>& done, std::byte* arena) const {
+    for (const Use& ended : by_node_[node]) {
+      std::byte* const buffer = arena + offsets_bytes_[ended.buffer];
+      std::size_t next = ended.begin;
+      const auto poison_up_to = [&](std::size_t end) {
+        std::fill(buffer + next, buffer + std::max(next, std::min(end, ended.end)), kPoison);
+      };
+      for (const Use& other : by_buffer_[ended.buffer]) {
+        if (done[other.node]) continue;
+        poison_up_to(other.begin);
+        next = std::max(next, other.end);
+      }
+      poison_up_to(ended.end);
     }
   }
-  if (node.workspace) uses.push_back({*node.workspace, 0, graph.buffers[*node.workspace].bytes});
-  return uses;
-}
+
+ private:
+  std::vector<std::size_t> offsets_bytes_;
+  std::vector<std::vector<Use>> by_node_;
+  std::vector<std::vector<Use>> by_buffer_;  // In the order of their first bytes.
+};
 
 }  // namespace
 
+// The device owns this state, so it holds no plan, which would hold the device.
 struct ShuffledProgram::State {
   std::mt19937 random;
-  int dropped_dependence;
-  // The device owns this state, and a plan holds its device.
-  std::weak_ptr<const graph::Plan> plan;
+  std::optional<Dependence> dropped;
+  std::optional<Poisoner> poisoner;
+  std::vector<bool> capturable;  // For each node.
+  std::size_t first_scratch_offset = 0;
   std::byte* first_scratch = nullptr;
 };
 
 class ShuffledProgram::Replay final : public backend::Replay {
  public:
-  Replay(std::shared_ptr<State> state, std::vector<backend::Task> tasks, std::size_t first_node)
-      : state_(std::move(state)), tasks_(std::move(tasks)), first_node_(first_node) {}
+  Replay(std::shared_ptr<State> state, std::vector<backend::Task> tasks, NodeId first)
+      : state_(std::move(state)), tasks_(std::move(tasks)), first_(first) {}
 
+  // Each node keeps one priority for the whole step, so a low one holds up its lane for long. With
+  // a fresh choice at every turn, the lanes would stay about level.
   void launch(backend::Stream& stream) override {
-    const std::shared_ptr<const graph::Plan> plan = state_->plan.lock();
-    const graph::Graph& graph = plan->graph;
-    std::byte* const arena = state_->first_scratch - plan->offsets_bytes[*graph.nodes[0].workspace];
-    std::vector<std::vector<int>> pending = count_pending_uses(graph);
-    std::vector<bool> done(tasks_.size());
-    for (std::size_t turn = 0; turn < tasks_.size(); ++turn) {
-      const std::size_t task = pick_ready(done);
+    std::vector<std::uint64_t> priorities(tasks_.size());
+    std::ranges::generate(priorities, std::ref(state_->random));
+    std::vector<std::vector<NodeId>> successors(tasks_.size());
+    std::vector<std::size_t> awaited(tasks_.size());
+    std::vector<NodeId> ready;
+    for (NodeId task = 0; task < tasks_.size(); ++task) {
+      for (const NodeId earlier : tasks_[task].predecessors) {
+        if (is_dropped(earlier, task)) continue;
+        successors[earlier].push_back(task);
+        ++awaited[task];
+      }
+      if (awaited[task] == 0) ready.push_back(task);
+    }
+
+    std::vector<bool> done(first_, true);
+    done.resize(state_->capturable.size());
+    while (!ready.empty()) {
+      const NodeId task = std::ranges::max(ready, {}, [&](NodeId id) { return priorities[id]; });
+      std::erase(ready, task);
       tasks_[task].enqueue(stream);
-      done[task] = true;
-      for (const Use& use : uses_of(graph, graph.nodes[first_node_ + task])) {
-        std::byte* const buffer = arena + plan->offsets_bytes[use.buffer];
-        for (std::size_t byte = use.begin; byte < use.end; ++byte) {
-          if (--pending[use.buffer][byte] == 0) buffer[byte] = kPoison;
-        }
+      done[first_ + task] = true;
+      state_->poisoner->poison_after(first_ + task, done,
+                                     state_->first_scratch - state_->first_scratch_offset);
+      for (const NodeId later : successors[task]) {
+        if (--awaited[later] == 0) ready.push_back(later);
       }
     }
   }
 
  private:
-  // For each byte of each buffer, its uses from this segment on.
-  [[nodiscard]] std::vector<std::vector<int>> count_pending_uses(const graph::Graph& graph) const {
-    std::vector<std::vector<int>> pending(graph.buffers.size());
-    for (const graph::Node& node : std::span(graph.nodes).subspan(first_node_)) {
-      for (const Use& use : uses_of(graph, node)) {
-        pending[use.buffer].resize(graph.buffers[use.buffer].bytes);
-        for (std::size_t byte = use.begin; byte < use.end; ++byte) ++pending[use.buffer][byte];
-      }
-    }
-    return pending;
-  }
-
-  std::size_t pick_ready(const std::vector<bool>& done) {
-    const auto is_done = [&](std::uint32_t task) { return done[task]; };
-    std::vector<std::size_t> ready;
-    for (std::size_t task = 0; task < tasks_.size(); ++task) {
-      if (!done[task] && std::ranges::all_of(tasks_[task].predecessors, is_done)) {
-        ready.push_back(task);
-      }
-    }
-    return ready[state_->random() % ready.size()];
+  [[nodiscard]] bool is_dropped(NodeId earlier, NodeId later) const {
+    const std::optional<Dependence>& dropped = state_->dropped;
+    return dropped && dropped->earlier == first_ + earlier && dropped->later == first_ + later;
   }
 
   std::shared_ptr<State> state_;
   std::vector<backend::Task> tasks_;
-  std::size_t first_node_;
+  NodeId first_;
 };
 
 class ShuffledProgram::Replayer final : public backend::Replayer {
@@ -102,47 +137,51 @@ class ShuffledProgram::Replayer final : public backend::Replayer {
   // The capturable segments of a plan are built in order, once for each set of addresses.
   [[nodiscard]] std::unique_ptr<backend::Replay> build(std::vector<backend::Task> tasks,
                                                        backend::Event* /*start*/) override {
-    const std::shared_ptr<const graph::Plan> plan = state_->plan.lock();
-    const std::vector<graph::Node>& nodes = plan->graph.nodes;
-    while (next_node_ == nodes.size() || !nodes[next_node_].capturable) {
-      next_node_ = (next_node_ + 1) % (nodes.size() + 1);
-      if (next_node_ == 0) next_dependence_ = 0;
-    }
-    for (backend::Task& task : tasks) {
-      const int index = state_->dropped_dependence - next_dependence_;
-      const auto count = static_cast<int>(task.predecessors.size());
-      next_dependence_ += count;
-      if (index >= 0 && index < count) task.predecessors.erase(task.predecessors.begin() + index);
-    }
-    const std::size_t first_node = std::exchange(next_node_, next_node_ + tasks.size());
-    return std::make_unique<Replay>(state_, std::move(tasks), first_node);
+    const std::vector<bool>& capturable = state_->capturable;
+    while (!capturable[next_ % capturable.size()]) ++next_;
+    const auto first = static_cast<NodeId>(next_ % capturable.size());
+    next_ += tasks.size();
+    return std::make_unique<Replay>(state_, std::move(tasks), first);
   }
 
   [[nodiscard]] Microseconds launch_gap() override { return {}; }
 
  private:
   std::shared_ptr<State> state_;
-  std::size_t next_node_ = 0;
-  int next_dependence_ = 0;
+  std::size_t next_ = 0;
 };
 
 ShuffledProgram::ShuffledProgram(const Device& device, Program::Body body,
-                                 const ShuffleOptions& options)
-    : state_(
-          std::make_shared<State>(State{std::mt19937(options.seed), options.dropped_dependence})),
-      program_(device.record([device, state = state_,
-                              body = std::move(body)](std::span<const Tensor> inputs) {
-        // Scratch lies in the arena, at an offset that the plan tells.
-        device.exec("find the arena", {.scratch_bytes = 1},
-                    [state](Context& context) { state->first_scratch = context.scratch().data(); });
-        return body(inputs);
-      })) {
+                                 const ProgramOptions& options, std::uint32_t seed)
+    : state_(std::make_shared<State>(State{.random = std::mt19937(seed)})),
+      program_(device.record(
+          [device, state = state_, body = std::move(body)](std::span<const Tensor> inputs) {
+            // Scratch lies in the arena, at an offset that the plan tells.
+            device.exec("find the arena", {.scratch_bytes = 1}, [state](Context& context) {
+              state->first_scratch = context.scratch().data();
+            });
+            return body(inputs);
+          },
+          options)) {
   device.impl().set_replayer(std::make_unique<Replayer>(state_));
 }
 
+std::shared_ptr<const graph::Plan> ShuffledProgram::plan(const std::vector<Tensor>& inputs) {
+  return program_.impl().plan(inputs);
+}
+
 std::vector<Tensor> ShuffledProgram::run(const std::vector<Tensor>& inputs) {
-  state_->plan = program_.impl().plan(inputs);
+  if (!state_->poisoner) {
+    const std::shared_ptr<const graph::Plan> own = plan(inputs);
+    state_->poisoner.emplace(*own);
+    for (const graph::Node& node : own->graph.nodes) state_->capturable.push_back(node.capturable);
+    state_->first_scratch_offset = own->offsets_bytes[own->graph.nodes.front().workspace.value()];
+  }
   return program_.run(inputs);
+}
+
+void ShuffledProgram::drop(Dependence dependence) {
+  state_->dropped = dependence;
 }
 
 }  // namespace reprise::test
