@@ -1,12 +1,19 @@
 #include "base/file.h"
 
 #include <dirent.h>
+#include <fcntl.h>
 #include <fmt/format.h>
+#include <sys/file.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
+#include <array>
 #include <cerrno>
+#include <chrono>
+#include <climits>
 #include <cstdio>
 #include <random>
+#include <string>
 #include <system_error>
 
 #include "base/text.h"
@@ -43,10 +50,16 @@ struct CloseFolder {
   void operator()(DIR* folder) const noexcept { (void)closedir(folder); }
 };
 
+using OpenFolder = std::unique_ptr<DIR, CloseFolder>;
+
+// Null on failure.
+OpenFolder open_folder_of(const fs::path& file) {
+  return OpenFolder(opendir(file.has_parent_path() ? file.parent_path().c_str() : "."));
+}
+
 // A rename is a change to the folder, so it lasts only once that is on the disk too.
 void sync_folder_of(const fs::path& file) {
-  const std::unique_ptr<DIR, CloseFolder> folder(
-      opendir(file.has_parent_path() ? file.parent_path().c_str() : "."));
+  const OpenFolder folder = open_folder_of(file);
   if (!folder && errno == EACCES) return;  // One may be allowed to write to it but not to open it.
   check(folder != nullptr);
   sync_to_disk(dirfd(folder.get()));
@@ -67,20 +80,77 @@ fs::path end_of_links(fs::path path) {
   return path;
 }
 
+// A draft is the new file until it is renamed. Its writer holds a lock on it, which the system
+// drops however the process ends, so a later writer can tell which drafts were left behind.
+
+constexpr std::string_view kDraftPrefix = ".reprise-";
+constexpr std::string_view kDraftSuffix = ".tmp";
+
+// How the names of this machine's drafts begin. The target's own name may be too long to add to.
+std::string own_draft_prefix() {
+  std::array<char, HOST_NAME_MAX + 1> host{};
+  (void)gethostname(host.data(), host.size() - 1);
+  return fmt::format("{}{:016x}-", kDraftPrefix, std::hash<std::string_view>()(host.data()));
+}
+
+// Some shared file systems have no locks, or none that other machines see.
+bool is_abandoned(int draft, bool of_this_machine) {
+  constexpr std::chrono::hours kLongestPause{1};
+  struct stat status{};
+  if (fstat(draft, &status) != 0) return false;
+  if (flock(draft, LOCK_SH | LOCK_NB) == 0) {
+    if (of_this_machine) return true;
+  } else if (errno == EWOULDBLOCK) {
+    return false;
+  }
+  using Clock = std::chrono::system_clock;
+  return Clock::now() - Clock::from_time_t(status.st_mtime) > kLongestPause;
+}
+
+void remove_abandoned_drafts(const fs::path& target) {
+  const OpenFolder folder = open_folder_of(target);
+  if (!folder) return;
+  const std::string own_prefix = own_draft_prefix();
+  while (const dirent* const entry = readdir(folder.get())) {
+    const std::string_view name = entry->d_name;
+    if (!name.starts_with(kDraftPrefix) || !name.ends_with(kDraftSuffix)) continue;
+    const int draft =
+        openat(dirfd(folder.get()), entry->d_name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+    if (draft < 0) continue;
+    if (is_abandoned(draft, name.starts_with(own_prefix))) {
+      (void)unlinkat(dirfd(folder.get()), entry->d_name, 0);
+    }
+    (void)close(draft);
+  }
+}
+
+struct Draft {
+  fs::path path;
+  OpenFile file;
+};
+
+Draft start_draft(const fs::path& target) {
+  for (std::random_device random;;) {
+    Draft draft{.path = target.parent_path() / fmt::format("{}{:08x}{:08x}{}", own_draft_prefix(),
+                                                           random(), random(), kDraftSuffix)};
+    draft.file = open_file(draft.path, "wbxe");
+    (void)flock(fileno(draft.file.get()), LOCK_EX);
+    // Before the lock, another writer may have taken it for abandoned.
+    if (access(draft.path.c_str(), F_OK) == 0 || errno != ENOENT) return draft;
+  }
+}
+
 void write_and_rename(const fs::path& target, fs::file_status old, const FileWriter& writer) {
-  // The target's own name may be too long to add to.
-  std::random_device random;
-  const fs::path draft =
-      target.parent_path() / fmt::format(".reprise-{:08x}{:08x}.tmp", random(), random());
-  const OpenFile file = open_file(draft, "wbxe");
+  remove_abandoned_drafts(target);  // First, as they may be what fills the disk.
+  const Draft draft = start_draft(target);
   try {
-    if (fs::is_regular_file(old)) fs::permissions(draft, old.permissions());
-    write_to(file.get(), writer);
-    sync_to_disk(fileno(file.get()));
-    fs::rename(draft, target);
+    if (fs::is_regular_file(old)) fs::permissions(draft.path, old.permissions());
+    write_to(draft.file.get(), writer);
+    sync_to_disk(fileno(draft.file.get()));
+    check(std::rename(draft.path.c_str(), target.c_str()) == 0);
   } catch (...) {
     std::error_code ignored;
-    fs::remove(draft, ignored);
+    fs::remove(draft.path, ignored);
     throw;
   }
   sync_folder_of(target);
