@@ -12,7 +12,7 @@
 #include <cerrno>
 #include <charconv>
 #include <cstring>
-#include <set>
+#include <map>
 #include <system_error>
 #include <tuple>
 #include <utility>
@@ -46,28 +46,41 @@ constexpr std::array<std::pair<DType, std::string_view>, 7> kDTypeNames{{{DType:
                                                                          {DType::uint8, "U8"},
                                                                          {DType::boolean, "BOOL"}}};
 
-// Looks at a header before a tree is built of it, which would drop a repeated key in silence and
-// take many times the header's size for long or deep lists.
-class Screen final : public Json::json_sax_t {
- public:
-  explicit Screen(const Reader& file) : file_(&file) {}
+// The destructor of a list or object with members allocates, and so ends a process that is out of
+// memory. That of an empty one does not.
+void dismantle(Json& json) noexcept {
+  if (!json.is_structured()) return;
+  for (Json& member : json) dismantle(member);
+  json.clear();
+}
 
-  bool null() override { return value(); }
-  bool boolean(bool) override { return value(); }
-  bool number_integer(std::int64_t) override { return value(); }
-  bool number_unsigned(std::uint64_t) override { return value(); }
-  bool number_float(double, const std::string&) override { return value(); }
-  bool string(std::string&) override { return value(); }
-  bool binary(Json::binary_t&) override { return value(); }
-  bool start_object(std::size_t) override { return enter(); }
+// Builds the tree of a header. The library's own builder would drop a repeated key in silence, and
+// take many times the header's size for long or deep lists.
+class HeaderTree final : public Json::json_sax_t {
+ public:
+  explicit HeaderTree(const Reader& file) : file_(&file) {}
+  ~HeaderTree() override { dismantle(root_); }
+  HeaderTree(const HeaderTree&) = delete;
+  HeaderTree& operator=(const HeaderTree&) = delete;
+
+  [[nodiscard]] const Json& root() const { return root_; }
+
+  bool null() override { return add(nullptr); }
+  bool boolean(bool value) override { return add(value); }
+  bool number_integer(std::int64_t value) override { return add(value); }
+  bool number_unsigned(std::uint64_t value) override { return add(value); }
+  bool number_float(double value, const std::string&) override { return add(value); }
+  bool string(std::string& value) override { return add(value); }
+  bool binary(Json::binary_t&) override { return add(nullptr); }
+  bool start_object(std::size_t) override { return enter(Json::value_t::object); }
   bool end_object() override { return leave(); }
-  bool start_array(std::size_t) override { return enter(); }
+  bool start_array(std::size_t) override { return enter(Json::value_t::array); }
   bool end_array() override { return leave(); }
 
   bool key(std::string& name) override {
-    if (!open_.back().keys.insert(name).second) {
-      file_->fail(fmt::format("its header has the key {} twice", quote(name)));
-    }
+    const auto [member, is_new] = open_.back()->get_ref<Json::object_t&>().try_emplace(name);
+    if (!is_new) file_->fail(fmt::format("its header has the key {} twice", quote(name)));
+    latest_ = &member->second;
     return true;
   }
 
@@ -76,24 +89,23 @@ class Screen final : public Json::json_sax_t {
   }
 
  private:
-  struct Container {
-    std::set<std::string> keys;
-    std::size_t length = 0;
-  };
-
-  bool value() {
-    if (!open_.empty() && open_.back().keys.empty() && ++open_.back().length > kMaxListLength) {
-      file_->fail(fmt::format("its header has a list of more than {} items", kMaxListLength));
+  bool add(Json value) {
+    if (!open_.empty() && open_.back()->is_array()) {
+      if (open_.back()->size() == kMaxListLength) {
+        file_->fail(fmt::format("its header has a list of more than {} items", kMaxListLength));
+      }
+      latest_ = &open_.back()->emplace_back();
     }
+    *latest_ = std::move(value);
     return true;
   }
 
-  bool enter() {
+  bool enter(Json::value_t type) {
     if (open_.size() == kMaxDepth) {
       file_->fail(fmt::format("its header is nested more than {} deep", kMaxDepth));
     }
-    value();
-    open_.emplace_back();
+    add(type);
+    open_.push_back(latest_);
     return true;
   }
 
@@ -103,7 +115,9 @@ class Screen final : public Json::json_sax_t {
   }
 
   const Reader* file_;
-  std::vector<Container> open_;
+  Json root_;
+  Json* latest_ = &root_;
+  std::vector<Json*> open_;
 };
 
 [[noreturn]] void refuse_other_format(const Reader& file, std::string_view start) {
@@ -229,12 +243,22 @@ void check_offsets(const Reader& file, const Entries& entries, std::uint64_t dat
   }
 }
 
-void require_utf8(std::string_view role, const std::string& text) {
+std::string encode_string(std::string_view role, const std::string& text) {
   try {
-    (void)Json(text).dump();
+    return Json(text).dump();
   } catch (const Json::type_error&) {
     throw InvalidArgument(fmt::format("{} {} is not UTF-8", role, quote(text)));
   }
+}
+
+// With no tree: see `dismantle`. The values are JSON already.
+std::string encode_object(std::string_view key_role,
+                          const std::map<std::string, std::string>& members) {
+  std::string text = "{";
+  for (const auto& [key, value] : members) {
+    text += fmt::format("{}{}:{}", text.size() > 1 ? "," : "", encode_string(key_role, key), value);
+  }
+  return text + '}';
 }
 
 }  // namespace
@@ -251,25 +275,24 @@ std::optional<DType> dtype_named(std::string_view name) {
 }
 
 std::string encode_header(const Entries& entries, const CheckpointMetadata& metadata) {
-  Json header;
   // Hugging Face's loaders look at "format", and "pt" stands for PyTorch's order of axes.
-  header[kMetadataKey] = {{kFormatKey, "pt"}, {kVersionKey, std::to_string(kVersion)}};
+  std::map<std::string, std::string> notes{{kFormatKey, R"("pt")"},
+                                           {kVersionKey, fmt::format(R"("{}")", kVersion)}};
   for (const auto& [key, value] : metadata) {
-    require_utf8("the metadata key", key);
-    require_utf8("the metadata value", value);
-    if (!header[kMetadataKey].emplace(key, value).second) {
+    if (!notes.emplace(key, encode_string("the metadata value", value)).second) {
       throw InvalidArgument(fmt::format("the metadata key {} belongs to the file", quote(key)));
     }
   }
+  std::map<std::string, std::string> header{
+      {kMetadataKey, encode_object("the metadata key", notes)}};
   for (const auto& [name, entry] : entries) {
-    require_utf8("the name", name);
     if (name == kMetadataKey) {
       throw InvalidArgument(fmt::format("the name {} belongs to the file", quote(name)));
     }
-    header[name] = {
-        {"dtype", entry.dtype}, {"shape", entry.shape}, {"data_offsets", {entry.begin, entry.end}}};
+    header[name] = fmt::format(R"({{"data_offsets":[{},{}],"dtype":"{}","shape":[{}]}})",
+                               entry.begin, entry.end, entry.dtype, fmt::join(entry.shape, ","));
   }
-  std::string text = std::string(kLengthBytes, '\0') + header.dump();
+  std::string text = std::string(kLengthBytes, '\0') + encode_object("the name", header);
   text.resize(align_up(text.size(), kLengthBytes), ' ');
   const std::uint64_t length = text.size() - kLengthBytes;
   if (length > kMaxHeaderBytes) {
@@ -292,13 +315,13 @@ Reader::Reader(const std::filesystem::path& path)
 
   const std::string text = read_header(file_bytes);
   data_start_ = kLengthBytes + text.size();
-  Screen screen(*this);
-  Json::sax_parse(text, &screen);
+  HeaderTree tree(*this);
+  Json::sax_parse(text, &tree);
   // The parser takes a zero byte for the end, and never sees what follows.
   if (const std::size_t zero = text.find('\0'); zero != std::string::npos) {
     fail(fmt::format("its header is not valid JSON, at byte {} of it", zero + 1));
   }
-  const Json header = Json::parse(text);
+  const Json& header = tree.root();
 
   // The version comes first, as a newer one may describe its tensors in another way.
   metadata_ = parse_metadata(*this, header);
