@@ -21,6 +21,7 @@ struct Primitive {
   dnnl::engine engine;
   dnnl::matmul::primitive_desc description;
   dnnl::matmul matmul;
+  std::size_t scratchpad_bytes = 0;
 };
 
 dnnl::memory::desc describe(const Product& p, std::int64_t rows, std::int64_t columns,
@@ -51,7 +52,10 @@ Primitive choose(const Device& device, const Product& p) {
       describe(p, p.m, p.n, p.result()), attributes);
   VLOG(kLogAlgorithms) << fmt::format("matmul {} of [{}, {}] × [{}, {}]: oneDNN's {}", p.batch, p.m,
                                       p.k, p.k, p.n, description.impl_info_str());
-  return {.engine = engine, .description = description, .matmul = dnnl::matmul(description)};
+  return {.engine = engine,
+          .description = description,
+          .matmul = dnnl::matmul(description),
+          .scratchpad_bytes = description.scratchpad_desc().get_size()};
 }
 
 void execute(const Primitive& primitive, const Launch& launch) {
@@ -109,7 +113,7 @@ Kernel in_float32(const Device& device, const Signature& signature) {
   return {
       .launch = [primitive](
                     const Launch& launch) { calling_onednn([&] { execute(*primitive, launch); }); },
-      .workspace_bytes = primitive->description.scratchpad_desc().get_size()};
+      .workspace_bytes = primitive->scratchpad_bytes};
 }
 
 /// The float32 copy of one 16-bit operand, in the workspace.
