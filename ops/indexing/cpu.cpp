@@ -45,8 +45,9 @@ void add_runs(const Runs& runs, const Launch& launch) {
 
 }  // namespace
 
-Kernel Gather::cpu(const Device& /*device*/, const Signature& signature) const {
-  const Runs runs = Runs::of(signature.inputs[0], axis, signature.inputs[1]);
+Kernel Gather::cpu(const Device& device, const Signature& signature) const {
+  const Runs runs =
+      Runs::of(signature.inputs[0], axis, signature.inputs[1], IndexGuard::of(device, site));
   return with_element_type(signature.inputs[0].dtype, [&]<class T>(T /*element*/) {
     return Kernel{.launch = [runs, missing = outside_as<T>()](const Launch& launch) {
       gather_runs(runs, missing, launch);
@@ -54,8 +55,9 @@ Kernel Gather::cpu(const Device& /*device*/, const Signature& signature) const {
   });
 }
 
-Kernel ScatterAdd::cpu(const Device& /*device*/, const Signature& signature) const {
-  const Runs runs = Runs::of(signature.outputs[0], axis, signature.inputs[1]);
+Kernel ScatterAdd::cpu(const Device& device, const Signature& signature) const {
+  const Runs runs =
+      Runs::of(signature.outputs[0], axis, signature.inputs[1], IndexGuard::of(device, site));
   const std::size_t bytes = signature.outputs[0].extent_bytes();
   return with_update_type(signature.inputs[0].dtype, [&]<class T>(T /*update*/) {
     return Kernel{.launch = [runs, bytes](const Launch& launch) {

@@ -172,8 +172,9 @@ Kernel scatter_kernel(const Device& device, const Signature& signature, const Ru
 
 }  // namespace
 
-Kernel Gather::cuda(const Device& /*device*/, const Signature& signature) const {
-  const Runs runs = Runs::of(signature.inputs[0], axis, signature.inputs[1]);
+Kernel Gather::cuda(const Device& device, const Signature& signature) const {
+  const Runs runs =
+      Runs::of(signature.inputs[0], axis, signature.inputs[1], IndexGuard::of(device, site));
   return with_element_type(signature.inputs[0].dtype, [&](auto element) {
     using T = decltype(element);
     return signature.aligned && runs.has_packs_of(kPackWidth<T>)
@@ -183,7 +184,8 @@ Kernel Gather::cuda(const Device& /*device*/, const Signature& signature) const 
 }
 
 Kernel ScatterAdd::cuda(const Device& device, const Signature& signature) const {
-  const Runs runs = Runs::of(signature.outputs[0], axis, signature.inputs[1]);
+  const Runs runs =
+      Runs::of(signature.outputs[0], axis, signature.inputs[1], IndexGuard::of(device, site));
   return with_update_type(signature.inputs[0].dtype, [&](auto update) {
     return scatter_kernel<decltype(update)>(device, signature, runs);
   });

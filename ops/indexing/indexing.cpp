@@ -41,34 +41,33 @@ Tensor dense(const Tensor& x, DType dtype, SourceLine where) {
   return arranged(x, Layout::dense(x.shape(), dtype), where);
 }
 
-std::vector<Tensor> gather_gradients(const Backward& back, int axis) {
+std::vector<Tensor> gather_gradients(const Backward& back, const Gather& op) {
   const Tensor& given = back.output_gradients[0];
   const Call call("gradient", {given}, back.where);
   const std::array inputs{dense(given, given.dtype(), back.where), back.inputs[1]};
-  return {call.apply(make_op(ScatterAdd{axis}), inputs,
+  return {call.apply(make_op(ScatterAdd{.axis = op.axis, .site = op.site}), inputs,
                      dense_layout(call, back.inputs[0].shape(), DType::float32))};
 }
 
 Tensor gather_into(const Call& call, const Gather& op, const Tensor& x, const Tensor& indices,
                    const Shape& shape) {
-  return call.apply(
-      make_op(op), std::array{x, indices}, dense_layout(call, shape, x.dtype()),
-      [axis = op.axis](const Backward& back) { return gather_gradients(back, axis); });
+  return call.apply(make_op(op), std::array{x, indices}, dense_layout(call, shape, x.dtype()),
+                    [op](const Backward& back) { return gather_gradients(back, op); });
 }
 
-std::vector<Tensor> scatter_gradients(const Backward& back, int axis) {
+std::vector<Tensor> scatter_gradients(const Backward& back, const ScatterAdd& op) {
   const Tensor& given = back.output_gradients[0];
   const Tensor& indices = back.inputs[1];
   if (!back.wanted[0]) return {{}, {}, given};
   // An update whose index is out of range had no effect.
   const Call call("gradient", {given}, back.where);
-  return {
-      gather_into(call, {.axis = axis, .outside = 0}, given, indices, indices.shape()), {}, given};
+  const Gather picks{.axis = op.axis, .site = op.site, .outside = 0};
+  return {gather_into(call, picks, given, indices, indices.shape()), {}, given};
 }
 
 }  // namespace
 
-Runs Runs::of(const Layout& table, int axis, const Layout& indices) {
+Runs Runs::of(const Layout& table, int axis, const Layout& indices, const IndexGuard& guard) {
   std::array strides{indices.strides, table.strides};
   strides[1][axis] = 0;
   std::vector<Walk> walks = collapse(indices.shape, strides);
@@ -85,7 +84,8 @@ Runs Runs::of(const Layout& table, int axis, const Layout& indices) {
           .width = width,
           .axis_size = table.shape[axis],
           .axis_stride = table.strides[axis],
-          .int64_indices = indices.dtype == DType::int64};
+          .int64_indices = indices.dtype == DType::int64,
+          .guard = guard};
 }
 
 bool Runs::has_packs_of(std::int64_t size) const {
@@ -109,8 +109,9 @@ double ScatterAdd::flops(const Signature& signature) {
 
 Tensor gather(const Tensor& x, int axis, const Tensor& indices, SourceLine where) {
   const ops::Call call("gather", {x, indices}, where);
-  return ops::gather_into(call, {.axis = ops::check_indices(call, x, axis, indices)}, x, indices,
-                          indices.shape());
+  const ops::Gather op{.axis = ops::check_indices(call, x, axis, indices),
+                       .site = ops::index_site("gather", call.label(), "index")};
+  return ops::gather_into(call, op, x, indices, indices.shape());
 }
 
 Tensor scatter_add(const Tensor& x, int axis, const Tensor& indices, const Tensor& updates,
@@ -128,15 +129,18 @@ Tensor scatter_add(const Tensor& x, int axis, const Tensor& indices, const Tenso
     call.reject(fmt::format("each of the updates {} needs one of the indices {}",
                             to_string(updates.shape()), to_string(indices.shape())));
   }
+  // With an empty result, no kernel would run to report them.
+  if (x.shape()[along] == 0 && indices.layout().element_count() > 0) {
+    call.reject(fmt::format("no index is in range on axis {} of {}", along, to_string(x.shape())));
+  }
   const Layout sums =
       ops::dense_layout(call, x.shape(), is_floating(dtype) ? DType::float32 : dtype);
   const std::array inputs{ops::dense(updates, dtype, where), indices,
                           ops::arranged(x, sums, where)};
-  const auto rule = [along](const ops::Backward& back) {
-    return ops::scatter_gradients(back, along);
-  };
-  return ops::dense(call.apply(ops::make_op(ops::ScatterAdd{along}), inputs, sums, rule), dtype,
-                    where);
+  const ops::ScatterAdd op{.axis = along,
+                           .site = ops::index_site("scatter_add", call.label(), "index")};
+  const auto rule = [op](const ops::Backward& back) { return ops::scatter_gradients(back, op); };
+  return ops::dense(call.apply(ops::make_op(op), inputs, sums, rule), dtype, where);
 }
 
 Tensor embedding(const Tensor& indices, const Tensor& table, SourceLine where) {
@@ -150,7 +154,8 @@ Tensor embedding(const Tensor& indices, const Tensor& table, SourceLine where) {
   Shape shape = indices.shape();
   call.guard([&] { shape.push_back(width); });
   const Tensor repeated = broadcast_to(reshape(indices, {count, 1}, where), {count, width}, where);
-  return ops::gather_into(call, {.axis = 0}, table, repeated, shape);
+  const ops::Gather op{.axis = 0, .site = ops::index_site("embedding", call.label(), "index")};
+  return ops::gather_into(call, op, table, repeated, shape);
 }
 
 }  // namespace reprise

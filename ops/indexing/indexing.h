@@ -5,6 +5,7 @@
 #include <string_view>
 #include <type_traits>
 
+#include "ops/kernel/index_guard.h"
 #include "ops/kernel/op_of.h"
 #include "ops/kernel/walk.h"
 
@@ -21,17 +22,21 @@ struct Runs {
   std::int64_t axis_size = 0;
   std::int64_t axis_stride = 0;
   bool int64_indices = true;
+  IndexGuard guard;
 
-  [[nodiscard]] static Runs of(const Layout& table, int axis, const Layout& indices);
+  [[nodiscard]] static Runs of(const Layout& table, int axis, const Layout& indices,
+                               const IndexGuard& guard);
 
   [[nodiscard]] REPRISE_HOST_DEVICE std::int64_t count() const { return indices.count; }
 
-  /// The offset of `run` in the table, or `kOutside`.
+  /// The offset of `run` in the table, or `kOutside` for an index that it has reported.
   [[nodiscard]] REPRISE_HOST_DEVICE std::int64_t start(const void* data, std::int64_t run) const {
     const std::int64_t at = indices.offset(run);
     const std::int64_t index = int64_indices ? static_cast<const std::int64_t*>(data)[at]
                                              : static_cast<const std::int32_t*>(data)[at];
-    return index < 0 || index >= axis_size ? kOutside : table.offset(run) + index * axis_stride;
+    if (index >= 0 && index < axis_size) return table.offset(run) + index * axis_stride;
+    guard.report(index, axis_size);
+    return kOutside;
   }
 
   /// Whether each run consists of whole packs of `size` elements, at multiples of that size.
@@ -43,6 +48,7 @@ struct Gather {
   static constexpr std::string_view kKind = "gather";
 
   int axis = 0;
+  IndexSite site{};
   /// What an index out of range reads in a floating table.
   float outside = std::numeric_limits<float>::quiet_NaN();
 
@@ -66,6 +72,7 @@ struct ScatterAdd {
   static constexpr std::string_view kKind = "scatter_add";
 
   int axis = 0;
+  IndexSite site{};
 
   /// Enqueues the copy or the clearing that comes before the sums.
   static void begin(const Launch& launch, std::size_t bytes);

@@ -54,7 +54,11 @@ template <class Visit>
 void for_each_row(const Rows& rows, DType dtype, const Launch& launch, const Visit& visit) {
   with_floating_type(dtype, [&]<class T>(T) {
     const auto visit_rows = [&](std::int64_t begin, std::int64_t end) noexcept {
-      for (std::int64_t i = begin; i < end; ++i) visit(Row<T>(rows, launch, i), i);
+      for (std::int64_t i = begin; i < end; ++i) {
+        const Row<T> row(rows, launch, i);
+        if (row.label() == kBadLabel) rows.report(launch.inputs[1], i);
+        visit(row, i);
+      }
     };
     parallel_for(rows.count, rows.classes * kWorkPerLogit, visit_rows);
   });
@@ -75,6 +79,9 @@ Kernel scores_of(const Rows& rows, DType dtype, Score score) {
   const bool adds = rows.reduction != Reduction::none;
   const auto run = [=](const Launch& launch) {
     auto* const scores = static_cast<float*>(adds ? launch.workspace : launch.outputs[0]);
+    if (launch.outputs.size() == 2) {
+      launch.stream.clear(launch.outputs[1], rows.count * sizeof(Normalizer));
+    }
     for_each_row(rows, dtype, launch, [&](const auto& row, std::int64_t index) {
       const float unscored = row.label() == kIgnoredLabel ? 0 : kNaN;
       scores[index] = row.label() < 0 ? unscored : score(launch, row, index);
@@ -115,8 +122,8 @@ void write_gradient(const Rows& rows, const Launch& launch, const Row<T>& row, s
 
 }  // namespace
 
-Kernel CrossEntropy::cpu(const Device& /*device*/, const Signature& signature) const {
-  const Rows rows = Rows::of(signature, options);
+Kernel CrossEntropy::cpu(const Device& device, const Signature& signature) const {
+  const Rows rows = Rows::of(signature, IndexGuard::of(device, site), options);
   const auto loss = [rows](const Launch& launch, const auto& row, std::int64_t index) {
     const Normalizer normalizer = row.normalizer();
     if (launch.outputs.size() == 2) static_cast<Normalizer*>(launch.outputs[1])[index] = normalizer;
@@ -126,7 +133,7 @@ Kernel CrossEntropy::cpu(const Device& /*device*/, const Signature& signature) c
 }
 
 Kernel CrossEntropyGradient::cpu(const Device& device, const Signature& signature) const {
-  const Rows rows = Rows::of(signature, options);
+  const Rows rows = Rows::of(signature, IndexGuard::of(device, site), options);
   const auto differentiate = [rows, dtype = signature.inputs[0].dtype,
                               stride = gradient_stride(signature)](const Launch& launch) {
     const auto* const loss_gradients = static_cast<const float*>(launch.inputs[2]);
@@ -138,7 +145,7 @@ Kernel CrossEntropyGradient::cpu(const Device& device, const Signature& signatur
   if (signature.outputs.size() == 1) return {.launch = differentiate};
 
   // The exponentials take the time here, so the two passes only share their normalizers.
-  const Kernel loss = CrossEntropy{options}.cpu(device, signature);
+  const Kernel loss = CrossEntropy{.options = options, .site = site}.cpu(device, signature);
   const auto run = [=](const Launch& launch) {
     void* const normalizers = static_cast<std::byte*>(launch.workspace) + loss.workspace_bytes;
     const std::array outputs{launch.outputs[1], normalizers};
@@ -149,8 +156,8 @@ Kernel CrossEntropyGradient::cpu(const Device& device, const Signature& signatur
   return {.launch = run, .workspace_bytes = loss.workspace_bytes + rows.count * sizeof(Normalizer)};
 }
 
-Kernel Accuracy::cpu(const Device& /*device*/, const Signature& signature) {
-  return scores_of(Rows::of(signature), signature.inputs[0].dtype,
+Kernel Accuracy::cpu(const Device& device, const Signature& signature) const {
+  return scores_of(Rows::of(signature, IndexGuard::of(device, site)), signature.inputs[0].dtype,
                    [](const Launch&, const auto& row, std::int64_t) {
                      return row.prediction() == row.label() ? 1.0f : 0.0f;
                    });

@@ -127,15 +127,18 @@ __global__ void __launch_bounds__(kMaxThreads)
       float logit_sum = 0;
       const Normalizer normalizer = row.normalizer(logit_sum);
       if (rows.smoothing != 0) logit_sum = teams::sum_team(logit_sum, batch.team);
-      if (row.leads() && row.label() >= 0) {
-        if (normalizers != nullptr) normalizers[index] = normalizer;
-        score = rows.loss(normalizer, row.at_label(), logit_sum);
+      if (row.leads() && normalizers != nullptr) {
+        normalizers[index] = row.label() >= 0 ? normalizer : Normalizer{.largest = 0};
       }
+      if (row.leads() && row.label() >= 0) score = rows.loss(normalizer, row.at_label(), logit_sum);
     } else {
       score = row.prediction() == row.label() ? 1.0f : 0.0f;
     }
     if (!row.leads()) return;
-    if (row.label() == kBadLabel) score = kNaN;
+    if (row.label() == kBadLabel) {
+      rows.report(batch.labels, index);
+      score = kNaN;
+    }
     if (rows.reduction == Reduction::none) output[index] = score;
     if (row.label() != kIgnoredLabel) tally = tally + Tally{score, 1};
   });
@@ -244,6 +247,7 @@ __global__ void __launch_bounds__(kThreads)
     }
     auto* const out = reinterpret_cast<Pack<T, kWidth>*>(gradient + index * rows.classes);
     if (row.label() < 0) {
+      if (row.label() == kBadLabel && row.leads()) rows.report(batch.labels, index);
       const Pack<T, kWidth> filler = unscored<T, kWidth>(row.label());
       for (std::int64_t i = row.lane(); i < row.packs(); i += batch.team) out[i] = filler;
       return;
@@ -312,6 +316,7 @@ __global__ void __launch_bounds__(kHoldingThreads, 2)
 
   auto* const out = reinterpret_cast<Packed*>(gradient + index * rows.classes);
   if (label < 0) {
+    if (label == kBadLabel && threadIdx.x == 0) rows.report(batch.labels, index);
     for_own_packs([&](int i) { out[i] = unscored<T, kWidth>(label); });
     return;
   }
@@ -441,21 +446,23 @@ Kernel gradient_of(const Rows& rows, const Signature& signature) {
 
 }  // namespace
 
-Kernel CrossEntropy::cuda(const Device& /*device*/, const Signature& signature) const {
+Kernel CrossEntropy::cuda(const Device& device, const Signature& signature) const {
   return with_floating_type(signature.inputs[0].dtype, [&]<class T>(T) {
-    return scores_of<T, Score::loss>(Rows::of(signature, options), signature.aligned);
+    return scores_of<T, Score::loss>(Rows::of(signature, IndexGuard::of(device, site), options),
+                                     signature.aligned);
   });
 }
 
-Kernel CrossEntropyGradient::cuda(const Device& /*device*/, const Signature& signature) const {
+Kernel CrossEntropyGradient::cuda(const Device& device, const Signature& signature) const {
   return with_floating_type(signature.inputs[0].dtype, [&]<class T>(T) {
-    return gradient_of<T>(Rows::of(signature, options), signature);
+    return gradient_of<T>(Rows::of(signature, IndexGuard::of(device, site), options), signature);
   });
 }
 
-Kernel Accuracy::cuda(const Device& /*device*/, const Signature& signature) {
+Kernel Accuracy::cuda(const Device& device, const Signature& signature) const {
   return with_floating_type(signature.inputs[0].dtype, [&]<class T>(T) {
-    return scores_of<T, Score::hit>(Rows::of(signature), signature.aligned);
+    return scores_of<T, Score::hit>(Rows::of(signature, IndexGuard::of(device, site)),
+                                    signature.aligned);
   });
 }
 

@@ -44,14 +44,14 @@ std::array<Tensor, 2> as_rows(const Call& call, const Tensor& logits, const Tens
           reshape(labels, {rows}, where)};
 }
 
-std::vector<Tensor> cross_entropy_gradients(const CrossEntropyOptions& options,
-                                            const Backward& back) {
+std::vector<Tensor> cross_entropy_gradients(const CrossEntropy& op, const Backward& back) {
   const Tensor& logits = back.inputs[0];
   std::vector inputs{logits, back.inputs[1], back.output_gradients[0]};
   if (back.outputs.size() == 2) inputs.push_back(back.outputs[1]);
   const Call call("gradient", inputs, back.where);
   const Layout layout = Layout::dense(logits.shape(), logits.dtype());
-  return {call.apply(make_op(CrossEntropyGradient{options}), inputs, layout), Tensor()};
+  const CrossEntropyGradient gradient{.options = op.options, .site = op.site};
+  return {call.apply(make_op(gradient), inputs, layout), Tensor()};
 }
 
 double count_logits(const Signature& signature) {
@@ -88,18 +88,19 @@ Tensor cross_entropy(const Tensor& logits, const Tensor& labels, const CrossEntr
   if (logits.shape()[1] > ops::kShortRowClasses) {
     outputs.push_back(Layout::dense({inputs[0].shape()[0], 2}));
   }
-  const auto rule = [options](const ops::Backward& back) {
-    return ops::cross_entropy_gradients(options, back);
+  const ops::CrossEntropy op{.options = options,
+                             .site = ops::index_site("cross_entropy", call.label(), "label")};
+  const auto rule = [op](const ops::Backward& back) {
+    return ops::cross_entropy_gradients(op, back);
   };
-  const Tensor loss =
-      call.apply(ops::make_op(ops::CrossEntropy{options}), inputs, outputs, rule).front();
+  const Tensor loss = call.apply(ops::make_op(op), inputs, outputs, rule).front();
   return options.reduction == Reduction::none ? reshape(loss, labels.shape(), where) : loss;
 }
 
 Tensor accuracy(const Tensor& logits, const Tensor& labels, SourceLine where) {
   const ops::Call call("accuracy", {logits, labels}, where);
-  return call.apply(ops::make_op(ops::Accuracy{}), ops::as_rows(call, logits, labels),
-                    Layout::dense({}));
+  const ops::Accuracy op{.site = ops::index_site("accuracy", call.label(), "label")};
+  return call.apply(ops::make_op(op), ops::as_rows(call, logits, labels), Layout::dense({}));
 }
 
 }  // namespace reprise

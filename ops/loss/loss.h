@@ -2,17 +2,19 @@
 
 #include <string_view>
 
+#include "ops/kernel/index_guard.h"
 #include "ops/kernel/op_of.h"
 #include "reprise/ops/losses.h"
 
 namespace reprise::ops {
 
 /// From logits and labels to the dense loss. A second output, if there is one, is float32 [rows, 2]
-/// and takes the `Normalizer` of each row whose label is a class.
+/// and takes the `Normalizer` of each row, or zeros if its label is no class.
 struct CrossEntropy {
   static constexpr std::string_view kKind = "cross_entropy";
 
   CrossEntropyOptions options;
+  IndexSite site{};
 
   [[nodiscard]] static double flops(const Signature& signature);
   [[nodiscard]] Kernel cpu(const Device& device, const Signature& signature) const;
@@ -26,6 +28,7 @@ struct CrossEntropyGradient {
   static constexpr std::string_view kKind = "cross_entropy_gradient";
 
   CrossEntropyOptions options;
+  IndexSite site{};
 
   [[nodiscard]] static bool may_overwrite(std::size_t input, std::size_t output) {
     return input == 0 && output == 0;
@@ -40,9 +43,11 @@ struct CrossEntropyGradient {
 struct Accuracy {
   static constexpr std::string_view kKind = "accuracy";
 
+  IndexSite site{};
+
   [[nodiscard]] static double flops(const Signature& signature);
-  [[nodiscard]] static Kernel cpu(const Device& device, const Signature& signature);
-  [[nodiscard]] static Kernel cuda(const Device& device, const Signature& signature);
+  [[nodiscard]] Kernel cpu(const Device& device, const Signature& signature) const;
+  [[nodiscard]] Kernel cuda(const Device& device, const Signature& signature) const;
 };
 
 }  // namespace reprise::ops

@@ -6,6 +6,7 @@
 #include <limits>
 
 #include "base/element.h"
+#include "ops/kernel/index_guard.h"
 #include "ops/rows/normalizer.h"
 #include "reprise/ops/losses.h"
 #include "runtime/op.h"
@@ -30,8 +31,9 @@ struct Rows {
   std::int64_t ignore_index = 0;
   float smoothing = 0;
   Reduction reduction = Reduction::mean;
+  IndexGuard guard;
 
-  [[nodiscard]] static Rows of(const runtime::Signature& signature) {
+  [[nodiscard]] static Rows of(const runtime::Signature& signature, const IndexGuard& guard) {
     const Layout& logits = signature.inputs[0];
     const Layout& labels = signature.inputs[1];
     return {.count = logits.shape[0],
@@ -39,12 +41,13 @@ struct Rows {
             .row_stride = logits.strides[0],
             .class_stride = logits.strides[1],
             .label_stride = labels.strides[0],
-            .wide_labels = labels.dtype == DType::int64};
+            .wide_labels = labels.dtype == DType::int64,
+            .guard = guard};
   }
 
-  [[nodiscard]] static Rows of(const runtime::Signature& signature,
+  [[nodiscard]] static Rows of(const runtime::Signature& signature, const IndexGuard& guard,
                                const CrossEntropyOptions& options) {
-    Rows rows = of(signature);
+    Rows rows = of(signature, guard);
     rows.ignores = true;
     rows.ignore_index = options.ignore_index;
     rows.smoothing = static_cast<float>(options.label_smoothing);
@@ -52,12 +55,22 @@ struct Rows {
     return rows;
   }
 
+  [[nodiscard]] REPRISE_HOST_DEVICE std::int64_t given_label(const void* labels,
+                                                             std::int64_t row) const {
+    return wide_labels ? static_cast<const std::int64_t*>(labels)[row * label_stride]
+                       : static_cast<const std::int32_t*>(labels)[row * label_stride];
+  }
+
   [[nodiscard]] REPRISE_HOST_DEVICE std::int64_t label(const void* labels, std::int64_t row) const {
-    const std::int64_t value = wide_labels
-                                   ? static_cast<const std::int64_t*>(labels)[row * label_stride]
-                                   : static_cast<const std::int32_t*>(labels)[row * label_stride];
+    const std::int64_t value = given_label(labels, row);
     if (ignores && value == ignore_index) return kIgnoredLabel;
     return value >= 0 && value < classes ? value : kBadLabel;
+  }
+
+  /// For a row with `kBadLabel`. It is no part of `label`, where a branch would make a GPU wait for
+  /// the label before it loads the logits.
+  REPRISE_HOST_DEVICE void report(const void* labels, std::int64_t row) const {
+    guard.report(given_label(labels, row), classes);
   }
 
   /// `logit_sum` counts only with smoothing: without it, a logit of -inf must not make a NaN.

@@ -1,7 +1,10 @@
 #include "device/alarm.h"
 
+#include <fmt/format.h>
+
 #include <utility>
 
+#include "device/backend.h"
 #include "reprise/error.h"
 
 namespace reprise {
@@ -12,8 +15,41 @@ void Alarm::abandon(std::string message) {
   is_abandoned_ = true;
 }
 
+IndexFault& Alarm::index_fault(const Device& device) {
+  if (IndexFault* const fault = fault_) return *fault;
+  const std::scoped_lock lock(fault_mutex_);
+  if (fault_ != nullptr) return *fault_;
+  compute_ = device.compute_stream().impl();
+  if (device.id().kind == DeviceKind::cpu) {
+    fault_ = &fault_on_cpu_;
+  } else {
+    // Under unified addressing, pinned memory has the same address on the GPU.
+    fault_on_gpu_ = device.reserve(sizeof(IndexFault), {.space = Space::pinned, .tag = "alarm"});
+    fault_ = std::construct_at(static_cast<IndexFault*>(fault_on_gpu_.data()));
+  }
+  return *fault_;
+}
+
+bool Alarm::is_raised() const {
+  return is_abandoned_ || has_index_fault();
+}
+
 void Alarm::check() {
   if (is_abandoned_) throw CommunicationError(why_abandoned_);
+  if (!has_index_fault()) return;
+  const std::scoped_lock lock(fault_mutex_);
+  if (!has_index_fault()) return;  // Another thread has thrown it.
+  if (const std::shared_ptr<backend::Stream> compute = compute_.lock()) compute->wait();
+  IndexFault& fault = *fault_;
+  const std::string message =
+      fmt::format("{} {} is outside [0, {})", fault.site.data(), fault.index, fault.limit);
+  std::atomic_ref(fault.state).store(IndexFault::kClear);
+  throw IndexOutOfRange(message);
+}
+
+bool Alarm::has_index_fault() const {
+  IndexFault* const fault = fault_;
+  return fault != nullptr && std::atomic_ref(fault->state).load() == IndexFault::kWritten;
 }
 
 }  // namespace reprise

@@ -261,16 +261,20 @@ TEST_P(Classification, AccuracyTakesTheFirstLargestLogit) {
   }
 }
 
-TEST_P(Classification, ALabelOutOfRangeGivesNaN) {
+TEST_P(Classification, ALabelOutOfRangeIsAnErrorThatLeavesNaN) {
   const Device device = open();
   for (const std::int64_t classes : kClassCounts) {
     const Tensor logits = track_gradient(logits_of(device, classes, 0, {1, 2, 3}));
     for (const std::int64_t bad : {std::int64_t{-1}, classes, std::int64_t{1} << 32U}) {
       const Tensor labels = labels_of(device, 0, bad);
+      const auto expect_error_and_nan = [&](const Tensor& result) {
+        EXPECT_THROW(device.wait(), IndexOutOfRange);
+        EXPECT_THAT(result.to_vector().back(), IsNan());
+      };
       const Tensor loss = cross_entropy(logits, labels);
-      EXPECT_THAT(loss.item(), IsNan());
-      EXPECT_THAT(gradients(loss, {logits})[0].to_vector().back(), IsNan());
-      EXPECT_THAT(accuracy(logits, labels).item(), IsNan());
+      expect_error_and_nan(loss);
+      expect_error_and_nan(gradients(loss, {logits})[0]);
+      expect_error_and_nan(accuracy(logits, labels));
     }
   }
 }

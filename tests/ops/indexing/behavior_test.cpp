@@ -1,6 +1,7 @@
 #include <cmath>
 
 #include "reprise/autocast.h"
+#include "reprise/error.h"
 #include "reprise/gradients.h"
 #include "reprise/ops.h"
 #include "tests/ops/arrays.h"
@@ -14,6 +15,12 @@ std::vector<double> values(const Tensor& x) {
   return download(x).values;
 }
 
+// Of a result whose op has met an index out of range.
+std::vector<double> values_after_error(const Tensor& x) {
+  EXPECT_THROW(x.device().wait(), IndexOutOfRange);
+  return values(x);
+}
+
 Array embedding_gradient(const Device& device, const Array& indices, const Array& weights,
                          DType dtype) {
   const Tensor table = track_gradient(device.zeros({50, weights.shape[1]}, {.dtype = dtype}));
@@ -23,21 +30,23 @@ Array embedding_gradient(const Device& device, const Array& indices, const Array
 
 REPRISE_ON_EACH_DEVICE(Indices);
 
-TEST_P(Indices, OneOutOfRangeReadsNanOrZeroAndAddsNothing) {
+TEST_P(Indices, OneOutOfRangeIsAnErrorThatReadsNanOrZeroAndAddsNothing) {
   for (const bool deterministic : {false, true}) {
     const Device device = open({.deterministic = deterministic});
     const Tensor indices = upload(device, {{4}, {-1, 1, 2, 0x1p32}}, DType::int64);
     const Tensor x = track_gradient(upload(device, {{2}, {5, 6}}));
     const Tensor picked = gather(x, 0, indices);
-    EXPECT_THAT(values(picked), ElementsAre(IsNan(), 6, IsNan(), IsNan()));
-    EXPECT_THAT(values(gradients(sum(picked), {x})[0]), ElementsAre(0, 1));
-    EXPECT_THAT(values(gather(cast(x, DType::int32), 0, indices)), ElementsAre(0, 6, 0, 0));
-    EXPECT_THAT(values(embedding(indices, device.zeros({0, 8}))), testing::Each(IsNan()));
+    EXPECT_THAT(values_after_error(picked), ElementsAre(IsNan(), 6, IsNan(), IsNan()));
+    EXPECT_THAT(values_after_error(gradients(sum(picked), {x})[0]), ElementsAre(0, 1));
+    EXPECT_THAT(values_after_error(gather(cast(x, DType::int32), 0, indices)),
+                ElementsAre(0, 6, 0, 0));
+    EXPECT_THAT(values_after_error(embedding(indices, device.zeros({0, 8}))),
+                testing::Each(IsNan()));
 
     const Tensor updates = track_gradient(full(device, {4}, 1));
     const Tensor sums = scatter_add(x, 0, indices, updates);
-    EXPECT_THAT(values(sums), ElementsAre(5, 7));
-    EXPECT_THAT(values(gradients(sum(sums), {updates})[0]), ElementsAre(0, 1, 0, 0));
+    EXPECT_THAT(values_after_error(sums), ElementsAre(5, 7));
+    EXPECT_THAT(values_after_error(gradients(sum(sums), {updates})[0]), ElementsAre(0, 1, 0, 0));
   }
 }
 
@@ -55,7 +64,7 @@ TEST_P(Indices, SumsInAnyOrderAgreeWithOrderedOnesWhichHaveTheBitsOfTheCpu) {
   const Device cpu = Device::open("cpu");
   const Device fast = open();
   const Device ordered = open({.deterministic = true});
-  const Array indices = random_array({9000}, -2, 52, DType::int64, 1);
+  const Array indices = random_array({9000}, 0, 50, DType::int64, 1);
   for (const DType dtype : {DType::float32, DType::bfloat16}) {
     for (const std::int64_t width : {3, 24}) {
       const Array weights = random_array({9000, width}, -1, 1, dtype, 2);
