@@ -162,7 +162,8 @@ void Device::copy(std::span<std::byte> to, std::span<const std::byte> from,
   check_ranges(to, from);
   if (impl().plan_only()) throw InvalidState("Device::copy: the device was opened as plan_only");
   if (!to.empty()) impl().backend().copy(to, from, *stream.impl(), options);
-  impl().alarm().check();
+  // An upload hands the host no result, and may be one of those that repair the damage.
+  if (options.blocking) impl().alarm().check();
 }
 
 DeviceState& Device::impl() const {

@@ -8,7 +8,9 @@
 #include <utility>
 
 #include "base/element.h"
+#include "device/alarm.h"
 #include "device/backend.h"
+#include "device/device_state.h"
 #include "reprise/device.h"
 #include "reprise/error.h"
 #include "runtime/issue.h"
@@ -69,12 +71,12 @@ class Readback::State {
 
   std::vector<double> take_arrived() {
     while (collected_ < added_ && slot(collected_).copied->done()) collect_oldest();
-    return std::exchange(values_, {});
+    return take_collected();
   }
 
   std::vector<double> take_all() {
     while (collected_ < added_) collect_oldest();
-    return std::exchange(values_, {});
+    return take_collected();
   }
 
  private:
@@ -93,6 +95,11 @@ class Readback::State {
     slot(collected_).copied->wait();
     values_.push_back(value_at(bytes(collected_), slot(collected_).dtype));
     ++collected_;
+  }
+
+  std::vector<double> take_collected() {
+    device_.impl().alarm().check();
+    return std::exchange(values_, {});
   }
 
   Device device_;

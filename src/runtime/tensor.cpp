@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/layout.h"
+#include "device/alarm.h"
 #include "device/device_state.h"
 #include "reprise/device.h"
 #include "reprise/error.h"
@@ -77,7 +78,9 @@ Tensor Tensor::view(const Layout& layout, std::size_t offset_bytes, SourceLine w
 }
 
 void* Tensor::data(SourceLine where) const {
-  return value_of(Call("data", {*this}, where), *this).data();
+  void* const address = value_of(Call("data", {*this}, where), *this).data();
+  device().impl().alarm().check();
+  return address;
 }
 
 Tensor Tensor::to(const Device& device, SourceLine where) const {
@@ -87,6 +90,7 @@ Tensor Tensor::to(const Device& device, SourceLine where) const {
   Tensor copy = Call("to", device, where).allocate(layout_);
   if (device.impl().plan_only()) return copy;
   const Device& source = storage_->device();
+  source.impl().alarm().check();
   call.guard([&] {
     // The copy runs on one compute stream, between the earlier and the later work of both.
     const Device& carrier = device.id().kind == DeviceKind::cpu ? source : device;
