@@ -10,6 +10,7 @@
 #include "cuda/allocators.h"
 #include "cuda/backend.h"
 #include "device/alarm.h"
+#include "device/requested_checks.h"
 #include "memory/heap.h"
 #include "memory/scratch_stack.h"
 #include "reprise/error.h"
@@ -65,7 +66,7 @@ DeviceState::DeviceState(const DeviceProperties& properties, const DeviceOptions
       tf32_(options.tf32),
       deterministic_(options.deterministic),
       plan_only_(options.plan_only),
-      checks_(options.checks),
+      checks_(requested_checks(options.checks)),
       random_sequence_(options.random_sequence),
       cache_folder_(options.cache_folder),
       alarm_(std::make_shared<Alarm>()),
