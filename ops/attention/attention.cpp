@@ -84,8 +84,12 @@ Masking masking_of(const AttentionOptions& options, const Shape& scores, SourceL
   // Softmax ignores a shift of a row, so no gradient needs to pass through this one.
   const Tensor largest = max(stop_gradient(bias), {.axes = {3}, .keep_axes = true}, line);
   const Tensor looks = reprise::not_equal({largest, line}, {kNowhere, line});
-  return {.bias = where(looks, {Term(bias, line) - Term(largest, line), line}, {0, line}),
-          .looks = looks};
+  // Selecting after the subtraction would make a NaN on the way, and fail `Checks::finite`.
+  const auto if_looking = [&](const Tensor& x) {
+    return Term(where(looks, {x, line}, {0, line}), line);
+  };
+  const Term kept = if_looking(bias);
+  return {.bias = kept - if_looking(largest), .looks = looks};
 }
 
 // In float32. The heads that share a key head count as further queries, so no key is repeated.
