@@ -1,7 +1,8 @@
 reprise_layer(runtime
-  SOURCES bound_step.cpp byte_ops.cpp byte_set.cpp closure.cpp dlpack.cpp eager.cpp executor.cpp history.cpp
-          issue.cpp passes.cpp planning.cpp ports.cpp prepared_step.cpp program.cpp program_state.cpp
-          recording.cpp rewriting.cpp sampler.cpp step_gap.cpp step_timer.cpp step_trace.cpp
-          stopwatch.cpp storage.cpp tensor.cpp validity.cpp
+  SOURCES bound_step.cpp byte_ops.cpp byte_set.cpp checks.cpp closure.cpp dlpack.cpp eager.cpp
+          executor.cpp finite_check.cpp history.cpp issue.cpp passes.cpp planning.cpp ports.cpp
+          prepared_step.cpp program.cpp program_state.cpp recording.cpp rewriting.cpp sampler.cpp
+          step_gap.cpp step_timer.cpp step_trace.cpp stopwatch.cpp storage.cpp tensor.cpp
+          validity.cpp
   USES reprise_device reprise_graph dlpack::dlpack
   CUDA_SOURCES closure_cuda.cpp)

@@ -21,4 +21,8 @@ struct ClosureCall {
 /// the capture of its stream.
 void call_on_cuda(const Closure& closure, Context& context);
 
+/// Waits for every stream of the current GPU, the host's too. It can break another thread's
+/// capture, so it is only for `Checks::closures`.
+void wait_for_whole_gpu();
+
 }  // namespace reprise::runtime

@@ -28,6 +28,10 @@ void runtime::call_on_cuda(const Closure& closure, Context& context) {
   if (clean) cuda::check(cudaGetLastError(), "a launch or CUDA call inside it");
 }
 
+void runtime::wait_for_whole_gpu() {
+  cuda::check(cudaDeviceSynchronize(), "cudaDeviceSynchronize");
+}
+
 namespace cuda {
 
 cudaStream_t stream(const Context& context) {

@@ -2,13 +2,15 @@
 
 #include <utility>
 
+#include "base/text.h"
 #include "device/device_state.h"
 #include "device/tool_range.h"
+#include "runtime/checks.h"
 
 namespace reprise::runtime {
 namespace {
 
-// A node that is not capturable, called again at every step.
+// A node that is not capturable or is checked, called again at every step.
 class HostStep final : public backend::Replay {
  public:
   HostStep(backend::Task task, backend::Event* start) : task_(std::move(task)), start_(start) {}
@@ -65,6 +67,34 @@ std::function<void(backend::Stream&)> bind_kernel(const graph::Node& node, const
   };
 }
 
+std::vector<NamedMemory> surroundings_of(const graph::Node& closure, const graph::Plan& plan,
+                                         std::span<std::byte* const> bases, std::byte* arena) {
+  std::vector<NamedMemory> regions{
+      {.name = "the step's arena", .bytes = {arena, plan.arena_bytes}}};
+  // One that runs alone may well set a rate or draw a number, which writes what the step uses.
+  if (!closure.capturable) return regions;
+  for (graph::BufferId id = 0; id < plan.graph.buffers.size(); ++id) {
+    const graph::Buffer& buffer = plan.graph.buffers[id];
+    if (buffer.residence != graph::Residence::external) continue;
+    regions.push_back({.name = "tensor " + quote(buffer.name), .bytes = {bases[id], buffer.bytes}});
+  }
+  return regions;
+}
+
+std::vector<Kernel> checked_kernels(const Device& device, const PreparedStep& step,
+                                    std::span<std::byte* const> bases, std::byte* arena) {
+  std::vector<Kernel> kernels;
+  for (const graph::Node& node : step.plan->graph.nodes) {
+    Subject subject{.op = op_of(node), .label = node.label, .absorbed = node.absorbed};
+    for (const graph::Operand& read : node.reads) subject.signature.inputs.push_back(read.layout);
+    for (const graph::Operand& write : node.writes)
+      subject.signature.outputs.push_back(write.layout);
+    if (subject.op.opaque()) subject.surroundings = surroundings_of(node, *step.plan, bases, arena);
+    kernels.push_back(with_checks(device, std::move(subject), step.kernels[kernels.size()]));
+  }
+  return kernels;
+}
+
 // Has the capture of `tasks`, which start at node `first`, note who enqueued each graph node.
 std::shared_ptr<const NodeOwners> note_owners(std::vector<backend::Task>& tasks,
                                               graph::NodeId first, backend::Tracer& tracer) {
@@ -95,6 +125,9 @@ Executor::Executor(const PreparedStep& step, const Addresses& addresses, const D
   const View view = timer == nullptr ? View::as_run : timer->view();
   const graph::Plan& plan = *step.plan;
   const std::vector<std::byte*> bases = buffer_addresses(step, addresses);
+  const bool checked = has_checks(device);
+  if (checked) checked_kernels_ = checked_kernels(device, step, bases, addresses.arena);
+  const std::vector<Kernel>& kernels = checked ? checked_kernels_ : step.kernels;
   std::vector<backend::Task> tasks;
   graph::NodeId first = 0;
   for (graph::NodeId id = 0; id < plan.slots.size(); ++id) {
@@ -102,8 +135,8 @@ Executor::Executor(const PreparedStep& step, const Addresses& addresses, const D
     const graph::Slot& slot = plan.slots[id];
     backend::Task& task = tasks.emplace_back();
     // A kernel that starts early would blur its own reading and that of the one before.
-    const bool early = step.launches_early && timer == nullptr;
-    task.enqueue = bind_kernel(node, step.kernels[id], bases, early);
+    const bool early = step.launches_early && timer == nullptr && !checked;
+    task.enqueue = bind_kernel(node, kernels[id], bases, early);
     task.fills_cores = !op_of(node).opaque() && !node.operation->communicates();
     if (view == View::as_run) {
       task.lane = slot.lane;
@@ -116,14 +149,18 @@ Executor::Executor(const PreparedStep& step, const Addresses& addresses, const D
     }
     if (timer != nullptr) timer->attach(id, task);
 
-    if (id + 1 < plan.slots.size() && plan.slots[id + 1].segment == slot.segment) continue;
-    backend::Event* const start = timer == nullptr ? nullptr : timer->segment_start(slot.segment);
+    const bool captured = node.capturable && !checked;
+    if (captured && id + 1 < plan.slots.size() && plan.slots[id + 1].segment == slot.segment)
+      continue;
+    const bool starts_timing =
+        timer != nullptr && (first == 0 || plan.slots[first - 1].segment != slot.segment);
+    backend::Event* const start = starts_timing ? timer->segment_start(slot.segment) : nullptr;
     Segment& segment = segments_.emplace_back(Segment{.first_node = first});
-    if (node.capturable && probe != nullptr && probe->tracer != nullptr) {
+    if (captured && probe != nullptr && probe->tracer != nullptr) {
       segment.owners = note_owners(tasks, first, *probe->tracer);
     }
-    segment.replay = node.capturable ? device.impl().replayer().build(std::move(tasks), start)
-                                     : std::make_unique<HostStep>(std::move(task), start);
+    segment.replay = captured ? device.impl().replayer().build(std::move(tasks), start)
+                              : std::make_unique<HostStep>(std::move(task), start);
     tasks = {};
     first = id + 1;
   }

@@ -20,7 +20,7 @@ struct Addresses {
 };
 
 /// A step at fixed addresses, ready to launch: a replay for each capturable segment, with the other
-/// nodes between them.
+/// nodes between them. Under `Checks`, every node runs on its own, in program order.
 class Executor {
  public:
   /// With a `probe`, every launch records the events of its timer, and runs the nodes in its view.
@@ -42,6 +42,7 @@ class Executor {
   };
 
   std::shared_ptr<StepTimer> timer_;
+  std::vector<Kernel> checked_kernels_;
   std::vector<Segment> segments_;
 };
 

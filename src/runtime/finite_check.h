@@ -1,0 +1,51 @@
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "runtime/checks.h"
+
+namespace reprise::runtime {
+
+/// What kind of number an element is. A node may pass on what its inputs hold, or anything lesser.
+enum class Finiteness : std::uint8_t { finite, negative_infinity, infinity, nan };
+
+[[nodiscard]] Finiteness finiteness_of(float value);
+
+/// What the ops above tell a device's `FiniteCheck` about values that are meant. An attachment.
+struct FiniteRules {
+  /// Whether gradients overflow routinely.
+  std::atomic<bool> scales_loss = false;
+  /// The worst of the numbers that are written into an op, such as the -inf of a mask.
+  std::atomic<Finiteness (*)(const Op&)> worst_constant = nullptr;
+
+  [[nodiscard]] static FiniteRules& of(const Device& device);
+};
+
+/// `Checks::finite` around one launch. Make it before the launch, and conclude it after.
+class FiniteCheck {
+ public:
+  FiniteCheck(DeviceState& device, const Subject& subject, const Launch& launch);
+
+  /// Throws `CheckFailed` if the launch made a NaN from none, or an infinity from finite numbers.
+  void conclude() const;
+
+ private:
+  [[nodiscard]] bool is_overwritten(std::size_t input) const;
+  [[nodiscard]] Finiteness worst_of_input(std::size_t input) const;
+  [[nodiscard]] Finiteness worst_made_in(std::size_t output) const;
+  [[nodiscard]] std::string fused_ops() const;
+
+  const Subject* subject_;
+  const Launch* launch_;
+  bool is_exempt_ = false;
+  /// Of the constants, and of the inputs that the launch overwrites.
+  Finiteness worst_given_ = Finiteness::finite;
+  /// For a closure, which may write only a part, the elements of each output beforehand.
+  std::vector<std::vector<Finiteness>> earlier_outputs_;
+};
+
+}  // namespace reprise::runtime
