@@ -8,6 +8,7 @@
 #include "ops/elementwise/copy.h"
 #include "ops/optimizer/checks.h"
 #include "reprise/error.h"
+#include "runtime/finite_check.h"
 
 namespace reprise {
 namespace ops {
@@ -145,6 +146,7 @@ const std::vector<Tensor>& Optimizer::parameters() const {
 Tensor Optimizer::scale_loss(const Tensor& loss, SourceLine where) const {
   const Tensor& scale = impl().gate().scale();
   if (!scale.defined()) return loss;
+  runtime::FiniteRules::of(scale.device()).scales_loss = true;
   const Scope scope("scale_loss");
   const Tensor wide = loss.dtype() == DType::float32 ? loss : cast(loss, DType::float32, where);
   return Term(wide, where) * Term(scale, where);

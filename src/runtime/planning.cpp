@@ -83,7 +83,8 @@ std::vector<Kernel> pick_kernels(graph::Graph& graph, const Rewriting& rewriting
       graph.buffers.push_back(
           {.name = node.label.name + " workspace", .bytes = kernel.workspace_bytes});
     }
-    if (kernel.stages && rewriting.runs(Pass::reorder)) {
+    // The finite check could not trace a second stage's NaN to the inputs of the first.
+    if (kernel.stages && rewriting.runs(Pass::reorder) && !device.impl().checks().finite) {
       add_stages(std::move(node), std::move(kernel), workspace, graph.nodes, kernels);
       continue;
     }
