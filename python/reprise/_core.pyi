@@ -225,6 +225,25 @@ class Tensor:
 
     def __or__(self, arg: Tensor, /) -> Tensor: ...
 
+class Checks:
+    """
+    Slow ways of running that find the node at fault. $REPRISE_CHECKS adds more.
+    """
+
+    def __init__(self, *, faults: bool = False, finite: bool = False, closures: bool = False) -> None: ...
+
+    @property
+    def faults(self) -> bool:
+        """Waits for each node, so that `DeviceLost` names it."""
+
+    @property
+    def finite(self) -> bool:
+        """Raises `CheckFailed` for the first NaN or infinity."""
+
+    @property
+    def closures(self) -> bool:
+        """Raises `CheckFailed` for a closure that breaks its promises."""
+
 class DeviceProperties:
     """A piece of hardware."""
 
@@ -340,14 +359,15 @@ class Device:
     """A CPU or one GPU, with its own streams, memory and random state."""
 
     @staticmethod
-    def open(name: str = 'auto', *, alternate_streams: int = 3, compute_stream: int | None = None, allocator: object | None = None, share_pool_with: Device | None = None, pool_limit_bytes: int | None = None, scratch: int | float = 67108864, staging_bytes: int = 8388608, seed: int = 0, tf32: bool = False, deterministic: bool = False, plan_only: bool = False, cache_folder: str | os.PathLike[str] | None = None) -> Device:
+    def open(name: str = 'auto', *, alternate_streams: int = 3, compute_stream: int | None = None, allocator: object | None = None, share_pool_with: Device | None = None, pool_limit_bytes: int | None = None, scratch: int | float = 67108864, staging_bytes: int = 8388608, seed: int = 0, random_sequence: int = 0, tf32: bool = False, deterministic: bool = False, plan_only: bool = False, cache_folder: str | os.PathLike[str] | None = None, checks: Checks | None = None) -> Device:
         """
         Opens "cpu", "cuda", "cuda:N" or "auto". Each call makes an independent device.
 
         `compute_stream` is the handle of a CUDA stream that outlives the device. `allocator` has
         `allocate(bytes) -> int`, which gives an address aligned to 256 bytes or else 0, and
         `deallocate(pointer, bytes)`; neither may use Reprise or run the garbage collector. `scratch` is a
-        number of bytes, or as a float a share of the device's memory.
+        number of bytes, or as a float a share of the device's memory. Devices that differ in
+        `random_sequence` draw unrelated numbers from one seed.
         """
 
     @property
@@ -786,13 +806,15 @@ class Pass(enum.Enum):
 
     recompute_cheap = 6
 
-    reorder = 7
+    bucket_gradients = 7
 
-    work_in_place = 8
+    reorder = 8
 
-    tune = 9
+    work_in_place = 9
 
-    launch_early = 10
+    tune = 10
+
+    launch_early = 11
 
 def all_passes() -> set[Pass]: ...
 

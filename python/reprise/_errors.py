@@ -32,6 +32,22 @@ class BackendError(Error, RuntimeError):
     """A call into CUDA or a math library failed."""
 
 
+class DeviceLost(BackendError):
+    """A kernel faulted. CUDA then refuses all work on that GPU for the rest of the process."""
+
+
+class IndexOutOfRange(Error, IndexError):
+    """An op met a label or an index outside its range, and touched no memory through it."""
+
+
+class CheckFailed(Error, RuntimeError):
+    """One of a device's `Checks` found what it looks for. The message names the node."""
+
+
+class CommunicationError(Error, RuntimeError):
+    """The ranks of a job disagree, or one of them is dead or stuck."""
+
+
 class FileError(Error, OSError):
     """A file is missing, unreadable, cut off, or not of the expected format."""
 

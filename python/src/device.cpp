@@ -83,8 +83,9 @@ Device open(std::string_view name, int alternate_streams,
             std::optional<std::uintptr_t> compute_stream, nb::handle allocator,
             const Device* share_pool_with, std::optional<std::size_t> pool_limit_bytes,
             std::variant<std::size_t, double> scratch, std::size_t staging_bytes,
-            std::uint64_t seed, bool tf32, bool deterministic, bool plan_only,
-            const std::optional<std::filesystem::path>& cache_folder) {
+            std::uint64_t seed, std::uint32_t random_sequence, bool tf32, bool deterministic,
+            bool plan_only, const std::optional<std::filesystem::path>& cache_folder,
+            const std::optional<Checks>& checks) {
   DeviceOptions options{.alternate_streams = alternate_streams,
                         .share_pool_with = share_pool_with,
                         .pool_limit_bytes = pool_limit_bytes,
@@ -93,14 +94,31 @@ Device open(std::string_view name, int alternate_streams,
                                        : ScratchSize::fraction(std::get<double>(scratch)),
                         .staging_bytes = staging_bytes,
                         .seed = seed,
+                        .random_sequence = random_sequence,
                         .tf32 = tf32,
                         .deterministic = deterministic,
-                        .plan_only = plan_only};
+                        .plan_only = plan_only,
+                        .checks = checks.value_or(Checks())};
   if (compute_stream) options.compute_stream = LentStream{std::bit_cast<void*>(*compute_stream)};
   if (!allocator.is_none()) options.allocator = std::make_shared<PythonAllocator>(allocator);
   if (cache_folder) options.cache_folder = cache_folder->string();
   const ReleasedGil released;
   return Device::open(name, options);
+}
+
+void bind_checks(nb::module_& module) {
+  nb::class_<Checks>(module, "Checks",
+                     "Slow ways of running that find the node at fault. $REPRISE_CHECKS adds more.")
+      .def(
+          "__init__",
+          [](Checks* self, bool faults, bool finite, bool closures) {
+            new (self) Checks{.faults = faults, .finite = finite, .closures = closures};
+          },
+          nb::kw_only(), "faults"_a = false, "finite"_a = false, "closures"_a = false)
+      .def_ro("faults", &Checks::faults, "Waits for each node, so that `DeviceLost` names it.")
+      .def_ro("finite", &Checks::finite, "Raises `CheckFailed` for the first NaN or infinity.")
+      .def_ro("closures", &Checks::closures,
+              "Raises `CheckFailed` for a closure that breaks its promises.");
 }
 
 void bind_reports(nb::module_& module) {
@@ -180,6 +198,7 @@ void bind_tensor_makers(nb::class_<Device>& device) {
 }  // namespace
 
 nb::class_<Device> bind_device(nb::module_& module) {
+  bind_checks(module);
   bind_reports(module);
   const DeviceOptions defaults;
   nb::class_<Device> device(module, "Device",
@@ -191,14 +210,16 @@ nb::class_<Device> bind_device(nb::module_& module) {
                   "share_pool_with"_a = nb::none(), "pool_limit_bytes"_a = nb::none(),
                   "scratch"_a = defaults.scratch.resolve(SIZE_MAX),
                   "staging_bytes"_a = defaults.staging_bytes, "seed"_a = defaults.seed,
-                  "tf32"_a = defaults.tf32, "deterministic"_a = defaults.deterministic,
-                  "plan_only"_a = defaults.plan_only, "cache_folder"_a = nb::none(),
+                  "random_sequence"_a = defaults.random_sequence, "tf32"_a = defaults.tf32,
+                  "deterministic"_a = defaults.deterministic, "plan_only"_a = defaults.plan_only,
+                  "cache_folder"_a = nb::none(), "checks"_a = nb::none(),
                   R"(Opens "cpu", "cuda", "cuda:N" or "auto". Each call makes an independent device.
 
 `compute_stream` is the handle of a CUDA stream that outlives the device. `allocator` has
 `allocate(bytes) -> int`, which gives an address aligned to 256 bytes or else 0, and
 `deallocate(pointer, bytes)`; neither may use Reprise or run the garbage collector. `scratch` is a
-number of bytes, or as a float a share of the device's memory.)")
+number of bytes, or as a float a share of the device's memory. Devices that differ in
+`random_sequence` draw unrelated numbers from one seed.)")
       .def_prop_ro(
           "id", [](const Device& self) { return to_string(self.id()); }, R"("cpu" or "cuda:N".)")
       .def_prop_ro("properties", [](const Device& self) { return self.properties(); })

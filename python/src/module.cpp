@@ -34,8 +34,16 @@ void translate(const std::exception_ptr& exception, void* /*payload*/) {
     raise("DeviceUnavailable", error);
   } catch (const OutOfMemory& error) {
     raise("OutOfMemory", error, error.requested_bytes(), error.free_bytes());
+  } catch (const DeviceLost& error) {
+    raise("DeviceLost", error);
   } catch (const BackendError& error) {
     raise("BackendError", error);
+  } catch (const IndexOutOfRange& error) {
+    raise("IndexOutOfRange", error);
+  } catch (const CheckFailed& error) {
+    raise("CheckFailed", error);
+  } catch (const CommunicationError& error) {
+    raise("CommunicationError", error);
   } catch (const FileError& error) {
     raise("FileError", error);
   } catch (const InternalError& error) {

@@ -74,6 +74,7 @@ class _BorrowingProgram:
             return results
 
         self._device = device
+        self._is_on_cpu = settings.device.type == "cpu"
         self._input_count = len(inputs)
         self._layouts = [rp.Layout(DTYPES[x.dtype], x.shape, x.stride()) for x in inputs]
         self._program = device.record(record)
@@ -101,6 +102,8 @@ class _BorrowingProgram:
         tensors = self._tensors_at(list(map(Tensor.data_ptr, (*inputs, *outputs))))
         _profiling.note_run(self._program)
         self._program.run_into(tensors[: self._input_count], tensors[self._input_count :])
+        if self._is_on_cpu:
+            self._device.wait()  # The work is done, so this only raises an index out of range.
         return outputs
 
     def _tensors_at(self, addresses: list[int]) -> list[rp.Tensor]:

@@ -184,6 +184,7 @@ def losses(x: Tensor, image: Tensor, weights: Tensor) -> Any:
         *(fn.nll_loss(x, labels, weights, ignore_index=1, reduction=r) for r in ("mean", "none")),
         *(fn.cross_entropy(x, labels, ignore_index=2), fn.cross_entropy(x, labels * 0 - 100)),
         *(fn.cross_entropy(x, labels, label_smoothing=0.1), fn.nll_loss(scores, labels), scores),
+        fn.nll_loss(x, labels.where(labels != 1, -100), weights),
         *(loss(image, indices(image[:, 0], 4)) for loss in (fn.cross_entropy, fn.nll_loss)),
         *(fn.mse_loss(x, x * x), fn.l1_loss(x, x * x), fn.smooth_l1_loss(x, x * x)),
         fn.binary_cross_entropy_with_logits(x, x.detach().sigmoid().round()),
@@ -316,8 +317,23 @@ def test_the_logarithm_of_a_power_of_two_is_whole(device_name: str) -> None:
     assert compiled(lambda x: x.log2().floor())(powers).tolist() == [13, 15]
 
 
-def test_an_index_out_of_range_shows_as_nan(device_name: str) -> None:
-    rows = compiled(fn.embedding)(
-        torch.tensor([1, 6], device=device_name), random(6, 4, device=device_name)
-    )
-    assert rows.isnan().all(1).tolist() == [False, True]
+@pytest.mark.parametrize(
+    ("read", "bad"),
+    [
+        (lambda rows, x: fn.embedding(rows, x), 6),
+        (lambda rows, x: x[rows], -7),
+        (lambda rows, x: x.index_select(0, rows), -1),
+        (lambda rows, x: fn.cross_entropy(x.T[:2], rows), 6),
+        (lambda rows, x: fn.nll_loss(x.T[:2], rows), -1),
+    ],
+)
+def test_an_index_out_of_range_raises_by_the_next_call(
+    device_name: str, read: Callable[[Tensor, Tensor], Tensor], bad: int
+) -> None:
+    function, x = compiled(read), random(6, 4, device=device_name)
+    good, spoiled = (torch.tensor([1, last], device=device_name) for last in (5, bad))
+    if device_name != "cpu":
+        assert function(spoiled, x).isnan().any()
+    with pytest.raises(IndexError, match=rf"{bad} is outside \[0, 6\)"):
+        function(spoiled if device_name == "cpu" else good, x)
+    torch.testing.assert_close(function(good, x), read(good, x))

@@ -1,7 +1,8 @@
 """Reads at indices, and their gradients.
 
-PyTorch raises an error for an index out of range. Reprise reads NaN, which shows too. It would read
-zero from a table of integers and drop a write, which would not, so those ops stay in PyTorch.
+On a GPU, an index out of range raises its error only at a later call, which may never come. Until
+then it shows as NaN. A zero from a table of integers or a dropped write would not show, so those
+ops stay in PyTorch.
 """
 
 import math
@@ -22,7 +23,7 @@ def _check_table(call: Call) -> None:
 def _check_is_gradient(call: Call) -> None:
     """A gradient is added at the indices that its forward op has read."""
     is_gradient = call.node.meta.get("partitioner_tag") == "is_backward"
-    require(is_gradient, "a write out of range would not raise an error")
+    require(is_gradient, "a write out of range would not show")
 
 
 @lowers(aten.embedding.default)
@@ -36,9 +37,12 @@ def _embedding_backward(
     call: Call, gradient: rp.Tensor, indices: rp.Tensor, _: int, padding: int, by_frequency: bool
 ) -> Any:
     require(not by_frequency, "it scales by frequency")
-    rows = indices if padding < 0 else rp.where(rp.equal(indices, padding), -1, indices)
+    if padding >= 0:
+        gradient = rp.where(
+            rp.reshape(rp.equal(indices, padding), (*indices.shape, 1)), 0, gradient
+        )
     table = call.device.empty(call.shape, dtype=call.dtype)
-    return gradients_of(lambda x: rp.embedding(rows, x), [table], [True], gradient)[0]
+    return gradients_of(lambda x: rp.embedding(indices, x), [table], [True], gradient)[0]
 
 
 @lowers(aten.gather.default)
@@ -58,11 +62,13 @@ def _scatter_add(
 class _Selection:
     """Indices into neighbouring axes, as one index into the middle of [outer, count, inner]."""
 
-    def __init__(self, shape: tuple[int, ...], indices: list[rp.Tensor | None]) -> None:
+    def __init__(
+        self, shape: tuple[int, ...], indices: list[rp.Tensor | None], *, wraps: bool = True
+    ) -> None:
         given = {axis: index for axis, index in enumerate(indices) if index is not None}
         first, end = min(given), max(given) + 1
         require(end - first == len(given), "it indexes axes that are not neighbours")
-        positions = _positions(shape[first:end], list(given.values()))
+        positions = _positions(shape[first:end], list(given.values())) if wraps else given[first]
         outer, inner = math.prod(shape[:first]), math.prod(shape[end:])
         count = positions.layout.element_count
         self.flat_shape = (outer, math.prod(shape[first:end]), inner)
@@ -79,21 +85,25 @@ class _Selection:
 
 
 def _positions(sizes: tuple[int, ...], indices: list[rp.Tensor]) -> rp.Tensor:
-    """Returns row-major positions, or a negative one where any index is out of range."""
+    """Returns row-major positions, or one out of range where any index is.
+
+    For a single axis that is the index itself, so that the error names it.
+    """
     positions = rp.full(indices[0].device, [], 0, rp.DType.int64)
     for size, given in zip(sizes, indices, strict=True):
         require(given.dtype in (rp.DType.int32, rp.DType.int64), "it indexes with a mask")
         index = rp.cast(given, rp.DType.int64)
         is_inside = (index >= -size) & (index < size)
-        positions = rp.where(is_inside, positions * size + index % max(size, 1), -1)
+        outside = index if len(sizes) == 1 else -1
+        positions = rp.where(is_inside, positions * size + index % max(size, 1), outside)
     return positions
 
 
 def _along(x: rp.Tensor, axis: int, indices: rp.Tensor) -> _Selection:
     """For ops in which a negative index does not count from the end, and so is out of range."""
     require(x.shape, "it indexes a single number")
-    checked = rp.reshape(rp.where(indices < 0, x.shape[axis], indices), [-1])
-    return _Selection(x.shape, [*[None] * (axis % len(x.shape)), checked])
+    skipped: list[rp.Tensor | None] = [None] * (axis % len(x.shape))
+    return _Selection(x.shape, [*skipped, rp.reshape(indices, [-1])], wraps=False)
 
 
 @lowers(aten.index_select.default)

@@ -28,8 +28,10 @@ class _Rows:
 
     def __init__(self, labels: rp.Tensor, weights: rp.Tensor | None, ignored: int) -> None:
         require(labels.shape, "it has no batch axis")
-        self.labels = rp.reshape(labels, (labels.shape[0], 1, *labels.shape[1:]))
-        self.counts = rp.not_equal(self.labels, ignored)
+        given = rp.reshape(labels, (labels.shape[0], 1, *labels.shape[1:]))
+        self.counts = rp.not_equal(given, ignored)
+        # The ignored label need be no class, and so must not be used as an index.
+        self.labels = rp.where(self.counts, given, 0)
         self.weights = rp.cast(self.counts, rp.DType.float32)
         if weights is not None:
             found = rp.embedding(self.labels, rp.reshape(wide(weights), (-1, 1)))
