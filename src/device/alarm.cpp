@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "device/backend.h"
+#include "device/forks.h"
 #include "reprise/error.h"
 
 namespace reprise {
@@ -49,7 +50,10 @@ void Alarm::check() {
 
 bool Alarm::has_index_fault() const {
   IndexFault* const fault = fault_;
-  return fault != nullptr && std::atomic_ref(fault->state).load() == IndexFault::kWritten;
+  if (fault == nullptr) return false;
+  // A forked child need not have its parent's pinned pages.
+  if (fault != &fault_on_cpu_ && is_claimed_by_parent(DeviceKind::cuda)) return false;
+  return std::atomic_ref(fault->state).load() == IndexFault::kWritten;
 }
 
 }  // namespace reprise
