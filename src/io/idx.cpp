@@ -7,11 +7,11 @@
 
 #include <algorithm>
 #include <array>
-#include <limits>
 #include <span>
 #include <string>
 #include <string_view>
 
+#include "base/layout.h"
 #include "base/likely_format.h"
 #include "base/text.h"
 #include "io/input_file.h"
@@ -87,15 +87,15 @@ Shape read_shape(InputFile& file, int rank) {
 
 std::size_t element_count(const InputFile& file, const Shape& shape) {
   // An empty axis does not excuse the others, whose product is still a stride.
-  std::int64_t product = 1;
-  for (const std::int64_t size : shape) {
+  std::uint64_t product = 1;
+  for (const std::uint64_t size : shape) {
     if (size == 0) continue;
-    if (product > std::numeric_limits<std::int64_t>::max() / size) {
-      file.fail(fmt::format("the size of its shape {} overflows 64 bits", to_string(shape)));
+    if (product > (kSizeLimitBytes - 1) / size) {
+      file.fail(fmt::format("its shape {} is of 2^62 bytes or more", to_string(shape)));
     }
     product *= size;
   }
-  return std::ranges::count(shape, 0) > 0 ? 0 : static_cast<std::size_t>(product);
+  return std::ranges::count(shape, 0) > 0 ? 0 : product;
 }
 
 std::vector<std::uint8_t> read_values(InputFile& file, const Shape& shape) {

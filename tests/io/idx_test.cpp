@@ -193,14 +193,15 @@ TEST_F(Idx, TooManyAxesAreRefused) {
   expect_refused(header(std::vector<std::uint32_t>(9, 1)) + "a", "it has 9 axes");
 }
 
-TEST_F(Idx, ASizeThatOverflowsIsRefused) {
-  expect_refused(header({65'536, 65'536, 65'536, 65'536}), "overflows");
-  expect_refused(header({0, 0xFFFF'FFFF, 0xFFFF'FFFF}), "overflows");
+TEST_F(Idx, AShapeThatNoTensorCanHaveIsRefused) {
+  expect_refused(header({65'536, 65'536, 65'536, 65'536}), "2^62 bytes or more");
+  expect_refused(header({0, 0xFFFF'FFFF, 0xFFFF'FFFF}), "2^62 bytes or more");
+  expect_refused(header({0, 0x8000'0000, 0x8000'0000}), "2^62 bytes or more");
 }
 
 TEST_F(Idx, ASizeThatTheDataDoesNotBackIsNeverAllocated) {
-  expect_refused(header({0x8000'0000, 0x8000'0000}) + "abc",
-                 "needs 4611686018427387904 bytes of data, and it has 3");
+  expect_refused(header({0x8000'0000, 0x4000'0000}) + "abc",
+                 "needs 2305843009213693952 bytes of data, and it has 3");
 }
 
 TEST_F(Idx, TrailingBytesAreRefused) {
