@@ -289,8 +289,9 @@ std::string encode_header(const Entries& entries, const CheckpointMetadata& meta
     if (name == kMetadataKey) {
       throw InvalidArgument(fmt::format("the name {} belongs to the file", quote(name)));
     }
-    header[name] = fmt::format(R"({{"data_offsets":[{},{}],"dtype":"{}","shape":[{}]}})",
-                               entry.begin, entry.end, entry.dtype, fmt::join(entry.shape, ","));
+    header[name] =
+        fmt::format(R"({{"data_offsets":[{},{}],"dtype":{},"shape":[{}]}})", entry.begin, entry.end,
+                    encode_string("the dtype", entry.dtype), fmt::join(entry.shape, ","));
   }
   std::string text = std::string(kLengthBytes, '\0') + encode_object("the name", header);
   text.resize(align_up(text.size(), kLengthBytes), ' ');
