@@ -5,6 +5,8 @@
 
 #include "io/safetensors.h"
 #include "ops/kernel/disk_cache.h"
+#include "reprise/checkpoint.h"
+#include "reprise/device.h"
 #include "reprise/idx.h"
 #include "reprise/profile.h"
 #include "tests/fuzz/target.h"
@@ -65,6 +67,23 @@ TEST_P(FuzzTarget, FindsNothingNearItsSeeds) {
     refused += accepted ? 0 : 1;
   }
   EXPECT_GE(refused, 10);
+}
+
+// The fuzzer stops at the file's entries, since making tensors of them takes the whole runtime.
+TEST(MutatedCheckpoint, BecomesTensorsOrIsRefused) {
+  const ScratchFolder folder;
+  const Device device = Device::open("cpu");
+  const auto read = [&](const fs::path& path) { return read_checkpoint(path, device); };
+  const fuzz::Target target = fuzz::safetensors_target();
+  const std::vector<std::string> seeds = target.seeds(folder.path());
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed)
+  std::size_t tensor_count = 0;
+  for (int round = 0; round < 1000; ++round) {
+    const std::string bytes = target.mutate(seeds[round % seeds.size()], random);
+    const std::optional<NamedTensors> tensors = fuzz::read_or_refuse(folder / "input", bytes, read);
+    if (tensors) tensor_count += tensors->size();
+  }
+  EXPECT_GT(tensor_count, 100U);
 }
 
 TEST(FuzzFinding, IsAnErrorThatLacksTheFilesNameOrCouldDriveATerminal) {

@@ -42,12 +42,11 @@ std::vector<std::string> seeds(const fs::path& /*scratch*/) {
   using safetensors::encode_header;
   const safetensors::Entries mixed{{"bias", {"F64", {2}, 0, 16}},
                                    {"empty", {"I64", {0, 3}, 16, 16}},
-                                   {"exotic", {"F8_E4M3", {2}, 16, 18}},
-                                   {"flag", {"BOOL", {}, 18, 19}},
-                                   {"weight", {"BF16", {1, 2, 3}, 19, 31}}};
+                                   {"flag", {"BOOL", {}, 16, 17}},
+                                   {"weight", {"BF16", {1, 2, 3}, 17, 29}}};
   return {encode_header({}, {}),
-          encode_header({{"a", {"F32", {1}, 0, 4}}}, {{"epoch", "3"}}) + "1234",
-          encode_header(mixed, {{"note", "层\n\"🙂\""}, {"", ""}}) + std::string(31, 'x')};
+          encode_header({{"exotic", {"F8_E4M3", {4}, 0, 4}}}, {{"epoch", "3"}}) + "1234",
+          encode_header(mixed, {{"note", "层\n\"🙂\""}, {"", ""}}) + std::string(29, 'x')};
 }
 
 // `read_checkpoint` allocates and fills a tensor for an entry on the strength of these.

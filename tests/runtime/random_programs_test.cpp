@@ -92,7 +92,7 @@ class RandomProgram {
     chosen.memory_budget_bytes = program.plan(inputs())->live_peak_bytes * (80 + seed_ % 19) / 100;
     try {
       program = make(chosen);
-      program.plan(inputs());
+      (void)program.plan(inputs());
     } catch (const OutOfMemory& error) {
       chosen.memory_budget_bytes = error.requested_bytes();
       program = make(chosen);
@@ -126,7 +126,7 @@ class RandomProgram {
 struct OrdinaryProgram {
   Program program;
 
-  std::shared_ptr<const graph::Plan> plan(const std::vector<Tensor>& inputs) const {
+  [[nodiscard]] std::shared_ptr<const graph::Plan> plan(const std::vector<Tensor>& inputs) const {
     return program.impl().plan(inputs);
   }
   std::vector<Tensor> run(const std::vector<Tensor>& inputs) { return program.run(inputs); }
