@@ -8,6 +8,7 @@
 
 #include "cuda/check.h"
 #include "cuda/copier.h"
+#include "cuda/driver.h"
 #include "cuda/event.h"
 #include "cuda/lost_context.h"
 #include "cuda/relaxed_capture.h"
@@ -26,8 +27,8 @@ void start(DeviceId gpu) {
   const RelaxedCapture relaxed;
   if (const cudaError_t status = cudaInitDevice(gpu.index, 0, 0); !succeeded(status)) {
     check_not_lost(status, "cudaInitDevice");
-    throw DeviceUnavailable(fmt::format("{} is not available: {} ({})", to_string(gpu),
-                                        cudaGetErrorString(status), cudaGetErrorName(status)));
+    throw DeviceUnavailable(
+        fmt::format("{} is not available: {}", to_string(gpu), explain_failed_start(status)));
   }
 }
 

@@ -35,4 +35,20 @@ const Driver& driver() {
   return calls;
 }
 
+std::string explain_failed_start(cudaError_t status) {
+  int version = 0;
+  if (succeeded(cudaDriverGetVersion(&version)) && version == 0) {
+    return "no NVIDIA driver is installed";
+  }
+  if (status == cudaErrorInsufficientDriver) {
+    return fmt::format("the NVIDIA driver supports CUDA {}.{}, and this build needs {}.0",
+                       version / 1000, version % 1000 / 10, CUDART_VERSION / 1000);
+  }
+  if (status == cudaErrorInitializationError) {
+    return "CUDA cannot start, as happens in a fork of a process that has started it "
+           "(cudaErrorInitializationError)";
+  }
+  return fmt::format("{} ({})", cudaGetErrorString(status), cudaGetErrorName(status));
+}
+
 }  // namespace reprise::cuda

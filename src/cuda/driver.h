@@ -1,6 +1,9 @@
 #pragma once
 
 #include <cudaTypedefs.h>
+#include <cuda_runtime_api.h>
+
+#include <string>
 
 namespace reprise::cuda {
 
@@ -16,5 +19,8 @@ struct Driver {
 
 /// Throws `BackendError` on a machine with no driver.
 [[nodiscard]] const Driver& driver();
+
+/// The likely cause, if counting the GPUs or starting one gave `status`.
+[[nodiscard]] std::string explain_failed_start(cudaError_t status);
 
 }  // namespace reprise::cuda

@@ -49,8 +49,11 @@ constexpr std::array<std::pair<DType, std::string_view>, 7> kDTypeNames{{{DType:
 // The destructor of a list or object with members allocates, and so ends a process that is out of
 // memory. That of an empty one does not.
 void dismantle(Json& json) noexcept {
-  if (!json.is_structured()) return;
-  for (Json& member : json) dismantle(member);
+  if (auto* const list = json.get_ptr<Json::array_t*>()) {
+    for (Json& item : *list) dismantle(item);
+  } else if (auto* const object = json.get_ptr<Json::object_t*>()) {
+    for (auto& [key, member] : *object) dismantle(member);
+  }
   json.clear();
 }
 

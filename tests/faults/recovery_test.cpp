@@ -6,6 +6,7 @@
 #include <random>
 #include <set>
 #include <stdexcept>
+#include <utility>
 #include <vector>
 
 #include "reprise/reprise.h"
@@ -178,7 +179,11 @@ REPRISE_ON_EACH_DEVICE(FailedCaptures);
 TEST_P(FailedCaptures, NameTheClosureAndTheSameProgramIsCapturedAgain) {
   const Device device = open();
   const Event event = device.compute_stream().record();
-  const std::vector<std::pair<std::string, Closure>> mistakes{
+  struct Mistake {
+    std::string message;
+    Closure make;
+  };
+  const std::vector<Mistake> mistakes{
       {"bad luck", [](Context&) { throw std::runtime_error("bad luck"); }},
       {"not a std::exception", [](Context&) { throw 7; }},
       {"Device::wait cannot be captured", [&](Context&) { device.wait(); }},
@@ -186,21 +191,22 @@ TEST_P(FailedCaptures, NameTheClosureAndTheSameProgramIsCapturedAgain) {
       {"Event::wait cannot be captured", [&](Context&) { event.wait(); }},
       {"Device::reserve cannot be captured", [&](Context&) { (void)device.reserve(8); }},
       {"inside a capturable closure", [&](Context&) { (void)device.zeros({1}); }}};
-  for (const auto& [message, mistake] : mistakes) {
+  for (const Mistake& mistake : mistakes) {
     const Tensor total = device.zeros({1});
     std::atomic<bool> mended = false;
     Program step = device.record([&] {
       assign(total, total + 1);
       device.exec("culprit", {.reads = {total}, .capturable = true}, [&](Context& context) {
-        if (!mended) mistake(context);
+        if (!mended) mistake.make(context);
       });
     });
-    EXPECT_THAT([&] { step(); }, fails_with<Error>("\"culprit\" (recovery_test.cpp:", message));
+    EXPECT_THAT([&] { step(); },
+                fails_with<Error>("\"culprit\" (recovery_test.cpp:", mistake.message));
     mended = true;
     // A GPU calls the closure before the step starts, and the CPU in the middle of it.
     if (!on_gpu()) total.upload(Floats{0});
     step();
-    EXPECT_EQ(total.item(), 1) << message;
+    EXPECT_EQ(total.item(), 1) << mistake.message;
   }
 }
 

@@ -242,8 +242,9 @@ class StingyAllocator final : public Allocator {
   explicit StingyAllocator(Device source) : source_(std::move(source)) {}
 
   void* allocate(std::size_t bytes) override {
-    if (bytes % (std::size_t{2} << 20U) == 0 || must_fail(Operation::device_allocation))
+    if (bytes % (std::size_t{2} << 20U) == 0 || must_fail(Operation::device_allocation)) {
       return nullptr;
+    }
     Reservation block = source_.reserve(bytes);
     void* const address = block.data();
     blocks_.emplace(address, std::move(block));

@@ -13,7 +13,7 @@ constexpr std::int64_t kSide = 4;
 constexpr std::int64_t kFeatures = 2 * 2 * 2;
 constexpr int kClasses = 3;
 
-const Device& seeded(const Device& device) {
+Device seeded(const Device& device) {
   device.seed(1);
   return device;
 }
@@ -42,8 +42,9 @@ TrainingRun::TrainingRun(const Device& device)
 
 Tensor TrainingRun::step(int number) {
   std::vector<float> pixels(kBatch * kSide * kSide);
-  for (int index = 0; float& pixel : pixels)
+  for (int index = 0; float& pixel : pixels) {
     pixel = std::sin(static_cast<float>(number + 7 * index++));
+  }
   images_.upload(pixels);
   labels_.upload(std::vector<std::int32_t>{0, 1, 2, number % kClasses});
   return program_(images_, labels_);
