@@ -186,9 +186,9 @@ void expect_as_eager(const Device& device, std::uint32_t default_count, const Ma
                                                {"captured closures", 70},
                                                {"host closures", 30},
                                                {"several lanes", 50},
-                                               {"recomputation", 3},
+                                               {"recomputation", 4},
                                                {"fusion", 5}}) {
-    EXPECT_GE(100 * counts[feature], least_percent * agreed) << feature;
+    EXPECT_GE(counts[feature], least_percent * agreed / 100) << feature;
   }
 }
 
