@@ -42,8 +42,8 @@ runtime::Finiteness worst_constant(const runtime::Op& op) {
 }
 
 void explain_constants(const Device& device) {
-  if (device.impl().checks().finite)
-    runtime::FiniteRules::of(device).worst_constant = worst_constant;
+  if (!device.impl().checks().finite) return;
+  runtime::FiniteRules::of(device).worst_constant = worst_constant;
 }
 
 }  // namespace

@@ -87,8 +87,9 @@ std::vector<Kernel> checked_kernels(const Device& device, const PreparedStep& st
   for (const graph::Node& node : step.plan->graph.nodes) {
     Subject subject{.op = op_of(node), .label = node.label, .absorbed = node.absorbed};
     for (const graph::Operand& read : node.reads) subject.signature.inputs.push_back(read.layout);
-    for (const graph::Operand& write : node.writes)
+    for (const graph::Operand& write : node.writes) {
       subject.signature.outputs.push_back(write.layout);
+    }
     if (subject.op.opaque()) subject.surroundings = surroundings_of(node, *step.plan, bases, arena);
     kernels.push_back(with_checks(device, std::move(subject), step.kernels[kernels.size()]));
   }
@@ -109,6 +110,17 @@ std::shared_ptr<const NodeOwners> note_owners(std::vector<backend::Task>& tasks,
     };
   }
   return owners;
+}
+
+// Also true past the last node.
+bool starts_segment(const graph::Plan& plan, graph::NodeId id) {
+  return id == 0 || id == plan.slots.size() || plan.slots[id - 1].segment != plan.slots[id].segment;
+}
+
+// What a replay that begins at node `first` records before it.
+backend::Event* start_event(const graph::Plan& plan, graph::NodeId first, const StepTimer* timer) {
+  if (timer == nullptr || !starts_segment(plan, first)) return nullptr;
+  return timer->segment_start(plan.slots[first].segment);
 }
 
 const char* step_name(const StepTimer* timer) {
@@ -150,11 +162,8 @@ Executor::Executor(const PreparedStep& step, const Addresses& addresses, const D
     if (timer != nullptr) timer->attach(id, task);
 
     const bool captured = node.capturable && !checked;
-    if (captured && id + 1 < plan.slots.size() && plan.slots[id + 1].segment == slot.segment)
-      continue;
-    const bool starts_timing =
-        timer != nullptr && (first == 0 || plan.slots[first - 1].segment != slot.segment);
-    backend::Event* const start = starts_timing ? timer->segment_start(slot.segment) : nullptr;
+    if (captured && !starts_segment(plan, id + 1)) continue;
+    backend::Event* const start = start_event(plan, first, timer);
     Segment& segment = segments_.emplace_back(Segment{.first_node = first});
     if (captured && probe != nullptr && probe->tracer != nullptr) {
       segment.owners = note_owners(tasks, first, *probe->tracer);

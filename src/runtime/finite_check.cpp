@@ -109,8 +109,8 @@ bool FiniteCheck::is_overwritten(std::size_t input) const {
   const std::uintptr_t end = begin + subject_->signature.inputs[input].extent_bytes();
   for (std::size_t output = 0; output < launch_->outputs.size(); ++output) {
     const auto first = std::bit_cast<std::uintptr_t>(launch_->outputs[output]);
-    if (first < end && begin < first + subject_->signature.outputs[output].extent_bytes())
-      return true;
+    const std::uintptr_t last = first + subject_->signature.outputs[output].extent_bytes();
+    if (first < end && begin < last) return true;
   }
   return false;
 }

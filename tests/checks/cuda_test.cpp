@@ -18,7 +18,7 @@ using ApartFaultCheck = OnGpu;
 template <class Pick>
 auto setting_bytes(const Device& device, int value, Pick pick) {
   return [=] {
-    const Tensor y = device.empty({1}, {.dtype = DType::uint8});
+    Tensor y = device.empty({1}, {.dtype = DType::uint8});
     device.exec("set", {.writes = {y}, .capturable = true}, [=](Context& context) {
       EXPECT_EQ(cudaMemsetAsync(context.write<void>(y), value, 1, pick(context)), cudaSuccess);
     });

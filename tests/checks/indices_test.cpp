@@ -1,3 +1,5 @@
+#include <fmt/format.h>
+
 #include <cmath>
 #include <cstdint>
 #include <string>
@@ -40,9 +42,9 @@ TEST_P(BadIndex, NamesItsOpLineValueAndRange) {
     const SourceLine line = SourceLine::current();
     for (const std::int64_t bad : {std::int64_t{-1}, std::int64_t{3}, std::int64_t{1} << 32U}) {
       const Tensor indices = integers(device, {0, bad, 2});
-      const std::string rest = " " + std::to_string(bad) + " is outside [0, 3)";
       const auto expect_report_of = [&](const std::string& op, const std::string& noun) {
-        expect_one_report(device, op + " \"block/" + op + "\" " + place_of(line), noun + rest);
+        expect_one_report(device, fmt::format("{0} \"block/{0}\" {1}: {2} {3} is outside [0, 3)",
+                                              op, place_of(line), noun, bad));
       };
       (void)gather(x, 0, indices, line);
       expect_report_of("gather", "index");

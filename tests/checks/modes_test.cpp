@@ -273,8 +273,9 @@ TEST_P(AllChecks, WorkUnderAProfiler) {
   for (const View view : {View::as_run, View::alone}) {
     Program program = device.record(copying(2, true));
     const Profiler profiler(program, {.warm_up = 0, .view = view});
-    for (int step = 0; step < 4; ++step)
+    for (int step = 0; step < 4; ++step) {
       EXPECT_THAT(program(x).to_vector(), ElementsAre(1, 3, 3, 3));
+    }
     EXPECT_EQ(profiler.report().nodes.size(), program.plan({x}).node_count());
   }
 }
