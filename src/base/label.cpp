@@ -3,6 +3,9 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
+#include <cstddef>
+#include <new>
 #include <utility>
 
 #include "base/text.h"
@@ -18,8 +21,12 @@ struct OpenScopes {
   std::uint64_t last_serial = 0;
 };
 
+// Never destroyed, since the host's static destructors run after a thread's own and may issue ops.
+// Nothing leaks, as the path gives its memory back when the last scope ends.
 OpenScopes& open_scopes() {
-  thread_local OpenScopes scopes;
+  alignas(OpenScopes) thread_local std::array<std::byte, sizeof(OpenScopes)> room;
+  // NOLINTNEXTLINE(*-avoid-non-const-global-variables)
+  thread_local OpenScopes& scopes = *new (room.data()) OpenScopes;
   return scopes;
 }
 
@@ -54,6 +61,7 @@ Scope::~Scope() {
   // The path is shorter already if an outer scope ended first.
   std::string& path = open_scopes().path;
   path.resize(std::min(path.size(), outer_length_));
+  if (path.empty()) std::string().swap(path);
   open_scopes().phase = outer_phase_;
 }
 
@@ -63,7 +71,7 @@ BackwardScope::BackwardScope(const Label& forward)
       outer_forward_(std::exchange(open_scopes().forward, forward.serial)) {}
 
 BackwardScope::~BackwardScope() {
-  open_scopes().path = std::move(outer_path_);
+  open_scopes().path.swap(outer_path_);
   open_scopes().forward = outer_forward_;
   open_scopes().phase = outer_phase_;
 }
