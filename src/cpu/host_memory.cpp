@@ -9,6 +9,8 @@
 #include <string>
 #include <utility>
 
+#include "memory/poison.h"
+
 namespace reprise::cpu {
 namespace {
 
@@ -35,10 +37,15 @@ class PageAllocator final : public Allocator {
     if (bytes > pages_as_bytes(_SC_PHYS_PAGES)) return nullptr;
     void* const pages =
         mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    return pages == MAP_FAILED ? nullptr : pages;
+    if (pages == MAP_FAILED) return nullptr;
+    memory::poison({static_cast<std::byte*>(pages), bytes});
+    return pages;
   }
 
-  void deallocate(void* pointer, std::size_t bytes) noexcept override { munmap(pointer, bytes); }
+  void deallocate(void* pointer, std::size_t bytes) noexcept override {
+    memory::unpoison({static_cast<std::byte*>(pointer), bytes});
+    munmap(pointer, bytes);
+  }
 };
 
 // Addresses with no memory behind them.
@@ -65,10 +72,10 @@ memory::Capacity host_capacity() {
 }
 
 memory::Sources memory_sources(std::shared_ptr<Allocator> lent) {
-  const memory::Source pages{.allocator = std::make_shared<PageAllocator>(),
-                             .capacity = host_capacity};
+  const memory::Source pages{
+      .allocator = std::make_shared<PageAllocator>(), .capacity = host_capacity, .poisoned = true};
   memory::Sources sources{.device = pages, .unified = pages, .pinned = pages};
-  if (lent) sources.device.allocator = std::move(lent);
+  if (lent) sources.device = {.allocator = std::move(lent), .capacity = host_capacity};
   return sources;
 }
 

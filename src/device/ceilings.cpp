@@ -14,6 +14,7 @@
 #include "cuda/allocators.h"
 #include "cuda/ceilings.h"
 #include "device/device_state.h"
+#include "memory/poison.h"
 #include "reprise/error.h"
 
 namespace reprise {
@@ -86,6 +87,7 @@ Loan::Loan(const memory::Source& source, std::size_t bytes) : allocator_(source.
                       bytes, free_bytes);
   }
   bytes_ = {static_cast<std::byte*>(data), bytes};
+  if (source.poisoned) memory::unpoison(bytes_);
 }
 
 Loan::~Loan() {

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/text.h"
+#include "memory/poison.h"
 #include "reprise/error.h"
 
 namespace reprise::memory {
@@ -16,6 +17,7 @@ class Heap::BlockLease final : public Lease {
       : heap_(std::move(heap)), user_(request.user), space_(request.space) {}
   ~BlockLease() override {
     entry_.reset();
+    if (heap_->store_of(space_).poisoned) poison(bytes());
     if (!bytes().empty()) heap_->release(bytes().data(), space_, user_.get());
   }
   BlockLease(const BlockLease&) = delete;
@@ -25,6 +27,7 @@ class Heap::BlockLease final : public Lease {
 
   void adopt(std::span<std::byte> block, std::string_view tag) {
     set_bytes(block);
+    if (heap_->store_of(space_).poisoned) unpoison(block);
     entry_.emplace(heap_->ledger_, space_, tag, block.size());
   }
 
@@ -36,7 +39,7 @@ class Heap::BlockLease final : public Lease {
 };
 
 Heap::Store::Store(const Source& source, std::size_t limit_bytes)
-    : capacity(source.capacity), pool(source.allocator, limit_bytes) {}
+    : capacity(source.capacity), poisoned(source.poisoned), pool(source.allocator, limit_bytes) {}
 
 Heap::Heap(std::string name, const Sources& sources, std::optional<std::size_t> limit_bytes)
     : name_(std::move(name)),

@@ -27,6 +27,8 @@ struct Source {
   std::shared_ptr<Allocator> allocator;
   /// Asks the hardware.
   std::function<Capacity()> capacity;
+  /// Whether it comes poisoned, and must stay so outside the leases. See "memory/poison.h".
+  bool poisoned = false;
 };
 
 struct Sources {
@@ -65,6 +67,7 @@ class Heap : public std::enable_shared_from_this<Heap> {
     Store(const Source& source, std::size_t limit_bytes);
 
     std::function<Capacity()> capacity;
+    bool poisoned;
     Pool pool;
     Quarantine quarantine{pool};
   };
