@@ -3,16 +3,16 @@
 #include <cudnn_frontend.h>
 #include <fmt/format.h>
 
-#include <mutex>
 #include <tuple>
 #include <unordered_map>
 
 #include "base/log.h"
 #include "cuda/lost_context.h"
-#include "cuda/relaxed_capture.h"
+#include "cuda/owned.h"
 #include "cuda/stream.h"
 #include "ops/attention/fused.h"
 #include "ops/kernel/cache.h"
+#include "ops/kernel/cuda_planning.h"
 #include "reprise/error.h"
 
 namespace reprise::ops {
@@ -57,9 +57,13 @@ Attributes attributes_of(const FusedAttention& op, const std::vector<Port>& inpu
   return attributes;
 }
 
+void delete_graph(const Graph* graph) {
+  delete graph;
+}
+
 std::shared_ptr<Graph> graph_of(const Device& device, const FusedAttention& op, Pass pass,
                                 const Signature& signature) {
-  auto graph = std::make_shared<Graph>();
+  std::shared_ptr<Graph> graph = cuda::Owned<Graph*, delete_graph>(new Graph);
   graph->set_io_data_type(type_of(signature.inputs[0].dtype))
       .set_intermediate_data_type(frontend::DataType_t::FLOAT)
       .set_compute_data_type(frontend::DataType_t::FLOAT);
@@ -96,11 +100,9 @@ Answer build(const Device& device, const FusedAttention& op, Pass pass,
     return {.refusal = "up to cuDNN 9.15.0, the gradient needs a multiple of 128 keys"};
   }
   const DeviceScope scope(device.id());
-  const cuda::RelaxedCapture may_load_kernels;
-  cuda::CudaStream& stream = cuda::as_cuda(*device.compute_stream().impl());
-  const std::scoped_lock lock(stream.launch_mutex());
+  const PlanningHandles handles(device);
   const std::shared_ptr<Graph> graph = graph_of(device, op, pass, signature);
-  frontend::error_t status = graph->build(stream.cudnn(), {frontend::HeurMode_t::A});
+  frontend::error_t status = graph->build(handles.cudnn(), {frontend::HeurMode_t::A});
   if (status.is_bad()) cuda::check_not_lost("cuDNN's planning");
   if (status.get_code() == frontend::error_code_t::CUDA_API_FAILED) {
     throw BackendError("cuDNN failed to plan attention: " + status.get_message());

@@ -17,6 +17,7 @@
 #include "ops/convolution/convolution.h"
 #include "ops/convolution/cuda_descriptor.h"
 #include "ops/kernel/cache.h"
+#include "ops/kernel/cuda_planning.h"
 #include "ops/kernel/cuda_tuning.h"
 #include "reprise/error.h"
 
@@ -238,16 +239,15 @@ Kernel kernel_of(const ConvolutionProblem& problem, const SharedPlan& plan, bool
           .workspace_bytes = bytes};
 }
 
-/// Finds the plan of one problem. The compute stream's handle is its own while it lives.
+/// Finds the plan of one problem.
 class Chooser {
  public:
   Chooser(const Device& device, const ConvolutionProblem& problem)
       : device_(&device),
         problem_(&problem),
-        stream_(&cuda::as_cuda(*device.compute_stream().impl())),
-        lock_(stream_->launch_mutex()),
+        handles_(device),
         graph_(std::make_shared<const Graph>(
-            problem, kPasses[static_cast<std::size_t>(problem.op.computed)], stream_->cudnn())) {}
+            problem, kPasses[static_cast<std::size_t>(problem.op.computed)], handles_.cudnn())) {}
 
   [[nodiscard]] SharedPlan first() const {
     std::size_t tried = 0;
@@ -297,7 +297,7 @@ class Chooser {
   [[nodiscard]] SharedPlan build(const Configuration& configuration) const {
     auto plan = std::make_shared<Plan>(graph_, configuration);
     plan->execution.set(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, *configuration);
-    plan->execution.set(CUDNN_ATTR_EXECUTION_PLAN_HANDLE, CUDNN_TYPE_HANDLE, stream_->cudnn());
+    plan->execution.set(CUDNN_ATTR_EXECUTION_PLAN_HANDLE, CUDNN_TYPE_HANDLE, handles_.cudnn());
     if (!plan->execution.try_finalize()) return nullptr;
     plan->workspace_bytes =
         static_cast<std::size_t>(plan->execution.integer(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE));
@@ -306,9 +306,7 @@ class Chooser {
 
   const Device* device_;
   const ConvolutionProblem* problem_;
-  cuda::CudaStream* stream_;
-  std::scoped_lock<std::recursive_mutex> lock_;
-  cuda::RelaxedCapture relaxed_;
+  PlanningHandles handles_;
   std::shared_ptr<const Graph> graph_;
 };
 

@@ -12,6 +12,7 @@
 #include "base/log.h"
 #include "cuda/check.h"
 #include "cuda/owned.h"
+#include "cuda/relaxed_capture.h"
 #include "device/device_state.h"
 #include "ops/elementwise/cuda_compiler.h"
 #include "ops/elementwise/cuda_source.h"
@@ -66,6 +67,7 @@ cudaKernel_t find_kernel(cudaLibrary_t library, const char* name) {
 
 LoadedKernel load(const Device& device, const std::string& source, bool sums_columns) {
   LoadedKernel loaded{.image = image_of(device, source)};
+  const cuda::RelaxedCapture relaxed;
   cudaLibrary_t library = nullptr;
   cuda::check(cudaLibraryLoadData(&library, loaded.image->bytes.data(), nullptr, nullptr, 0,
                                   nullptr, nullptr, 0),

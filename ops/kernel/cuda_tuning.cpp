@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <charconv>
 #include <memory>
-#include <mutex>
 #include <vector>
 
 #include "base/log.h"
@@ -140,7 +139,7 @@ std::optional<std::size_t> hold(const Device& device, const Signature& signature
   }
   if (entrants.empty()) return std::nullopt;
   if (entrants.size() == 1) return entrants.front().number;
-  const std::scoped_lock lock(device.compute_stream().impl()->launch_mutex());
+  // Other threads' steps may run between the chains, which are timed from within.
   try {
     return race(Stand(device, signature, workspace_bytes), entrants, contest.key);
   } catch (const OutOfMemory& error) {

@@ -6,7 +6,6 @@
 
 #include <algorithm>
 #include <array>
-#include <mutex>
 #include <numeric>
 #include <optional>
 #include <tuple>
@@ -17,6 +16,7 @@
 #include "cuda/library_check.h"
 #include "cuda/stream.h"
 #include "ops/kernel/cache.h"
+#include "ops/kernel/cuda_planning.h"
 #include "ops/kernel/cuda_tuning.h"
 #include "ops/matmul/matmul.h"
 #include "reprise/error.h"
@@ -119,8 +119,7 @@ std::string describe(const Product& p) {
 // The best of the heuristic's choices for the plain product, each with `relu` if it has that
 // epilogue. Another algorithm for the fused node would add in another order than eager work.
 std::vector<Choice> suggest(const Device& device, const Product& p, bool relu, int most) {
-  cuda::CudaStream& stream = cuda::as_cuda(*device.compute_stream().impl());
-  const std::scoped_lock lock(stream.launch_mutex());
+  const PlanningHandles handles(device);
   // The heuristic takes the bias's alignment from its address, and reads nothing there.
   alignas(2 * runtime::kOperandAlignment) static constexpr std::array<std::byte, 32> kAddresses{};
   const void* const bias = &kAddresses[alignment_of(p, p.dtype, {.leading = 0})];
@@ -130,7 +129,7 @@ std::vector<Choice> suggest(const Device& device, const Product& p, bool relu, i
   set_preferences(preferences, p);
   std::vector<cublasLtMatmulHeuristicResult_t> results(most);
   int found = 0;
-  cuda::check(cublasLtMatmulAlgoGetHeuristic(stream.cublas_lt(), &plain.operation, &plain.right,
+  cuda::check(cublasLtMatmulAlgoGetHeuristic(handles.cublas_lt(), &plain.operation, &plain.right,
                                              &plain.left, &plain.result, &plain.result,
                                              &preferences, most, results.data(), &found),
               "cublasLtMatmulAlgoGetHeuristic");
@@ -139,7 +138,7 @@ std::vector<Choice> suggest(const Device& device, const Product& p, bool relu, i
   for (const auto& result : std::span(results).first(found)) {
     cublasLtMatmulHeuristicResult_t checked{};
     const bool applies_relu =
-        relu && cublasLtMatmulAlgoCheck(stream.cublas_lt(), &fused.operation, &fused.right,
+        relu && cublasLtMatmulAlgoCheck(handles.cublas_lt(), &fused.operation, &fused.right,
                                         &fused.left, &fused.result, &fused.result, &result.algo,
                                         &checked) == CUBLAS_STATUS_SUCCESS;
     choices.push_back({.algorithm = result.algo,

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <limits>
+#include <mutex>
 #include <optional>
 #include <utility>
 
@@ -21,6 +22,7 @@ namespace reprise::cuda {
 namespace {
 
 constexpr std::uint64_t kCaptureStream = std::numeric_limits<std::uint64_t>::max() - 1;
+constexpr std::uint64_t kPlanningStream = std::numeric_limits<std::uint64_t>::max() - 3;
 
 void start(DeviceId gpu) {
   claim_for_process(DeviceKind::cuda);
@@ -85,6 +87,12 @@ class CudaBackend final : public backend::Backend {
     copier_.copy(to, from, stream, options);
   }
 
+  [[nodiscard]] backend::Stream& planning_stream() {
+    const std::scoped_lock lock(planning_mutex_);
+    if (!planning_stream_) planning_stream_ = make_stream(kPlanningStream);
+    return *planning_stream_;
+  }
+
  private:
   void order(cudaStream_t first, cudaStream_t second) const {
     if (first == second) return;
@@ -96,6 +104,8 @@ class CudaBackend final : public backend::Backend {
 
   StreamSettings compute_;
   Copier copier_;
+  std::mutex planning_mutex_;
+  std::shared_ptr<backend::Stream> planning_stream_;
 };
 
 }  // namespace
@@ -107,6 +117,10 @@ std::unique_ptr<backend::Backend> make_backend(DeviceId gpu, const DeviceOptions
   StreamSettings compute{.device = gpu, .seed = std::move(seed), .tf32 = options.tf32};
   if (options.compute_stream) compute.lent = checked_stream(*options.compute_stream, gpu);
   return std::make_unique<CudaBackend>(std::move(compute), std::move(heap), options.staging_bytes);
+}
+
+backend::Stream& planning_stream(backend::Backend& backend) {
+  return dynamic_cast<CudaBackend&>(backend).planning_stream();
 }
 
 }  // namespace reprise::cuda

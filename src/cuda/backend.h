@@ -16,4 +16,7 @@ namespace reprise::cuda {
                                                              std::shared_ptr<const Seed> seed,
                                                              std::shared_ptr<memory::Heap> heap);
 
+/// A stream of `backend`, which came from `make_backend`, on which no step ever runs.
+[[nodiscard]] backend::Stream& planning_stream(backend::Backend& backend);
+
 }  // namespace reprise::cuda

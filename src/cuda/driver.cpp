@@ -28,6 +28,7 @@ const Driver& driver() {
     look_up(found.pointer_attributes, "cuPointerGetAttributes");
     look_up(found.get_context, "cuCtxGetCurrent");
     look_up(found.set_context, "cuCtxSetCurrent");
+    look_up(found.context_id, "cuCtxGetId");
     look_up(found.device, "cuDeviceGet");
     look_up(found.primary_context_state, "cuDevicePrimaryCtxGetState");
     return found;

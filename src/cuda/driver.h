@@ -13,6 +13,7 @@ struct Driver {
   PFN_cuPointerGetAttributes_v7000 pointer_attributes = nullptr;
   PFN_cuCtxGetCurrent_v4000 get_context = nullptr;
   PFN_cuCtxSetCurrent_v4000 set_context = nullptr;
+  PFN_cuCtxGetId_v12000 context_id = nullptr;
   PFN_cuDeviceGet_v2000 device = nullptr;
   PFN_cuDevicePrimaryCtxGetState_v7000 primary_context_state = nullptr;
 };

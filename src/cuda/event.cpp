@@ -41,6 +41,7 @@ void CudaEvent::wait() const {
 
 Microseconds CudaEvent::since(const backend::Event& start) const {
   const DeviceScope scope(device_);
+  const RelaxedCapture relaxed;
   float milliseconds = 0;
   check(cudaEventElapsedTime(&milliseconds, cuda::native(start), native()), "cudaEventElapsedTime");
   return std::chrono::duration<double, std::milli>(milliseconds);

@@ -3,12 +3,18 @@
 #include <memory>
 #include <type_traits>
 
+#include "cuda/process_end.h"
+#include "cuda/relaxed_capture.h"
+
 namespace reprise::cuda {
 
 template <auto Destroy>
 struct Destroyer {
-  // Nothing can be done about a failure here, and each one fails once the process is ending.
-  void operator()(auto* handle) const noexcept { (void)Destroy(handle); }
+  void operator()(auto* handle) const noexcept {
+    if (is_process_ending()) return;
+    const RelaxedCapture relaxed;
+    (void)Destroy(handle);  // Nothing can be done about a failure.
+  }
 };
 
 /// The one owner of a handle of CUDA or a math library, like `Owned<cudaGraph_t,

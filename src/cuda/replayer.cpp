@@ -11,17 +11,15 @@
 #include "cuda/capture_tails.h"
 #include "cuda/check.h"
 #include "cuda/native.h"
+#include "cuda/owned.h"
+#include "cuda/relaxed_capture.h"
 #include "cuda/spin.h"
 
 namespace reprise::cuda {
 namespace {
 
-struct DestroyGraph {
-  void operator()(cudaGraph_t graph) const noexcept { (void)cudaGraphDestroy(graph); }
-  void operator()(cudaGraphExec_t graph) const noexcept { (void)cudaGraphExecDestroy(graph); }
-};
-using Graph = std::unique_ptr<CUgraph_st, DestroyGraph>;
-using ExecutableGraph = std::unique_ptr<CUgraphExec_st, DestroyGraph>;
+using Graph = Owned<cudaGraph_t, cudaGraphDestroy>;
+using ExecutableGraph = Owned<cudaGraphExec_t, cudaGraphExecDestroy>;
 
 using Nodes = std::vector<cudaGraphNode_t>;
 
@@ -44,7 +42,7 @@ class Capture {
     if (stream_ == nullptr) return;
     cudaGraph_t graph = nullptr;
     if (cudaStreamEndCapture(stream_, &graph) == cudaSuccess) {
-      DestroyGraph{}(graph);
+      const Graph abandoned(graph);
     } else {
       (void)cudaGetLastError();
     }
@@ -88,6 +86,7 @@ class Capture {
 class GraphReplay final : public backend::Replay {
  public:
   explicit GraphReplay(const Graph& graph) {
+    const RelaxedCapture relaxed;
     cudaGraphExec_t executable = nullptr;
     check(cudaGraphInstantiate(&executable, graph.get()), "cudaGraphInstantiate");
     executable_.reset(executable);
@@ -95,6 +94,7 @@ class GraphReplay final : public backend::Replay {
 
   void launch(backend::Stream& stream) override {
     const DeviceScope scope(stream.device());
+    const RelaxedCapture may_upload;
     check(cudaGraphLaunch(executable_.get(), native(stream)), "cudaGraphLaunch");
   }
 

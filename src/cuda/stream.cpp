@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "cuda/driver.h"
 #include "cuda/event.h"
 #include "cuda/library_check.h"
 #include "cuda/native.h"
@@ -27,16 +28,21 @@ constexpr std::uint64_t philox_key(std::uint64_t seed, std::uint64_t stream_numb
   return scramble(scramble(seed) + (stream_number + 1) * 0x9E3779B97F4A7C15U);
 }
 
-// `create` makes the handle and `bind` sets it up. A handle that failed halfway is not kept.
+ContextId current_context() {
+  ContextId id = 0;
+  if (driver().context_id(nullptr, &id) != CUDA_SUCCESS) throw BackendError("cuCtxGetId failed");
+  return id;
+}
+
+// `create` makes a handle if none is idle, and `bind` sets it up whoever had it before. A handle
+// that failed halfway is not kept.
 template <class Owner, class Create, class Bind>
 auto* made_once(Owner& owner, DeviceId device, const Create& create, const Bind& bind) {
   if (!owner) {
     const DeviceScope scope(device);
     const RelaxedCapture relaxed;
-    typename Owner::pointer handle = nullptr;
-    create(&handle);
-    Owner fresh(handle);
-    bind(handle);
+    Owner fresh = IdleHandles<typename Owner::pointer>::take(current_context(), create);
+    bind(fresh.get());
     owner = std::move(fresh);
   }
   return owner.get();
@@ -84,8 +90,11 @@ cublasHandle_t CudaStream::cublas(std::span<std::byte> workspace) {
       cublas_, device(), [](cublasHandle_t* made) { check(cublasCreate(made), "cublasCreate"); },
       [&](cublasHandle_t made) {
         check(cublasSetStream(made, native_), "cublasSetStream");
-        if (!settings_.tf32) return;
-        check(cublasSetMathMode(made, CUBLAS_TF32_TENSOR_OP_MATH), "cublasSetMathMode");
+        check(cublasSetPointerMode(made, CUBLAS_POINTER_MODE_HOST), "cublasSetPointerMode");
+        check(cublasSetAtomicsMode(made, CUBLAS_ATOMICS_NOT_ALLOWED), "cublasSetAtomicsMode");
+        check(cublasSetMathMode(made,
+                                settings_.tf32 ? CUBLAS_TF32_TENSOR_OP_MATH : CUBLAS_DEFAULT_MATH),
+              "cublasSetMathMode");
       });
   check(cublasSetWorkspace(handle, workspace.data(), workspace.size()), "cublasSetWorkspace");
   return handle;

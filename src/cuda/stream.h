@@ -13,6 +13,7 @@
 #include <optional>
 #include <span>
 
+#include "cuda/idle_handles.h"
 #include "cuda/owned.h"
 #include "device/backend.h"
 #include "device/seed.h"
@@ -42,7 +43,7 @@ class CudaStream final : public backend::Stream {
 
   [[nodiscard]] cudaStream_t native() const { return native_; }
 
-  // Handles bound to this stream, each made at its first use, which may be during a capture. Hold
+  // Handles bound to this stream, each taken at its first use, which may be during a capture. Hold
   // `launch_mutex` and keep the GPU current while using one.
 
   /// The handle uses `workspace`, which is aligned to 256 bytes, until the next call.
@@ -68,10 +69,10 @@ class CudaStream final : public backend::Stream {
   std::shared_ptr<CudaTimeline> timeline_;
 
   std::mutex handles_mutex_;
-  Owned<cublasHandle_t, cublasDestroy> cublas_;
-  Owned<cublasLtHandle_t, cublasLtDestroy> cublas_lt_;
-  Owned<cudnnHandle_t, cudnnDestroy> cudnn_;
-  Owned<curandGenerator_t, curandDestroyGenerator> curand_;
+  IdleHandles<cublasHandle_t>::Loan cublas_;
+  IdleHandles<cublasLtHandle_t>::Loan cublas_lt_;
+  IdleHandles<cudnnHandle_t>::Loan cudnn_;
+  IdleHandles<curandGenerator_t>::Loan curand_;
   std::uint64_t curand_setting_ = 0;  ///< The `Seed::Setting::number` that `curand_` follows.
 };
 

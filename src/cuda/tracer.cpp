@@ -17,6 +17,7 @@
 #include "cuda/cupti_library.h"
 #include "cuda/native.h"
 #include "cuda/owned.h"
+#include "cuda/process_end.h"
 #include "cuda/relaxed_capture.h"
 #include "memory/teardown.h"
 #include "reprise/error.h"
@@ -148,6 +149,7 @@ std::vector<cudaGraphNode_t> dependencies(cudaGraphNode_t node) {
 class CuptiTracer final : public backend::Tracer {
  public:
   CuptiTracer() {
+    const RelaxedCapture relaxed;
     std::array<char, CUPTI_OLD_SUBSCRIBER_NAME_MIN_LEN + 1> holder{};
     CUpti_SubscriberParams names{.structSize = sizeof(CUpti_SubscriberParams),
                                  .subscriberName = "Reprise",
@@ -166,6 +168,7 @@ class CuptiTracer final : public backend::Tracer {
 
   // There is no cuptiFinalize: it is not safe while other threads launch work.
   ~CuptiTracer() override {
+    if (is_process_ending()) return;
     const RelaxedCapture relaxed;
     (void)cupti().flush(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);
     Inbox::instance().clear();
@@ -201,6 +204,7 @@ class CuptiTracer final : public backend::Tracer {
 
   // CUPTI is on only while the launch is enqueued, so other steps neither pay nor leave records.
   [[nodiscard]] std::uint64_t trace(const std::function<void()>& launch) override {
+    const RelaxedCapture may_allocate_buffers;
     const std::uint64_t ticket = ++last_ticket_;
     current_ticket() = ticket;
     const std::unique_ptr<CuptiTracer, Stop> stop(this);
