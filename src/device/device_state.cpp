@@ -13,6 +13,7 @@
 #include "device/requested_checks.h"
 #include "memory/heap.h"
 #include "memory/scratch_stack.h"
+#include "memory/teardown.h"
 #include "reprise/error.h"
 
 namespace reprise {
@@ -80,7 +81,10 @@ DeviceState::DeviceState(const DeviceProperties& properties, const DeviceOptions
   if (options.compute_stream) (void)streams_.compute();
 }
 
-DeviceState::~DeviceState() = default;
+// The attachments go first, and with them the code of kernels that may still be running.
+DeviceState::~DeviceState() {
+  memory::without_throwing("closing a device", [this] { streams_.compute().wait(); });
+}
 
 const void* DeviceState::this_library() noexcept {
   static constexpr char kMark = 0;
