@@ -111,9 +111,10 @@ class Sweep {
       if (!leak_of_run(number).empty()) {
         EXPECT_EQ(leak_of_run(number), "");
       }
-      if (!struck_at() || testing::Test::HasFailure()) break;
-      ++runs;
-      while (number <= *struck_at()) number += stride;
+      if (testing::Test::HasFailure()) break;
+      // Tuning makes some runs too short to be struck.
+      if (struck_at()) ++runs;
+      for (const std::size_t done = struck_at().value_or(number); number <= done;) number += stride;
     }
     std::cout << runs << " faults among " << count << " operations: " << total_.errors
               << " errors, " << total_.reloads << " reloads\n";
