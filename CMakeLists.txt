@@ -21,6 +21,8 @@ set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/lib")
+# Where the library that speaks to MPI is looked for, as in an install.
+list(APPEND CMAKE_BUILD_RPATH "${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/reprise")
 if(PROJECT_IS_TOP_LEVEL AND NOT DEFINED CMAKE_INSTALL_LIBDIR)
   set(CMAKE_INSTALL_LIBDIR lib CACHE PATH "Where libraries are installed")
 endif()
@@ -30,6 +32,7 @@ list(PREPEND CMAKE_MODULE_PATH "${PROJECT_SOURCE_DIR}/cmake")
 
 include(GNUInstallDirs)
 include(Dependencies)
+include(Collectives)
 include(Layers)
 
 add_subdirectory(src/base)
@@ -38,14 +41,16 @@ add_subdirectory(src/device)
 add_subdirectory(graph)
 add_subdirectory(src/runtime)
 add_subdirectory(src/random)
+add_subdirectory(src/collective)
 add_subdirectory(src/report)
 add_subdirectory(src/profile)
 add_subdirectory(ops)
 add_subdirectory(src/nn)
 add_subdirectory(src/io)
 
-# Devices, closures, programs, random numbers and profiles, for a framework with its own kernels.
-set(device_layers base memory device graph runtime random report page profile)
+# Devices, closures, programs, random numbers, collectives and profiles, for a framework with its own
+# kernels.
+set(device_layers base memory device graph runtime random collective report page profile)
 reprise_product(device reprise_device_shared reprise-device ${device_layers})
 # All of that, with ops, gradients, layers, optimizers and file readers.
 reprise_product(reprise reprise_shared reprise ${device_layers} ops nn io)

@@ -10,7 +10,7 @@
 namespace reprise::graph {
 
 /// Drops each node whose writes reach no external buffer and no later live node. A node that is not
-/// capturable, or that declares no write, exists for its side effects and stays.
+/// capturable, that communicates or that declares no write exists for its side effects and stays.
 [[nodiscard]] Graph remove_dead_nodes(Graph graph);
 
 /// Merges a node with the only user of its only output, where `Operation::followed_by` allows it.
@@ -18,6 +18,7 @@ namespace reprise::graph {
 
 /// Moves each node that needs no memory of the arena, such as a weight's update, up to the last
 /// node that it waits for. It then runs beside the later ones, and frees its operands sooner.
+/// Nodes that make the operands of a collective move likewise, so that it can start early.
 [[nodiscard]] Graph hoist_updates(Graph graph);
 
 /// Gives a large result the buffer of an operand that nothing reads later, where

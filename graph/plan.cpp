@@ -16,8 +16,6 @@
 namespace reprise::graph {
 namespace {
 
-constexpr std::uint32_t kMostLanes = 32;
-
 // What any step may spend on overlap, so that a small one, bound by launches, waits only for data.
 constexpr std::size_t kSpareBytes = std::size_t{2} << 20U;
 

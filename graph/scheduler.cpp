@@ -19,6 +19,10 @@ double work_us(const Cost& cost) {
   return std::max(cost.bytes / kBytesPerUs, cost.flops / kFlopsPerUs);
 }
 
+bool communicates(const Node& node) {
+  return node.operation->communicates();
+}
+
 // What a node's future looks like with lanes to spare.
 struct Outlook {
   double duration_us = 0;
@@ -80,8 +84,9 @@ class Scheduler {
       : nodes_(graph.nodes),
         dependences_(&dependences),
         outlooks_(look_ahead(graph, dependences)),
-        lanes_(lanes),
-        clocks_(std::size_t{dependences.vertex_count()} * lanes),
+        has_collective_lane_(lanes > 1 && std::ranges::any_of(nodes_, communicates)),
+        lanes_(std::min(has_collective_lane_ ? lanes + 1 : lanes, kMostLanes)),
+        clocks_(std::size_t{dependences.vertex_count()} * lanes_.size()),
         finishes_us_(dependences.vertex_count()) {
     schedule_.slots.resize(nodes_.size());
     schedule_.last_concurrent.resize(nodes_.size());
@@ -93,6 +98,7 @@ class Scheduler {
       if (dependences_->node(vertex) != kNoNode) place(vertex);
     }
     for (const Lane& lane : lanes_) spread_concurrency(lane);
+    number_lanes();
     // Lanes hide launches, but they share one device.
     double all_work_us = 0;
     for (const Node& node : nodes_) all_work_us += work_us(node.cost);
@@ -151,9 +157,11 @@ class Scheduler {
   }
 
   std::uint32_t choose_lane(VertexId vertex) {
+    const auto count = static_cast<std::uint32_t>(lanes_.size()) - (has_collective_lane_ ? 1 : 0);
+    if (has_collective_lane_ && communicates(nodes_[dependences_->node(vertex)])) return count;
     std::uint32_t best = 0;
     Drawbacks least = drawbacks(vertex, 0);
-    for (std::uint32_t lane = 1; lane < lanes_.size() && lanes_[lane - 1].is_open(); ++lane) {
+    for (std::uint32_t lane = 1; lane < count && lanes_[lane - 1].is_open(); ++lane) {
       if (const Drawbacks these = drawbacks(vertex, lane); std::is_lt(these <=> least)) {
         best = lane;
         least = these;
@@ -189,7 +197,6 @@ class Scheduler {
     if (lane.is_open()) wait_for(vertex, lane.members.back());
     schedule_.slots[node] = {
         .segment = segment_, .lane = lane_id, .predecessors = predecessors(vertex)};
-    schedule_.lane_count = std::max(schedule_.lane_count, lane_id + 1);
 
     lane.members.push_back(vertex);
     note_concurrency(vertex);
@@ -218,9 +225,22 @@ class Scheduler {
     }
   }
 
+  // The collectives' lane follows the last that is in use.
+  void number_lanes() {
+    std::uint32_t count = 0;
+    for (const Lane& lane : lanes_) {
+      for (const VertexId member : lane.members) {
+        schedule_.slots[dependences_->node(member)].lane = count;
+      }
+      if (!lane.members.empty()) ++count;
+    }
+    schedule_.lane_count = std::max(count, 1U);
+  }
+
   std::span<const Node> nodes_;
   const Dependences* dependences_;
   std::vector<Outlook> outlooks_;
+  bool has_collective_lane_;  // The last of `lanes_`.
   std::vector<Lane> lanes_;
   std::vector<std::uint32_t> clocks_;
   std::vector<double> finishes_us_;  // Until a node is placed, when it can start.

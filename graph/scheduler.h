@@ -8,6 +8,8 @@
 
 namespace reprise::graph {
 
+inline constexpr std::uint32_t kMostLanes = 32;
+
 struct Schedule {
   std::vector<Slot> slots;
   std::uint32_t lane_count = 1;
@@ -21,7 +23,8 @@ struct Schedule {
 [[nodiscard]] double estimate_us(const Cost& cost);
 
 /// Gives each node a segment, one of at most `lanes` lanes, and the fewest predecessors that keep
-/// both `dependences` and the order of its lane.
+/// both `dependences` and the order of its lane. Unless `lanes` is 1, collectives get one more
+/// lane, the last, so that no other node stands behind one that waits for the other ranks.
 [[nodiscard]] Schedule make_schedule(const Graph& graph, const Dependences& dependences,
                                      std::uint32_t lanes);
 

@@ -2,7 +2,7 @@ reprise_layer(ops
   SOURCES autodiff/custom_op.cpp autodiff/gradients.cpp
           kernel/disk_cache.cpp kernel/index_guard.cpp kernel/operands.cpp kernel/precision.cpp
           kernel/walk.cpp
-  USES reprise_runtime reprise_random DNNL::dnnl glog::glog ZLIB::ZLIB
+  USES reprise_collective reprise_random DNNL::dnnl glog::glog ZLIB::ZLIB
   CUDA_SOURCES kernel/cuda_tuning.cpp
   # In CMake 3.25 CUDA::nvrtc also links the driver's library, which a machine with no GPU lacks.
   CUDA_USES CUDA::cudart CUDA::cublasLt ${CUDA_nvrtc_LIBRARY} CUDNN::frontend)

@@ -27,6 +27,12 @@ cudnn_pins=(
   libcudnn-dev=9.20.0.48=h7bcfba5_0
 )
 
+# In .deps/mpi, on a machine that has no MPI. This build of libxml2 spares 40 MB of ICU.
+mpi_pins=(
+  libxml2-16=2.15.4=hbdfff7e_1
+  mpich=5.0.2
+)
+
 # In .deps/pip, to fetch the next two from PyPI. Each of those is a line of a requirements file.
 pip_pins=(python=3.11 pip)
 

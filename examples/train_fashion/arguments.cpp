@@ -16,7 +16,7 @@ std::variant<Arguments, int> parse_arguments(int argc, const char* const* argv) 
       ->check(CLI::IsMember({"mlp", "resnet18"}));
   app.add_option("--device", arguments.device, "auto, cpu, cuda or cuda:N");
   app.add_option("--epochs", arguments.epochs, "Passes over the data")->transform(decimal_from(1));
-  app.add_option("--batch", arguments.batch, "Images a step")
+  app.add_option("--batch", arguments.batch, "Images a step, of all ranks together")
       ->transform(decimal_from<std::int64_t>(1));
   app.add_option("--seed", arguments.seed, "Sets the first weights and the order of the images")
       ->transform(decimal_from<std::uint64_t>(0));
@@ -31,6 +31,9 @@ std::variant<Arguments, int> parse_arguments(int argc, const char* const* argv) 
   app.add_option("--profile", arguments.profile, "Also write the times to this JSON file")
       ->check(check_new_file)
       ->excludes(eager);
+  app.add_option("--timeout", arguments.timeout_seconds,
+                 "Under mpirun, the seconds that a rank waits for the others")
+      ->transform(decimal_from(1));
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {

@@ -17,6 +17,7 @@ struct Arguments {
   std::optional<std::string> checkpoint;
   bool eager = false;
   std::optional<std::string> profile;
+  int timeout_seconds = 300;
 };
 
 /// The arguments or, once it has printed the help or what is wrong, the exit status.

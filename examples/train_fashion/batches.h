@@ -15,26 +15,40 @@ struct Shuffle {
   int first_epoch = 0;
 };
 
+/// Which of how many ranks this is.
+struct Shard {
+  int rank = 0;
+  int ranks = 1;
+};
+
+/// One rank's part of a batch.
+struct Batch {
+  reprise::Tensor images;  ///< uint8 [rows, 1, height, width]
+  reprise::Tensor labels;  ///< int32 [rows]
+  /// The rows that count. A rank that gets none must still take the step, on another's row.
+  std::int64_t rows = 0;
+  std::int64_t joined_rows = 0;  ///< Of all ranks.
+};
+
 /// Brings a split to a device epoch after epoch, a few batches ahead of the steps.
 class Batches {
  public:
-  /// Takes uint8 images [rows, 1, height, width] and int32 labels [rows].
-  using Consumer = std::function<void(const reprise::Tensor&, const reprise::Tensor&)>;
-
-  /// `split` outlives this.
+  /// `split` outlives this. `batch_size` is that of all ranks together, so their batches are those
+  /// of a single process.
   Batches(const reprise::Device& device, const Split& split, std::int64_t batch_size,
-          std::optional<Shuffle> shuffle = std::nullopt);
+          std::optional<Shuffle> shuffle = std::nullopt, Shard shard = {});
 
   /// No more than the split has.
   [[nodiscard]] std::int64_t batch_size() const { return batch_size_; }
-  [[nodiscard]] std::int64_t count() const { return count_; }
+  [[nodiscard]] std::int64_t count() const { return (images_ - 1) / batch_size_ + 1; }
 
   /// Passes the next epoch: every image once, so the last batch may be short.
-  void for_each(const Consumer& consumer);
+  void for_each(const std::function<void(const Batch&)>& consumer);
 
  private:
+  std::int64_t images_;
   std::int64_t batch_size_;
-  std::int64_t count_;
+  Shard shard_;
   reprise::InputQueue queue_;
 };
 

@@ -48,10 +48,12 @@ void run() {
 
   Batches batches(device, split, 128, Shuffle{});
   std::vector<Tensor> resident;
-  batches.for_each([&](const Tensor& images, const Tensor& labels) {
-    if (resident.empty()) resident = {images.to(device), labels.to(device)};
+  batches.for_each([&](const Batch& batch) {
+    if (resident.empty()) resident = {batch.images.to(device), batch.labels.to(device)};
   });
-  const Seconds fed = median_time(device, [&] { batches.for_each(std::ref(step)); });
+  const Seconds fed = median_time(device, [&] {
+    batches.for_each([&](const Batch& batch) { step(batch.images, batch.labels); });
+  });
   const Seconds alone = median_time(device, [&] {
     for (std::int64_t number = 0; number < batches.count(); ++number) {
       step(resident[0], resident[1]);

@@ -1,10 +1,12 @@
-// Trains a network on Fashion-MNIST as one replayed step, and prints the time of each op.
+// Trains a network on Fashion-MNIST as one replayed step, and prints the time of each op. Under
+// mpirun, each process takes its share of every batch.
 
 #include <fmt/format.h>
 
 #include <chrono>
 #include <exception>
 #include <iostream>
+#include <utility>
 
 #include "arguments.h"
 #include "batches.h"
@@ -18,7 +20,7 @@
 namespace fashion {
 namespace {
 
-using command_line::flush_output;
+using reprise::Communicator;
 using reprise::Device;
 using reprise::DType;
 using reprise::Mode;
@@ -47,10 +49,12 @@ Network make_network(const std::string& name, const reprise::Module& module, std
   };
 }
 
-// A mean over images that adds up on the device, so that no step waits for the host to read it.
+// A mean over the images of all ranks. It adds up on the device, so that no step waits for the
+// host.
 class RunningMean {
  public:
-  explicit RunningMean(const Device& device) : sum_(device.zeros({})) {}
+  explicit RunningMean(Communicator ranks)
+      : ranks_(std::move(ranks)), sum_(ranks_.device().zeros({})) {}
 
   void add(const Tensor& batch_mean, std::int64_t rows) const {
     const reprise::Scope scope("running_mean");
@@ -59,87 +63,120 @@ class RunningMean {
 
   // Also starts again from nothing.
   [[nodiscard]] double take(std::int64_t rows) const {
-    const double mean = sum_.item() / static_cast<double>(rows);
+    const double mean = all_reduce(ranks_, sum_).item() / static_cast<double>(rows);
     assign(sum_, 0.0);
     return mean;
   }
 
  private:
+  Communicator ranks_;
   Tensor sum_;
 };
 
+// Rank 0 speaks for all.
+template <class... Values>
+void say(const Communicator& ranks, fmt::format_string<Values...> text, Values&&... values) {
+  if (ranks.rank() != 0) return;
+  fmt::print(text, std::forward<Values>(values)...);
+  command_line::flush_output();
+}
+
 void train(const Arguments& arguments) {
-  const Device device =
-      Device::open(arguments.device, {.seed = arguments.seed, .tf32 = true, .deterministic = true});
+  const Communicator ranks = Communicator::join(
+      arguments.device, {.seed = arguments.seed, .tf32 = true, .deterministic = true},
+      {.timeout = std::chrono::seconds(arguments.timeout_seconds)});
+  const Device& device = ranks.device();
   const Dataset dataset =
       load_dataset(arguments.data ? std::filesystem::path(*arguments.data) : default_folder());
+  ranks.check_same("the arguments",
+                   fmt::format("--model {}\n--epochs {}\n--batch {}\n--seed {}\n{} and {} images",
+                               arguments.model, arguments.epochs, arguments.batch, arguments.seed,
+                               dataset.train.count, dataset.test.count));
   const reprise::Module model(device);
   const Network network = make_network(arguments.model, model, dataset.train.pixels());
   const std::int64_t steps = arguments.epochs * ((dataset.train.count - 1) / arguments.batch + 1);
   reprise::AdamW optimizer(model.parameters(), {.rate = 1e-3},
-                           {.schedule = reprise::cosine_schedule({.total_steps = steps})});
-  const Progress progress(arguments.checkpoint, model, optimizer);
+                           {.schedule = reprise::cosine_schedule({.total_steps = steps}),
+                            .data_parallel = reprise::DataParallel{ranks}});
+  const Progress progress(arguments.checkpoint, ranks, model, optimizer);
   const int epochs_done = progress.resume();
-  const RunningMean mean_loss(device);
-  const RunningMean mean_accuracy(device);
+  const RunningMean mean_loss(ranks);
+  const RunningMean mean_accuracy(ranks);
 
+  // Recording freezes the counts of rows, so the last, short batch has a program of its own.
+  Batch current;
   const auto learn = [&](const Tensor& images, const Tensor& labels) {
-    const Tensor loss = cross_entropy(network(images, Mode::training), labels);
-    mean_loss.add(loss, labels.shape()[0]);
+    Tensor loss = cross_entropy(network(images, Mode::training), labels);
+    mean_loss.add(loss, current.rows);
+    if (ranks.size() > 1) {
+      // The optimizer takes the mean over ranks, which may not all have as many rows.
+      const double share =
+          static_cast<double>(current.rows) / static_cast<double>(current.joined_rows);
+      loss = loss * (share * ranks.size());
+    }
     optimizer.step(gradients(loss, optimizer.parameters()));
   };
   const auto evaluate = [&](const Tensor& images, const Tensor& labels) {
     mean_accuracy.add(accuracy(network(images, Mode::evaluation), labels), labels.shape()[0]);
   };
-  reprise::Program learn_program = device.record(learn);
-  reprise::Program evaluate_program = device.record(evaluate);
-  const auto learn_step = arguments.eager ? Batches::Consumer(learn) : std::ref(learn_program);
-  const auto test_step = arguments.eager ? Batches::Consumer(evaluate) : std::ref(evaluate_program);
+  reprise::Program learn_full = device.record(learn);
+  reprise::Program learn_short = device.record(learn);
+  reprise::Program evaluate_any = device.record(evaluate);
 
+  const Shard shard{.rank = ranks.rank(), .ranks = ranks.size()};
   Batches train_batches(device, dataset.train, arguments.batch,
-                        Shuffle{.seed = arguments.seed, .first_epoch = epochs_done});
-  Batches test_batches(device, dataset.test, kTestBatch);
+                        Shuffle{.seed = arguments.seed, .first_epoch = epochs_done}, shard);
+  Batches test_batches(device, dataset.test, kTestBatch, std::nullopt, shard);
+  const auto run = [&](const auto& body, reprise::Program& program, const Batch& batch) {
+    current = {.rows = batch.rows, .joined_rows = batch.joined_rows};
+    if (arguments.eager) {
+      body(batch.images, batch.labels);
+    } else {
+      program(batch.images, batch.labels);
+    }
+  };
   const auto print_accuracy = [&] {
-    test_batches.for_each(test_step);
-    fmt::print("test accuracy: {:.4f}\n", mean_accuracy.take(dataset.test.count));
-    flush_output();
+    test_batches.for_each([&](const Batch& batch) {
+      if (batch.rows > 0) run(evaluate, evaluate_any, batch);
+    });
+    say(ranks, "test accuracy: {:.4f}\n", mean_accuracy.take(dataset.test.count));
   };
   if (epochs_done >= arguments.epochs) {
-    fmt::print("The checkpoint has had {} epochs, so there is nothing to train or to time\n",
-               epochs_done);
+    say(ranks, "The checkpoint has had {} epochs, so there is nothing to train or to time\n",
+        epochs_done);
     print_accuracy();
     return;
   }
 
   const bool is_long = train_batches.count() * (arguments.epochs - epochs_done) >= 1000;
-  reprise::Profiler profiler(learn_program,
+  reprise::Profiler profiler(learn_full,
                              {.every = is_long ? 50U : 1U, .warm_up = is_long ? 3U : 0U});
-  fmt::print("Training the {} on {} ({}) {}: {} images in batches of {}\n", arguments.model,
-             to_string(device.id()), device.properties().name,
-             arguments.eager ? "eagerly" : "as a replayed step", dataset.train.count,
-             train_batches.batch_size());
-  if (epochs_done > 0) fmt::print("Resuming after epoch {}\n", epochs_done);
-  flush_output();
+  say(ranks, "Training the {} on {} ({}) {}: {} images in batches of {}\n", arguments.model,
+      to_string(device.id()), device.properties().name,
+      arguments.eager ? "eagerly" : "as a replayed step", dataset.train.count,
+      train_batches.batch_size());
+  if (ranks.size() > 1)
+    say(ranks, "{} ranks share each batch, by {}\n", ranks.size(), ranks.carrier());
+  if (epochs_done > 0) say(ranks, "Resuming after epoch {}\n", epochs_done);
   for (int epoch = epochs_done; epoch < arguments.epochs; ++epoch) {
     const auto start = std::chrono::steady_clock::now();
-    train_batches.for_each([&](const Tensor& images, const Tensor& labels) {
-      // A short batch has a plan of its own, whose times are not the ones to show.
-      profiler.set_enabled(labels.shape()[0] == train_batches.batch_size());
-      learn_step(images, labels);
+    train_batches.for_each([&](const Batch& batch) {
+      run(learn, batch.joined_rows == train_batches.batch_size() ? learn_full : learn_short, batch);
     });
     const double loss = mean_loss.take(dataset.train.count);
     const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
+    // Batch norm's statistics are each rank's own, and those of rank 0 are the ones that are saved.
+    for (const auto& [name, tensor] : model.tensors()) broadcast(ranks, tensor);
     progress.save(epoch + 1);
-    fmt::print("epoch {}/{} ({:.3f} s)\ntrain loss: {:.6f}\n", epoch + 1, arguments.epochs,
-               time.count(), loss);
+    say(ranks, "epoch {}/{} ({:.3f} s)\ntrain loss: {:.6f}\n", epoch + 1, arguments.epochs,
+        time.count(), loss);
     print_accuracy();
   }
 
   if (arguments.eager) return;
-  const reprise::Profile profile = profiler.report();
-  fmt::print("\n{}", profile.table());
-  flush_output();
-  if (arguments.profile) profile.save(*arguments.profile);
+  const reprise::Profile profile = ranks.merge(profiler.report());
+  say(ranks, "\n{}", profile.table());
+  if (arguments.profile && ranks.rank() == 0) profile.save(*arguments.profile);
 }
 
 }  // namespace
@@ -151,6 +188,7 @@ int main(int argc, char** argv) try {
   fashion::train(std::get<fashion::Arguments>(parsed));
   return 0;
 } catch (const std::exception& error) {
-  std::cerr << "train-fashion: " << error.what() << '\n';
+  // In one piece, so that the lines of several ranks do not mix.
+  std::cerr << fmt::format("train-fashion: {}\n", error.what());
   return 1;
 }

@@ -11,9 +11,10 @@
 
 namespace fashion {
 
-Progress::Progress(std::optional<std::filesystem::path> file, const reprise::Module& model,
-                   const reprise::Optimizer& optimizer)
+Progress::Progress(std::optional<std::filesystem::path> file, reprise::Communicator ranks,
+                   const reprise::Module& model, const reprise::Optimizer& optimizer)
     : file_(std::move(file)),
+      ranks_(std::move(ranks)),
       epochs_done_(model.device().zeros({}, {.dtype = reprise::DType::int32})),
       state_(model.tensors()) {
   state_.merge(optimizer.state());
@@ -22,8 +23,9 @@ Progress::Progress(std::optional<std::filesystem::path> file, const reprise::Mod
 }
 
 int Progress::resume() const {
-  if (!file_ || !std::filesystem::exists(*file_)) return 0;
-  load_checkpoint(*file_, state_);
+  if (!file_) return 0;
+  if (ranks_.rank() == 0 && std::filesystem::exists(*file_)) load_checkpoint(*file_, state_);
+  for (const auto& [name, tensor] : state_) broadcast(ranks_, tensor);
   const int epochs = epochs_done_.item<std::int32_t>();
   if (epochs < 0) {
     throw reprise::FileError(
@@ -33,7 +35,7 @@ int Progress::resume() const {
 }
 
 void Progress::save(int epochs_done) const {
-  if (!file_) return;
+  if (!file_ || ranks_.rank() != 0) return;
   epochs_done_.upload(std::array{epochs_done});
   save_checkpoint(*file_, state_);
 }

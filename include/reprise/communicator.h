@@ -27,8 +27,9 @@ struct CommunicatorOptions {
   /// The host's `MPI_Comm`, as `MPI_Comm_c2f` gives it, in place of all processes of the job.
   /// Reprise works on a duplicate, and needs `MPI_THREAD_SERIALIZED` or more.
   std::optional<int> lent_mpi;
-  /// The host's `ncclComm_t` for this GPU, which must outlive all that uses it. Without MPI beside
-  /// it, the ranks' steps are not compared.
+  /// The host's `ncclComm_t` for this GPU, which must outlive all that uses it. Without `lent_mpi`
+  /// beside it, no MPI is used and each step waits for the one before. At the time limit Reprise
+  /// aborts it, and the host must then leave it alone.
   void* lent_nccl = nullptr;
 };
 
@@ -58,8 +59,8 @@ class Communicator {
   /// settings. `what` names it in the message. It blocks, and cannot be recorded.
   void check_same(std::string_view what, std::string_view text) const;
 
-  /// From each rank's own profile, that of the slowest rank with `Profile::ranks` filled in. It
-  /// blocks, and cannot be recorded.
+  /// From each rank's own profile, that of the slowest rank with `Profile::ranks` filled in, unless
+  /// there is only one. It blocks, and cannot be recorded.
   [[nodiscard]] Profile merge(const Profile& own) const;
 
   [[nodiscard]] REPRISE_INTERNAL const std::shared_ptr<collective::Group>& impl() const;
@@ -71,15 +72,16 @@ class Communicator {
 };
 
 // Collectives are ops: they run at once, or become nodes on a plan's lane of communication. They
-// take tensors whose elements leave no gaps, and no gradient passes through them.
+// take tensors whose elements leave no gaps, and no gradient passes through them. A step can use
+// one communicator.
 
 /// How the ranks' elements are combined. Bools take `max` and `min`.
 enum class Combination : std::uint8_t { sum, max, min };
 
 struct AllReduceOptions {
   Combination combination = Combination::sum;
-  /// A plan joins neighbours of one dtype into nodes of up to this size, and starts each node as
-  /// soon as its tensors are there. So give first the tensors that are made first.
+  /// Neighbours of one dtype travel together, up to this size, as soon as they are all there. So
+  /// give first the tensors that are made first.
   std::size_t bucket_bytes = std::size_t{25} << 20U;
 };
 

@@ -50,8 +50,9 @@ void check(const Call& call, const StepOptions& options) {
 
 }  // namespace
 
-Gate::Gate(const Call& call, const StepOptions& options, Ledger& ledger)
-    : accumulation_steps_(options.accumulation_steps),
+Gate::Gate(const Call& call, const StepOptions& options, int ranks, Ledger& ledger)
+    : ranks_(ranks),
+      accumulation_steps_(options.accumulation_steps),
       clip_norm_(options.clip_norm),
       scaling_(options.loss_scaling) {
   check(call, options);
@@ -70,7 +71,7 @@ Gate::Gate(const Call& call, const StepOptions& options, Ledger& ledger)
 Verdict Gate::pass(std::string_view name, const std::vector<Tensor>& parameters,
                    const std::vector<Tensor>& gradients, SourceLine where) const {
   Verdict verdict{.gradients = sums_.empty() ? gradients : sums_};
-  if (!may_skip() && !clip_norm_) return verdict;
+  if (!may_skip() && !clip_norm_ && ranks_ == 1) return verdict;
   if (!sums_.empty()) accumulate(parameters, gradients, where);
 
   const Scope scope(name, Phase::update);
@@ -79,7 +80,7 @@ Verdict Gate::pass(std::string_view name, const std::vector<Tensor>& parameters,
   Assignments assignments;
   const Value due = count_call(formula, assignments);
   const Value scale = scaling_ ? formula.read(scale_) : formula.real(1);
-  Value multiplier = formula.real(1.0 / accumulation_steps_) / scale;
+  Value multiplier = formula.real(1.0 / accumulation_steps_ / ranks_) / scale;
   Value applies = due;
   if (norm_.defined()) {
     const Tensor raw = joint_norm(Call("gradient_norm", call.device(), where), verdict.gradients);

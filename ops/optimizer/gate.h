@@ -25,8 +25,9 @@ struct Verdict {
 
 class Gate {
  public:
-  /// Checks `options`, and adds the state that they need to `ledger`.
-  Gate(const Call& call, const StepOptions& options, Ledger& ledger);
+  /// Checks `options`, and adds the state that they need to `ledger`. Each gradient that it gets is
+  /// a sum over so many `ranks`.
+  Gate(const Call& call, const StepOptions& options, int ranks, Ledger& ledger);
 
   [[nodiscard]] bool may_skip() const { return accumulation_steps_ > 1 || scaling_; }
   /// Each is undefined unless the options call for it.
@@ -46,6 +47,7 @@ class Gate {
   [[nodiscard]] Value count_call(Formula& formula, Assignments& assignments) const;
   void adjust_scale(Value scale, Value due, Value finite, Assignments& assignments) const;
 
+  int ranks_;
   int accumulation_steps_;
   std::optional<double> clip_norm_;
   std::optional<LossScaling> scaling_;

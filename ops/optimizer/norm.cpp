@@ -71,8 +71,8 @@ Tensor joint_norm(const Call& call, std::span<const Tensor> tensors) {
   for (const Tensor& tensor : tensors) {
     if (tensor.layout().element_count() == 0) continue;
     const Tensor constant = runtime::without_history(tensor);
-    inputs.push_back(fills_extent(tensor.layout()) ? constant
-                                                   : copy(call, constant, DType::float32));
+    const bool suits = tensor.dtype() == DType::float32 && fills_extent(tensor.layout());
+    inputs.push_back(suits ? constant : copy(call, constant, DType::float32));
   }
   return call.apply(make_op(JointNorm{}), inputs, Layout::dense({}));
 }

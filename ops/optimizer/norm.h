@@ -17,7 +17,7 @@ struct JointNorm {
   [[nodiscard]] static Kernel cuda(const Device& device, const Signature& signature);
 };
 
-/// `JointNorm` of float32 tensors with any strides, as a scalar.
+/// `JointNorm` of floating tensors with any strides, as a scalar.
 [[nodiscard]] Tensor joint_norm(const Call& call, std::span<const Tensor> tensors);
 
 }  // namespace reprise::ops

@@ -22,6 +22,12 @@ std::vector<Tensor> parameters_of(const std::vector<ParameterGroup>& groups) {
   return all;
 }
 
+std::string describe_settings(std::string_view name, const StepOptions& options) {
+  return fmt::format("{}\nclip_norm {}\naccumulation_steps {}\ninitial_scale {}\n", name,
+                     options.clip_norm.value_or(0), options.accumulation_steps,
+                     options.loss_scaling ? options.loss_scaling->initial_scale : 1);
+}
+
 }  // namespace
 
 OptimizerState::OptimizerState(const Basics& basics, const std::vector<ParameterGroup>& groups,
@@ -29,8 +35,10 @@ OptimizerState::OptimizerState(const Basics& basics, const std::vector<Parameter
     : name_(basics.name),
       parameters_(parameters_of(groups)),
       ledger_(begin_construction(name_, parameters_, where), parameters_),
-      gate_(call(where), options, ledger_),
+      replicas_(call(where), options.data_parallel),
+      gate_(call(where), options, replicas_.count(), ledger_),
       schedule_(options.schedule) {
+  std::string settings = describe_settings(name_, options);
   std::size_t begin = 0;
   for (const ParameterGroup& given : groups) {
     groups_.push_back({.begin = begin,
@@ -40,10 +48,13 @@ OptimizerState::OptimizerState(const Basics& basics, const std::vector<Parameter
     require_not_negative(call(where), "weight_decay", groups_.back().weight_decay);
     set_rate(groups_.back(), given.rate.value_or(basics.rate), where);
     begin = groups_.back().end;
+    settings += fmt::format("a rate of {} and a weight decay of {} up to parameter {}\n",
+                            given.rate.value_or(basics.rate), groups_.back().weight_decay, begin);
   }
   if (basics.needs_step_count || schedule_ || gate_.may_skip()) {
     step_count_ = ledger_.add_scalar("step_count", DType::int64);
   }
+  replicas_.align(std::move(settings), parameters_, where);
 }
 
 Call OptimizerState::call(SourceLine where) const {
@@ -54,7 +65,8 @@ void OptimizerState::step(const std::vector<Tensor>& gradients, SourceLine where
   check_gradients(name_, parameters_, gradients, where);
   // The user's code may throw, so it runs before anything changes.
   const Tensor factor = evaluate_schedule(where);
-  const Verdict verdict = gate_.pass(name_, parameters_, gradients, where);
+  const Verdict verdict =
+      gate_.pass(name_, parameters_, replicas_.sum(parameters_, gradients, where), where);
   for (const Group& group : groups_) {
     update({.group = group, .verdict = verdict, .schedule_factor = factor, .where = where});
   }

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "ops/optimizer/gate.h"
+#include "ops/optimizer/replicas.h"
 
 namespace reprise::ops {
 
@@ -88,6 +89,7 @@ class OptimizerState {
   std::string_view name_;
   std::vector<Tensor> parameters_;
   Ledger ledger_;
+  Replicas replicas_;
   Gate gate_;
   Schedule schedule_;
   std::vector<Group> groups_;

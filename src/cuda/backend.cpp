@@ -65,7 +65,7 @@ class CudaBackend final : public backend::Backend {
 
   [[nodiscard]] std::shared_ptr<backend::Stream> make_stream(std::uint64_t number) override {
     StreamSettings settings = compute_;
-    settings.number = number;
+    settings.number ^= number;
     if (number != kComputeStream) settings.lent.reset();
     return std::make_shared<CudaStream>(std::move(settings));
   }
@@ -114,7 +114,10 @@ std::unique_ptr<backend::Backend> make_backend(DeviceId gpu, const DeviceOptions
                                                std::shared_ptr<const Seed> seed,
                                                std::shared_ptr<memory::Heap> heap) {
   start(gpu);
-  StreamSettings compute{.device = gpu, .seed = std::move(seed), .tf32 = options.tf32};
+  StreamSettings compute{.device = gpu,
+                         .number = std::uint64_t{options.random_sequence} << 32U,
+                         .seed = std::move(seed),
+                         .tf32 = options.tf32};
   if (options.compute_stream) compute.lent = checked_stream(*options.compute_stream, gpu);
   return std::make_unique<CudaBackend>(std::move(compute), std::move(heap), options.staging_bytes);
 }

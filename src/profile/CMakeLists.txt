@@ -1,3 +1,3 @@
 reprise_layer(profile
-  SOURCES assembly.cpp profiler.cpp readings.cpp statistics.cpp
-  USES reprise_runtime reprise_report)
+  SOURCES assembly.cpp merge.cpp profiler.cpp readings.cpp statistics.cpp
+  USES reprise_collective reprise_report)

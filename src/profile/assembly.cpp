@@ -38,6 +38,7 @@ NodeProfile describe(const Device& device, const graph::Node& node, const graph:
                   .segment = static_cast<int>(slot.segment),
                   .lane = static_cast<int>(slot.lane),
                   .predecessors = {slot.predecessors.begin(), slot.predecessors.end()},
+                  .communicates = node.operation->communicates(),
                   .flops = node.cost.flops,
                   .bytes = node.cost.bytes,
                   .arithmetic = std::string(runtime::op_of(node).arithmetic(device, signature))};

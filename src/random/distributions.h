@@ -50,12 +50,19 @@ REPRISE_HOST_DEVICE void fill_group(const Fill& fill, const std::uint64_t* key, 
   }
 }
 
-/// Copies the seed and count at `position` to `key`, and adds `draws` to the count.
+/// What one run of a step does to the random state.
+struct Stride {
+  std::uint64_t draws = 0;
+  std::uint32_t sequence = 0;
+};
+
+/// Copies the seed and count at `position` to `key`, and adds the draws to the count.
 REPRISE_HOST_DEVICE inline void advance(std::uint64_t* key, std::uint64_t* position,
-                                        std::uint64_t draws) {
-  key[0] = position[0];
+                                        Stride stride) {
+  // The factor is odd and large, so that no sequence has the key of another under a nearby seed.
+  key[0] = position[0] + stride.sequence * 0x9E3779B97F4A7C15ULL;
   key[1] = position[1];
-  position[1] += draws;
+  position[1] += stride.draws;
 }
 
 }  // namespace reprise::random

@@ -56,10 +56,11 @@ class Advance final : public runtime::Op {
 
   [[nodiscard]] runtime::Kernel prepare(const Device& device,
                                         const runtime::Signature& /*signature*/) const override {
+    const Stride stride{.draws = *count_, .sequence = device.impl().random_sequence()};
     if constexpr (kCudaBuilt) {
-      if (device.id().kind == DeviceKind::cuda) return {.launch = advance_on_cuda(*count_)};
+      if (device.id().kind == DeviceKind::cuda) return {.launch = advance_on_cuda(stride)};
     }
-    return {.launch = advance_on_cpu(*count_)};
+    return {.launch = advance_on_cpu(stride)};
   }
 
  private:

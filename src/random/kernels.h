@@ -11,8 +11,8 @@ namespace reprise::random {
 using Launcher = std::function<void(const runtime::Launch&)>;
 
 /// Its outputs are the key and the position.
-[[nodiscard]] Launcher advance_on_cpu(std::uint64_t draws);
-[[nodiscard]] Launcher advance_on_cuda(std::uint64_t draws);
+[[nodiscard]] Launcher advance_on_cpu(Stride stride);
+[[nodiscard]] Launcher advance_on_cuda(Stride stride);
 
 /// Its input is the key.
 [[nodiscard]] Launcher fill_on_cpu(const Fill& fill, DType dtype);

@@ -2,10 +2,10 @@
 
 namespace reprise::random {
 
-Launcher advance_on_cpu(std::uint64_t draws) {
-  return [draws](const runtime::Launch& launch) {
+Launcher advance_on_cpu(Stride stride) {
+  return [stride](const runtime::Launch& launch) {
     advance(static_cast<std::uint64_t*>(launch.outputs[0]),
-            static_cast<std::uint64_t*>(launch.outputs[1]), draws);
+            static_cast<std::uint64_t*>(launch.outputs[1]), stride);
   };
 }
 

@@ -10,8 +10,8 @@ namespace {
 constexpr unsigned kBlockThreads = 256;
 constexpr std::int64_t kMaxBlocks = 1 << 16;
 
-__global__ void advance_kernel(std::uint64_t* key, std::uint64_t* position, std::uint64_t draws) {
-  advance(key, position, draws);
+__global__ void advance_kernel(std::uint64_t* key, std::uint64_t* position, Stride stride) {
+  advance(key, position, stride);
 }
 
 template <class T>
@@ -40,13 +40,13 @@ Launcher fill_launcher(const Fill& fill) {
 
 }  // namespace
 
-Launcher advance_on_cuda(std::uint64_t draws) {
-  return [draws](const runtime::Launch& launch) {
+Launcher advance_on_cuda(Stride stride) {
+  return [stride](const runtime::Launch& launch) {
     const cudaLaunchConfig_t config{
         .gridDim = 1, .blockDim = 1, .stream = cuda::native(launch.stream)};
     cuda::check(
         cudaLaunchKernelEx(&config, advance_kernel, static_cast<std::uint64_t*>(launch.outputs[0]),
-                           static_cast<std::uint64_t*>(launch.outputs[1]), draws),
+                           static_cast<std::uint64_t*>(launch.outputs[1]), stride),
         "launching the random counter");
   };
 }

@@ -175,6 +175,12 @@ std::vector<Fact> step_facts(const Profile& profile, const Timeline& timeline) {
                        share_of(timeline.overlapped, timeline.length), timeline.lanes.size())});
     }
   }
+  if (timeline.communication >= kVisible) {
+    facts.push_back(
+        {"communication", in_us(timeline.communication),
+         fmt::format("of which {} is exposed, with no work beside it: {} of the step",
+                     in_us(timeline.exposed), share_of(timeline.exposed, timeline.length))});
+  }
   if (timeline.basis != Basis::medians) add_gap_facts(profile, timeline, facts);
   if (profile.between_steps.calls > 0) {
     facts.push_back(timing_fact("between steps", profile.between_steps));
@@ -183,6 +189,33 @@ std::vector<Fact> step_facts(const Profile& profile, const Timeline& timeline) {
     facts.push_back(timing_fact("waiting for input", profile.input_wait, "; part of the above"));
   }
   return facts;
+}
+
+std::string ranks_section(const Profile& profile, std::size_t width) {
+  if (profile.ranks.size() < 2) return "";
+  std::vector<Column> columns{{.title = "rank", .is_number = false},
+                              {.title = "host", .is_number = false, .worth = 2},
+                              {.title = "device", .is_number = false, .worth = 1},
+                              {.title = "step us", .worth = 5},
+                              {.title = "input wait", .worth = 4},
+                              {.title = "work", .worth = 7},
+                              {.title = "communication", .worth = 3},
+                              {.title = "exposed", .worth = 6}};
+  for (std::size_t index = 0; index < profile.ranks.size(); ++index) {
+    const RankProfile& rank = profile.ranks[index];
+    auto column = columns.begin();
+    for (const std::string& cell :
+         {std::to_string(index), printable(rank.host), printable(rank.device), figure(rank.step),
+          figure(rank.input_wait), figure(rank.work), figure(rank.communication),
+          figure(rank.exposed)}) {
+      (column++)->cells.push_back(cell);
+    }
+  }
+  const std::string title = fmt::format(
+      "The slowest of {} ranks is rank {}, by its work and its wait for input. All else here is "
+      "of that rank.",
+      profile.ranks.size(), profile.rank);
+  return '\n' + wrapped("", title, prose_width(width)) + fit(std::move(columns), width, "  ").text;
 }
 
 std::string live_buffers(const Profile& profile, const MemoryUse& use, std::size_t width) {
@@ -226,6 +259,7 @@ std::string findings(const Profile& profile, const Timeline& timeline, View view
                      std::size_t width) {
   std::string text = section("Distance from the hardware", hardware_facts(profile, view), width);
   text += section("What decides the step", step_facts(profile, timeline), width);
+  text += ranks_section(profile, width);
   text += memory_section(profile, width);
   if (!profile.notes.empty()) text += '\n' + wrapped("", "Notes", width);
   for (const std::string& note : profile.notes) {

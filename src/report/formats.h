@@ -11,6 +11,9 @@ namespace reprise::report {
 inline constexpr std::string_view kProfileFormat = "reprise-profile";
 inline constexpr int kProfileVersion = 1;
 
+/// Reads what `Profile::json` wrote, and validates it. Throws an `Error` with the cause.
+[[nodiscard]] Profile parse_profile(std::string text);
+
 [[nodiscard]] std::string to_table(const Profile& profile, const ReportOptions& options);
 [[nodiscard]] std::string to_csv(const Profile& profile, const ReportOptions& options);
 [[nodiscard]] std::string to_json(const Profile& profile, const ReportOptions& options);

@@ -107,6 +107,8 @@ std::string timeline_json(const Timeline& timeline) {
        {"betweenSegments", json(timeline.between_segments)},
        {"segmentCount", json(timeline.segment_count)},
        {"overlapped", json(timeline.overlapped)},
+       {"communication", json(timeline.communication)},
+       {"exposed", json(timeline.exposed)},
        {"gaps", object({{"start", column(gaps, [](const Gap& gap) { return gap.interval.start; })},
                         {"end", column(gaps, [](const Gap& gap) { return gap.interval.end; })},
                         {"before", column(gaps, &Gap::before)},

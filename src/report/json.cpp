@@ -106,6 +106,7 @@ Json node_json(const NodeProfile& node, View view) {
              {"arithmetic", node.arithmetic},
              {"views", views_json(node.time)},
              {"typical", interval_json(node.typical)}};
+  if (node.communicates) entry["communicates"] = true;
   if (node.forward) entry["forward"] = *node.forward;
   if (!node.fused.empty()) entry["fused_ops"] = list_of(node.fused, fused_json);
   if (!node.kernels.empty()) entry["kernels"] = list_of(node.kernels, kernel_json);
@@ -121,22 +122,37 @@ Json buffer_json(const BufferProfile& buffer) {
           {"last_node", buffer.last_node}};
 }
 
+Json rank_json(const RankProfile& rank) {
+  return {{"host", rank.host},
+          {"device", rank.device},
+          {"step_us", rounded(rank.step)},
+          {"input_wait_us", rounded(rank.input_wait)},
+          {"work_us", rounded(rank.work)},
+          {"communication_us", rounded(rank.communication)},
+          {"exposed_us", rounded(rank.exposed)}};
+}
+
 // What the profile file and the report both start with.
 Json heading_json(const Profile& profile, std::string_view format, int version) {
-  return {{"format", format},
-          {"version", version},
-          {"device", profile.device},
-          {"device_name", profile.device_name},
-          {"inputs", profile.inputs},
-          {"steps", profile.steps},
-          {"step_us", rounded(profile.step.in(step_view(profile)).median)},
-          {"views", views_json(profile.step)},
-          {"between_steps", timing_json(profile.between_steps)},
-          {"input_wait", timing_json(profile.input_wait)},
-          {"launch_gap_us", rounded(profile.launch_gap)},
-          {"starts_measured", profile.starts_measured},
-          {"ceilings", ceilings_json(profile.ceilings)},
-          {"notes", profile.notes}};
+  Json heading{{"format", format},
+               {"version", version},
+               {"device", profile.device},
+               {"device_name", profile.device_name},
+               {"inputs", profile.inputs},
+               {"steps", profile.steps},
+               {"step_us", rounded(profile.step.in(step_view(profile)).median)},
+               {"views", views_json(profile.step)},
+               {"between_steps", timing_json(profile.between_steps)},
+               {"input_wait", timing_json(profile.input_wait)},
+               {"launch_gap_us", rounded(profile.launch_gap)},
+               {"starts_measured", profile.starts_measured},
+               {"ceilings", ceilings_json(profile.ceilings)},
+               {"notes", profile.notes}};
+  if (!profile.ranks.empty()) {
+    heading["rank"] = profile.rank;
+    heading["ranks"] = list_of(profile.ranks, rank_json);
+  }
+  return heading;
 }
 
 Json row_json(const Profile& profile, const Timeline& timeline,
@@ -186,6 +202,8 @@ Json timeline_json(const Profile& profile, const Timeline& timeline) {
           {"critical_path", list_of(timeline.critical_path, name_of)},
           {"critical_us", rounded(timeline.critical_time)},
           {"overlapped_us", rounded(timeline.overlapped)},
+          {"communication_us", rounded(timeline.communication)},
+          {"exposed_us", rounded(timeline.exposed)},
           {"idle_us", rounded(timeline.idle)},
           {"segments", timeline.segment_count},
           {"between_segments_us", rounded(timeline.between_segments)},

@@ -301,6 +301,7 @@ NodeProfile read_node(const Field& field) {
   node.segment = field["segment"].small_count();
   node.lane = field["lane"].small_count();
   node.predecessors = field["predecessors"].list(&Field::count);
+  node.communicates = field["communicates"].flag();
   node.flops = field["flops"].number();
   node.bytes = field["bytes"].number();
   node.arithmetic = field["arithmetic"].text();
@@ -319,6 +320,16 @@ BufferProfile read_buffer(const Field& field) {
           .last_node = field["last_node"].required().count()};
 }
 
+RankProfile read_rank(const Field& field) {
+  return {.host = field["host"].text(),
+          .device = field["device"].text(),
+          .step = field["step_us"].time(),
+          .input_wait = field["input_wait_us"].time(),
+          .work = field["work_us"].time(),
+          .communication = field["communication_us"].time(),
+          .exposed = field["exposed_us"].time()};
+}
+
 Profile read_profile(const Field& root) {
   Profile profile;
   profile.device = root["device"].text();
@@ -335,6 +346,8 @@ Profile read_profile(const Field& root) {
   profile.memory.arena_bytes = root["memory"]["arena_bytes"].count();
   profile.memory.external_bytes = root["memory"]["external_bytes"].count();
   profile.memory.temporaries = root["memory"]["temporaries"].list(read_buffer);
+  profile.ranks = root["ranks"].list(read_rank);
+  profile.rank = root["rank"].count();
   profile.notes = root["notes"].list(&Field::text);
 
   const std::size_t calls = std::max<std::size_t>(profile.steps, 1);
@@ -352,20 +365,19 @@ Profile read_profile(const Field& root) {
   return profile;
 }
 
-Profile read_file(const std::filesystem::path& path) {
+}  // namespace
+
+Profile parse_profile(std::string text) {
   Json root;
-  {
-    const std::string text = read_text(path);
-    TreeBuilder builder(text, root);
-    Json::sax_parse(text, &builder);
-  }
+  TreeBuilder builder(text, root);
+  Json::sax_parse(text, &builder);
+  std::string().swap(text);
   check_format(root);
   Profile profile = read_profile(Field(&root, ""));
   validate(profile);
   return profile;
 }
 
-}  // namespace
 }  // namespace report
 
 Profile Profile::load(const std::filesystem::path& path) {
@@ -373,7 +385,7 @@ Profile Profile::load(const std::filesystem::path& path) {
     return FileError(fmt::format("cannot read {}: {}", quote(path.string()), cause));
   };
   try {
-    return report::read_file(path);
+    return report::parse_profile(report::read_text(path));
   } catch (const std::system_error& error) {
     throw failure(error.code().message());
   } catch (const Error& error) {

@@ -43,7 +43,7 @@ Headroom headroom(const Profile& profile, const NodeProfile& node, View view) {
   result.saving = std::max(median - result.least, Microseconds{});
 
   const bool computing_is_known = node.flops > 0 ? flops_ceiling > 0 : node.op != "closure";
-  if (!computing_is_known || bytes_ceiling <= 0) return result;
+  if (!computing_is_known || node.communicates || bytes_ceiling <= 0) return result;
   if (working <= profile.launch_gap && median <= kMostLaunchGaps * profile.launch_gap) {
     result.bound = Bound::launch;
   } else {

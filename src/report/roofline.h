@@ -12,7 +12,7 @@ enum class Bound : std::uint8_t {
   compute,
   bandwidth,
   launch,   ///< It is short, and its work would take less than the gap between two kernels.
-  unknown,  ///< A ceiling that it needs is missing, or it is a closure that states no FLOPs.
+  unknown,  ///< A ceiling is missing, or it is a collective or a closure that states no FLOPs.
 };
 
 [[nodiscard]] std::string_view to_string(Bound bound) noexcept;

@@ -41,7 +41,7 @@ void place_nodes(const Profile& profile, Timeline& timeline) {
 }
 
 // For each node of a segment, its predecessors and the node that it had to take turns with. On the
-// CPU, only the closures of side lanes have threads of their own.
+// CPU, only the closures and collectives of side lanes have threads of their own.
 std::vector<std::vector<std::size_t>> find_awaited(const Profile& profile, std::size_t first,
                                                    std::size_t end, Basis basis) {
   std::vector<std::vector<std::size_t>> awaited;
@@ -49,7 +49,7 @@ std::vector<std::vector<std::size_t>> find_awaited(const Profile& profile, std::
   for (std::size_t index = first; index < end; ++index) {
     const NodeProfile& node = profile.nodes[index];
     awaited.push_back(node.predecessors);
-    const bool has_own_thread = node.op == "closure" && node.lane != 0;
+    const bool has_own_thread = (node.op == "closure" || node.communicates) && node.lane != 0;
     if (basis == Basis::as_run && (profile.device != "cpu" || has_own_thread)) continue;
     if (last_turn) awaited.back().push_back(*last_turn);
     last_turn = index;
@@ -98,8 +98,16 @@ void find_gaps_and_overlap(const Profile& profile, Timeline& timeline) {
     return std::pair(timeline.intervals[node].start.count(), node);
   });
 
+  Microseconds busy{};
   Microseconds busy_until{};
   Microseconds overlapped_until{};
+  Microseconds work_until{};
+  Microseconds communication_until{};
+  const auto cover = [](Microseconds& until, const Interval& interval) {
+    const Microseconds from = std::max(until, interval.start);
+    until = std::max(from, interval.end);
+    return until - from;
+  };
   int segment = profile.nodes.empty() ? 0 : profile.nodes.front().segment;
   for (const std::size_t node : by_start) {
     const auto [start, end] = timeline.intervals[node];
@@ -110,11 +118,15 @@ void find_gaps_and_overlap(const Profile& profile, Timeline& timeline) {
           {.interval = {busy_until, start}, .before = node, .between_segments = opens_segment});
       (opens_segment ? timeline.between_segments : timeline.idle) += start - busy_until;
     }
-    const Microseconds shared_from = std::max(start, overlapped_until);
-    overlapped_until = std::max(shared_from, std::min(end, busy_until));
-    timeline.overlapped += overlapped_until - shared_from;
-    busy_until = std::max(busy_until, end);
+    timeline.overlapped += cover(overlapped_until, {start, std::min(end, busy_until)});
+    if (profile.nodes[node].communicates) {
+      timeline.communication += cover(communication_until, {start, end});
+    } else {
+      timeline.work += cover(work_until, {start, end});
+    }
+    busy += cover(busy_until, {start, end});
   }
+  timeline.exposed = std::clamp(busy - timeline.work, Microseconds{}, timeline.communication);
 }
 
 }  // namespace

@@ -51,6 +51,10 @@ struct Timeline {
   std::size_t segment_count = 0;
   Microseconds overlapped{};   ///< In which two or more nodes run.
   std::vector<LaneUse> lanes;  ///< Those in use, in order.
+
+  Microseconds work{};           ///< In which a node other than a collective runs.
+  Microseconds communication{};  ///< In which a collective runs.
+  Microseconds exposed{};        ///< In which only a collective runs.
 };
 
 [[nodiscard]] Timeline timeline_of(const Profile& profile);

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <string_view>
 
 #include "base/label.h"
@@ -103,6 +104,22 @@ void check_memory(const Profile& profile) {
   }
 }
 
+void check_ranks(const Profile& profile) {
+  check_range("rank", profile.rank, {}, std::max<std::size_t>(profile.ranks.size(), 1) - 1);
+  for (std::size_t index = 0; index < profile.ranks.size(); ++index) {
+    const RankProfile& rank = profile.ranks[index];
+    try {
+      check_time("step_us", rank.step);
+      check_time("input_wait_us", rank.input_wait);
+      check_time("work_us", rank.work);
+      check_time("communication_us", rank.communication);
+      check_time("exposed_us", rank.exposed);
+    } catch (const InvalidArgument&) {
+      rethrow_within(fmt::format("ranks[{}]", index));
+    }
+  }
+}
+
 }  // namespace
 
 void validate(const Profile& profile) {
@@ -116,6 +133,7 @@ void validate(const Profile& profile) {
   }
   for (std::size_t index = 0; index < profile.nodes.size(); ++index) check_node(profile, index);
   check_memory(profile);
+  check_ranks(profile);
 }
 
 }  // namespace reprise::report

@@ -29,7 +29,6 @@ void BoundStep::run(std::span<const Tensor> inputs, std::span<const Tensor> dest
   results.clear();  // First, so that their memory can serve again.
   ports_.provide_outputs();
   const Executor& executor = find_executor(find_binding(arena), probe);
-  for (const auto& precondition : step_.preconditions) precondition();
 
   backend::Stream& stream = *device_.compute_stream().impl();
   for (const FixedBuffer& fixed : step_.boundary.fixed) {
@@ -97,9 +96,14 @@ void BoundStep::stage_restless_ports() {
 }
 
 const Executor& BoundStep::find_executor(Binding& binding, Probe* probe) {
-  std::optional<Executor>& executor = probe ? binding.timed.at(probe->number) : binding.untimed;
+  auto& [executor, stamp] = probe ? binding.timed.at(probe->number) : binding.untimed;
   // One with another timer is left from an earlier profiler.
-  if (executor && (!probe || executor->timer() == probe->timer.get())) return *executor;
+  if (executor && probe && executor->timer() != probe->timer.get()) executor.reset();
+  if (step_.meeting) {
+    const std::uint64_t agreed = step_.meeting(executor ? stamp : 0);
+    if (std::exchange(stamp, agreed) != agreed) executor.reset();
+  }
+  if (executor) return *executor;
   if (probe) probe->delayed = true;
   return executor.emplace(step_, binding.addresses, device_, probe);
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <cstdint>
 #include <list>
 #include <memory>
 #include <optional>
@@ -30,10 +31,15 @@ class BoundStep {
            Probe* probe, std::vector<Tensor>& results, bool& launched);
 
  private:
+  struct Built {
+    std::optional<Executor> executor;
+    std::uint64_t stamp = 0;  // See `Meeting`.
+  };
+
   struct Binding {
     Addresses addresses;
-    std::optional<Executor> untimed;
-    std::array<std::optional<Executor>, kMaxProbes> timed;  // By `Probe::number`.
+    Built untimed;
+    std::array<Built, kMaxProbes> timed;  // By `Probe::number`.
   };
 
   Binding& find_binding(std::byte* arena);

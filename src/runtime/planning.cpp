@@ -15,10 +15,14 @@ namespace {
 
 graph::Graph run_passes_of_ops(graph::Graph graph, const Rewriting& rewriting) {
   std::vector<Rewriter> rewriters;
-  for (const graph::Node& node : graph.nodes) {
-    const Rewriter own = op_of(node).rewriter();
-    if (own != nullptr && std::ranges::find(rewriters, own) == rewriters.end()) {
-      rewriters.push_back(own);
+  // Buckets come last, since they are made of what the other passes have left.
+  for (const bool communicates : {false, true}) {
+    for (const graph::Node& node : graph.nodes) {
+      if (node.operation->communicates() != communicates) continue;
+      const Rewriter own = op_of(node).rewriter();
+      if (own != nullptr && std::ranges::find(rewriters, own) == rewriters.end()) {
+        rewriters.push_back(own);
+      }
     }
   }
   for (const Rewriter rewriter : rewriters) graph = rewriter(std::move(graph), rewriting);

@@ -3,9 +3,11 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <algorithm>
 #include <utility>
 
 #include "base/log.h"
+#include "base/text.h"
 #include "graph/printing.h"
 #include "graph/verifier.h"
 #include "reprise/autocast.h"
@@ -33,12 +35,29 @@ std::vector<bool> written_buffers(const graph::Graph& graph) {
   return written;
 }
 
+const CollectiveOp* first_collective(const graph::Graph& graph) {
+  const auto found = std::ranges::find_if(
+      graph.nodes, [](const graph::Node& node) { return node.operation->communicates(); });
+  return found == graph.nodes.end() ? nullptr : &dynamic_cast<const CollectiveOp&>(op_of(*found));
+}
+
+std::string ops_to_compare(const graph::Graph& recorded) {
+  std::string lines;
+  if (first_collective(recorded) == nullptr) return lines;
+  for (const graph::Node& node : recorded.nodes) {
+    if (node.label.phase == Phase::forward) continue;
+    lines += fmt::format("{} {}\n", node.operation->kind(), quote(node.label.name));
+  }
+  return lines;
+}
+
 }  // namespace
 
 PreparedStep prepare_step(const Device& device, const Program::Body& body,
                           std::span<const InputForm> forms, const ProgramOptions& options) {
   RecordedStep recorded = record(device, body, forms, options);
   const Rewriting rewriting(device, options, recorded);
+  std::string ops = ops_to_compare(recorded.graph);
   auto [plan, kernels] = plan_graph(std::move(recorded.graph), rewriting);
   std::vector<bool> written = written_buffers(plan.graph);
   const bool can_launch_early = device.properties().compute_major >= 9;
@@ -49,6 +68,10 @@ PreparedStep prepare_step(const Device& device, const Program::Body& body,
                     .written = std::move(written),
                     .launches_early = can_launch_early && rewriting.runs(Pass::launch_early)};
   graph::verify(*step.plan);
+  if (const CollectiveOp* const collective = first_collective(step.plan->graph)) {
+    step.meeting = collective->meeting(step.plan->graph,
+                                       {.inputs = describe_inputs(step), .ops = std::move(ops)});
+  }
   VLOG(kLogPlans) << "plan on " << to_string(device.id()) << " for " << describe_inputs(step)
                   << ":\n"
                   << graph::to_text(*step.plan);

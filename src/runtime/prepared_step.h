@@ -1,6 +1,5 @@
 #pragma once
 
-#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -8,6 +7,7 @@
 
 #include "graph/plan.h"
 #include "reprise/program.h"
+#include "runtime/meeting.h"
 #include "runtime/recording.h"
 #include "runtime/rewriting.h"
 
@@ -21,10 +21,7 @@ struct PreparedStep {
   Boundary boundary;
   std::vector<bool> written;  ///< For each buffer, whether a node writes it.
   bool launches_early = false;
-  /// The ops of the backward phase as they were recorded, a line for each. It is empty unless a
-  /// node communicates.
-  std::string backward_ops;
-  std::vector<std::function<void()>> preconditions;  ///< See `Op::precondition`.
+  Meeting meeting;  ///< Empty unless a node communicates.
 };
 
 /// Records `body`, rewrites its graph, picks kernels, plans and verifies. Nothing runs on the

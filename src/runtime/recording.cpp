@@ -104,6 +104,11 @@ void Recording::keep(std::string_view name, const Tensor& tensor, SourceLine whe
   boundary_.kept_names.emplace_back(name);
 }
 
+std::optional<graph::BufferId> Recording::first_use(const Tensor& tensor) const {
+  const auto found = external_ids_.find(TensorAccess::storage(tensor).get());
+  return found == external_ids_.end() ? std::nullopt : std::optional(found->second);
+}
+
 Overwrites Recording::writes_to(const std::shared_ptr<Storage>& storage) const {
   const auto found = writes_.find(storage);
   return found == writes_.end() ? Overwrites{} : found->second;

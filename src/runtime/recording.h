@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <unordered_map>
@@ -91,6 +92,10 @@ class Recording {
   void add_node(std::shared_ptr<const Op> op, Label label, std::span<const Tensor> reads,
                 std::span<const Tensor> writes);
   void keep(std::string_view name, const Tensor& tensor, SourceLine where);
+
+  /// A number that is greater for memory from outside the step that it first used later. There is
+  /// none for memory that it has not used.
+  [[nodiscard]] std::optional<graph::BufferId> first_use(const Tensor& tensor) const;
 
   [[nodiscard]] Overwrites writes_to(const std::shared_ptr<Storage>& storage) const;
   void set_writes_to(const std::shared_ptr<Storage>& storage, Overwrites writes);

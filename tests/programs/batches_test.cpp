@@ -25,7 +25,8 @@ TEST_P(Batches, EachEpochHasEveryImageOnceWithItsLabel) {
   for (int epoch = 0; epoch < 2; ++epoch) {
     Bytes seen;
     std::vector<std::int64_t> sizes;
-    batches.for_each([&](const Tensor& images, const Tensor& labels) {
+    batches.for_each([&](const fashion::Batch& batch) {
+      const auto& [images, labels, rows, joined_rows] = batch;
       sizes.push_back(images.shape()[0]);
       std::vector<std::int32_t> expected;
       for (const std::uint8_t image : images.to_vector<std::uint8_t>()) {

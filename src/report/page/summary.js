@@ -125,6 +125,7 @@ function stepFigures() {
 
   const timed = timeline.length > 0 && timeline.basis !== "medians";
   const overlaps = timed && timeline.basis === "as run";
+  const slowest = profile.ranks?.length > 1 && profile.ranks[profile.rank];
   const waiting = timeline.idle + timeline.betweenSegments;
   const segments = `${duration(timeline.betweenSegments)} between ${timeline.segmentCount} segments ${timelineView}`;
   return [
@@ -147,6 +148,19 @@ function stepFigures() {
         "Idle",
         duration(waiting),
         timeline.segmentCount > 1 ? segments : `${ofStep(waiting)} ${timelineView}`,
+      ),
+    timed &&
+      timeline.communication > 0 &&
+      headline(
+        "Exposed communication",
+        duration(timeline.exposed),
+        `${ofStep(timeline.exposed)} · ${duration(timeline.communication)} in all`,
+      ),
+    slowest &&
+      headline(
+        "Slowest rank",
+        `${profile.rank} of ${profile.ranks.length}`,
+        `${duration(slowest.work_us)} of work · shown here`,
       ),
     between.calls > 0 &&
       headline(

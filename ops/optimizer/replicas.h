@@ -1,0 +1,33 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "reprise/optimizers.h"
+#include "runtime/issue.h"
+
+namespace reprise::ops {
+
+/// The copies of an optimizer's parameters on the ranks of a job.
+class Replicas {
+ public:
+  /// Checks `options`. `call` is that of the optimizer's constructor.
+  Replicas(const runtime::Call& call, const std::optional<DataParallel>& options);
+
+  [[nodiscard]] int count() const { return options_ ? options_->ranks.size() : 1; }
+
+  /// Checks that all ranks have the same `settings` and parameters, and gives them rank 0's values.
+  void align(std::string settings, std::span<const Tensor> parameters, SourceLine where) const;
+
+  /// The sums over the ranks, in the dtype in which they travelled.
+  [[nodiscard]] std::vector<Tensor> sum(std::span<const Tensor> parameters,
+                                        const std::vector<Tensor>& gradients,
+                                        SourceLine where) const;
+
+ private:
+  std::optional<DataParallel> options_;
+};
+
+}  // namespace reprise::ops

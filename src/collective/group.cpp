@@ -1,0 +1,132 @@
+#include "collective/group.h"
+
+#include <fmt/format.h>
+#include <sys/utsname.h>
+
+#include <algorithm>
+#include <functional>
+#include <map>
+#include <set>
+#include <utility>
+
+#include "base/log.h"
+#include "base/text.h"
+#include "collective/nccl.h"
+#include "reprise/error.h"
+
+namespace reprise::collective {
+namespace {
+
+constexpr std::size_t kLongestLineShown = 200;
+
+// What tells this rank's GPU from all others, or nothing if NCCL cannot serve it.
+std::string gpu_identity(const Device& device) {
+  if (device.id().kind != DeviceKind::cuda) return "";
+  std::string obstacle = "Reprise was built without NCCL";
+  if constexpr (kNcclBuilt) {
+    try {
+      return identify_for_nccl(device.id());
+    } catch (const CommunicationError& error) {
+      obstacle = error.what();
+    }
+  }
+  LOG(WARNING) << "tensors will travel through host memory, which is slow: " << obstacle;
+  return "";
+}
+
+std::unique_ptr<Carrier> choose_carrier(const Device& device, Wire* wire,
+                                        const CommunicatorOptions& options) {
+  if (options.lent_nccl != nullptr) {
+    if constexpr (kNcclBuilt) return borrow_nccl_carrier(device, options);
+    throw InvalidArgument("lent_nccl is set, but Reprise was built without NCCL");
+  }
+  if (wire == nullptr) return make_lone_carrier();
+  const std::vector<std::string> gpus = HostExchange(*wire).gather_texts(gpu_identity(device));
+  if constexpr (kNcclBuilt) {
+    // NCCL refuses two ranks on one GPU.
+    const std::set distinct(gpus.begin(), gpus.end());
+    if (distinct.size() == gpus.size() && !distinct.contains("")) {
+      return make_nccl_carrier(device, *wire, options.timeout);
+    }
+  }
+  return make_mpi_carrier(device, *wire);
+}
+
+// The line of `text` that starts at `start`.
+std::string show_line(std::string_view text, std::size_t start) {
+  if (start >= text.size()) return "nothing more";
+  const std::string_view line = text.substr(start, text.find('\n', start) - start);
+  return quote(line.substr(0, kLongestLineShown));
+}
+
+}  // namespace
+
+Agenda::Agenda(std::string subject, std::string calls, runtime::Outline outline)
+    : subject_(std::move(subject)), calls_(std::move(calls)), ops_(std::move(outline.ops)) {
+  const std::hash<std::string> hash;
+  digest_ = {.calls = hash(calls_), .inputs = hash(outline.inputs), .ops = hash(ops_)};
+}
+
+Group::Group(Device device, std::unique_ptr<Wire> wire, const CommunicatorOptions& options)
+    : device_(std::move(device)),
+      wire_(std::move(wire)),
+      carrier_(choose_carrier(device_, wire_.get(), options)),
+      attendees_(carrier_->size()) {
+  if (wire_) {
+    hosts_ = HostExchange(*wire_);
+  } else if (options.lent_nccl != nullptr) {
+    hosts_ = HostExchange(device_, *carrier_);
+  }
+  if (hosts_.rank() != carrier_->rank() || hosts_.size() != carrier_->size()) {
+    throw InvalidArgument(
+        fmt::format("this is rank {} of {} in lent_mpi, but {} of {} in lent_nccl", hosts_.rank(),
+                    hosts_.size(), carrier_->rank(), carrier_->size()));
+  }
+}
+
+std::uint64_t Group::meet(const Agenda& agenda, std::uint64_t stamp) {
+  attendees_[hosts_.rank()] = {.digest = agenda.digest_, .stamp = stamp};
+  hosts_.gather(attendees_);
+  for (int rank = 1; rank < hosts_.size(); ++rank) {
+    if (attendees_[rank].digest.calls != attendees_.front().digest.calls) {
+      disagree(agenda.subject_, agenda.calls_, 0, rank);
+    }
+  }
+  compare_ops(agenda);
+  const auto has_stamp = [stamp](const Attendee& other) { return other.stamp == stamp; };
+  return stamp != 0 && std::ranges::all_of(attendees_, has_stamp) ? stamp : ++last_stamp_;
+}
+
+void Group::compare_ops(const Agenda& agenda) const {
+  const auto has_own_ops = [&](const Attendee& other) {
+    return other.digest.ops == agenda.digest_.ops;
+  };
+  if (std::ranges::all_of(attendees_, has_own_ops)) return;
+  std::map<std::uint64_t, int> first_with_inputs;
+  for (int rank = 0; rank < hosts_.size(); ++rank) {
+    const Agenda::Digest& digest = attendees_[rank].digest;
+    const int first = first_with_inputs.try_emplace(digest.inputs, rank).first->second;
+    if (attendees_[first].digest.ops != digest.ops) {
+      disagree(agenda.subject_, agenda.ops_, first, rank);
+    }
+  }
+}
+
+void Group::disagree(const std::string& subject, const std::string& own_text, int first,
+                     int second) const {
+  const std::string a = hosts_.text_of(first, own_text);
+  const std::string b = hosts_.text_of(second, own_text);
+  const std::string_view common(a.begin(), std::ranges::mismatch(a, b).in1);
+  const std::size_t start = common.rfind('\n') + 1;
+  throw CommunicationError(
+      fmt::format("the ranks disagree about {}: where rank {} has {}, rank {} has {}", subject,
+                  first, show_line(a, start), second, show_line(b, start)));
+}
+
+std::string host_name() {
+  utsname names{};
+  (void)uname(&names);
+  return std::data(names.nodename);
+}
+
+}  // namespace reprise::collective

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "collective/carrier.h"
+#include "collective/host_exchange.h"
+#include "runtime/meeting.h"
+
+namespace reprise::collective {
+
+/// What a rank is about to do with the others. Its texts are compared line by line.
+class Agenda {
+ public:
+  /// `subject` ends the words "the ranks disagree about".
+  Agenda(std::string subject, std::string calls, runtime::Outline outline = {});
+
+ private:
+  friend class Group;
+
+  struct Digest {
+    std::uint64_t calls = 0;
+    std::uint64_t inputs = 0;
+    std::uint64_t ops = 0;
+  };
+
+  std::string subject_;
+  std::string calls_;  ///< Every rank must have the same.
+  std::string ops_;    ///< Other shapes may take other ops, so only ranks with equal inputs must.
+  Digest digest_;
+};
+
+/// The state behind a `Communicator`.
+class Group {
+ public:
+  /// `wire` is null for a job without MPI.
+  Group(Device device, std::unique_ptr<Wire> wire, const CommunicatorOptions& options);
+
+  [[nodiscard]] const Device& device() const { return device_; }
+  [[nodiscard]] Carrier& carrier() const { return *carrier_; }
+  [[nodiscard]] const HostExchange& hosts() const { return hosts_; }
+
+  /// Comes before all else that ranks do together. Throws `CommunicationError` on every rank if
+  /// their agendas differ, and they can then meet again. See `runtime::Meeting` for the stamps.
+  std::uint64_t meet(const Agenda& agenda, std::uint64_t stamp = 0);
+
+ private:
+  struct Attendee {
+    Agenda::Digest digest;
+    std::uint64_t stamp = 0;
+  };
+
+  void compare_ops(const Agenda& agenda) const;
+  [[noreturn]] void disagree(const std::string& subject, const std::string& own_text, int first,
+                             int second) const;
+
+  Device device_;
+  std::unique_ptr<Wire> wire_;
+  std::unique_ptr<Carrier> carrier_;
+  HostExchange hosts_;
+  std::vector<Attendee> attendees_;  // Of the latest meeting.
+  std::uint64_t last_stamp_ = 0;
+};
+
+/// The name of this machine.
+[[nodiscard]] std::string host_name();
+
+}  // namespace reprise::collective

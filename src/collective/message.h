@@ -1,0 +1,44 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "collective/group.h"
+#include "runtime/meeting.h"
+
+namespace reprise::collective {
+
+/// The op of every collective. Its inputs and outputs are the tensors of its `Counts`. A recorded
+/// one has a last output that all those of its step write, which keeps them in one order.
+class Message final : public runtime::CollectiveOp {
+ public:
+  /// `description` has a line for each tensor, for the ranks to compare.
+  Message(std::shared_ptr<Group> group, Pattern pattern, Counts counts, std::string description);
+
+  [[nodiscard]] const Pattern& pattern() const { return pattern_; }
+  [[nodiscard]] const Counts& counts() const { return counts_; }
+  [[nodiscard]] const std::string& description() const { return description_; }
+
+  /// The same all-reduce in one piece, for tensors that lie at `packed_offsets_bytes` of a bucket.
+  [[nodiscard]] std::shared_ptr<const Message> bucketed() const;
+
+  [[nodiscard]] std::string_view kind() const override { return to_string(pattern_.kind); }
+  [[nodiscard]] bool capturable() const override { return group_->carrier().capturable(); }
+  [[nodiscard]] runtime::Rewriter rewriter() const override;
+  [[nodiscard]] runtime::Kernel prepare(const Device& device,
+                                        const runtime::Signature& signature) const override;
+  [[nodiscard]] runtime::Meeting meeting(const graph::Graph& planned,
+                                         runtime::Outline outline) const override;
+
+ private:
+  std::shared_ptr<Group> group_;
+  Pattern pattern_;
+  Counts counts_;
+  std::string description_;
+};
+
+/// `Pass::bucket_gradients`: gives the tensors of each all-reduce places in one temporary, where
+/// their makers write them and their results replace them.
+[[nodiscard]] graph::Graph fill_buckets(graph::Graph graph, const runtime::Rewriting& rewriting);
+
+}  // namespace reprise::collective

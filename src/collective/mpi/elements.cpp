@@ -1,0 +1,61 @@
+#include "collective/mpi/elements.h"
+
+#include <cmath>
+
+#include "base/element.h"
+#include "collective/mpi/session.h"
+
+namespace reprise::collective::mpi {
+namespace {
+
+// A NaN wins on either side, so that ranks which combine in another order get the same result.
+template <Combination How>
+float combined(float a, float b) {
+  if (How == Combination::sum || std::isnan(a) || std::isnan(b)) return a + b;
+  return (How == Combination::max) == (a > b) ? a : b;
+}
+
+// The signature is MPI's.
+template <class T, Combination How>
+void combine(void* from, void* into, int* count, MPI_Datatype* /*type*/) {  // NOLINT(*-non-const-*)
+  const auto* const others = static_cast<const T*>(from);
+  auto* const own = static_cast<T*>(into);
+  for (int i = 0; i < *count; ++i) {
+    own[i] = from_float<T>(combined<How>(to_float(others[i]), to_float(own[i])));
+  }
+}
+
+template <class T, Combination How>
+MPI_Op own_operation() {
+  static const auto operation = [] {
+    MPI_Op made = MPI_OP_NULL;
+    check(MPI_Op_create(combine<T, How>, 1, &made), "MPI_Op_create");
+    return made;
+  }();
+  return operation;
+}
+
+}  // namespace
+
+MPI_Datatype type_of(DType dtype) {
+  if (dtype == DType::float32) return MPI_FLOAT;
+  if (dtype == DType::int32) return MPI_INT32_T;
+  if (dtype == DType::int64) return MPI_INT64_T;
+  return is_floating(dtype) ? MPI_UINT16_T : MPI_UINT8_T;
+}
+
+MPI_Op operation_of(const Pattern& pattern) {
+  const Combination how = pattern.combination;
+  if (!is_floating(pattern.dtype)) {
+    if (how == Combination::sum) return MPI_SUM;
+    return how == Combination::max ? MPI_MAX : MPI_MIN;
+  }
+  if (how == Combination::sum && pattern.dtype == DType::float32) return MPI_SUM;
+  return with_floating_type(pattern.dtype, [how]<class T>(T /*element*/) {
+    if (how == Combination::sum) return own_operation<T, Combination::sum>();
+    return how == Combination::max ? own_operation<T, Combination::max>()
+                                   : own_operation<T, Combination::min>();
+  });
+}
+
+}  // namespace reprise::collective::mpi

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include <chrono>
+
+#include "reprise/communicator.h"
+#include "tests/support/each_device.h"
+
+namespace reprise::test {
+
+/// The fixture of a case that every rank of a job runs. It holds for any number of ranks: the test
+/// program is a job of one, and jobs_test.cpp starts it again under mpirun.
+class OnEachRank : public OnEachDevice {
+ protected:
+  [[nodiscard]] static Communicator join(
+      std::chrono::milliseconds timeout = std::chrono::minutes(2)) {
+    return Communicator::join(GetParam(), {.deterministic = true}, {.timeout = timeout});
+  }
+};
+
+}  // namespace reprise::test
+
+#define REPRISE_ON_EACH_RANK(Suite)                                      \
+  using Suite = ::reprise::test::OnEachRank;                             \
+  INSTANTIATE_TEST_SUITE_P(Ranks, Suite, testing::Values("cpu", "cuda"), \
+                           [](const auto& run) { return run.param; })

@@ -1,0 +1,208 @@
+// Starts jobs under mpirun: of this program's own cases, and of train-fashion.
+
+#include <gmock/gmock.h>
+
+#include <algorithm>
+#include <chrono>
+#include <csignal>
+#include <filesystem>
+#include <sstream>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "reprise/profile.h"
+#include "tests/programs/data_folder.h"
+#include "tests/programs/process.h"
+#include "tests/support/each_device.h"
+
+namespace reprise::test {
+namespace {
+
+namespace fs = std::filesystem;
+using testing::DoubleNear;
+using testing::HasSubstr;
+using testing::Not;
+using testing::Pointwise;
+using testing::SizeIs;
+using Words = std::vector<std::string>;
+
+std::string path_of(const std::string& program) {
+  return fs::canonical("/proc/self/exe").replace_filename(program).string();
+}
+
+Words operator+(Words first, const Words& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
+}
+
+Words on_ranks(int count, const Words& command) {
+  return Words{"-n", std::to_string(count)} + command;
+}
+
+// Open MPI refuses root, and more ranks than cores, unless it is told.
+Process launch(const Words& arguments) {
+  return {MPI_LAUNCHER,
+          arguments,
+          {.environment = {"OMPI_ALLOW_RUN_AS_ROOT=1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1",
+                           "OMPI_MCA_rmaps_base_oversubscribe=1",
+                           "PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe"}}};
+}
+
+std::string output_of(Process&& process) {  // NOLINT(*-not-moved)
+  const Outcome outcome = process.finish();
+  EXPECT_EQ(outcome.status, 0) << outcome;
+  return outcome.out;
+}
+
+// What follows `prefix` on each line that starts with it.
+std::vector<double> numbers_after(const std::string& prefix, const std::string& output) {
+  std::vector<double> numbers;
+  std::istringstream stream(output);
+  for (std::string line; std::getline(stream, line);) {
+    if (line.starts_with(prefix)) numbers.push_back(std::stod(line.substr(prefix.size())));
+  }
+  return numbers;
+}
+
+Words own_cases(const Words& suites, const std::string& device) {
+  std::string filter = "--gtest_filter=";
+  for (const std::string& suite : suites)
+    filter.append("Ranks/").append(suite).append(".*/" + device + ":");
+  return {path_of("test-collective"), "--gtest_also_run_disabled_tests", "--gtest_brief=1", filter};
+}
+
+void expect_all_to_pass(int ranks, const Words& suites, const std::string& device) {
+  const std::string output = output_of(launch(on_ranks(ranks, own_cases(suites, device))));
+  EXPECT_THAT(numbers_after("[  PASSED  ] ", output),
+              testing::AllOf(SizeIs(ranks), testing::Each(testing::Ge(suites.size()))))
+      << output;
+  EXPECT_THAT(output, Not(HasSubstr("SKIPPED")));
+}
+
+Words suites_of_several_ranks() {
+  return {"Collectives", "DataParallelTraining", "DISABLED_SeveralRanks*"};
+}
+
+TEST(CpuRanks, TwoAndFourPassTheCasesOfEveryRank) {
+  for (const int ranks : {2, 4}) {
+    expect_all_to_pass(ranks, suites_of_several_ranks() + Words{"DISABLED_CapturedCollectives"},
+                       "cpu");
+  }
+}
+
+TEST(CpuRanks, TheOthersNameOneThatIsStuckInAStep) {
+  const Outcome outcome = launch(on_ranks(3, own_cases({"DISABLED_AStuckRank"}, "cpu"))).finish();
+  EXPECT_NE(outcome.status, 0);
+  EXPECT_THAT(outcome.out, HasSubstr("[  PASSED  ] 1 test")) << outcome;
+  EXPECT_THAT(outcome.out, Not(HasSubstr("FAILED")));
+}
+
+TEST(CpuRanks, AHostMayLendItsOwnCommunicator) {
+  const std::string output = output_of(launch(on_ranks(4, {path_of("mpi-host")})));
+  EXPECT_THAT(output, HasSubstr("0 is 0 of 2 with a sum of 2"));
+  EXPECT_THAT(output, HasSubstr("3 is 1 of 2 with a sum of 4"));
+}
+
+// They start processes, which compute-sanitizer should not follow.
+using ApartGpuRanks = OnGpu;
+
+TEST_F(ApartGpuRanks, TwoThatShareAGpuPassTheCasesOfEveryRank) {
+  expect_all_to_pass(2, suites_of_several_ranks(), "cuda");
+}
+
+#if WITH_NCCL
+TEST_F(ApartGpuRanks, OneCapturesAndReplaysNccl) {
+  expect_all_to_pass(1, {"Collectives", "DataParallelTraining", "DISABLED_CapturedCollectives"},
+                     "cuda");
+}
+#endif
+
+Words fashion(const std::string& device, const DataFolder& data, int epochs = 3) {
+  return {path_of("train-fashion"), "--device", device, "--data",
+          data.path().string(),     "--batch",  "15",   "--epochs",
+          std::to_string(epochs)};
+}
+
+std::vector<double> losses(const std::string& output) {
+  return numbers_after("train loss: ", output);
+}
+
+using ApartFashionJobs = OnEachDevice;
+INSTANTIATE_TEST_SUITE_P(Backends, ApartFashionJobs, testing::Values("cpu", "cuda"),
+                         [](const auto& run) { return "on_" + run.param; });
+
+// Batches of 15 are shared unevenly, and the last, of one image, leaves ranks with none.
+TEST_P(ApartFashionJobs, MatchOneProcessAndReportEveryRank) {
+  const DataFolder data(46);
+  const Words command = fashion(GetParam(), data);
+  Process single(command.front(), {command.begin() + 1, command.end()});
+  const int ranks = on_gpu() ? 2 : 4;
+  const fs::path file = data / "profile.json";
+  const std::string output =
+      output_of(launch(on_ranks(ranks, command + Words{"--profile", file.string()})));
+  const std::string alone = output_of(std::move(single));
+  ASSERT_THAT(losses(alone), SizeIs(3));
+  // A GPU rounds the operands of products to TF32, which magnifies the other order of sums.
+  EXPECT_THAT(losses(output), Pointwise(DoubleNear(on_gpu() ? 2e-3 : 2e-5), losses(alone)));
+  EXPECT_EQ(numbers_after("test accuracy: ", output), numbers_after("test accuracy: ", alone));
+  EXPECT_THAT(output, HasSubstr("is exposed"));
+  EXPECT_THAT(Profile::load(file).ranks, SizeIs(ranks));
+}
+
+TEST(FashionJobs, RanksWithOtherArgumentsAreToldAtTheStart) {
+  const DataFolder data;
+  const Outcome outcome =
+      launch(on_ranks(1, fashion("cpu", data)) + Words{":"} + on_ranks(1, fashion("cpu", data, 4)))
+          .finish();
+  EXPECT_NE(outcome.status, 0);
+  EXPECT_THAT(outcome.err, HasSubstr(R"(rank 0 has "--epochs 3", rank 1 has "--epochs 4")"));
+  EXPECT_THAT(outcome.out, Not(HasSubstr("epoch 1")));
+}
+
+TEST(FashionJobs, TheLauncherOfAnotherMpiIsNotTakenForAJobOfOne) {
+  const DataFolder data;
+  const Words command = fashion("cpu", data);
+  const Outcome outcome = Process(command.front(), {command.begin() + 1, command.end()},
+                                  {.environment = {"OMPI_COMM_WORLD_SIZE=2"}})
+                              .finish();
+  EXPECT_EQ(outcome.status, 1);
+  EXPECT_THAT(outcome.err, HasSubstr("the launcher started 2 processes, but MPI counts 1"));
+}
+
+// Gives rank 1 `signal` once there is a checkpoint, and then runs the job again.
+Outcome interrupt_and_resume(int signal) {
+  constexpr int kEpochs = 60;
+  const DataFolder data;
+  const Words plain = fashion("cpu", data, kEpochs);
+  const fs::path file = data / "run.safetensors";
+  const Words command = plain + Words{"--checkpoint", file.string(), "--timeout", "4"};
+  const Words noting_its_id{"sh", "-c", R"(echo $$ >"$0" && exec "$@")", (data / "id").string()};
+  Process job = launch(on_ranks(1, command) + Words{":"} + on_ranks(1, noting_its_id + command));
+  for (int tries = 0; tries < 60'000 && !fs::exists(file); ++tries) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
+  EXPECT_EQ(kill(std::stoi(read_file(data / "id")), signal), 0);
+  const Outcome outcome = job.finish();
+  EXPECT_NE(outcome.status, 0);
+
+  const std::string resumed = output_of(launch(on_ranks(2, command)));
+  const std::vector<double> all = losses(output_of(launch(on_ranks(2, plain))));
+  const std::vector<double> rest = losses(resumed);
+  EXPECT_THAT(resumed, HasSubstr("Resuming after epoch"));
+  EXPECT_THAT(all, SizeIs(kEpochs));
+  EXPECT_TRUE(std::equal(rest.rbegin(), rest.rend(), all.rbegin())) << resumed;
+  return outcome;
+}
+
+TEST(FashionJobs, ADeadRankEndsTheJobWhichResumesFromItsCheckpoint) {
+  const Outcome outcome = interrupt_and_resume(SIGKILL);
+  EXPECT_THAT(outcome.out + outcome.err, testing::ContainsRegex("Killed|no answer from rank 1"));
+}
+
+TEST(FashionJobs, AStuckRankEndsTheJobWhichResumesFromItsCheckpoint) {
+  EXPECT_THAT(interrupt_and_resume(SIGSTOP).err, HasSubstr("no answer from rank 1"));
+}
+
+}  // namespace
+}  // namespace reprise::test
