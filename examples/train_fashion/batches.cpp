@@ -22,7 +22,7 @@ std::int64_t rows_of(std::int64_t joined_rows, Shard shard) {
 
 std::vector<reprise::InputSpec> specs_for(const Split& split, std::int64_t joined_rows,
                                           Shard shard) {
-  const std::int64_t rows = std::max<std::int64_t>(rows_of(joined_rows, shard), 1);
+  const std::int64_t rows = std::max(rows_of(joined_rows, shard), shard.least_rows);
   return {{.shape = {rows, 1, split.height, split.width}, .dtype = DType::uint8},
           {.shape = {rows}, .dtype = DType::int32}};
 }
@@ -43,14 +43,15 @@ class Producer {
     const std::int64_t joined_rows = std::min(batch_size_, split_->count - next_);
     const std::int64_t first =
         next_ + std::min(first_row(joined_rows, shard_.rank, shard_.ranks), joined_rows - 1);
-    const std::int64_t rows = std::max<std::int64_t>(rows_of(joined_rows, shard_), 1);
+    const std::int64_t own_rows = rows_of(joined_rows, shard_);
+    const std::int64_t rows = std::max(own_rows, shard_.least_rows);
     next_ += joined_rows;
 
     const std::span images = batch.values<std::uint8_t>(0);
     const std::span labels = batch.values<std::int32_t>(1);
     const std::int64_t pixels = split_->pixels();
     for (std::int64_t row = 0; row < rows; ++row) {
-      const std::int64_t index = order_[first + row];
+      const std::int64_t index = order_[row < own_rows ? first + row : first];
       std::copy_n(split_->images.begin() + index * pixels, pixels, images.begin() + row * pixels);
       labels[row] = split_->labels[index];
     }

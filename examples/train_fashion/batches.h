@@ -19,14 +19,16 @@ struct Shuffle {
 struct Shard {
   int rank = 0;
   int ranks = 1;
+  /// A rank must take every step, even if it gets no row, and batch norm needs two. So a part with
+  /// fewer rows than this, 1 or 2, is one row repeated.
+  std::int64_t least_rows = 1;
 };
 
 /// One rank's part of a batch.
 struct Batch {
-  reprise::Tensor images;  ///< uint8 [rows, 1, height, width]
-  reprise::Tensor labels;  ///< int32 [rows]
-  /// The rows that count. A rank that gets none must still take the step, on another's row.
-  std::int64_t rows = 0;
+  reprise::Tensor images;        ///< uint8 [rows, 1, height, width]
+  reprise::Tensor labels;        ///< int32 [rows]
+  std::int64_t rows = 0;         ///< Those that count: see `Shard::least_rows`.
   std::int64_t joined_rows = 0;  ///< Of all ranks.
 };
 

@@ -123,10 +123,12 @@ void train(const Arguments& arguments) {
   reprise::Program learn_short = device.record(learn);
   reprise::Program evaluate_any = device.record(evaluate);
 
-  const Shard shard{.rank = ranks.rank(), .ranks = ranks.size()};
-  Batches train_batches(device, dataset.train, arguments.batch,
-                        Shuffle{.seed = arguments.seed, .first_epoch = epochs_done}, shard);
-  Batches test_batches(device, dataset.test, kTestBatch, std::nullopt, shard);
+  Batches train_batches(
+      device, dataset.train, arguments.batch,
+      Shuffle{.seed = arguments.seed, .first_epoch = epochs_done},
+      {.rank = ranks.rank(), .ranks = ranks.size(), .least_rows = ranks.size() > 1 ? 2 : 1});
+  Batches test_batches(device, dataset.test, kTestBatch, std::nullopt,
+                       {.rank = ranks.rank(), .ranks = ranks.size()});
   const auto run = [&](const auto& body, reprise::Program& program, const Batch& batch) {
     current = {.rows = batch.rows, .joined_rows = batch.joined_rows};
     if (arguments.eager) {

@@ -31,11 +31,12 @@ Profile Communicator::merge(const Profile& own) const {
   RecordingMark::refuse("Communicator::merge");
   if (size() == 1) return own;
   // Summaries travel as profiles with nothing else in them, so that there is one format.
-  const std::string summary = Profile{.ranks = {summary_of(own)}}.json();
+  Profile summary;
+  summary.ranks = {summary_of(own)};
   impl()->meet({"merging profiles", "a merge of profiles"});
   const collective::HostExchange& hosts = impl()->hosts();
   std::vector<RankProfile> ranks;
-  for (const std::string& text : hosts.gather_texts(summary)) {
+  for (const std::string& text : hosts.gather_texts(summary.json())) {
     ranks.push_back(report::parse_profile(text).ranks.at(0));
   }
   // All ranks end a step together, so its length says nothing of who held it up.

@@ -1,6 +1,6 @@
 reprise_test(collective
   SOURCES collectives_test.cpp data_parallel_test.cpp
-  USES reprise_nn reprise_ops reprise_profile)
+  USES reprise_io reprise_nn reprise_ops reprise_profile)
 if(REPRISE_NCCL)
   target_sources(test-collective PRIVATE nccl_cuda_test.cpp)
   target_include_directories(test-collective SYSTEM PRIVATE "${NCCL_INCLUDE_DIR}")

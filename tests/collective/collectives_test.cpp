@@ -198,10 +198,9 @@ TEST_P(Collectives, BadOperandsAreRefusedBeforeAnythingIsSent) {
   EXPECT_THAT([&] { mixed(); }, fails_with<InvalidArgument>("another communicator"));
 }
 
-// These need more than one rank, so only jobs_test.cpp runs them.
-REPRISE_ON_EACH_RANK(DISABLED_SeveralRanks);
+REPRISE_IN_A_JOB(SeveralRanks);
 
-TEST_P(DISABLED_SeveralRanks, ThatDisagreeAreAllToldWhereAndCanGoOn) {
+TEST_P(SeveralRanks, ThatDisagreeAreAllToldWhereAndCanGoOn) {
   const Communicator ranks = join();
   const bool is_odd_one = ranks.rank() == 1;
   EXPECT_THAT([&] { ranks.check_same("the flags", is_odd_one ? "a\nrate 2\nc" : "a\nrate 1\nc"); },
@@ -224,7 +223,7 @@ TEST_P(DISABLED_SeveralRanks, ThatDisagreeAreAllToldWhereAndCanGoOn) {
   EXPECT_EQ(floats(all_reduce(ranks, own_values(ranks, {4}))), combined(ranks, 4));
 }
 
-TEST_P(DISABLED_SeveralRanks, AllGetTheNanThatOneHas) {
+TEST_P(SeveralRanks, AllGetTheNanThatOneHas) {
   const Communicator ranks = join();
   for (int holder = 0; holder < ranks.size(); ++holder) {
     const float own = ranks.rank() == holder ? std::numeric_limits<float>::quiet_NaN() : 1;
@@ -234,9 +233,9 @@ TEST_P(DISABLED_SeveralRanks, AllGetTheNanThatOneHas) {
 }
 
 // The job cannot end in good order after this, so it is in none with other cases.
-REPRISE_ON_EACH_RANK(DISABLED_AStuckRank);
+REPRISE_IN_A_JOB(AStuckRank);
 
-TEST_P(DISABLED_AStuckRank, IsNamedByTheOthersInTheMiddleOfAStep) {
+TEST_P(AStuckRank, IsNamedByTheOthersInTheMiddleOfAStep) {
   const Communicator patient = join();
   const Device& device = patient.device();
   const Tensor x = own_values(patient, {4});

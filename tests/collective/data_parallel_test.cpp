@@ -143,9 +143,9 @@ TEST_P(DataParallelTraining, GradientsMayTravelInBfloat16) {
               fails_with<InvalidArgument>("float32 or bfloat16"));
 }
 
-REPRISE_ON_EACH_RANK(DISABLED_SeveralRanksTraining);
+REPRISE_IN_A_JOB(SeveralRanksTraining);
 
-TEST_P(DISABLED_SeveralRanksTraining, AreToldIfTheirOptimizersDiffer) {
+TEST_P(SeveralRanksTraining, AreToldIfTheirOptimizersDiffer) {
   const Communicator ranks = join();
   const Tensor weight = track_gradient(ranks.device().zeros({3}));
   const double rate = ranks.rank() == 1 ? 0.5 : 0.25;
@@ -175,9 +175,9 @@ bool waits_for(const Profile& profile, std::size_t last, const std::string& laye
 }
 
 // Where the carrier can be captured.
-REPRISE_ON_EACH_RANK(DISABLED_CapturedCollectives);
+REPRISE_IN_A_JOB(CapturedCollectives);
 
-TEST_P(DISABLED_CapturedCollectives, BucketsHaveALaneOfTheirOwnBesideTheBackwardPass) {
+TEST_P(CapturedCollectives, BucketsHaveALaneOfTheirOwnBesideTheBackwardPass) {
   const Communicator ranks = join();
   for (const DType dtype : {DType::float32, DType::bfloat16}) {
     const std::size_t bucket_bytes = kSmallBucketBytes / 4 * size_bytes(dtype);
@@ -203,7 +203,7 @@ TEST_P(DISABLED_CapturedCollectives, BucketsHaveALaneOfTheirOwnBesideTheBackward
   }
 }
 
-TEST_P(DISABLED_SeveralRanksTraining, GetOneReportOfTheSlowest) {
+TEST_P(SeveralRanksTraining, GetOneReportOfTheSlowest) {
   const Communicator ranks = join();
   // Each rank has 10 us of work, and rank 1 has 30. A collective runs from 6 us to 40.
   Profile own{.device = "cpu", .inputs = std::to_string(ranks.rank()), .steps = 1};

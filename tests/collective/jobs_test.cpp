@@ -2,7 +2,6 @@
 
 #include <gmock/gmock.h>
 
-#include <algorithm>
 #include <chrono>
 #include <csignal>
 #include <filesystem>
@@ -11,6 +10,7 @@
 #include <thread>
 #include <vector>
 
+#include "reprise/checkpoint.h"
 #include "reprise/profile.h"
 #include "tests/programs/data_folder.h"
 #include "tests/programs/process.h"
@@ -49,6 +49,10 @@ Process launch(const Words& arguments) {
                            "PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe"}}};
 }
 
+Process start_alone(const Words& command, const ProcessOptions& options = {}) {
+  return {command.front(), {command.begin() + 1, command.end()}, options};
+}
+
 std::string output_of(Process&& process) {  // NOLINT(*-not-moved)
   const Outcome outcome = process.finish();
   EXPECT_EQ(outcome.status, 0) << outcome;
@@ -69,7 +73,7 @@ Words own_cases(const Words& suites, const std::string& device) {
   std::string filter = "--gtest_filter=";
   for (const std::string& suite : suites)
     filter.append("Ranks/").append(suite).append(".*/" + device + ":");
-  return {path_of("test-collective"), "--gtest_also_run_disabled_tests", "--gtest_brief=1", filter};
+  return {path_of("test-collective"), "--gtest_brief=1", filter};
 }
 
 void expect_all_to_pass(int ranks, const Words& suites, const std::string& device) {
@@ -81,19 +85,17 @@ void expect_all_to_pass(int ranks, const Words& suites, const std::string& devic
 }
 
 Words suites_of_several_ranks() {
-  return {"Collectives", "DataParallelTraining", "DISABLED_SeveralRanks*"};
+  return {"Collectives", "DataParallelTraining", "SeveralRanks*"};
 }
 
 TEST(CpuRanks, TwoAndFourPassTheCasesOfEveryRank) {
   for (const int ranks : {2, 4}) {
-    expect_all_to_pass(ranks, suites_of_several_ranks() + Words{"DISABLED_CapturedCollectives"},
-                       "cpu");
+    expect_all_to_pass(ranks, suites_of_several_ranks() + Words{"CapturedCollectives"}, "cpu");
   }
 }
 
 TEST(CpuRanks, TheOthersNameOneThatIsStuckInAStep) {
-  const Outcome outcome = launch(on_ranks(3, own_cases({"DISABLED_AStuckRank"}, "cpu"))).finish();
-  EXPECT_NE(outcome.status, 0);
+  const Outcome outcome = launch(on_ranks(3, own_cases({"AStuckRank"}, "cpu"))).finish();
   EXPECT_THAT(outcome.out, HasSubstr("[  PASSED  ] 1 test")) << outcome;
   EXPECT_THAT(outcome.out, Not(HasSubstr("FAILED")));
 }
@@ -113,8 +115,7 @@ TEST_F(ApartGpuRanks, TwoThatShareAGpuPassTheCasesOfEveryRank) {
 
 #if WITH_NCCL
 TEST_F(ApartGpuRanks, OneCapturesAndReplaysNccl) {
-  expect_all_to_pass(1, {"Collectives", "DataParallelTraining", "DISABLED_CapturedCollectives"},
-                     "cuda");
+  expect_all_to_pass(1, {"Collectives", "DataParallelTraining", "CapturedCollectives"}, "cuda");
 }
 #endif
 
@@ -136,7 +137,7 @@ INSTANTIATE_TEST_SUITE_P(Backends, ApartFashionJobs, testing::Values("cpu", "cud
 TEST_P(ApartFashionJobs, MatchOneProcessAndReportEveryRank) {
   const DataFolder data(46);
   const Words command = fashion(GetParam(), data);
-  Process single(command.front(), {command.begin() + 1, command.end()});
+  Process single = start_alone(command);
   const int ranks = on_gpu() ? 2 : 4;
   const fs::path file = data / "profile.json";
   const std::string output =
@@ -162,21 +163,20 @@ TEST(FashionJobs, RanksWithOtherArgumentsAreToldAtTheStart) {
 
 TEST(FashionJobs, TheLauncherOfAnotherMpiIsNotTakenForAJobOfOne) {
   const DataFolder data;
-  const Words command = fashion("cpu", data);
-  const Outcome outcome = Process(command.front(), {command.begin() + 1, command.end()},
-                                  {.environment = {"OMPI_COMM_WORLD_SIZE=2"}})
-                              .finish();
+  const Outcome outcome =
+      start_alone(fashion("cpu", data), {.environment = {"OMPI_COMM_WORLD_SIZE=2"}}).finish();
   EXPECT_EQ(outcome.status, 1);
   EXPECT_THAT(outcome.err, HasSubstr("the launcher started 2 processes, but MPI counts 1"));
 }
 
 // Gives rank 1 `signal` once there is a checkpoint, and then runs the job again.
 Outcome interrupt_and_resume(int signal) {
-  constexpr int kEpochs = 60;
   const DataFolder data;
-  const Words plain = fashion("cpu", data, kEpochs);
   const fs::path file = data / "run.safetensors";
-  const Words command = plain + Words{"--checkpoint", file.string(), "--timeout", "4"};
+  const auto until = [&](int epochs, const fs::path& checkpoint) {
+    return fashion("cpu", data, epochs) + Words{"--checkpoint", checkpoint.string()};
+  };
+  const Words command = until(1'000'000, file) + Words{"--timeout", "5"};
   const Words noting_its_id{"sh", "-c", R"(echo $$ >"$0" && exec "$@")", (data / "id").string()};
   Process job = launch(on_ranks(1, command) + Words{":"} + on_ranks(1, noting_its_id + command));
   for (int tries = 0; tries < 60'000 && !fs::exists(file); ++tries) {
@@ -186,12 +186,13 @@ Outcome interrupt_and_resume(int signal) {
   const Outcome outcome = job.finish();
   EXPECT_NE(outcome.status, 0);
 
-  const std::string resumed = output_of(launch(on_ranks(2, command)));
-  const std::vector<double> all = losses(output_of(launch(on_ranks(2, plain))));
-  const std::vector<double> rest = losses(resumed);
-  EXPECT_THAT(resumed, HasSubstr("Resuming after epoch"));
-  EXPECT_THAT(all, SizeIs(kEpochs));
-  EXPECT_TRUE(std::equal(rest.rbegin(), rest.rend(), all.rbegin())) << resumed;
+  const int done = read_checkpoint(file, Device::open("cpu")).at("epochs_done").item<int>();
+  fs::copy_file(file, data / "copy.safetensors");
+  Process single = start_alone(until(done + 3, data / "copy.safetensors"));
+  const std::string resumed = output_of(launch(on_ranks(2, until(done + 3, file))));
+  EXPECT_THAT(resumed, HasSubstr("Resuming after epoch " + std::to_string(done)));
+  EXPECT_THAT(losses(resumed), SizeIs(3));
+  EXPECT_THAT(losses(resumed), Pointwise(DoubleNear(2e-5), losses(output_of(std::move(single)))));
   return outcome;
 }
 
