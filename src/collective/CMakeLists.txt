@@ -17,7 +17,7 @@ reprise_layer(collective
           message.cpp pattern.cpp wire.cpp
   USES reprise_runtime ${CMAKE_DL_LIBS})
 set_source_files_properties(wire.cpp PROPERTIES COMPILE_DEFINITIONS
-  "REPRISE_MPI_LIBRARY=\"${mpi_library}\";REPRISE_MPI_NAME=\"${REPRISE_MPI_NAME}\"")
+  "REPRISE_MPI_LIBRARY=\"${mpi_library}\";REPRISE_OPEN_MPI=$<BOOL:${REPRISE_OPEN_MPI}>")
 set_source_files_properties(communicator.cpp group.cpp cuda/nccl.cpp PROPERTIES
   COMPILE_DEFINITIONS REPRISE_NCCL=$<BOOL:${REPRISE_NCCL}>)
 if(REPRISE_MPI)

@@ -15,11 +15,21 @@ namespace {
 
 // Empty in a build without MPI.
 constexpr std::string_view kLibrary = REPRISE_MPI_LIBRARY;
+constexpr bool kIsOpenMpi = REPRISE_OPEN_MPI;
+constexpr const char* kOpenMpiSize = "OMPI_COMM_WORLD_SIZE";
 
 // As Open MPI's launcher, MPICH's and Slurm's PMI say it, or null.
 const char* launched_size() {
-  const char* const size = std::getenv("OMPI_COMM_WORLD_SIZE");
+  const char* const size = std::getenv(kOpenMpiSize);
   return size != nullptr ? size : std::getenv("PMI_SIZE");
+}
+
+[[noreturn]] void refuse_launcher(std::string_view cause) {
+  throw CommunicationError(fmt::format(
+      "the launcher does not suit the MPI that Reprise was built with, {}: {}. Use that MPI's "
+      "mpirun, which is in .deps/mpi/bin if scripts/setup fetched it, or build Reprise again with "
+      "this one's mpicxx on PATH",
+      kIsOpenMpi ? "Open MPI" : "MPICH or one like it", cause));
 }
 
 decltype(&reprise_open_mpi) load() {
@@ -47,14 +57,14 @@ bool was_launched() {
 }
 
 std::unique_ptr<Wire> open_wire(const CommunicatorOptions& options) {
-  std::unique_ptr<Wire> wire(load()(options));
-  // Under the launcher of another MPI, each process would take itself for the whole job.
-  const char* const size = options.lent_mpi ? nullptr : launched_size();
-  if (size != nullptr && size != std::to_string(wire->size())) {
-    throw CommunicationError(fmt::format(
-        "the launcher started {} processes, but MPI counts {}: use the mpirun of the MPI that "
-        "Reprise was built with ({}), or build Reprise with this one",
-        printable(size), wire->size(), REPRISE_MPI_NAME));
+  const auto open = load();
+  if (options.lent_mpi) return std::unique_ptr<Wire>(open(options));
+  // Under the launcher of another MPI, a process aborts or takes itself for the whole job.
+  if (!kIsOpenMpi && std::getenv(kOpenMpiSize) != nullptr) refuse_launcher("it is Open MPI's");
+  std::unique_ptr<Wire> wire(open(options));
+  if (const char* const size = launched_size(); size && size != std::to_string(wire->size())) {
+    refuse_launcher(
+        fmt::format("it started {} processes, and MPI counts {}", printable(size), wire->size()));
   }
   return wire;
 }

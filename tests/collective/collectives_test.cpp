@@ -8,6 +8,7 @@
 #include <thread>
 #include <vector>
 
+#include "collective/group.h"
 #include "reprise/reprise.h"
 #include "tests/collective/each_rank.h"
 #include "tests/support/errors.h"
@@ -221,6 +222,18 @@ TEST_P(SeveralRanks, ThatDisagreeAreAllToldWhereAndCanGoOn) {
   EXPECT_THAT([&] { is_odd_one ? (void)step() : broadcast(ranks, written); },
               fails_with<CommunicationError>("a recorded step", "broadcast"));
   EXPECT_EQ(floats(all_reduce(ranks, own_values(ranks, {4}))), combined(ranks, 4));
+}
+
+TEST_P(SeveralRanks, AllBuildAReplayUnlessTheirsWereBuiltTogether) {
+  const Communicator ranks = join();
+  const auto meet = [&](std::uint64_t stamp) { return ranks.impl()->meet({"", ""}, stamp); };
+  const std::uint64_t first = meet(0);
+  const std::uint64_t second = meet(ranks.rank() == 1 ? 0 : first);
+  EXPECT_NE(second, first);
+  EXPECT_EQ(meet(first), first);
+  EXPECT_EQ(meet(second), second);
+  EXPECT_THAT(meet(ranks.rank() == 1 ? first : second),
+              testing::Not(testing::AnyOf(first, second)));
 }
 
 TEST_P(SeveralRanks, AllGetTheNanThatOneHas) {

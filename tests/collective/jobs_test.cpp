@@ -73,7 +73,7 @@ Words own_cases(const Words& suites, const std::string& device) {
   std::string filter = "--gtest_filter=";
   for (const std::string& suite : suites)
     filter.append("Ranks/").append(suite).append(".*/" + device + ":");
-  return {path_of("test-collective"), "--gtest_brief=1", filter};
+  return {path_of("test-collective"), "--gtest_brief=1", "--gtest_color=no", filter};
 }
 
 void expect_all_to_pass(int ranks, const Words& suites, const std::string& device) {
@@ -166,7 +166,7 @@ TEST(FashionJobs, TheLauncherOfAnotherMpiIsNotTakenForAJobOfOne) {
   const Outcome outcome =
       start_alone(fashion("cpu", data), {.environment = {"OMPI_COMM_WORLD_SIZE=2"}}).finish();
   EXPECT_EQ(outcome.status, 1);
-  EXPECT_THAT(outcome.err, HasSubstr("the launcher started 2 processes, but MPI counts 1"));
+  EXPECT_THAT(outcome.err, HasSubstr("the launcher does not suit the MPI"));
 }
 
 // Gives rank 1 `signal` once there is a checkpoint, and then runs the job again.
@@ -198,7 +198,8 @@ Outcome interrupt_and_resume(int signal) {
 
 TEST(FashionJobs, ADeadRankEndsTheJobWhichResumesFromItsCheckpoint) {
   const Outcome outcome = interrupt_and_resume(SIGKILL);
-  EXPECT_THAT(outcome.out + outcome.err, testing::ContainsRegex("Killed|no answer from rank 1"));
+  EXPECT_THAT(outcome.out + outcome.err,
+              testing::ContainsRegex("Killed|signal 9|no answer from rank 1"));
 }
 
 TEST(FashionJobs, AStuckRankEndsTheJobWhichResumesFromItsCheckpoint) {

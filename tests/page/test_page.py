@@ -37,6 +37,16 @@ def test_the_page_leads_with_the_three_largest_savings_and_names_each_view(show)
     assert page.run("return faults.splice(0)")[0].startswith("blocked")
 
 
+def test_the_page_of_a_job_shows_exposed_communication_and_the_slowest_rank(show):
+    nodes = [
+        made_up.node("work", "matmul", 15),
+        made_up.node("sum", "all_reduce", 20, lane=1, communicates=True),
+    ]
+    page = show(made_up.profile(nodes, ranks=[{"work_us": 10}, {"work_us": 30}], rank=1))
+    assert {"10.0 µs", "1 of 2"} <= set(page.texts("#step-figures b"))
+    assert "40.0 µs in all" in page.text("#step-figures")
+
+
 def test_a_node_selected_anywhere_is_selected_everywhere(show):
     page = show(made_up.small_step())
     page.click(".card[href='#node-2']")
