@@ -17,6 +17,7 @@
 #include <tuple>
 #include <utility>
 
+#include "base/json_tree.h"
 #include "base/layout.h"
 #include "base/likely_format.h"
 #include "base/text.h"
@@ -46,27 +47,11 @@ constexpr std::array<std::pair<DType, std::string_view>, 7> kDTypeNames{{{DType:
                                                                          {DType::uint8, "U8"},
                                                                          {DType::boolean, "BOOL"}}};
 
-// The destructor of a list or object with members allocates, and so ends a process that is out of
-// memory. That of an empty one does not.
-void dismantle(Json& json) noexcept {
-  if (auto* const list = json.get_ptr<Json::array_t*>()) {
-    for (Json& item : *list) dismantle(item);
-  } else if (auto* const object = json.get_ptr<Json::object_t*>()) {
-    for (auto& [key, member] : *object) dismantle(member);
-  }
-  json.clear();
-}
-
 // Builds the tree of a header. The library's own builder would drop a repeated key in silence, and
 // take many times the header's size for long or deep lists.
-class HeaderTree final : public Json::json_sax_t {
+class HeaderBuilder final : public Json::json_sax_t {
  public:
-  explicit HeaderTree(const Reader& file) : file_(&file) {}
-  ~HeaderTree() override { dismantle(root_); }
-  HeaderTree(const HeaderTree&) = delete;
-  HeaderTree& operator=(const HeaderTree&) = delete;
-
-  [[nodiscard]] const Json& root() const { return root_; }
+  HeaderBuilder(const Reader& file, Json& root) : file_(&file), latest_(&root) {}
 
   bool null() override { return add(nullptr); }
   bool boolean(bool value) override { return add(value); }
@@ -118,8 +103,7 @@ class HeaderTree final : public Json::json_sax_t {
   }
 
   const Reader* file_;
-  Json root_;
-  Json* latest_ = &root_;
+  Json* latest_;
   std::vector<Json*> open_;
 };
 
@@ -254,7 +238,7 @@ std::string encode_string(std::string_view role, const std::string& text) {
   }
 }
 
-// With no tree: see `dismantle`. The values are JSON already.
+// With no tree: see `JsonTree`. The values are JSON already.
 std::string encode_object(std::string_view key_role,
                           const std::map<std::string, std::string>& members) {
   std::string text = "{";
@@ -319,8 +303,9 @@ Reader::Reader(const std::filesystem::path& path)
 
   const std::string text = read_header(file_bytes);
   data_start_ = kLengthBytes + text.size();
-  HeaderTree tree(*this);
-  Json::sax_parse(text, &tree);
+  JsonTree tree;
+  HeaderBuilder builder(*this, tree.root());
+  Json::sax_parse(text, &builder);
   // The parser takes a zero byte for the end, and never sees what follows.
   if (const std::size_t zero = text.find('\0'); zero != std::string::npos) {
     fail(fmt::format("its header is not valid JSON, at byte {} of it", zero + 1));

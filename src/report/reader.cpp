@@ -12,6 +12,7 @@
 #include <utility>
 
 #include "base/file.h"
+#include "base/json_tree.h"
 #include "base/likely_format.h"
 #include "base/text.h"
 #include "report/formats.h"
@@ -368,7 +369,8 @@ Profile read_profile(const Field& root) {
 }  // namespace
 
 Profile parse_profile(std::string text) {
-  Json root;
+  JsonTree tree;
+  Json& root = tree.root();
   TreeBuilder builder(text, root);
   Json::sax_parse(text, &builder);
   std::string().swap(text);

@@ -18,6 +18,7 @@
 #include "reprise/reprise.h"
 #include "tests/faults/injection.h"
 #include "tests/faults/training_run.h"
+#include "tests/report/sample.h"
 #include "tests/support/each_device.h"
 #include "tests/support/scratch_folder.h"
 
@@ -315,6 +316,18 @@ TEST_P(ApartSweeps, TrainingSurvivesAFileCallThatFails) {
   const Tally tally = sweep_training({Operation::file_call, Effect::fail_once});
   EXPECT_GT(tally.errors, 0);
   EXPECT_EQ(tally.reloads, 0);
+}
+
+TEST(ApartProfileSweep, LoadingSurvivesAHostThatStaysOutOfMemory) {
+  const ScratchFolder folder;
+  const std::filesystem::path path = folder / "profile.json";
+  sample_profile().save(path);
+  const Job load = [&](Supervisor& supervisor) {
+    Floats numbers;
+    supervisor.insist([&] { numbers = {static_cast<float>(Profile::load(path).nodes.size())}; });
+    return numbers;
+  };
+  EXPECT_GT(Sweep({Operation::host_allocation, Effect::keep_failing}, load).run(1000).errors, 0);
 }
 
 TEST_P(ApartSweeps, AFailureOnAnotherThreadOrInTheProfilerReachesTheCaller) {
