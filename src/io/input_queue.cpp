@@ -19,6 +19,7 @@
 #include "reprise/device.h"
 #include "reprise/error.h"
 #include "runtime/issue.h"
+#include "runtime/sole_owner.h"
 #include "runtime/step_gap.h"
 #include "runtime/storage.h"
 
@@ -53,7 +54,7 @@ Layout first_rows(const Tensor& tensor, std::int64_t rows) {
 
 // Whether a handle beside the queue's own refers to the tensor's memory.
 bool is_held(const Tensor& tensor) {
-  return TensorAccess::storage(tensor).use_count() > 1;
+  return !runtime::is_sole_owner(TensorAccess::storage(tensor));
 }
 
 }  // namespace

@@ -6,6 +6,7 @@
 
 #include "base/element.h"
 #include "runtime/recording.h"
+#include "runtime/sole_owner.h"
 #include "runtime/storage.h"
 
 namespace reprise::runtime {
@@ -46,7 +47,7 @@ Origin::Saved save(const Tensor& tensor) {
 void unlink_sources(Origin& origin, std::shared_ptr<Origin>& list) noexcept {
   for (Lineage& source : origin.sources) {
     std::shared_ptr<Origin> earlier = std::move(source.origin);
-    if (earlier.use_count() != 1) continue;
+    if (!is_sole_owner(earlier)) continue;
     earlier->next_to_destroy = std::move(list);
     list = std::move(earlier);
   }

@@ -7,6 +7,7 @@
 
 #include "reprise/error.h"
 #include "runtime/history.h"
+#include "runtime/sole_owner.h"
 
 namespace reprise::runtime {
 namespace {
@@ -101,8 +102,7 @@ void Ports::disconnect() noexcept {
 
 void Ports::connect_result(Link& link) {
   const Port& port = *link.port;
-  const auto spare =
-      std::ranges::find_if(link.spares, [](const auto& held) { return held.use_count() == 1; });
+  const auto spare = std::ranges::find_if(link.spares, is_sole_owner<Storage>);
   std::shared_ptr<Storage> storage;
   if (spare != link.spares.end()) {
     storage = *spare;

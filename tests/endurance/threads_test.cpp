@@ -91,6 +91,27 @@ TEST_P(Threads, PlanningDoesNotWaitForAnotherThreadsStep) {
   EXPECT_NEAR(step(x).item(), expected, 0.02 * expected);
 }
 
+// The closures of a step's side lanes run on threads that all programs of the device share.
+TEST(CpuThreads, RunProgramsWhoseClosuresOverlap) {
+  const Device device = Device::open("cpu");
+  const auto plus_one = [&](const Tensor& x) {
+    Tensor y = device.empty({});
+    device.exec("plus one", {.reads = {x}, .writes = {y}, .capturable = true},
+                [=](Context& context) { *context.write(y) = *context.read(x) + 1; });
+    return y;
+  };
+  at_once(kThreads, [&](int number) {
+    Program step = device.record(
+        [&](const Tensor& x) { return plus_one(plus_one(x)) + plus_one(x) + plus_one(x); });
+    const Profiler profiler(step, {.every = 2, .warm_up = 0, .view = View::as_run});
+    for (int turn = 0; turn < 20; ++turn) {
+      const auto value = static_cast<float>(100 * number + turn);
+      EXPECT_EQ(step(full(device, {}, value)).item(), 3 * value + 4);
+    }
+    EXPECT_GT(std::ranges::max(profiler.report().nodes, {}, &NodeProfile::lane).lane, 0);
+  });
+}
+
 TEST_P(Threads, TakeGradientsOfTheSameWeights) {
   const Device device = open({.deterministic = true});
   const Tensor weight = track_gradient(waves(device, {8, 8}, 0));
@@ -135,8 +156,8 @@ TEST_P(Threads, TakeEachDrawOfADeviceOnce) {
 
 // The reader uses no lock that the maker does. Only the end of its handle tells the queue or the
 // program that the memory is free again.
-TEST_P(Threads, BatchesAndResultsMayBeReadAndDroppedElsewhere) {
-  const Device device = open();
+TEST(CpuThreads, BatchesAndResultsMayBeReadAndDroppedElsewhere) {
+  const Device device = Device::open("cpu");
   InputQueue queue(device, {{.shape = {64}}}, [made = 0.F](const HostBatch& batch) mutable {
     std::ranges::fill(batch.values(0), made++);
     return 64;
@@ -145,10 +166,14 @@ TEST_P(Threads, BatchesAndResultsMayBeReadAndDroppedElsewhere) {
   std::atomic<int> dropped = 0;
   std::vector<std::jthread> readers;
   for (int turn = 0; turn < 24; ++turn) {
-    const Tensor& batch = queue.next()[0];
-    readers.emplace_back([&dropped, turn, held = std::vector{batch, twice(batch)}]() mutable {
-      EXPECT_EQ(held[0].to_vector(), Floats(64, static_cast<float>(turn)));
-      EXPECT_EQ(held[1].to_vector(), Floats(64, static_cast<float>(2 * turn)));
+    std::vector held{queue.next()[0]};
+    held.push_back(twice(held[0]));
+    (void)queue.next();  // The queue's own handle goes first.
+    const auto* const batch = static_cast<const float*>(held[0].data());
+    const auto* const result = static_cast<const float*>(held[1].data());
+    readers.emplace_back([=, &dropped, held = std::move(held)]() mutable {
+      EXPECT_EQ(Floats(batch, batch + 64), Floats(64, static_cast<float>(2 * turn)));
+      EXPECT_EQ(Floats(result, result + 64), Floats(64, static_cast<float>(4 * turn)));
       held.clear();
       dropped.fetch_add(1, std::memory_order_relaxed);
     });
