@@ -169,7 +169,11 @@ class Field {
     return holds(&Json::is_number, "a number") ? value_->get<double>() : 0;
   }
 
-  [[nodiscard]] Microseconds time() const { return Microseconds(number()); }
+  // What would be saved as zero is zero, or a report that divides by it could overflow.
+  [[nodiscard]] Microseconds time() const {
+    const double value = number();
+    return Microseconds(value > 0 && value < 0.0005 ? 0 : value);
+  }
 
   // Tools that rewrite JSON may spell 1000 as 1000.0 or 1e3.
   [[nodiscard]] std::size_t count() const {

@@ -386,6 +386,12 @@ TEST_F(ProfileFile, TakesAnEditedMedianAndSaysSo) {
   EXPECT_THAT(profile.notes.back(), HasSubstr("median_us differs"));
 }
 
+TEST_F(ProfileFile, HasNoTimeBetweenZeroAndHalfANanosecond) {
+  EXPECT_EQ(load(edited("/step_us", 5e-324)).step.as_run.median.count(), 0);
+  EXPECT_EQ(load(edited("/between_steps/median_us", 0.0004)).between_steps.median.count(), 0);
+  EXPECT_EQ(load(edited("/step_us", 0.001)).step.as_run.median.count(), 0.001);
+}
+
 TEST_F(ProfileFile, IsKnownToBeCutOffWhereverItEnds) {
   for (std::size_t length = 1; length < saved_.size() - 1; length += 7) {
     expect_refused(saved_.substr(0, length), "cut off");
