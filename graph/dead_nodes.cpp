@@ -72,8 +72,7 @@ Graph remove_dead_nodes(Graph graph) {
   auto first_live = graph.nodes.end();
   for (auto id = static_cast<NodeId>(graph.nodes.size()); id-- > 0;) {
     Node& node = graph.nodes[id];
-    const bool has_side_effects =
-        !node.capturable || node.writes.empty() || node.operation->communicates();
+    const bool has_side_effects = !node.capturable || node.writes.empty();
     if (!has_side_effects && std::ranges::none_of(accesses.of(id), matters)) continue;
     // Writes count too, as a write may read first.
     for (const Access& access : accesses.of(id)) needed.add(access);

@@ -10,7 +10,7 @@
 namespace reprise::graph {
 
 /// Drops each node whose writes reach no external buffer and no later live node. A node that is not
-/// capturable, that communicates or that declares no write exists for its side effects and stays.
+/// capturable, or that declares no write, exists for its side effects and stays.
 [[nodiscard]] Graph remove_dead_nodes(Graph graph);
 
 /// Merges a node with the only user of its only output, where `Operation::followed_by` allows it.

@@ -1,5 +1,7 @@
 #include "arguments.h"
 
+#include <utility>
+
 #include "examples/command_line/validators.h"
 
 namespace fashion {
@@ -24,12 +26,10 @@ std::variant<Arguments, int> parse_arguments(int argc, const char* const* argv) 
       ->check(
           [](const std::string& text) { return text.empty() ? "the folder name is empty" : ""; });
   app.add_option("--checkpoint", arguments.checkpoint,
-                 "Save to this file after each epoch, and resume from it if it exists")
-      ->check(check_new_file);
+                 "Save to this file after each epoch, and resume from it if it exists");
   CLI::Option* const eager =
       app.add_flag("--eager", arguments.eager, "Run each op at once, with no plan and no timing");
   app.add_option("--profile", arguments.profile, "Also write the times to this JSON file")
-      ->check(check_new_file)
       ->excludes(eager);
   app.add_option("--timeout", arguments.timeout_seconds,
                  "Under mpirun, the seconds that a rank waits for the others")
@@ -40,6 +40,15 @@ std::variant<Arguments, int> parse_arguments(int argc, const char* const* argv) 
     return app.exit(error) == 0 ? 0 : 2;
   }
   return arguments;
+}
+
+std::string check_files(const Arguments& arguments) {
+  for (const auto& [flag, file] : {std::pair("--checkpoint", arguments.checkpoint),
+                                   std::pair("--profile", arguments.profile)}) {
+    const std::string problem = file ? check_new_file(*file) : "";
+    if (!problem.empty()) return fmt::format("{}: {}", flag, problem);
+  }
+  return "";
 }
 
 }  // namespace fashion

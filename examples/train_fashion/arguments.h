@@ -23,4 +23,7 @@ struct Arguments {
 /// The arguments or, once it has printed the help or what is wrong, the exit status.
 [[nodiscard]] std::variant<Arguments, int> parse_arguments(int argc, const char* const* argv);
 
+/// What is wrong with the files that are to be written, if anything. Only rank 0 needs them.
+[[nodiscard]] std::string check_files(const Arguments& arguments);
+
 }  // namespace fashion

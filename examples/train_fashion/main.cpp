@@ -81,10 +81,7 @@ void say(const Communicator& ranks, fmt::format_string<Values...> text, Values&&
   command_line::flush_output();
 }
 
-void train(const Arguments& arguments) {
-  const Communicator ranks = Communicator::join(
-      arguments.device, {.seed = arguments.seed, .tf32 = true, .deterministic = true},
-      {.timeout = std::chrono::seconds(arguments.timeout_seconds)});
+void train(const Communicator& ranks, const Arguments& arguments) {
   const Device& device = ranks.device();
   const Dataset dataset =
       load_dataset(arguments.data ? std::filesystem::path(*arguments.data) : default_folder());
@@ -129,7 +126,7 @@ void train(const Arguments& arguments) {
       {.rank = ranks.rank(), .ranks = ranks.size(), .least_rows = ranks.size() > 1 ? 2 : 1});
   Batches test_batches(device, dataset.test, kTestBatch, std::nullopt,
                        {.rank = ranks.rank(), .ranks = ranks.size()});
-  const auto run = [&](const auto& body, reprise::Program& program, const Batch& batch) {
+  const auto step = [&](const auto& body, reprise::Program& program, const Batch& batch) {
     current = {.rows = batch.rows, .joined_rows = batch.joined_rows};
     if (arguments.eager) {
       body(batch.images, batch.labels);
@@ -139,7 +136,7 @@ void train(const Arguments& arguments) {
   };
   const auto print_accuracy = [&] {
     test_batches.for_each([&](const Batch& batch) {
-      if (batch.rows > 0) run(evaluate, evaluate_any, batch);
+      if (batch.rows > 0) step(evaluate, evaluate_any, batch);
     });
     say(ranks, "test accuracy: {:.4f}\n", mean_accuracy.take(dataset.test.count));
   };
@@ -151,19 +148,21 @@ void train(const Arguments& arguments) {
   }
 
   const bool is_long = train_batches.count() * (arguments.epochs - epochs_done) >= 1000;
-  reprise::Profiler profiler(learn_full,
-                             {.every = is_long ? 50U : 1U, .warm_up = is_long ? 3U : 0U});
+  const reprise::Profiler profiler(learn_full,
+                                   {.every = is_long ? 50U : 1U, .warm_up = is_long ? 3U : 0U});
   say(ranks, "Training the {} on {} ({}) {}: {} images in batches of {}\n", arguments.model,
       to_string(device.id()), device.properties().name,
       arguments.eager ? "eagerly" : "as a replayed step", dataset.train.count,
       train_batches.batch_size());
-  if (ranks.size() > 1)
+  if (ranks.size() > 1) {
     say(ranks, "{} ranks share each batch, by {}\n", ranks.size(), ranks.carrier());
+  }
   if (epochs_done > 0) say(ranks, "Resuming after epoch {}\n", epochs_done);
   for (int epoch = epochs_done; epoch < arguments.epochs; ++epoch) {
     const auto start = std::chrono::steady_clock::now();
     train_batches.for_each([&](const Batch& batch) {
-      run(learn, batch.joined_rows == train_batches.batch_size() ? learn_full : learn_short, batch);
+      step(learn, batch.joined_rows == train_batches.batch_size() ? learn_full : learn_short,
+           batch);
     });
     const double loss = mean_loss.take(dataset.train.count);
     const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
@@ -181,14 +180,26 @@ void train(const Arguments& arguments) {
   if (arguments.profile && ranks.rank() == 0) profile.save(*arguments.profile);
 }
 
+int run(const Arguments& arguments) {
+  const Communicator ranks = Communicator::join(
+      arguments.device, {.seed = arguments.seed, .tf32 = true, .deterministic = true},
+      {.timeout = std::chrono::seconds(arguments.timeout_seconds)});
+  if (const std::string problem = ranks.rank() == 0 ? check_files(arguments) : "";
+      !problem.empty()) {
+    std::cerr << problem << '\n';
+    return 2;
+  }
+  train(ranks, arguments);
+  return 0;
+}
+
 }  // namespace
 }  // namespace fashion
 
 int main(int argc, char** argv) try {
   const auto parsed = fashion::parse_arguments(argc, argv);
   if (const int* const status = std::get_if<int>(&parsed)) return *status;
-  fashion::train(std::get<fashion::Arguments>(parsed));
-  return 0;
+  return fashion::run(std::get<fashion::Arguments>(parsed));
 } catch (const std::exception& error) {
   // In one piece, so that the lines of several ranks do not mix.
   std::cerr << fmt::format("train-fashion: {}\n", error.what());

@@ -35,7 +35,10 @@ int Progress::resume() const {
 }
 
 void Progress::save(int epochs_done) const {
-  if (!file_ || ranks_.rank() != 0) return;
+  if (!file_) return;
+  // A rank whose last step went wrong does not get past this, and so spares the last good file.
+  ranks_.check_same("the epoch", std::to_string(epochs_done));
+  if (ranks_.rank() != 0) return;
   epochs_done_.upload(std::array{epochs_done});
   save_checkpoint(*file_, state_);
 }

@@ -56,7 +56,8 @@ class Communicator {
   [[nodiscard]] std::string_view carrier() const;
 
   /// Throws `CommunicationError` on every rank unless all give the same `text`, such as their
-  /// settings. `what` names it in the message. It blocks, and cannot be recorded.
+  /// settings. `what` names it in the message. It waits for the device first, so a rank whose work
+  /// has failed does not pass it. It cannot be recorded.
   void check_same(std::string_view what, std::string_view text) const;
 
   /// From each rank's own profile, that of the slowest rank with `Profile::ranks` filled in, unless

@@ -33,7 +33,9 @@ class AdamWState final : public OptimizerState {
       : OptimizerState({.name = "adamw",
                         .rate = options.rate,
                         .weight_decay = options.weight_decay,
-                        .needs_step_count = true},
+                        .needs_step_count = true,
+                        .rule = fmt::format("betas {} and {}, epsilon {}", options.beta1,
+                                            options.beta2, options.epsilon)},
                        groups, step_options, where),
         options_(options) {
     const Call own = call(where);

@@ -38,7 +38,7 @@ OptimizerState::OptimizerState(const Basics& basics, const std::vector<Parameter
       replicas_(call(where), options.data_parallel),
       gate_(call(where), options, replicas_.count(), ledger_),
       schedule_(options.schedule) {
-  std::string settings = describe_settings(name_, options);
+  std::string settings = describe_settings(fmt::format("{} with {}", name_, basics.rule), options);
   std::size_t begin = 0;
   for (const ParameterGroup& given : groups) {
     groups_.push_back({.begin = begin,

@@ -3,6 +3,7 @@
 // What all optimizers share. A subclass adds its moments and its update rule.
 
 #include <cstddef>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -42,6 +43,7 @@ class OptimizerState {
     double rate = 0;
     double weight_decay = 0;
     bool needs_step_count = false;
+    std::string rule;  ///< Its other constants, for ranks to compare.
   };
 
   /// One call of `step`, for one group.

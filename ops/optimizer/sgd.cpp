@@ -1,3 +1,5 @@
+#include <fmt/format.h>
+
 #include <utility>
 
 #include "ops/optimizer/checks.h"
@@ -14,7 +16,9 @@ class SgdState final : public OptimizerState {
       : OptimizerState({.name = "sgd",
                         .rate = options.rate,
                         .weight_decay = options.weight_decay,
-                        .needs_step_count = options.dampening != 0},
+                        .needs_step_count = options.dampening != 0,
+                        .rule = fmt::format("momentum {}, dampening {}, nesterov {}",
+                                            options.momentum, options.dampening, options.nesterov)},
                        groups, step_options, where),
         options_(options) {
     const Call own = call(where);

@@ -19,15 +19,11 @@ namespace {
 
 using runtime::Call;
 
-// What the collectives of one recorded step share.
-struct Turns {
-  Turns(const Call& call, const Group* own)
-      : group(own), token(call.allocate(Layout::dense({1}, DType::uint8))) {
-    runtime::set_name(token, "order of collectives");
-  }
+// The one communicator of a recorded step.
+struct GroupOfStep {
+  explicit GroupOfStep(const Group* first) : group(first) {}
 
   const Group* group;
-  Tensor token;
 };
 
 // One call of a public collective, which sends one message or several.
@@ -86,6 +82,7 @@ class Sender {
                                   std::exchange(description_, {}) + "the end of a message\n");
     call_.guard([&] { take_turn(*message); });
     call_.apply_in_place(message, std::exchange(inputs_, {}), std::exchange(outputs_, {}));
+    if (runtime::Recording::current() == nullptr) group_->note_launch();
     bytes_ = 0;
   }
 
@@ -122,12 +119,11 @@ class Sender {
       return;
     }
     const Group* const own = group_.get();
-    const Turns& turns = recording->attachments().get<Turns>(call_, own);
-    if (turns.group != own) {
+    if (recording->attachments().get<GroupOfStep>(own).group != own) {
       throw InvalidArgument(
           "the step has collectives of another communicator, and can use only one");
     }
-    outputs_.push_back(turns.token);
+    outputs_.push_back(group_->token());
   }
 
   std::shared_ptr<Group> group_;

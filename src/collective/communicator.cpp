@@ -121,6 +121,7 @@ std::string_view Communicator::carrier() const {
 
 void Communicator::check_same(std::string_view what, std::string_view text) const {
   RecordingMark::refuse("Communicator::check_same");
+  device().wait();  // So that no rank passes on a result that has yet to turn out wrong.
   impl()->meet({printable(what), fmt::format("a check of {}\n{}", printable(what), text)});
 }
 

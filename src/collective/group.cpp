@@ -13,11 +13,21 @@
 #include "base/text.h"
 #include "collective/nccl.h"
 #include "reprise/error.h"
+#include "runtime/issue.h"
 
 namespace reprise::collective {
 namespace {
 
 constexpr std::size_t kLongestLineShown = 200;
+constexpr std::uint64_t kOddFactor = 0x9E3779B97F4A7C15;
+
+// It is borrowed, so that a failed step does not mark it as invalid.
+Tensor make_token(const Device& device) {
+  const auto memory = std::make_shared<Reservation>(device.reserve(1));
+  const Tensor token = device.borrow(memory->data(), Layout::dense({1}, DType::uint8), memory);
+  runtime::set_name(token, "order of collectives");
+  return token;
+}
 
 // What tells this rank's GPU from all others, or nothing if NCCL cannot serve it.
 std::string gpu_identity(const Device& device) {
@@ -71,7 +81,8 @@ Group::Group(Device device, std::unique_ptr<Wire> wire, const CommunicatorOption
     : device_(std::move(device)),
       wire_(std::move(wire)),
       carrier_(choose_carrier(device_, wire_.get(), options)),
-      attendees_(carrier_->size()) {
+      attendees_(carrier_->size()),
+      token_(make_token(device_)) {
   if (wire_) {
     hosts_ = HostExchange(*wire_);
   } else if (options.lent_nccl != nullptr) {
@@ -84,17 +95,34 @@ Group::Group(Device device, std::unique_ptr<Wire> wire, const CommunicatorOption
   }
 }
 
-std::uint64_t Group::meet(const Agenda& agenda, std::uint64_t stamp) {
-  attendees_[hosts_.rank()] = {.digest = agenda.digest_, .stamp = stamp};
+void Group::meet(const Agenda& agenda) {
+  compare({.digest = agenda.digest_, .launches = launches_}, agenda);
+}
+
+std::uint64_t Group::meet(const Agenda& agenda, std::uint64_t& id) {
+  if (id == 0) id = ++last_id_;
+  compare({.digest = agenda.digest_, .id = id, .launches = launches_}, agenda);
+  std::uint64_t key = 0;
+  for (const Attendee& attendee : attendees_) key = (key ^ attendee.id) * kOddFactor + (key >> 32U);
+  return key;
+}
+
+void Group::compare(const Attendee& own, const Agenda& agenda) {
+  attendees_[hosts_.rank()] = own;
   hosts_.gather(attendees_);
+  // Its next collective would be matched with the one that the others have left waiting on a GPU.
+  const auto [fewest, most] = std::ranges::minmax_element(attendees_, {}, &Attendee::launches);
+  if (fewest->launches != most->launches) {
+    throw CommunicationError(fmt::format(
+        "the job has broken up: rank {} failed in a step or a collective that others ran",
+        fewest - attendees_.begin()));
+  }
   for (int rank = 1; rank < hosts_.size(); ++rank) {
     if (attendees_[rank].digest.calls != attendees_.front().digest.calls) {
       disagree(agenda.subject_, agenda.calls_, 0, rank);
     }
   }
   compare_ops(agenda);
-  const auto has_stamp = [stamp](const Attendee& other) { return other.stamp == stamp; };
-  return stamp != 0 && std::ranges::all_of(attendees_, has_stamp) ? stamp : ++last_stamp_;
 }
 
 void Group::compare_ops(const Agenda& agenda) const {

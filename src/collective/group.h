@@ -42,16 +42,28 @@ class Group {
   [[nodiscard]] Carrier& carrier() const { return *carrier_; }
   [[nodiscard]] const HostExchange& hosts() const { return hosts_; }
 
+  /// Every collective of a recorded step writes this, which keeps them in one order. A temporary
+  /// would make the first wait for whatever had its bytes before.
+  [[nodiscard]] const Tensor& token() const { return token_; }
+
   /// Comes before all else that ranks do together. Throws `CommunicationError` on every rank if
-  /// their agendas differ, and they can then meet again. See `runtime::Meeting` for the stamps.
-  std::uint64_t meet(const Agenda& agenda, std::uint64_t stamp = 0);
+  /// their agendas differ, and they can then meet again.
+  void meet(const Agenda& agenda);
+
+  /// The same for a step. See `runtime::Meeting`.
+  [[nodiscard]] std::uint64_t meet(const Agenda& agenda, std::uint64_t& id);
+
+  /// Notes that all the collectives of the last meeting are enqueued.
+  void note_launch() { ++launches_; }
 
  private:
   struct Attendee {
     Agenda::Digest digest;
-    std::uint64_t stamp = 0;
+    std::uint64_t id = 0;
+    std::uint64_t launches = 0;
   };
 
+  void compare(const Attendee& own, const Agenda& agenda);
   void compare_ops(const Agenda& agenda) const;
   [[noreturn]] void disagree(const std::string& subject, const std::string& own_text, int first,
                              int second) const;
@@ -61,7 +73,9 @@ class Group {
   std::unique_ptr<Carrier> carrier_;
   HostExchange hosts_;
   std::vector<Attendee> attendees_;  // Of the latest meeting.
-  std::uint64_t last_stamp_ = 0;
+  std::uint64_t last_id_ = 0;
+  std::uint64_t launches_ = 0;
+  Tensor token_;
 };
 
 /// The name of this machine.

@@ -51,8 +51,9 @@ std::vector<std::string> HostExchange::gather_texts(std::string_view text) const
   exchange_({.kind = Kind::all_gather}, std::as_writable_bytes(std::span(padded)), longest);
   std::vector<std::string> texts;
   texts.reserve(lengths.size());
-  for (const std::size_t length : lengths)
+  for (const std::size_t length : lengths) {
     texts.emplace_back(padded, longest * texts.size(), length);
+  }
   return texts;
 }
 

@@ -34,8 +34,10 @@ runtime::Meeting Message::meeting(const graph::Graph& planned, runtime::Outline 
     if (!node.operation->communicates()) continue;
     calls += dynamic_cast<const Message&>(*node.operation).description_;
   }
-  return [group = group_, agenda = Agenda("the step", std::move(calls), std::move(outline))](
-             std::uint64_t stamp) { return group->meet(agenda, stamp); };
+  Agenda agenda("the step", std::move(calls), std::move(outline));
+  return {.attend = [group = group_, agenda = std::move(agenda)](
+                        std::uint64_t& id) { return group->meet(agenda, id); },
+          .note_launch = [group = group_] { group->note_launch(); }};
 }
 
 }  // namespace reprise::collective

@@ -62,7 +62,8 @@ std::unique_ptr<Wire> open_wire(const CommunicatorOptions& options) {
   // Under the launcher of another MPI, a process aborts or takes itself for the whole job.
   if (!kIsOpenMpi && std::getenv(kOpenMpiSize) != nullptr) refuse_launcher("it is Open MPI's");
   std::unique_ptr<Wire> wire(open(options));
-  if (const char* const size = launched_size(); size && size != std::to_string(wire->size())) {
+  if (const char* const size = launched_size();
+      size != nullptr && size != std::to_string(wire->size())) {
     refuse_launcher(
         fmt::format("it started {} processes, and MPI counts {}", printable(size), wire->size()));
   }

@@ -19,6 +19,8 @@ struct Fill {
   float scale = 1;
   std::uint64_t draw_offset = 0;
   std::int64_t count = 0;
+  /// Taken off the key, to draw from the common sequence.
+  std::uint64_t key_shift = 0;
 
   [[nodiscard]] REPRISE_HOST_DEVICE std::int64_t group_count() const { return (count + 3) / 4; }
 };
@@ -36,8 +38,8 @@ REPRISE_HOST_DEVICE inline float standard_normal(const RandomBits& bits, int ind
 template <class T>
 REPRISE_HOST_DEVICE void fill_group(const Fill& fill, const std::uint64_t* key, std::int64_t group,
                                     T* values) {
-  const RandomBits bits =
-      random_bits(key[0], key[1] + fill.draw_offset, static_cast<std::uint64_t>(group));
+  const RandomBits bits = random_bits(key[0] - fill.key_shift, key[1] + fill.draw_offset,
+                                      static_cast<std::uint64_t>(group));
   for (int index = 0; index < 4 && (4 * group) + index < fill.count; ++index) {
     const float standard = fill.distribution == Distribution::normal
                                ? standard_normal(bits, index)
@@ -50,17 +52,22 @@ REPRISE_HOST_DEVICE void fill_group(const Fill& fill, const std::uint64_t* key, 
   }
 }
 
+/// What `DeviceOptions::random_sequence` adds to the seed. The factor is odd and large, so that no
+/// sequence has the key of another under a nearby seed.
+constexpr std::uint64_t key_shift_of(std::uint32_t sequence) {
+  return sequence * 0x9E3779B97F4A7C15ULL;
+}
+
 /// What one run of a step does to the random state.
 struct Stride {
   std::uint64_t draws = 0;
-  std::uint32_t sequence = 0;
+  std::uint64_t key_shift = 0;
 };
 
 /// Copies the seed and count at `position` to `key`, and adds the draws to the count.
 REPRISE_HOST_DEVICE inline void advance(std::uint64_t* key, std::uint64_t* position,
                                         Stride stride) {
-  // The factor is odd and large, so that no sequence has the key of another under a nearby seed.
-  key[0] = position[0] + stride.sequence * 0x9E3779B97F4A7C15ULL;
+  key[0] = position[0] + stride.key_shift;
   key[1] = position[1];
   position[1] += stride.draws;
 }

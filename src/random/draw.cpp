@@ -56,7 +56,8 @@ class Advance final : public runtime::Op {
 
   [[nodiscard]] runtime::Kernel prepare(const Device& device,
                                         const runtime::Signature& /*signature*/) const override {
-    const Stride stride{.draws = *count_, .sequence = device.impl().random_sequence()};
+    const Stride stride{.draws = *count_,
+                        .key_shift = key_shift_of(device.impl().random_sequence())};
     if constexpr (kCudaBuilt) {
       if (device.id().kind == DeviceKind::cuda) return {.launch = advance_on_cuda(stride)};
     }

@@ -6,9 +6,11 @@
 
 #include "base/build.h"
 #include "base/strides.h"
+#include "device/device_state.h"
 #include "random/draw.h"
 #include "random/kernels.h"
 #include "reprise/random.h"
+#include "runtime/history.h"
 #include "runtime/issue.h"
 
 namespace reprise {
@@ -39,6 +41,13 @@ bool fits_float(double value) {
   return std::abs(value) <= std::numeric_limits<float>::max();
 }
 
+// Ranks must start from one model, and no optimizer aligns the parameters that are frozen.
+std::uint64_t key_shift_for(const Tensor& tensor) {
+  const std::shared_ptr<runtime::Origin> origin = runtime::lineage_of(tensor).origin;
+  const bool is_parameter = origin && origin->shows_leaf;
+  return is_parameter ? random::key_shift_of(tensor.device().impl().random_sequence()) : 0;
+}
+
 void issue_fill(const runtime::Call& call, const Tensor& tensor, Distribution distribution,
                 double offset, double scale) {
   if (!is_floating(tensor.dtype()) || !fills_extent(tensor.layout())) {
@@ -50,7 +59,8 @@ void issue_fill(const runtime::Call& call, const Tensor& tensor, Distribution di
                           .offset = static_cast<float>(offset),
                           .scale = static_cast<float>(scale),
                           .draw_offset = draw.offset,
-                          .count = tensor.layout().element_count()};
+                          .count = tensor.layout().element_count(),
+                          .key_shift = key_shift_for(tensor)};
   call.apply_in_place(std::make_shared<FillOp>(fill), {&draw.key, 1}, {&tensor, 1});
 }
 

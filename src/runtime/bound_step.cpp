@@ -40,6 +40,7 @@ void BoundStep::run(std::span<const Tensor> inputs, std::span<const Tensor> dest
   ports_.copy_in(stream);
   launched = true;
   executor.launch(stream, probe);
+  if (step_.meeting.note_launch) step_.meeting.note_launch();
   ports_.copy_out(stream, results);
 }
 
@@ -96,16 +97,17 @@ void BoundStep::stage_restless_ports() {
 }
 
 const Executor& BoundStep::find_executor(Binding& binding, Probe* probe) {
-  auto& [executor, stamp] = probe ? binding.timed.at(probe->number) : binding.untimed;
+  Built& built = probe ? binding.timed.at(probe->number) : binding.untimed;
+  auto& executors = built.executors;
   // One with another timer is left from an earlier profiler.
-  if (executor && probe && executor->timer() != probe->timer.get()) executor.reset();
-  if (step_.meeting) {
-    const std::uint64_t agreed = step_.meeting(executor ? stamp : 0);
-    if (std::exchange(stamp, agreed) != agreed) executor.reset();
-  }
-  if (executor) return *executor;
-  if (probe) probe->delayed = true;
-  return executor.emplace(step_, binding.addresses, device_, probe);
+  const bool is_stale =
+      probe && !executors.empty() && executors.begin()->second.timer() != probe->timer.get();
+  // The id goes too, so that all ranks build anew.
+  if (is_stale || executors.size() > kMaxBindings) built = {};
+  const std::uint64_t key = step_.meeting.attend ? step_.meeting.attend(built.id) : 0;
+  const auto [found, is_new] = executors.try_emplace(key, step_, binding.addresses, device_, probe);
+  if (probe && is_new) probe->delayed = true;
+  return found->second;
 }
 
 }  // namespace reprise::runtime

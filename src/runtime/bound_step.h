@@ -3,8 +3,8 @@
 #include <array>
 #include <cstdint>
 #include <list>
+#include <map>
 #include <memory>
-#include <optional>
 #include <span>
 #include <vector>
 
@@ -31,9 +31,10 @@ class BoundStep {
            Probe* probe, std::vector<Tensor>& results, bool& launched);
 
  private:
+  // For one set of addresses and one probe. There is one executor, except as `Meeting` says.
   struct Built {
-    std::optional<Executor> executor;
-    std::uint64_t stamp = 0;  // See `Meeting`.
+    std::uint64_t id = 0;
+    std::map<std::uint64_t, Executor> executors;
   };
 
   struct Binding {

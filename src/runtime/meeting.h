@@ -10,11 +10,16 @@
 
 namespace reprise::runtime {
 
-/// Waits for the other ranks, and throws unless they are about to run the same step. It takes the
-/// stamp of the replay that this rank has for it, or zero, and returns the stamp that the replay
-/// must have. If that is another, every rank builds a new one: NCCL wants the graphs that run
-/// together to have been captured together.
-using Meeting = std::function<std::uint64_t(std::uint64_t stamp)>;
+/// What the runs of one step do with the other ranks. Both are empty if no node communicates.
+struct Meeting {
+  /// Waits for the other ranks, and throws unless they are about to run the same step. `id` stands
+  /// for this rank's addresses and probe, and is given a new value if it is zero. The result stands
+  /// for those of all ranks, and each result needs a replay of its own: NCCL wants the graphs that
+  /// run together to have been captured together.
+  std::function<std::uint64_t(std::uint64_t& id)> attend;
+  /// Called once the whole step is enqueued.
+  std::function<void()> note_launch;
+};
 
 /// What ranks compare of a step, beside its collectives.
 struct Outline {

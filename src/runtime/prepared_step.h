@@ -21,7 +21,7 @@ struct PreparedStep {
   Boundary boundary;
   std::vector<bool> written;  ///< For each buffer, whether a node writes it.
   bool launches_early = false;
-  Meeting meeting;  ///< Empty unless a node communicates.
+  Meeting meeting;
 };
 
 /// Records `body`, rewrites its graph, picks kernels, plans and verifies. Nothing runs on the

@@ -4,6 +4,8 @@
 #include <cmath>
 #include <cstdint>
 #include <limits>
+#include <set>
+#include <stdexcept>
 #include <string>
 #include <thread>
 #include <vector>
@@ -158,7 +160,7 @@ TEST_P(Collectives, RanksMayDifferInTheirAddressesAndProfilers) {
   }
 }
 
-TEST_P(Collectives, RanksDrawTheirOwnNumbersFromOneRandomState) {
+TEST_P(Collectives, RanksDrawTheirOwnNumbersButTheSameWeights) {
   const Communicator ranks = join();
   const Tensor drawn = ranks.device().empty({1});
   fill_uniform(drawn);
@@ -168,6 +170,8 @@ TEST_P(Collectives, RanksDrawTheirOwnNumbersFromOneRandomState) {
   EXPECT_EQ(all.front(), alone.item());
   std::ranges::sort(all);
   EXPECT_EQ(std::ranges::adjacent_find(all), all.end());
+  const Tensor weight = Linear(ranks.device(), "layer", {.inputs = 3, .outputs = 2}).weight();
+  EXPECT_EQ(floats(all_reduce(ranks, weight, Combination::max)), floats(weight));
   const Tensor state = random_state(ranks.device()).begin()->second;
   EXPECT_EQ(all_reduce(ranks, state, Combination::max).to_vector<std::int64_t>(),
             state.to_vector<std::int64_t>());
@@ -224,16 +228,32 @@ TEST_P(SeveralRanks, ThatDisagreeAreAllToldWhereAndCanGoOn) {
   EXPECT_EQ(floats(all_reduce(ranks, own_values(ranks, {4}))), combined(ranks, 4));
 }
 
-TEST_P(SeveralRanks, AllBuildAReplayUnlessTheirsWereBuiltTogether) {
+TEST_P(SeveralRanks, AllNeedAnotherReplayForEachThatOneNeeds) {
   const Communicator ranks = join();
-  const auto meet = [&](std::uint64_t stamp) { return ranks.impl()->meet({"", ""}, stamp); };
-  const std::uint64_t first = meet(0);
-  const std::uint64_t second = meet(ranks.rank() == 1 ? 0 : first);
-  EXPECT_NE(second, first);
-  EXPECT_EQ(meet(first), first);
-  EXPECT_EQ(meet(second), second);
-  EXPECT_THAT(meet(ranks.rank() == 1 ? first : second),
-              testing::Not(testing::AnyOf(first, second)));
+  std::uint64_t usual = 0;
+  std::uint64_t other = 0;
+  const auto meet = [&](int odd_rank) {
+    return ranks.impl()->meet({"", ""}, ranks.rank() == odd_rank ? other : usual);
+  };
+  const std::vector keys{meet(-1), meet(0), meet(1)};
+  EXPECT_EQ(std::set(keys.begin(), keys.end()).size(), 3);
+  EXPECT_EQ((std::vector{meet(-1), meet(0), meet(1)}), keys);
+}
+
+TEST_P(SeveralRanks, DoNotGoOnAfterOneHasFailedInAStep) {
+  const Communicator ranks = join();
+  const Tensor x = own_values(ranks, {4});
+  Program step = ranks.device().record([&] {
+    ranks.device().exec("late", {.reads = {all_reduce(ranks, x)}}, [&](Context&) {
+      if (ranks.rank() == 1) throw std::runtime_error("the disk is full");
+    });
+  });
+  if (ranks.rank() == 1) {
+    EXPECT_THAT([&] { step(); }, fails_with<ClosureError>("the disk is full"));
+  } else {
+    step();
+  }
+  EXPECT_THAT([&] { step(); }, fails_with<CommunicationError>("rank 1 failed"));
 }
 
 TEST_P(SeveralRanks, AllGetTheNanThatOneHas) {

@@ -66,8 +66,9 @@ class Trainer {
   static std::vector<Linear> make_layers(const Module& model) {
     std::vector<Linear> layers;
     layers.reserve(kLayers);
-    for (int i = 0; i < kLayers; ++i)
+    for (int i = 0; i < kLayers; ++i) {
       layers.emplace_back(model, "layer" + std::to_string(i), Linear::Options{kWidth, kWidth});
+    }
     return layers;
   }
 
@@ -151,6 +152,8 @@ TEST_P(SeveralRanksTraining, AreToldIfTheirOptimizersDiffer) {
   const double rate = ranks.rank() == 1 ? 0.5 : 0.25;
   EXPECT_THAT([&] { Sgd({weight}, {.rate = rate}, {.data_parallel = DataParallel{ranks}}); },
               fails_with<CommunicationError>("the optimizer", "a rate of 0.25", "a rate of 0.5"));
+  EXPECT_THAT([&] { Sgd({weight}, {.momentum = rate}, {.data_parallel = DataParallel{ranks}}); },
+              fails_with<CommunicationError>("momentum 0.25", "momentum 0.5"));
 }
 
 std::vector<std::size_t> collectives_of(const Profile& profile) {
@@ -182,9 +185,11 @@ TEST_P(CapturedCollectives, BucketsHaveALaneOfTheirOwnBesideTheBackwardPass) {
   for (const DType dtype : {DType::float32, DType::bfloat16}) {
     const std::size_t bucket_bytes = kSmallBucketBytes / 4 * size_bytes(dtype);
     Trainer trainer(ranks.device(), {.data_parallel = DataParallel{ranks, dtype, bucket_bytes}});
-    Program step = trainer.record();
-    const Profiler profiler(step, {.every = 1, .warm_up = 0});
     const std::vector<Tensor> batch = trainer.batch(0, kRowsEach);
+    // With no memory to spare, each reuse of it is a dependence.
+    Program step = trainer.record(
+        {.memory_budget_bytes = trainer.record({.serial = true}).plan(batch).arena_bytes()});
+    const Profiler profiler(step, {.every = 1, .warm_up = 0});
     for (int i = 0; i < 4; ++i) step(batch[0], batch[1]);
     const Profile profile = profiler.report();
 

@@ -71,8 +71,9 @@ std::vector<double> numbers_after(const std::string& prefix, const std::string& 
 
 Words own_cases(const Words& suites, const std::string& device) {
   std::string filter = "--gtest_filter=";
-  for (const std::string& suite : suites)
+  for (const std::string& suite : suites) {
     filter.append("Ranks/").append(suite).append(".*/" + device + ":");
+  }
   return {path_of("test-collective"), "--gtest_brief=1", "--gtest_color=no", filter};
 }
 

@@ -25,7 +25,7 @@ TEST_F(ApartNccl, ALentCommunicatorServesWithoutMpiAndStaysTheHosts) {
   ncclUniqueId id{};
   ncclComm_t lent = nullptr;
   ASSERT_EQ(nccl().unique_id(&id), ncclSuccess);
-  ASSERT_EQ(nccl().join(&lent, 1, id, 0), ncclSuccess);
+  ASSERT_EQ(nccl().join(&lent, 1, id, 0, nullptr), ncclSuccess);
   EXPECT_THAT([&] { (void)Communicator::join("cpu", {}, {.lent_nccl = lent}); },
               fails_with<InvalidArgument>("lent_nccl is for cuda:0"));
   {

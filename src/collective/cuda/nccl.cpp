@@ -4,7 +4,7 @@
 #include <fmt/format.h>
 
 #include <cstring>
-#include <future>
+#include <exception>
 #include <mutex>
 #include <optional>
 #include <thread>
@@ -54,6 +54,33 @@ ncclResult_t enqueue(const Pattern& pattern, const void* from, void* to, std::si
   return nccl().reduce_scatter(from, to, count, type, operation, ranks, stream);
 }
 
+bool has_failed(ncclResult_t status) {
+  return status != ncclSuccess && status != ncclInProgress;
+}
+
+// The outcome of a call that returned `status`, or `ncclInProgress` if it has none in time.
+ncclResult_t outcome(ncclResult_t status, ncclComm_t ranks, std::chrono::milliseconds timeout) {
+  const auto deadline = std::chrono::steady_clock::now() + timeout;
+  while (status == ncclInProgress && std::chrono::steady_clock::now() < deadline) {
+    std::this_thread::yield();
+    if (const ncclResult_t asked = nccl().async_error(ranks, &status); asked != ncclSuccess) {
+      return asked;
+    }
+  }
+  return status;
+}
+
+// It ends the kernels at once, but returns only when their graphs are gone and, perhaps, when the
+// other ranks have aborted too. So nobody waits for it.
+void start_abort(ncclComm_t ranks, DeviceId gpu) {
+  std::thread([ranks, gpu] {
+    memory::without_throwing("aborting NCCL", [&] {
+      const DeviceScope scope(gpu);
+      (void)nccl().abort(ranks);
+    });
+  }).detach();
+}
+
 enum class Ownership : std::uint8_t { own, lent };
 
 class NcclCarrier final : public Carrier {
@@ -66,13 +93,16 @@ class NcclCarrier final : public Carrier {
     watchdog_.emplace(device_, timeout, [this](bool is_stuck) { return inspect(is_stuck); });
   }
 
-  // Programs hold the carrier, so their graphs are gone by now. NCCL would wait for them.
+  // Programs hold the carrier, so their graphs are gone by now. Ending waits for the other ranks,
+  // so an exception that is on its way does not, and leaves the communicator to the process's end.
   ~NcclCarrier() override {
     memory::without_throwing("ending NCCL", [this] {
       device_.impl().streams().wait();
       watchdog_.reset();
+      if (ownership_ == Ownership::lent || !ranks_ || std::uncaught_exceptions() > 0) return;
       const DeviceScope scope(device_.id());
-      if (ownership_ == Ownership::own && ranks_ != nullptr) (void)nccl().destroy(ranks_);
+      check(outcome(nccl().finalize(ranks_), ranks_, timeout_), "ncclCommFinalize");
+      check(nccl().destroy(ranks_), "ncclCommDestroy");
     });
   }
 
@@ -95,43 +125,52 @@ class NcclCarrier final : public Carrier {
  private:
   void carry(const Pattern& pattern, const Counts& counts, const runtime::Launch& launch) {
     const std::scoped_lock lock(mutex_);
-    device_.impl().alarm().check();
+    if (!ranks_) throw CommunicationError("the job has broken up: " + why_given_up_);
     cudaStream_t stream = cuda::native(launch.stream);
     watchdog_->mark(launch.stream);
-    ncclResult_t status = nccl().group_start();
-    for (std::size_t i = 0; i < counts.size() && status == ncclSuccess; ++i) {
+    check(nccl().group_start(), "ncclGroupStart");
+    ncclResult_t status = ncclSuccess;
+    for (std::size_t i = 0; i < counts.size() && !has_failed(status); ++i) {
       status = enqueue(pattern, launch.inputs[i], launch.outputs[i], counts[i], ranks_, stream);
     }
-    const ncclResult_t end_status = nccl().group_end();
+    // NCCL connects ranks as it needs them, and enqueues only then.
+    const ncclResult_t end_status = outcome(nccl().group_end(), ranks_, timeout_);
+    if (has_failed(status) || end_status != ncclSuccess) {
+      give_up(has_failed(status) ? status : end_status);
+      throw CommunicationError(why_given_up_);
+    }
     watchdog_->mark(launch.stream);
-    check(status == ncclSuccess ? end_status : status, "NCCL's collective");
   }
 
-  // Aborting lets the stuck kernel end with wrong values, so the alarm is raised first.
   bool inspect(bool is_stuck) noexcept {
-    std::unique_lock lock(mutex_, std::try_to_lock);
+    const std::scoped_lock lock(mutex_);
+    if (!ranks_) return false;
     ncclResult_t status = ncclSuccess;
-    if (lock.owns_lock()) (void)nccl().async_error(ranks_, &status);
-    if (!is_stuck && (status == ncclSuccess || status == ncclInProgress)) return true;
-    memory::without_throwing("giving up a collective", [&] {
-      device_.impl().alarm().abandon(
-          is_stuck ? fmt::format("rank {} gave up a collective at the time limit of {} s: another "
-                                 "rank is dead or stuck",
-                                 rank_, Seconds(timeout_).count())
-                   : fmt::format("a collective of rank {} failed: {}. {}", rank_,
-                                 nccl().error_string(status), nccl().last_error(ranks_)));
-      if (!lock.owns_lock()) lock.lock();
-      ncclComm_t ranks = std::exchange(ranks_, nullptr);
-      lock.unlock();
-      const DeviceScope scope(device_.id());
-      (void)nccl().abort(ranks);
-    });
+    (void)nccl().async_error(ranks_, &status);
+    if (!is_stuck && !has_failed(status)) return true;
+    memory::without_throwing("giving up a collective",
+                             [&] { give_up(has_failed(status) ? status : ncclInProgress); });
     return false;
+  }
+
+  // Aborting lets a stuck kernel end with wrong values, so the alarm is raised first.
+  void give_up(ncclResult_t cause) {
+    why_given_up_ =
+        cause == ncclInProgress
+            ? fmt::format(
+                  "rank {} gave up a collective at the time limit of {} s: another rank is "
+                  "dead or stuck",
+                  rank_, Seconds(timeout_).count())
+            : fmt::format("a collective of rank {} failed: {}. {}", rank_,
+                          nccl().error_string(cause), nccl().last_error(ranks_));
+    device_.impl().alarm().abandon(why_given_up_);
+    start_abort(std::exchange(ranks_, nullptr), device_.id());
   }
 
   Device device_;
   std::mutex mutex_;  // A communicator serves one thread at a time.
   ncclComm_t ranks_;  // Null once it is aborted.
+  std::string why_given_up_;
   Ownership ownership_;
   std::chrono::milliseconds timeout_;
   int rank_ = 0;
@@ -160,22 +199,22 @@ std::string identify_for_nccl(DeviceId gpu) {
 
 std::unique_ptr<Carrier> make_nccl_carrier(const Device& device, Wire& wire,
                                            std::chrono::milliseconds timeout) {
-  // Joining has no time limit of its own, so it gets a thread that can be left behind.
-  std::packaged_task join(
-      [id = share_id(wire), gpu = device.id(), rank = wire.rank(), size = wire.size()] {
-        const DeviceScope scope(gpu);
-        ncclComm_t ranks = nullptr;
-        check(nccl().join(&ranks, size, id, rank), "ncclCommInitRank");
-        return ranks;
-      });
-  std::future<ncclComm_t> joined = join.get_future();
-  std::thread(std::move(join)).detach();
-  if (joined.wait_for(timeout) != std::future_status::ready) {
+  const ncclUniqueId id = share_id(wire);
+  const DeviceScope scope(device.id());
+  // Only a communicator that does not block can be given up safely.
+  ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+  config.blocking = 0;
+  ncclComm_t ranks = nullptr;
+  const ncclResult_t begun = nccl().join(&ranks, wire.size(), id, wire.rank(), &config);
+  const ncclResult_t status = outcome(begun, ranks, timeout);
+  if (status != ncclSuccess && ranks != nullptr) start_abort(ranks, device.id());
+  if (status == ncclInProgress) {
     throw CommunicationError(fmt::format(
         "NCCL did not connect the ranks within the time limit of {} s: NCCL_DEBUG=INFO shows why",
         Seconds(timeout).count()));
   }
-  return std::make_unique<NcclCarrier>(device, joined.get(), Ownership::own, timeout);
+  check(status, "ncclCommInitRankConfig");
+  return std::make_unique<NcclCarrier>(device, ranks, Ownership::own, timeout);
 }
 
 std::unique_ptr<Carrier> borrow_nccl_carrier(const Device& device,

@@ -24,7 +24,8 @@ const Nccl& nccl() {
     look_up(found.error_string, library, "ncclGetErrorString");
     look_up(found.last_error, library, "ncclGetLastError");
     look_up(found.unique_id, library, "ncclGetUniqueId");
-    look_up(found.join, library, "ncclCommInitRank");
+    look_up(found.join, library, "ncclCommInitRankConfig");
+    look_up(found.finalize, library, "ncclCommFinalize");
     look_up(found.destroy, library, "ncclCommDestroy");
     look_up(found.abort, library, "ncclCommAbort");
     look_up(found.async_error, library, "ncclCommGetAsyncError");

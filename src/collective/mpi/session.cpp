@@ -53,10 +53,12 @@ class OwnSession {
     if (status != 0 || getpid() != own.process_ || has_abandoned_call() || has_ended()) return;
     own.exiting_.set_value();
     if (own.ended_.get_future().wait_for(own.timeout_) == std::future_status::ready) return;
-    note_abandoned_call();
     const std::string message =
         fmt::format("Reprise: not all ranks ended within {}\n", describe_limit(own.timeout_));
     (void)std::fputs(message.c_str(), stderr);
+    // The launcher now kills the ranks that are still at work, which it must not call a success.
+    (void)std::fflush(nullptr);
+    _exit(EXIT_FAILURE);
   }
 
   std::chrono::milliseconds timeout_;
