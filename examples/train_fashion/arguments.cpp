@@ -13,6 +13,10 @@ std::variant<Arguments, int> parse_arguments(int argc, const char* const* argv) 
   Arguments arguments;
   CLI::App app("Trains a network on Fashion-MNIST, and prints the time of each op.",
                "train-fashion");
+  // CLI11 would take an empty name for none.
+  const auto not_empty = [](const std::string& text) {
+    return text.empty() ? "the name is empty" : "";
+  };
   app.option_defaults()->always_capture_default()->take_last();
   app.add_option("--model", arguments.model, "The network")
       ->check(CLI::IsMember({"mlp", "resnet18"}));
@@ -23,13 +27,14 @@ std::variant<Arguments, int> parse_arguments(int argc, const char* const* argv) 
   app.add_option("--seed", arguments.seed, "Sets the first weights and the order of the images")
       ->transform(decimal_from<std::uint64_t>(0));
   app.add_option("--data", arguments.data, "The folder of the four IDX files, gzipped or not")
-      ->check(
-          [](const std::string& text) { return text.empty() ? "the folder name is empty" : ""; });
+      ->check(not_empty);
   app.add_option("--checkpoint", arguments.checkpoint,
-                 "Save to this file after each epoch, and resume from it if it exists");
+                 "Save to this file after each epoch, and resume from it if it exists")
+      ->check(not_empty);
   CLI::Option* const eager =
       app.add_flag("--eager", arguments.eager, "Run each op at once, with no plan and no timing");
   app.add_option("--profile", arguments.profile, "Also write the times to this JSON file")
+      ->check(not_empty)
       ->excludes(eager);
   app.add_option("--timeout", arguments.timeout_seconds,
                  "Under mpirun, the seconds that a rank waits for the others")
