@@ -36,5 +36,12 @@ foreach(entry IN LISTS entries)
   file(CREATE_LINK "${CMAKE_CURRENT_SOURCE_DIR}/reprise/${entry}" "${package}/${entry}" SYMBOLIC)
 endforeach()
 
+# torch.compile finds the backend by its entry point, which pyproject.toml gives an installed package.
+set(metadata "${CMAKE_CURRENT_BINARY_DIR}/reprise.dist-info")
+file(CONFIGURE OUTPUT "${metadata}/METADATA"
+     CONTENT "Metadata-Version: 2.1\nName: reprise\nVersion: ${PROJECT_VERSION}\n")
+file(CONFIGURE OUTPUT "${metadata}/entry_points.txt"
+     CONTENT "[torch_dynamo_backends]\nreprise = reprise.torch:backend\n")
+
 install(TARGETS reprise_python LIBRARY DESTINATION reprise COMPONENT python)
 install(DIRECTORY reprise/ DESTINATION reprise COMPONENT python PATTERN __pycache__ EXCLUDE)

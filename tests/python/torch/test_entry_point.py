@@ -1,10 +1,8 @@
 """The backend is found without being imported first."""
 
-import importlib.metadata
 import subprocess
 import sys
 
-import pytest
 import torch
 
 import reprise
@@ -16,8 +14,6 @@ def test_pytorch_is_imported_only_when_the_backend_is_asked_for() -> None:
 
 
 def test_torch_compile_finds_the_backend_by_name(device_name: str) -> None:
-    if not list(importlib.metadata.distributions(name="reprise")):
-        pytest.skip("only an installed package has entry points")
     x = torch.ones(3, device=device_name)
     with reprise.torch.coverage() as coverage:
         assert torch.compile(lambda x: x * 2, backend="reprise")(x).tolist() == [2, 2, 2]
