@@ -68,9 +68,10 @@ def encoder_layer(
 
     def feed_forward(x: Tensor) -> Tensor:
         x = functional.linear(x, up_weight, up_bias)
-        return functional.linear(
-            functional.gelu(x) if uses_gelu else x.relu(), down_weight, down_bias
-        )
+        # On a GPU, PyTorch's fused layer has cuBLASLt's GELU, whatever the module was given.
+        form = "tanh" if x.is_cuda else "none"
+        x = functional.gelu(x, approximate=form) if uses_gelu else x.relu()
+        return functional.linear(x, down_weight, down_bias)
 
     blocks = [(attend, norm1_weight, norm1_bias), (feed_forward, norm2_weight, norm2_bias)]
     for block, weight, bias in blocks:
