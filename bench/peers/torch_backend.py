@@ -11,20 +11,21 @@ import subprocess
 import sys
 import tempfile
 import time
-from typing import Any
 
 import torch
 from timing import mean_seconds, steady_figures
+from torch_train import CompilerOptions, training_step
 from workloads import WORKLOADS
 
-# What each mode asks of torch.compile, if it uses it.
-MODES: dict[str, dict[str, Any] | None] = {
+MODES: dict[str, CompilerOptions] = {
     "eager": None,
     "reprise": {"backend": "reprise"},
     "reduce-overhead": {"mode": "reduce-overhead"},
 }
 
 CACHES = ("REPRISE_CACHE", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "CUDA_CACHE_PATH")
+
+CELLS = "{step_ms:.2f} | {spread:.0%} | {one_thread_ms:.2f} | {first_step_s:.1f}"
 
 
 def measure(workload: str, mode: str, device: str) -> dict[str, float]:
@@ -34,25 +35,16 @@ def measure(workload: str, mode: str, device: str) -> dict[str, float]:
     torch.set_float32_matmul_precision("high" if on_gpu else "highest")
     torch.backends.cudnn.benchmark = True
     work = WORKLOADS[workload]()
-    work.model.to(device)
-    inputs, labels = (tensor.to(device) for tensor in work.random_batch())
-    optimizer = work.optimizer()
+    batch = work.random_batch()
     wait()
 
-    def forward() -> torch.Tensor:
-        return work.loss(inputs, labels, bfloat16=work.mixed_precision and on_gpu)
-
     began = time.perf_counter()
-    options = MODES[mode]
-    loss_of = forward if options is None else torch.compile(forward, **options)
-
-    def step() -> None:
-        optimizer.zero_grad()
-        torch.autograd.backward(loss_of())
-        optimizer.step()
-
+    step = training_step(work, batch, MODES[mode], device)
     mean_seconds(step, 1, wait)
-    return {"first_step_s": time.perf_counter() - began, **steady_figures(step, wait)}
+    figures = {"first_step_s": time.perf_counter() - began, **steady_figures(step, wait)}
+    # A GPU's backward pass otherwise runs on a thread of PyTorch's.
+    with torch.autograd.set_multithreading_enabled(False):
+        return figures | {"one_thread_ms": steady_figures(step, wait)["step_ms"]}
 
 
 def measure_apart(workload: str, mode: str, device: str) -> dict[str, float]:
@@ -76,12 +68,12 @@ def main() -> None:
     if options.here:
         print(json.dumps(measure(options.workloads[0], options.modes[0], options.device)))
         return
-    print("| Workload | Mode | Step, ms | Spread | First step, s |\n|---|---|---|---|---|")
+    print("| Workload | Mode | Step, ms | Spread | Step on one thread, ms | First step, s |")
+    print("|---|---|---|---|---|---|")
     for workload in options.workloads:
         for mode in options.modes:
             figures = measure_apart(workload, mode, options.device)
-            cells = "{step_ms:.3f} | {spread:.0%} | {first_step_s:.1f}".format_map(figures)
-            print(f"| `{workload}` | {mode} | {cells} |", flush=True)
+            print(f"| `{workload}` | {mode} | {CELLS.format_map(figures)} |", flush=True)
 
 
 if __name__ == "__main__":

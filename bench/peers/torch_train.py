@@ -4,23 +4,26 @@
 import argparse
 import json
 import time
+from typing import Any
 
 import torch
 from timing import Step, mean_seconds, steady_figures
 from workloads import WORKLOADS, Workload
 
-# What each mode asks of torch.compile, if it uses it.
-COMPILER_MODES = {
+# What is asked of torch.compile, if it is used.
+CompilerOptions = dict[str, Any] | None
+
+COMPILER_MODES: dict[str, CompilerOptions] = {
     "eager": None,
     "graph": None,
-    "compile": "default",
-    "compile-graph": "default",
-    "autotune-graph": "max-autotune-no-cudagraphs",
+    "compile": {},
+    "compile-graph": {},
+    "autotune-graph": {"mode": "max-autotune-no-cudagraphs"},
 }
 
 
 def training_step(
-    work: Workload, batch: tuple[torch.Tensor, torch.Tensor], mode: str, device: str
+    work: Workload, batch: tuple[torch.Tensor, torch.Tensor], compiler: CompilerOptions, device: str
 ) -> Step:
     """Moves the model and the batch to the device, and returns their training step."""
     work.model.to(device)
@@ -31,8 +34,7 @@ def training_step(
     def forward() -> torch.Tensor:
         return work.loss(inputs, labels, bfloat16=bfloat16)
 
-    compiler_mode = COMPILER_MODES[mode]
-    loss_of = torch.compile(forward, mode=compiler_mode) if compiler_mode else forward
+    loss_of = forward if compiler is None else torch.compile(forward, **compiler)
 
     def step() -> None:
         optimizer.zero_grad(set_to_none=True)
@@ -75,7 +77,7 @@ def measure(workload: str, mode: str, device: str) -> dict[str, object]:
     wait()
 
     began = time.perf_counter()
-    step = training_step(work, batch, mode, device)
+    step = training_step(work, batch, COMPILER_MODES[mode], device)
     replay = Replay(step) if "graph" in mode else None
     run = replay.graph.replay if replay else step
     mean_seconds(run, 1, wait)
