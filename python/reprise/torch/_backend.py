@@ -20,6 +20,7 @@ from torch._guards import TracingContext
 from torch.autograd import forward_ad
 
 import reprise as rp
+from reprise.torch import _blocks
 from reprise.torch._assembly import Step
 from reprise.torch._decompositions import decompositions
 from reprise.torch._pairs import rewrite_pairs
@@ -40,26 +41,53 @@ _AOT_SETTINGS = {
 
 
 class CompiledGraph:
-    """A forward or a backward graph, which becomes a `Step` for each set of sizes it meets."""
+    """A graph, which becomes a `Step` for each set of sizes it meets."""
 
     def __init__(self, module: fx.GraphModule, phase: rp.Phase) -> None:
         symbols = Symbols(module.graph)
 
         @functools.lru_cache(MAX_STEPS)
-        def step_for(sizes: tuple[float, ...]) -> Step:
-            return Step(module, with_sizes(module, symbols.bind(sizes)), phase)
+        def step_for(sizes: tuple[float, ...], **blocks: Any) -> Step:
+            return Step(module, with_sizes(module, symbols.bind(sizes)), phase, **blocks)
 
         self._symbols = symbols
         self._step_for = step_for
-        placeholders = module.graph.find_nodes(op="placeholder")
-        self._gradients = [i for i, node in enumerate(placeholders) if _is_tangent(node)]
         # AOTAutograd then passes one list, which the step empties so that it can free its inputs.
         # Dynamo's wrappers would not copy an attribute of the class.
         self._boxed_call = True
 
-    def __call__(self, inputs: list[Any]) -> Sequence[Any]:
+    def _run(self, inputs: list[Any], **blocks: Any) -> Sequence[Any]:
         if forward_ad._current_level >= 0:
             _refuse_dual_tensors(inputs)
+        # The graph holds autocast's casts already.
+        with torch._C._DisableAutocast():
+            return self._step_for(self._symbols.read(inputs), **blocks).run(inputs)
+
+
+class ForwardGraph(CompiledGraph):
+    """The graph of inference, or the first of training's two."""
+
+    def __init__(self, module: fx.GraphModule, *, may_fill_blocks: bool) -> None:
+        super().__init__(module, rp.Phase.forward)
+        self._may_fill_blocks = may_fill_blocks
+
+    def __call__(self, inputs: list[Any]) -> Sequence[Any]:
+        # Hooks on saved tensors expect the values themselves, and would lose a block's label.
+        has_hooks = torch._C._autograd._top_saved_tensors_default_hooks(True) is not None
+        return self._run(inputs, fills_blocks=self._may_fill_blocks and not has_hooks)
+
+
+class BackwardGraph(CompiledGraph):
+    """The second of training's graphs."""
+
+    def __init__(self, module: fx.GraphModule) -> None:
+        super().__init__(module, rp.Phase.backward)
+        self._first_block = _blocks.count_saved_numbers(module.graph)
+        traced = module.graph.find_nodes(op="placeholder")
+        # From the end, as blocks may stand for some of the inputs before them.
+        self._gradients = [i for i, node in enumerate(traced, -len(traced)) if _is_tangent(node)]
+
+    def __call__(self, inputs: list[Any]) -> Sequence[Any]:
         if self._gradients and torch.is_grad_enabled():
             # PyTorch notices only where a saved value needs a gradient, and else drops those terms.
             raise rp.InvalidState(
@@ -68,9 +96,7 @@ class CompiledGraph:
             )
         for index in self._gradients:
             inputs[index] = _materialized(inputs[index])
-        # The graph holds autocast's casts already.
-        with torch._C._DisableAutocast():
-            return self._step_for(self._symbols.read(inputs)).run(inputs)
+        return self._run(inputs, blocks=_blocks.read_labels(inputs, self._first_block))
 
 
 def _refuse_dual_tensors(inputs: Sequence[Any]) -> None:
@@ -98,27 +124,36 @@ def _partition(
     )
     save_copies_of_written_inputs(forward, backward.graph, first=num_fwd_outputs)
     mark_saved_values(forward.graph, first=num_fwd_outputs)
+    _blocks.note_slots(forward.graph, backward.graph, first=num_fwd_outputs)
     return forward, backward
 
 
 def _compile_forward(module: fx.GraphModule, _: Any) -> CompiledGraph:
-    # PyTorch offers saved values to be overwritten, and then refuses `retain_graph`. None ever is.
     metadata = TracingContext.get().fw_metadata
-    if metadata and metadata.bw_donated_idxs:
+    assert metadata is not None
+    # PyTorch offers saved values to be overwritten, and then refuses `retain_graph`. None ever is.
+    if metadata.bw_donated_idxs:
         metadata.bw_donated_idxs.clear()
-    return CompiledGraph(module, rp.Phase.forward)
+    # Compiled autograd traces the backward graph again, with the inputs that it was traced with.
+    if torch._dynamo.config.compiled_autograd:
+        return ForwardGraph(module, may_fill_blocks=False)
+    # For its sake alone, PyTorch marks the saved values that have symbolic sizes, by their indices.
+    # With tensor subclasses it keeps that list elsewhere, and so every value must keep its index.
+    is_listed = bool(metadata.dynamic_saved_tensors_idxs) or not Symbols(module.graph)
+    metadata.dynamic_saved_tensors_idxs.clear()
+    return ForwardGraph(module, may_fill_blocks=is_listed)
 
 
 def _compile_inference(module: fx.GraphModule, _: Any) -> CompiledGraph:
     rewrite_pairs(module)
-    return CompiledGraph(module, rp.Phase.forward)
+    return ForwardGraph(module, may_fill_blocks=False)
 
 
 def backend(module: fx.GraphModule, example_inputs: Sequence[Any]) -> Callable[..., Any]:
     """Compiles a graph of Dynamo's. `torch.compile(model, backend="reprise")` finds it by name."""
     compile_graph = aot_autograd(
         fw_compiler=_compile_forward,
-        bw_compiler=lambda graph, _: CompiledGraph(graph, rp.Phase.backward),
+        bw_compiler=lambda graph, _: BackwardGraph(graph),
         inference_compiler=_compile_inference,
         partition_fn=_partition,
         decompositions=decompositions(),

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import fx
@@ -13,13 +13,12 @@ from reprise.torch._lowerings import CONVOLUTIONS, PRODUCTS
 _ALIGNMENT_BYTES = 256
 
 
-def tf32_switches(nodes: Iterable[fx.Node]) -> list[Any]:
+def tf32_switches(nodes: Iterable[fx.Node]) -> list[str]:
     """Returns PyTorch's switches that must all allow TF32, as a Reprise device has only one."""
     targets = {node.target for node in nodes}
-    of_products, of_convolutions = torch.backends.cuda.matmul, torch.backends.cudnn.conv
     if not targets & CONVOLUTIONS:
-        return [of_products]
-    return [of_products, of_convolutions] if targets & PRODUCTS else [of_convolutions]
+        return ["matmul"]
+    return ["matmul", "conv"] if targets & PRODUCTS else ["conv"]
 
 
 class Settings(NamedTuple):
@@ -31,16 +30,17 @@ class Settings(NamedTuple):
     deterministic: bool
 
     @staticmethod
-    def current(device: torch.device, tf32_switches: list[Any]) -> "Settings":
+    def current(device: torch.device, tf32_switches: list[str]) -> "Settings":
         """Returns what PyTorch would run an op with now."""
-        deterministic = torch.are_deterministic_algorithms_enabled()
+        # Every call asks, and the public wrappers of these getters take several times as long.
+        deterministic = torch._C._get_deterministic_algorithms()
         if device.type == "cpu":
             return Settings(device, None, False, deterministic)
         return Settings(
             device,
-            torch.cuda.current_stream(device).cuda_stream,
-            all(switch.fp32_precision == "tf32" for switch in tf32_switches),
-            deterministic or torch.backends.cudnn.deterministic,
+            torch._C._cuda_getCurrentRawStream(device.index),
+            all(torch._C._get_fp32_precision_getter("cuda", op) == "tf32" for op in tf32_switches),
+            deterministic or torch._C._get_cudnn_deterministic(),
         )
 
 

@@ -1,7 +1,7 @@
 """Questions about the nodes of an FX graph, and edits to them."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -41,6 +41,13 @@ def first_operand(node: fx.Node) -> fx.Node:
     operand = node.args[0]
     assert isinstance(operand, fx.Node)
     return operand
+
+
+def outputs_of(graph: fx.Graph) -> Sequence[fx.node.Argument]:
+    """Returns what a graph of AOTAutograd's returns, which is flat."""
+    outputs = graph.output_node().args[0]
+    assert isinstance(outputs, Sequence)
+    return outputs
 
 
 def written_operands(node: fx.Node) -> list[fx.Node]:

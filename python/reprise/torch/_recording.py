@@ -21,6 +21,8 @@ class Result:
     node: fx.Node
     # Otherwise only Reprise reads it, which takes any strides.
     needs_traced_strides: bool
+    # If it goes into the stage's block, its index among the backward graph's inputs.
+    slot: int | None = None
 
 
 class Body:

@@ -1,11 +1,9 @@
 """The values that a forward graph hands to its backward graph."""
 
-from collections.abc import Sequence
-
 import torch
 from torch import fx
 
-from reprise.torch._nodes import memory_of, written_operands
+from reprise.torch._nodes import memory_of, outputs_of, written_operands
 
 _ONLY_SAVED = "reprise_only_saved"
 
@@ -19,7 +17,7 @@ def save_copies_of_written_inputs(forward: fx.GraphModule, backward: fx.Graph, f
     graph = forward.graph
     # What the backward graph writes too has to be the input itself.
     written = _written_names(graph) - _written_names(backward)
-    outputs = list(_outputs(graph))
+    outputs = list(outputs_of(graph))
     for index, saved in enumerate(outputs[first:], first):
         if isinstance(saved, fx.Node) and memory_of(saved).name in written:
             with graph.inserting_before(_first_writer(memory_of(saved))):
@@ -32,7 +30,7 @@ def save_copies_of_written_inputs(forward: fx.GraphModule, backward: fx.Graph, f
 
 def mark_saved_values(forward: fx.Graph, first: int) -> None:
     """Notes the outputs that only the backward graph sees. They keep the layouts Reprise likes."""
-    outputs = _outputs(forward)
+    outputs = outputs_of(forward)
     for node in set(outputs[first:]) - set(outputs[:first]):
         if isinstance(node, fx.Node):
             node.meta[_ONLY_SAVED] = True
@@ -41,12 +39,6 @@ def mark_saved_values(forward: fx.Graph, first: int) -> None:
 def is_only_saved(node: fx.Node) -> bool:
     """Returns whether `mark_saved_values` has noted the node."""
     return _ONLY_SAVED in node.meta
-
-
-def _outputs(graph: fx.Graph) -> Sequence[fx.node.Argument]:
-    outputs = graph.output_node().args[0]
-    assert isinstance(outputs, Sequence)
-    return outputs
 
 
 def _written_names(graph: fx.Graph) -> set[str]:

@@ -1,0 +1,96 @@
+"""Small saved values travel from a forward to a backward graph in one allocation."""
+
+from typing import Any
+
+import pytest
+import torch
+from against_eager import assert_close, check_function, compiled, random
+from torch import Tensor
+from torch.testing._internal.two_tensor import TwoTensor
+from torch.utils.checkpoint import checkpoint
+
+
+def layers(x: Tensor, weight: Tensor) -> Tensor:
+    for _ in range(4):
+        x = (x @ weight).tanh()
+    return x.sum()
+
+
+class ScaledInDouble(torch.autograd.Function):
+    """Only its backward uses the factors, and in a dtype that Reprise lacks."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, *factors: Tensor) -> Tensor:
+        ctx.save_for_backward(*factors)
+        return x * 2
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        first, second = (factor.double() for factor in ctx.saved_tensors)
+        return gradient * (first * second).float(), None, None
+
+
+def operands(device_name: str, rows: int = 3) -> list[Tensor]:
+    return [random(rows, 5, device=device_name), random(5, 5, device=device_name)]
+
+
+def saved_dtypes(loss: Any) -> list[torch.dtype]:
+    return [x.dtype for x in loss.grad_fn.saved_tensors]
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_autograd_saves_one_block_beside_the_inputs(device_name: str, dynamic: bool) -> None:
+    fast = compiled(layers, dynamic=dynamic)
+    batches = [operands(device_name, rows) for rows in (3, 70 if dynamic else 3)]
+    losses = [fast(*batch) for batch in batches]
+    for loss, batch in zip(losses, batches, strict=True):
+        assert saved_dtypes(loss) == [torch.uint8, torch.float32, torch.float32]
+        assert_close(torch.autograd.grad(loss, batch), torch.autograd.grad(layers(*batch), batch))
+
+
+def test_large_values_are_saved_apart() -> None:
+    assert torch.uint8 not in saved_dtypes(compiled(layers)(*operands("cpu", rows=4000)))
+
+
+def test_hooks_see_each_value_whenever_they_are_set(device_name: str) -> None:
+    seen = []
+
+    def pack(x: Tensor) -> Tensor:
+        seen.append(x.dtype)
+        return x.double()
+
+    fast, batch = compiled(layers), operands(device_name)
+    plain = fast(*batch)
+    with torch.autograd.graph.saved_tensors_hooks(pack, Tensor.float):
+        hooked = fast(*batch)
+    assert seen == [torch.float32] * 6
+    expected = torch.autograd.grad(layers(*batch), batch)
+    for loss in (plain, hooked, checkpoint(fast, *batch, use_reentrant=False)):
+        assert_close(torch.autograd.grad(loss, batch), expected)
+
+
+def test_each_program_of_a_forward_graph_fills_a_block(device_name: str) -> None:
+    def function(x: Tensor, weight: Tensor) -> Tensor:
+        return layers(layers(x, weight).lgamma().expand(3, 5), weight)
+
+    batch = operands(device_name)
+    assert saved_dtypes(compiled(function)(*batch)).count(torch.uint8) == 2
+    check_function(function, *batch)
+
+
+def test_pytorchs_ops_can_read_a_value_in_a_block(device_name: str) -> None:
+    def function(x: Tensor, weight: Tensor) -> Tensor:
+        y = ((x @ weight).tanh() @ weight).detach()
+        return layers(x, weight) + ScaledInDouble.apply(x, y, y @ weight.detach()).sum()
+
+    check_function(function, *operands(device_name))
+
+
+def test_tensor_subclasses_may_have_symbolic_sizes() -> None:
+    x, weight = operands("cpu")
+    batch = [TwoTensor(x.detach(), x.detach() * 2).requires_grad_(), weight.detach()]
+    outcomes = []
+    for call in (compiled(layers, dynamic=True), layers):
+        (gradient,) = torch.autograd.grad(call(*batch), batch[0])
+        outcomes.append((gradient.a, gradient.b))
+    assert_close(*outcomes)
