@@ -128,20 +128,16 @@ def _partition(
     return forward, backward
 
 
-def _compile_forward(module: fx.GraphModule, _: Any) -> CompiledGraph:
+def _compile_forward(module: fx.GraphModule, _: Any, *, may_fill_blocks: bool) -> CompiledGraph:
     metadata = TracingContext.get().fw_metadata
     assert metadata is not None
     # PyTorch offers saved values to be overwritten, and then refuses `retain_graph`. None ever is.
     if metadata.bw_donated_idxs:
         metadata.bw_donated_idxs.clear()
-    # Compiled autograd traces the backward graph again, with the inputs that it was traced with.
-    if torch._dynamo.config.compiled_autograd:
-        return ForwardGraph(module, may_fill_blocks=False)
-    # For its sake alone, PyTorch marks the saved values that have symbolic sizes, by their indices.
-    # With tensor subclasses it keeps that list elsewhere, and so every value must keep its index.
-    is_listed = bool(metadata.dynamic_saved_tensors_idxs) or not Symbols(module.graph)
-    metadata.dynamic_saved_tensors_idxs.clear()
-    return ForwardGraph(module, may_fill_blocks=is_listed)
+    if may_fill_blocks:
+        # PyTorch would mark the symbolic sizes of saved values by index, for compiled autograd.
+        metadata.dynamic_saved_tensors_idxs.clear()
+    return ForwardGraph(module, may_fill_blocks=may_fill_blocks)
 
 
 def _compile_inference(module: fx.GraphModule, _: Any) -> CompiledGraph:
@@ -151,8 +147,9 @@ def _compile_inference(module: fx.GraphModule, _: Any) -> CompiledGraph:
 
 def backend(module: fx.GraphModule, example_inputs: Sequence[Any]) -> Callable[..., Any]:
     """Compiles a graph of Dynamo's. `torch.compile(model, backend="reprise")` finds it by name."""
+    may_fill_blocks = _blocks.are_allowed(module.graph, example_inputs)
     compile_graph = aot_autograd(
-        fw_compiler=_compile_forward,
+        fw_compiler=functools.partial(_compile_forward, may_fill_blocks=may_fill_blocks),
         bw_compiler=lambda graph, _: BackwardGraph(graph),
         inference_compiler=_compile_inference,
         partition_fn=_partition,

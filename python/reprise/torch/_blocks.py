@@ -13,6 +13,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, fx
 from torch._functorch.partitioners import is_sym_node
+from torch.utils._python_dispatch import is_traceable_wrapper_subclass
+from torch.utils._pytree import tree_leaves
 
 from reprise.torch._forms import known_form
 from reprise.torch._lowerings import LOWERINGS
@@ -42,6 +44,16 @@ class Place(NamedTuple):
 
 # Unlike a tuple, it is hashed only once.
 Contents = frozenset[Place]
+
+
+def are_allowed(traced: fx.Graph, inputs: Sequence[Any]) -> bool:
+    """Returns whether PyTorch will let a graph of Dynamo's save other tensors than it traces.
+
+    It counts them if there are tensor subclasses, and compiled autograd relies on the traced ones.
+    """
+    values = tree_leaves([inputs, [node.meta.get("example_value") for node in traced.nodes]])
+    has_subclass = any(map(is_traceable_wrapper_subclass, values))
+    return not (torch._dynamo.config.compiled_autograd or has_subclass)
 
 
 def note_slots(forward: fx.Graph, backward: fx.Graph, first: int) -> None:

@@ -36,9 +36,6 @@ class Symbols:
         if type(value) in _NUMBER_TYPES and value.node.expr.is_Symbol:
             self._places.setdefault(value.node.expr, (index, axis))
 
-    def __len__(self) -> int:
-        return len(self._places)
-
     @property
     def are_all_inputs(self) -> bool:
         """Whether none is read from the shape of a tensor."""

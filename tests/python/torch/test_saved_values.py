@@ -86,11 +86,19 @@ def test_pytorchs_ops_can_read_a_value_in_a_block(device_name: str) -> None:
     check_function(function, *operands(device_name))
 
 
-def test_tensor_subclasses_may_have_symbolic_sizes() -> None:
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_tensor_subclasses_get_their_gradients(dynamic: bool) -> None:
     x, weight = operands("cpu")
     batch = [TwoTensor(x.detach(), x.detach() * 2).requires_grad_(), weight.detach()]
     outcomes = []
-    for call in (compiled(layers, dynamic=True), layers):
+    for call in (compiled(layers, dynamic=dynamic), layers):
         (gradient,) = torch.autograd.grad(call(*batch), batch[0])
         outcomes.append((gradient.a, gradient.b))
     assert_close(*outcomes)
+
+
+def test_compiled_autograd_finds_the_values_that_were_traced() -> None:
+    batch = operands("cpu")
+    with torch._dynamo.config.patch(compiled_autograd=True):
+        compiled(lambda: layers(*batch).backward(), fullgraph=False)()
+    assert_close(tuple(x.grad for x in batch), torch.autograd.grad(layers(*batch), batch))
