@@ -36,7 +36,7 @@ foreach(entry IN LISTS entries)
   file(CREATE_LINK "${CMAKE_CURRENT_SOURCE_DIR}/reprise/${entry}" "${package}/${entry}" SYMBOLIC)
 endforeach()
 
-# torch.compile finds the backend by its entry point, which pyproject.toml gives an installed package.
+# torch.compile finds the backend by an entry point. An installed package has pyproject.toml's.
 set(metadata "${CMAKE_CURRENT_BINARY_DIR}/reprise.dist-info")
 file(CONFIGURE OUTPUT "${metadata}/METADATA"
      CONTENT "Metadata-Version: 2.1\nName: reprise\nVersion: ${PROJECT_VERSION}\n")

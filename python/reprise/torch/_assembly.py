@@ -47,6 +47,7 @@ class Step:
         floating = find_floating(graph, refusals)
         stages = cut(graph, refusals, floating)
         assembly = _Assembly(graph, stages, floating, device, phase, fills_blocks, blocks)
+        self._input_count = assembly.input_count
         self._function = fx.GraphModule(module, assembly.graph).forward
         self._coverage = _coverage.Coverage(
             lowered=Counter(
@@ -61,6 +62,11 @@ class Step:
 
     def run(self, inputs: list[Any]) -> Sequence[Any]:
         """Returns the graph's outputs, and leaves `inputs` empty."""
+        if len(inputs) != self._input_count:
+            raise rp.InvalidState(
+                "a hook has replaced a saved tensor that held several values: set hooks around the "
+                "forward pass, with torch.autograd.graph.saved_tensors_hooks"
+            )
         _coverage.note_run(self._coverage)
         outputs: Sequence[Any] = self._function(inputs)
         return outputs
@@ -93,7 +99,7 @@ class _Assembly:
         # For each value that arrives in a block, that block and its place there.
         self._arrived: dict[fx.Node, tuple[fx.Node, _blocks.Place]] = {}
 
-        self._add_inputs(source, blocks)
+        self.input_count = self._add_inputs(source, blocks)
         for stage in stages:
             if stage.in_reprise:
                 self._add_replay(stage)
@@ -102,7 +108,7 @@ class _Assembly:
                     self._add_call(node)
         self._add_outputs(source)
 
-    def _add_inputs(self, source: fx.Graph, blocks: Sequence[_blocks.Contents]) -> None:
+    def _add_inputs(self, source: fx.Graph, blocks: Sequence[_blocks.Contents]) -> int:
         traced = source.find_nodes(op="placeholder")
         slots = {place.slot for contents in blocks for place in contents}
         given: list[fx.Node | _blocks.Contents] = [
@@ -123,6 +129,7 @@ class _Assembly:
             self._loose.update(traced)
         for node in source.find_nodes(op="get_attr"):
             self._values[node] = self.graph.get_attr(node.target)
+        return len(given)
 
     def _add_outputs(self, source: fx.Graph) -> None:
         apart = [output for output in outputs_of(source) if output not in self._filled]

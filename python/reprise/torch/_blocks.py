@@ -100,7 +100,8 @@ def find_slots(forward: fx.Graph) -> tuple[int, dict[fx.Node, int]]:
 def is_small(node: fx.Node) -> bool:
     """Returns whether a result of Reprise's is worth a place in a block."""
     form = known_form(node)
-    return form.element_count * form.dtype.itemsize <= _MAX_VALUE_BYTES[form.device.type]
+    size_bytes: int = form.element_count * form.dtype.itemsize
+    return size_bytes <= _MAX_VALUE_BYTES[form.device.type]
 
 
 def label(block: Tensor, contents: Contents) -> None:

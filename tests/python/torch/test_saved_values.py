@@ -9,6 +9,8 @@ from torch import Tensor
 from torch.testing._internal.two_tensor import TwoTensor
 from torch.utils.checkpoint import checkpoint
 
+import reprise as rp
+
 
 def layers(x: Tensor, weight: Tensor) -> Tensor:
     for _ in range(4):
@@ -67,6 +69,13 @@ def test_hooks_see_each_value_whenever_they_are_set(device_name: str) -> None:
     expected = torch.autograd.grad(layers(*batch), batch)
     for loss in (plain, hooked, checkpoint(fast, *batch, use_reentrant=False)):
         assert_close(torch.autograd.grad(loss, batch), expected)
+
+
+def test_a_block_that_a_hook_replaces_is_not_read_as_a_value() -> None:
+    loss = compiled(layers)(*operands("cpu"))
+    loss.grad_fn._raw_saved_tensors[0].register_hooks(Tensor.clone, Tensor.clone)
+    with pytest.raises(rp.InvalidState, match="saved_tensors_hooks"):
+        loss.backward()
 
 
 def test_each_program_of_a_forward_graph_fills_a_block(device_name: str) -> None:
