@@ -312,8 +312,9 @@ TEST_P(Profiling, ClosuresBetweenSegmentsAreTimedAndRunOnceAStep) {
 
 TEST_P(Profiling, AStepThatThrowsIsNotCounted) {
   const Device device = open();
+  const Tensor token = device.zeros({});
   bool fail = false;
-  Program program = device.record([&, token = device.zeros({})] {
+  Program program = device.record([&] {
     occupy("first", token);
     device.exec("fragile", {}, [&](Context& /*context*/) {
       if (fail) throw InvalidState("on purpose");
@@ -324,6 +325,7 @@ TEST_P(Profiling, AStepThatThrowsIsNotCounted) {
   fail = true;
   EXPECT_THAT([&] { program(); }, fails_with<Error>("on purpose"));
   fail = false;
+  token.upload(std::vector{0.F});  // The failed step has left it invalid.
   run_steps(device, program, 1);
   EXPECT_EQ(profiler.report().steps, 2U);
 }
