@@ -220,6 +220,7 @@ TEST_P(RandomSteps, KeepTheirBitsWithAllPasses) {
 TEST_P(RandomSteps, AgreeWithEachPassOffAndWithEachAlone) {
   const Device device = open();
   for (const Pass pass : all_passes()) {
+    if (pass == Pass::bucket_gradients) continue;  // These steps have no collectives.
     SCOPED_TRACE(to_string(pass));
     std::set<Pass> others = all_passes();
     others.erase(pass);
