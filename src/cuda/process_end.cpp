@@ -16,7 +16,7 @@ std::atomic<bool>& ending() noexcept {
 // The libraries go on making statics as they are used, and each of those ends before any earlier
 // `atexit` handler runs. Only the thread-locals of the exiting thread come before them all.
 bool watch_main_thread() noexcept {
-  struct Watch {
+  struct Watch {  // NOLINT(*-special-member-functions): there is only the one.
     ~Watch() {
       if (gettid() == getpid()) ending() = true;
     }

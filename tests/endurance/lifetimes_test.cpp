@@ -221,6 +221,7 @@ class Run {
     }
   }
 
+  ~Run() = default;
   Run(const Run&) = delete;
   Run& operator=(const Run&) = delete;
 
@@ -234,7 +235,7 @@ class Run {
   float first_loss_;
 };
 
-struct WorksToTheEnd {
+struct WorksToTheEnd {  // NOLINT(*-special-member-functions): a `Run` cannot be copied.
   ~WorksToTheEnd() {
     if (run) run->work();
   }
@@ -257,6 +258,7 @@ enum class Holder : std::uint8_t { global, static_after_open, static_after_use, 
     run.emplace(device);
   }
   if (holder == Holder::static_after_use) {
+    // NOLINTNEXTLINE(misc-const-correctness): its destructor changes it.
     static WorksToTheEnd late{.run = std::optional<Run>(std::in_place, Device::open(name))};
   }
   if (holder == Holder::thread) {
