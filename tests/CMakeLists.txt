@@ -12,6 +12,8 @@ set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE OFF)
 # Optimizing GoogleTest's templates fully would take far longer than running them.
 add_compile_options("$<$<AND:$<CONFIG:Release>,$<COMPILE_LANGUAGE:CXX>>:-Og>")
+set(REPRISE_TEST_FLAGS "" CACHE STRING "A list of further compiler flags for the tests' own C++")
+add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${REPRISE_TEST_FLAGS}>")
 
 if(REPRISE_PRECOMPILE)
   reprise_precompiled(reprise_test_headers "${CMAKE_CURRENT_SOURCE_DIR}/support/precompiled.h")
