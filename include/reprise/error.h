@@ -59,7 +59,8 @@ class DeviceLost : public BackendError {
   using BackendError::BackendError;
 };
 
-/// An op met a label or an index outside its range, and touched no memory through it.
+/// An op met a label or an index outside its range, and touched no memory through it. It is
+/// thrown later and once, when the host uses a result. What the work wrote since may hold NaN.
 class IndexOutOfRange : public Error {
  public:
   using Error::Error;

@@ -26,7 +26,7 @@ class Readback {
   /// cannot be recorded.
   void add(const Tensor& scalar, SourceLine where = SourceLine::current());
 
-  /// The values that have reached the host by now. Never blocks.
+  /// The values that have reached the host by now. It blocks only to throw `IndexOutOfRange`.
   [[nodiscard]] std::vector<double> take_arrived();
 
   /// Waits for all values that were added, and returns those not yet taken.

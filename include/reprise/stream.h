@@ -31,7 +31,8 @@ class Stream {
   Stream(const Stream&) = delete;
   Stream& operator=(const Stream&) = delete;
 
-  /// Blocks the host until all work added so far has run.
+  /// Blocks the host until all work added so far has run. A compute stream and its events then
+  /// throw any `IndexOutOfRange` that the work has met.
   void wait() const;
 
   /// Makes later work wait for `event`, without blocking the host.

@@ -9,12 +9,17 @@
 #include <memory>
 #include <mutex>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "memory/timeline.h"
 #include "reprise/copy_options.h"
 #include "reprise/device_id.h"
 #include "reprise/stream.h"
+
+namespace reprise {
+class Alarm;
+}  // namespace reprise
 
 namespace reprise::backend {
 
@@ -36,6 +41,13 @@ class Event {
   virtual void wait() const = 0;
   /// Both events are timed and done.
   [[nodiscard]] virtual Microseconds since(const Event& start) const = 0;
+
+  /// Checked after the host's own waits. Set before another thread sees the event.
+  [[nodiscard]] std::shared_ptr<Alarm> alarm() const { return alarm_.lock(); }
+  void set_alarm(std::weak_ptr<Alarm> alarm) { alarm_ = std::move(alarm); }
+
+ private:
+  std::weak_ptr<Alarm> alarm_;
 };
 
 enum class EventUse : std::uint8_t { ordering, timing };
@@ -67,8 +79,13 @@ class Stream : public std::enable_shared_from_this<Stream> {
   /// Held while an op or closure launches, since library handles serve one thread at a time.
   [[nodiscard]] std::recursive_mutex& launch_mutex() { return launch_mutex_; }
 
+  /// As for an event. Only a compute stream has one, while its device lives.
+  [[nodiscard]] std::shared_ptr<Alarm> alarm() const { return alarm_.lock(); }
+  void set_alarm(std::weak_ptr<Alarm> alarm) { alarm_ = std::move(alarm); }
+
  private:
   std::recursive_mutex launch_mutex_;
+  std::weak_ptr<Alarm> alarm_;
 };
 
 /// One node of a replay.

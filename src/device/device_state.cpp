@@ -74,7 +74,7 @@ DeviceState::DeviceState(const DeviceProperties& properties, const DeviceOptions
       seed_(std::make_shared<Seed>(options.seed)),
       heap_(heap_for(properties.id, options)),
       backend_(backend_for(properties.id, options, seed_, heap_)),
-      streams_(*backend_, options.alternate_streams),
+      streams_(*backend_, options.alternate_streams, alarm_),
       scratch_(std::make_shared<memory::ScratchStack>(
           heap_, options.scratch.resolve(properties.memory_bytes))) {
   // The host may already have work on a stream that it lends, which `wait` must cover.

@@ -4,6 +4,7 @@
 
 #include <utility>
 
+#include "device/alarm.h"
 #include "device/backend.h"
 #include "device/recording_mark.h"
 #include "reprise/error.h"
@@ -18,6 +19,7 @@ Stream& Stream::operator=(Stream&&) noexcept = default;
 void Stream::wait() const {
   CaptureMark::refuse("Stream::wait");
   impl()->wait();
+  if (const std::shared_ptr<Alarm> alarm = impl_->alarm()) alarm->check();
 }
 
 void Stream::wait_for(const Event& event) const {
@@ -31,6 +33,7 @@ void Stream::wait_for(const Stream& other) const {
 Event Stream::record() const {
   std::unique_ptr<backend::Event> event = impl()->make_event(backend::EventUse::timing);
   event->record(*impl_);
+  event->set_alarm(impl_->alarm());
   return Event(std::move(event));
 }
 
@@ -51,6 +54,7 @@ bool Event::done() const {
 void Event::wait() const {
   CaptureMark::refuse("Event::wait");
   impl().wait();
+  if (const std::shared_ptr<Alarm> alarm = impl_->alarm()) alarm->check();
 }
 
 Microseconds Event::since(const Event& start) const {

@@ -17,8 +17,11 @@ constexpr std::size_t kFirstFurther = kFirstAlternate + StreamSet::kMaxAlternate
 
 }  // namespace
 
-StreamSet::StreamSet(backend::Backend& backend, int alternate_count)
-    : backend_(&backend), alternate_count_(alternate_count), standing_(kFirstFurther) {
+StreamSet::StreamSet(backend::Backend& backend, int alternate_count, std::weak_ptr<Alarm> alarm)
+    : backend_(&backend),
+      alarm_(std::move(alarm)),
+      alternate_count_(alternate_count),
+      standing_(kFirstFurther) {
   if (alternate_count < 0 || alternate_count > kMaxAlternates) {
     throw InvalidArgument(fmt::format("Device::open: alternate_streams is {}, not from 0 to {}",
                                       alternate_count, kMaxAlternates));
@@ -61,7 +64,7 @@ void StreamSet::wait() {
     std::unique_lock lock(mutex_);
     if (!slot) continue;
     lock.unlock();
-    slot->wait();
+    slot->impl()->wait();
   }
   std::unique_lock lock(mutex_);
   const std::vector<std::weak_ptr<backend::Stream>> further = further_;
@@ -74,7 +77,9 @@ void StreamSet::wait() {
 const Stream& StreamSet::standing(std::size_t number) {
   const std::scoped_lock lock(mutex_);
   std::optional<Stream>& slot = standing_[number];
-  if (!slot) slot.emplace(backend_->make_stream(number));
+  if (slot) return *slot;
+  slot.emplace(backend_->make_stream(number));
+  if (number == backend::Backend::kComputeStream) slot->impl()->set_alarm(alarm_);
   return *slot;
 }
 

@@ -12,6 +12,7 @@
 #include "base/file.h"
 #include "base/label.h"
 #include "base/text.h"
+#include "device/backend.h"
 #include "io/safetensors.h"
 #include "io/transfer.h"
 #include "ops/kernel/operands.h"
@@ -198,7 +199,8 @@ void load(const safetensors::Reader& file, const NamedTensors& tensors, const Lo
       });
       runtime::revalidate(target.tensor);
     }
-    for (const Target& target : targets) target.tensor.device().compute_stream().wait();
+    // The alarm is left for the next call, since it is no failure of the load.
+    for (const Target& target : targets) target.tensor.device().compute_stream().impl()->wait();
   } catch (...) {
     // Also those that are whole, since a mix of old and new tensors is no state that ever was.
     const runtime::Failure failure("loading a checkpoint");

@@ -134,6 +134,8 @@ TEST_P(BadIndex, IsRaisedByEveryWayToAResult) {
   expect_raised_by([](const Tensor& y) { (void)y.to_vector(); });
   expect_raised_by([&](const Tensor& y) { (void)y.to(other); });
   expect_raised_by([](const Tensor&) { wait_for_all_devices(); });
+  expect_raised_by([&](const Tensor&) { device.compute_stream().wait(); });
+  expect_raised_by([&](const Tensor&) { device.compute_stream().record().wait(); });
   expect_raised_by([&](const Tensor& y) {
     finish();
     (void)y.data();
@@ -184,6 +186,17 @@ TEST_P(BadIndex, StopsASaveAndTrainingGoesOnFromTheCheckpoint) {
 
   (void)load_checkpoint(folder / "run", state);
   EXPECT_EQ(step(good).item(), expected);
+}
+
+TEST_P(BadIndex, DoesNotStopALoad) {
+  const ScratchFolder folder;
+  const Device device = open();
+  const NamedTensors state{{"x", full(device, {1}, 5)}};
+  save_checkpoint(folder / "run", state);
+  assign(state.at("x"), gather(state.at("x"), 0, integers(device, {1})));
+  (void)load_checkpoint(folder / "run", state);
+  expect_one_report(device, "index 1");
+  EXPECT_EQ(state.at("x").item(), 5);
 }
 
 TEST_P(BadIndex, BelongsToItsOwnDeviceAndOutlastsAnUpload) {

@@ -1,8 +1,8 @@
 #pragma once
 
-// Ops with int32 or int64 indices. An index out of range never touches memory: it reads as NaN, or
-// as zero for a dtype without one, and adds nothing. Sums over repeated indices come in a fixed
-// order on a device opened as deterministic.
+// Ops with int32 or int64 indices. An index out of range never touches memory, and the host's next
+// use of a result throws `IndexOutOfRange`. Sums over repeated indices come in a fixed order on a
+// device opened as deterministic.
 
 #include "reprise/tensor.h"
 #include "reprise/visibility.h"

@@ -20,8 +20,8 @@ struct CrossEntropyOptions {
 };
 
 /// The negative log-softmax of floating `logits` [batch, classes, ...] at int32 or int64 `labels`
-/// [batch, ...], each of which is a row. A label out of range makes it NaN, and is never used as an
-/// index.
+/// [batch, ...], each of which is a row. After a label out of range, the host's next use of a
+/// result throws `IndexOutOfRange`.
 [[nodiscard]] Tensor cross_entropy(const Tensor& logits, const Tensor& labels,
                                    const CrossEntropyOptions& options = {},
                                    SourceLine where = SourceLine::current());
