@@ -86,6 +86,12 @@ std::vector<Walk> Elementwise::walks(const Signature& signature) const {
 
 // Threads of a GPU read a value of a whole row or column at their own pace, so only an input of
 // the space's size will do. Having the layout of an output of `each` element, this one is.
+std::vector<float> Elementwise::constants() const {
+  std::vector<float> reals(expression.constants.size());
+  std::ranges::transform(expression.constants, reals.begin(), &Constant::real);
+  return reals;
+}
+
 bool Elementwise::may_overwrite(std::size_t input, std::size_t output) const {
   return expression.outputs[output].kind == Expression::Output::Kind::each &&
          expression.loads(input);

@@ -42,6 +42,7 @@ struct Elementwise {
   /// With sums, the last axis is the columns and there is at least one more.
   [[nodiscard]] std::vector<Walk> walks(const Signature& signature) const;
 
+  [[nodiscard]] std::vector<float> constants() const;
   [[nodiscard]] bool may_overwrite(std::size_t input, std::size_t output) const;
 
   [[nodiscard]] double flops(const Signature& signature) const;

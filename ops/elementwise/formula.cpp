@@ -6,9 +6,7 @@
 #include <limits>
 #include <utility>
 
-#include "device/device_state.h"
 #include "reprise/error.h"
-#include "runtime/finite_check.h"
 
 namespace reprise::ops {
 namespace {
@@ -29,21 +27,6 @@ Value in_either_domain(Function for_reals, Function for_integers, Value a, Value
 Value truth_in(Domain domain, Value x) {
   if (x.domain == domain) return not_equal(x, zero_like(x));
   return compute(domain == Domain::real ? Function::truth_to_real : Function::truth_to_integer, x);
-}
-
-runtime::Finiteness worst_constant(const runtime::Op& op) {
-  auto worst = runtime::Finiteness::finite;
-  if (const auto* const own = dynamic_cast<const OpOf<Elementwise>*>(&op)) {
-    for (const Constant& constant : own->settings().expression.constants) {
-      worst = std::max(worst, runtime::finiteness_of(constant.real));
-    }
-  }
-  return worst;
-}
-
-void explain_constants(const Device& device) {
-  if (!device.impl().checks().finite) return;
-  runtime::FiniteRules::of(device).worst_constant = worst_constant;
 }
 
 }  // namespace
@@ -106,14 +89,12 @@ std::vector<Tensor> Formula::evaluate_all(const Call& call, const Space& space,
     expression_.outputs.back().kind = kind;
     layouts.push_back(layout);
   }
-  explain_constants(call.device());
   return call.apply(finish(space), inputs_, layouts, std::move(gradient));
 }
 
 Tensor Formula::evaluate(const Call& call, Value value, const Layout& layout,
                          GradientRule gradient) {
   add_output(value, layout.dtype);
-  explain_constants(call.device());
   return call.apply(finish(), inputs_, layout, std::move(gradient));
 }
 
@@ -123,7 +104,6 @@ void Formula::assign(const Call& call, const std::vector<Assignment>& assignment
     add_output(value, to.dtype());
     outputs.push_back(to);
   }
-  explain_constants(call.device());
   call.apply_in_place(finish(), inputs_, outputs);
 }
 

@@ -7,12 +7,13 @@
 //   Kernel cpu(const Device&, const Signature&) const;   // in its family's cpu.cpp
 //   Kernel cuda(const Device&, const Signature&) const;  // in cuda.cpp or cuda.cu
 //
-// It may also have `arithmetic`, `followed_by` and `may_overwrite`. Its public function checks the
-// operands, and issues it with its gradient through a `Call`.
+// It may also have `arithmetic`, `constants`, `followed_by` and `may_overwrite`. Its public
+// function checks the operands, and issues it with its gradient through a `Call`.
 
 #include <memory>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "base/build.h"
 #include "runtime/issue.h"
@@ -63,6 +64,14 @@ class OpOf final : public runtime::Op {
       return settings_.arithmetic(device, signature);
     } else {
       return Op::arithmetic(device, signature);
+    }
+  }
+
+  [[nodiscard]] std::vector<float> constants() const override {
+    if constexpr (requires { settings_.constants(); }) {
+      return settings_.constants();
+    } else {
+      return {};
     }
   }
 

@@ -158,7 +158,7 @@ const std::vector<Tensor>& Optimizer::parameters() const {
 Tensor Optimizer::scale_loss(const Tensor& loss, SourceLine where) const {
   const Tensor& scale = impl().gate().scale();
   if (!scale.defined()) return loss;
-  runtime::FiniteRules::of(scale.device()).scales_loss = true;
+  runtime::expect_loss_scaling(scale.device());
   const Scope scope("scale_loss");
   const Tensor wide = loss.dtype() == DType::float32 ? loss : cast(loss, DType::float32, where);
   return Term(wide, where) * Term(scale, where);

@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <atomic>
 #include <bit>
 #include <cmath>
 
@@ -14,6 +15,16 @@
 
 namespace reprise::runtime {
 namespace {
+
+struct LossScalingMark {
+  std::atomic<bool> is_set = false;
+};
+
+Finiteness finiteness_of(float value) {
+  if (std::isfinite(value)) return Finiteness::finite;
+  if (std::isnan(value)) return Finiteness::nan;
+  return value < 0 ? Finiteness::negative_infinity : Finiteness::infinity;
+}
 
 template <class T>
 void classify(const Layout& layout, int axis, const T* elements, std::vector<Finiteness>& found) {
@@ -51,24 +62,18 @@ bool is_forward(const Subject& subject) {
 
 }  // namespace
 
-Finiteness finiteness_of(float value) {
-  if (std::isfinite(value)) return Finiteness::finite;
-  if (std::isnan(value)) return Finiteness::nan;
-  return value < 0 ? Finiteness::negative_infinity : Finiteness::infinity;
-}
-
-FiniteRules& FiniteRules::of(const Device& device) {
-  return device.impl().attachments().get<FiniteRules>();
+void expect_loss_scaling(const Device& device) {
+  device.impl().attachments().get<LossScalingMark>().is_set = true;
 }
 
 FiniteCheck::FiniteCheck(DeviceState& device, const Subject& subject, const Launch& launch)
     : subject_(&subject), launch_(&launch) {
-  const FiniteRules& rules = device.attachments().get<FiniteRules>();
+  const bool scales_loss = device.attachments().get<LossScalingMark>().is_set;
   // A collective's values come from other ranks, each of which checks its own.
-  is_exempt_ = subject.op.communicates() || (rules.scales_loss && !is_forward(subject));
+  is_exempt_ = subject.op.communicates() || (scales_loss && !is_forward(subject));
   if (is_exempt_) return;
-  if (const auto worst_constant = rules.worst_constant.load()) {
-    worst_given_ = worst_constant(subject.op);
+  for (const float constant : subject.op.constants()) {
+    worst_given_ = std::max(worst_given_, finiteness_of(constant));
   }
   for (std::size_t input = 0; input < launch.inputs.size(); ++input) {
     if (is_overwritten(input)) worst_given_ = std::max(worst_given_, worst_of_input(input));

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <string>
@@ -13,17 +12,8 @@ namespace reprise::runtime {
 /// What kind of number an element is. A node may pass on what its inputs hold, or anything lesser.
 enum class Finiteness : std::uint8_t { finite, negative_infinity, infinity, nan };
 
-[[nodiscard]] Finiteness finiteness_of(float value);
-
-/// What the ops above tell a device's `FiniteCheck` about values that are meant. An attachment.
-struct FiniteRules {
-  /// Whether gradients overflow routinely.
-  std::atomic<bool> scales_loss = false;
-  /// The worst of the numbers that are written into an op, such as the -inf of a mask.
-  std::atomic<Finiteness (*)(const Op&)> worst_constant = nullptr;
-
-  [[nodiscard]] static FiniteRules& of(const Device& device);
-};
+/// Tells the check that the gradients of `device` overflow routinely from now on.
+void expect_loss_scaling(const Device& device);
 
 /// `Checks::finite` around one launch. Make it before the launch, and conclude it after.
 class FiniteCheck {

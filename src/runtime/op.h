@@ -108,6 +108,9 @@ class Op : public graph::Operation {
 
   [[nodiscard]] bool repeatable() const override { return !opaque(); }
 
+  /// The real numbers that are written into it, such as the -inf of a mask.
+  [[nodiscard]] virtual std::vector<float> constants() const { return {}; }
+
   /// A step that has this op goes through the result once, unless that is null.
   [[nodiscard]] virtual Rewriter rewriter() const { return nullptr; }
 
