@@ -38,7 +38,7 @@ struct ExecOptions {
 /// `reprise/cuda.h` has its CUDA stream and library handles.
 class Context {
  public:
-  explicit Context(runtime::ClosureCall& impl) noexcept : impl_(&impl) {}
+  REPRISE_INTERNAL explicit Context(runtime::ClosureCall& impl) noexcept : impl_(&impl) {}
 
   /// The device address of `tensor`, which must lie within a declared read or write. `T` is its
   /// dtype's own type, or `void`.

@@ -50,7 +50,8 @@ struct DeviceOptions {
   /// copies go in chunks. With zero, such copies go to the driver directly and may block.
   std::size_t staging_bytes = std::size_t{8} << 20U;
   std::uint64_t seed = 0;
-  /// Devices that differ in this draw unrelated numbers from one seed and one `random_state`.
+  /// Devices that differ in this draw unrelated numbers from one seed and one `random_state`,
+  /// except for the values that they fill parameters with.
   std::uint32_t random_sequence = 0;
   /// Lets float32 products and convolutions on a GPU round their operands to TF32.
   bool tf32 = false;

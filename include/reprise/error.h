@@ -8,7 +8,8 @@
 
 namespace REPRISE_API reprise {
 
-/// The base of every exception that Reprise throws. The message says what failed and where.
+/// The base of every exception that Reprise throws, other than `std::bad_alloc`. The message says
+/// what failed and where.
 class Error : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
@@ -26,7 +27,8 @@ class InvalidState : public Error {
   using Error::Error;
 };
 
-/// The device is absent or unsupported, or this build has no backend for it.
+/// The device is absent or unsupported, this build has no backend for it, or the process has
+/// forked.
 class DeviceUnavailable : public Error {
  public:
   using Error::Error;

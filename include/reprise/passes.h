@@ -19,7 +19,7 @@ enum class Pass : std::uint8_t {
   elide_copies,      ///< Writes the parts of a joined tensor straight into their places.
   fuse_elementwise,  ///< Makes one kernel of elementwise ops, casts, norms and column sums.
   recompute_cheap,   ///< Computes a value again where that moves fewer bytes than storing it.
-  bucket_gradients,  ///< Makes few nodes of the tensors of one `all_reduce`.
+  bucket_gradients,  ///< Makes the tensors of an `all_reduce` in one piece of memory.
   reorder,           ///< Starts updates and collectives as soon as their operands are ready.
   work_in_place,     ///< Writes a result over an operand that nothing needs any more.
   tune,              ///< On a GPU, times the libraries' algorithms and keeps the fastest.

@@ -37,7 +37,8 @@ struct ProgramOptions {
 /// The verified order, streams and memory of a program for one set of shapes. It never changes.
 class Plan {
  public:
-  explicit Plan(std::shared_ptr<const graph::Plan> impl) noexcept : impl_(std::move(impl)) {}
+  REPRISE_INTERNAL explicit Plan(std::shared_ptr<const graph::Plan> impl) noexcept
+      : impl_(std::move(impl)) {}
 
   [[nodiscard]] std::size_t node_count() const;
   /// The size of the one block that holds all intermediates and workspaces.

@@ -4,7 +4,8 @@
 
 /// On a namespace block: all that it declares is exported.
 #define REPRISE_API [[gnu::visibility("default")]]
-/// On a name within such a block: it is for Reprise's own use, and is not exported.
+/// On a name within such a block: it is for Reprise's own use, and is not exported or promised. The
+/// same goes for all in the namespaces below, and in `detail`.
 #define REPRISE_INTERNAL [[gnu::visibility("hidden")]]
 
 namespace reprise {

@@ -79,7 +79,6 @@ struct Backward {
 using GradientRule = std::function<std::vector<Tensor>(const Backward&)>;
 
 class Rewriting;
-struct PreparedStep;
 
 /// Passes that know concrete ops. See rewriting.h.
 using Rewriter = graph::Graph (*)(graph::Graph, const Rewriting&);
@@ -113,13 +112,6 @@ class Op : public graph::Operation {
 
   /// A step that has this op goes through the result once, unless that is null.
   [[nodiscard]] virtual Rewriter rewriter() const { return nullptr; }
-
-  /// Asked of each op that `communicates`, once for each step that has it, whose node `id` it is.
-  /// Every run of the step first calls the result, unless that is empty, and it may refuse the run.
-  [[nodiscard]] virtual std::function<void()> precondition(const PreparedStep& /*step*/,
-                                                           graph::NodeId /*id*/) const {
-    return nullptr;
-  }
 };
 
 }  // namespace reprise::runtime
