@@ -38,7 +38,8 @@ void save_checkpoint(const std::filesystem::path& path, const NamedTensors& tens
 /// tensor. A tensor that is given under several names needs only one of them in the file.
 ///
 /// Everything is checked first: a `FileError` names every tensor that is missing or does not fit,
-/// and no tensor has changed, unless the disk itself failed part way.
+/// and no tensor has changed, unless the disk itself failed part way, which leaves them all
+/// invalid.
 CheckpointMetadata load_checkpoint(const std::filesystem::path& path, const NamedTensors& tensors,
                                    const LoadOptions& options = {},
                                    SourceLine where = SourceLine::current());

@@ -35,7 +35,8 @@ struct Checks {
 };
 
 struct DeviceOptions {
-  /// Streams beside the compute stream, at most 31. A plan has one more lane than this.
+  /// Streams beside the compute stream, at most 31. A plan has a lane for each stream, and one
+  /// for its collectives.
   int alternate_streams = 3;
   /// Runs all compute work on the host's stream, which must outlive all that the device made.
   std::optional<LentStream> compute_stream;
@@ -49,7 +50,7 @@ struct DeviceOptions {
   /// Pinned memory for copies from and to ordinary host memory, allocated at its first use. Larger
   /// copies go in chunks. With zero, such copies go to the driver directly and may block.
   std::size_t staging_bytes = std::size_t{8} << 20U;
-  std::uint64_t seed = 0;
+  std::uint64_t seed = 0;  ///< See `Device::seed`.
   /// Devices that differ in this draw unrelated numbers from one seed and one `random_state`,
   /// except for the values that they fill parameters with.
   std::uint32_t random_sequence = 0;
@@ -103,6 +104,7 @@ class Device {
   [[nodiscard]] const Stream& alternate_stream(int index) const;
   [[nodiscard]] int alternate_stream_count() const;
   [[nodiscard]] const Stream& copy_stream() const;
+  /// For the host's own communication. Recorded collectives have a lane of their plan instead.
   [[nodiscard]] const Stream& communication_stream() const;
   /// A further stream, which the caller owns.
   [[nodiscard]] Stream make_stream() const;
@@ -134,7 +136,7 @@ class Device {
   [[nodiscard]] Tensor tensor(const Range& values, const Shape& shape,
                               std::string_view tag = tags::kActivations,
                               SourceLine where = SourceLine::current()) const {
-    Tensor result = empty(shape, {.dtype = kElementDType<Range>, .tag = tag}, where);
+    Tensor result = empty(shape, {.dtype = detail::kElementDType<Range>, .tag = tag}, where);
     result.upload(values, {}, where);
     return result;
   }

@@ -145,6 +145,7 @@ struct SgdOptions {
   bool nesterov = false;
 };
 
+/// Stochastic gradient descent, as `torch.optim.SGD`.
 class Sgd : public Optimizer {
  public:
   explicit Sgd(std::vector<Tensor> parameters, const SgdOptions& options = {},
@@ -161,6 +162,7 @@ struct AdamWOptions {
   double weight_decay = 1e-2;
 };
 
+/// Adam with decoupled weight decay, as `torch.optim.AdamW`.
 class AdamW : public Optimizer {
  public:
   explicit AdamW(std::vector<Tensor> parameters, const AdamWOptions& options = {},

@@ -185,7 +185,7 @@ struct Profile {
   [[nodiscard]] std::string render(const ReportOptions& options = {}) const;
 
   /// Short for `render({.view = view})`.
-  [[nodiscard]] std::string table(View view = View::alone) const;
+  [[nodiscard]] std::string table(std::optional<View> view = std::nullopt) const;
 
   /// Both views in the "reprise-profile" format, version 1.
   [[nodiscard]] std::string json() const;

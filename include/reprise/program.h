@@ -62,6 +62,9 @@ class Plan {
 ///
 /// Inputs are used by reference, wherever they lie: the step sees their values at the time of the
 /// call, and its writes to them are seen. Results are never overwritten while they are held.
+///
+/// A failure before the launch changes no tensor. After one in the middle of a step, using what the
+/// step writes throws `InvalidState` until that is overwritten, as by loading a checkpoint.
 class Program {
  public:
   using Body = std::function<std::vector<Tensor>(std::span<const Tensor>)>;

@@ -30,9 +30,11 @@ struct REPRISE_INTERNAL Lineage {
 };
 }  // namespace runtime
 
+namespace detail {
 /// The dtype of a range's elements.
 template <class Range>
 inline constexpr DType kElementDType = DTypeOf<std::ranges::range_value_t<Range>>::value;
+}  // namespace detail
 
 /// A typed, strided view of memory on one device. This is a handle: copies share the memory, and
 /// keep it and the device alive. A tensor made while recording stands for a buffer of the plan and
@@ -66,7 +68,7 @@ class Tensor {
   template <class Range>
   void upload(const Range& values, const CopyOptions& options = {.blocking = false},
               SourceLine where = SourceLine::current()) const {
-    upload_bytes(std::as_bytes(std::span(values)), kElementDType<Range>, options, where);
+    upload_bytes(std::as_bytes(std::span(values)), detail::kElementDType<Range>, options, where);
   }
 
   /// The elements in row-major order. `T` must be the dtype's own type. Blocks the host.

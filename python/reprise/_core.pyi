@@ -1103,7 +1103,7 @@ class Profile:
     def render(self, format: ReportFormat = ReportFormat.table, *, by: GroupBy = GroupBy.node, top: int | None = None, view: View | None = None, columns: int | None = None) -> str:
         """A report. A format ignores the options that are not for it."""
 
-    def table(self, view: View = View.alone) -> str: ...
+    def table(self, view: View | None = None) -> str: ...
 
     def json(self) -> str:
         """Both views, as the profile file has them."""

@@ -137,7 +137,7 @@ void bind_reports(nb::module_& module) {
           "format"_a = ReportOptions().format, nb::kw_only(), "by"_a = ReportOptions().by,
           "top"_a = nb::none(), "view"_a = nb::none(), "columns"_a = nb::none(), WithoutGil(),
           "A report. A format ignores the options that are not for it.")
-      .def("table", &Profile::table, "view"_a = View::alone, WithoutGil())
+      .def("table", &Profile::table, "view"_a = nb::none(), WithoutGil())
       .def("json", &Profile::json, WithoutGil(), "Both views, as the profile file has them.")
       .def("save", &Profile::save, "path"_a, WithoutGil(), "Writes the profile file.")
       .def(

@@ -18,13 +18,13 @@ reprise_layer(collective
   USES reprise_runtime ${CMAKE_DL_LIBS})
 set_source_files_properties(wire.cpp PROPERTIES COMPILE_DEFINITIONS
   "REPRISE_MPI_LIBRARY=\"${mpi_library}\";REPRISE_OPEN_MPI=$<BOOL:${REPRISE_OPEN_MPI}>")
-set_source_files_properties(communicator.cpp group.cpp cuda/nccl.cpp PROPERTIES
+set_source_files_properties(communicator.cpp group.cpp cuda/nccl_carrier.cpp PROPERTIES
   COMPILE_DEFINITIONS REPRISE_NCCL=$<BOOL:${REPRISE_NCCL}>)
 if(REPRISE_MPI)
   add_dependencies(reprise_collective reprise_mpi)
 endif()
 if(REPRISE_NCCL)
-  target_sources(reprise_collective PRIVATE cuda/nccl.cpp cuda/nccl_library.cpp cuda/watchdog.cpp
+  target_sources(reprise_collective PRIVATE cuda/nccl_carrier.cpp cuda/nccl_library.cpp cuda/watchdog.cpp
                                             cuda/watchdog_mark.cu)
   target_include_directories(reprise_collective SYSTEM PRIVATE "${NCCL_INCLUDE_DIR}")
 endif()

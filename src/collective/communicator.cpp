@@ -10,7 +10,7 @@
 
 #include "base/text.h"
 #include "collective/group.h"
-#include "collective/nccl.h"
+#include "collective/nccl_carrier.h"
 #include "device/inventory.h"
 #include "device/recording_mark.h"
 #include "reprise/error.h"

@@ -11,7 +11,7 @@
 
 #include "base/log.h"
 #include "base/text.h"
-#include "collective/nccl.h"
+#include "collective/nccl_carrier.h"
 #include "reprise/error.h"
 #include "runtime/issue.h"
 

@@ -5,18 +5,10 @@
 
 #include <string>
 
+#include "base/symbols.h"
 #include "reprise/error.h"
 
 namespace reprise::cuda {
-namespace {
-
-template <class Function>
-void look_up(Function& function, void* library, const char* name) {
-  function = reinterpret_cast<Function>(dlsym(library, name));
-  if (!function) throw BackendError(fmt::format("CUPTI's library has no {}", name));
-}
-
-}  // namespace
 
 const Cupti& cupti() {
   static const Cupti calls = [] {
@@ -24,17 +16,18 @@ const Cupti& cupti() {
     const std::string file = fmt::format("libcupti.so.{}", CUDA_VERSION / 1000);
     void* const library = dlopen(file.c_str(), RTLD_NOW);
     if (!library) throw BackendError(fmt::format("CUPTI cannot be loaded ({})", dlerror()));
+    const Symbols<BackendError> symbols{.owner = "CUPTI", .library = library};
     Cupti found;
-    look_up(found.result_string, library, "cuptiGetResultString");
-    look_up(found.subscribe, library, "cuptiSubscribe_v2");
-    look_up(found.unsubscribe, library, "cuptiUnsubscribe");
-    look_up(found.enable_domain, library, "cuptiEnableDomain");
-    look_up(found.register_buffers, library, "cuptiActivityRegisterCallbacks");
-    look_up(found.enable, library, "cuptiActivityEnable");
-    look_up(found.disable, library, "cuptiActivityDisable");
-    look_up(found.flush, library, "cuptiActivityFlushAll");
-    look_up(found.next_record, library, "cuptiActivityGetNextRecord");
-    look_up(found.graph_node_id, library, "cuptiGetGraphNodeId");
+    symbols.look_up(found.result_string, "cuptiGetResultString");
+    symbols.look_up(found.subscribe, "cuptiSubscribe_v2");
+    symbols.look_up(found.unsubscribe, "cuptiUnsubscribe");
+    symbols.look_up(found.enable_domain, "cuptiEnableDomain");
+    symbols.look_up(found.register_buffers, "cuptiActivityRegisterCallbacks");
+    symbols.look_up(found.enable, "cuptiActivityEnable");
+    symbols.look_up(found.disable, "cuptiActivityDisable");
+    symbols.look_up(found.flush, "cuptiActivityFlushAll");
+    symbols.look_up(found.next_record, "cuptiActivityGetNextRecord");
+    symbols.look_up(found.graph_node_id, "cuptiGetGraphNodeId");
     return found;
   }();
   return calls;

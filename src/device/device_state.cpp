@@ -104,7 +104,7 @@ void DeviceState::set_replayer(std::unique_ptr<backend::Replayer> replayer) {
 
 const Stream& DeviceState::stream_or_compute(const Stream* chosen, std::string_view action) {
   if (!chosen) return streams_.compute();
-  if (owns(*chosen->impl())) return *chosen;
+  if (shares_hardware_with(*chosen->impl())) return *chosen;
   throw InvalidArgument(fmt::format("{}: the stream belongs to {}, but the device is {}", action,
                                     to_string(chosen->impl()->device()),
                                     to_string(properties_->id)));

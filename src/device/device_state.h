@@ -55,7 +55,7 @@ class DeviceState {
   void set_seed(std::uint64_t seed) { seed_->set(seed); }
 
   /// Whether `stream` runs on this device's hardware, whichever `Device` made it.
-  [[nodiscard]] bool owns(const backend::Stream& stream) const {
+  [[nodiscard]] bool shares_hardware_with(const backend::Stream& stream) const {
     return stream.device() == properties_->id;
   }
   /// `chosen`, or the compute stream if that is null. For a stream of other hardware it throws

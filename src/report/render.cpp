@@ -29,7 +29,7 @@ std::string Profile::render(const ReportOptions& options) const {
   throw InvalidArgument("ReportOptions::format is none of the formats");
 }
 
-std::string Profile::table(View view) const {
+std::string Profile::table(std::optional<View> view) const {
   return render({.view = view});
 }
 

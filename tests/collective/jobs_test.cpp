@@ -5,7 +5,6 @@
 #include <chrono>
 #include <csignal>
 #include <filesystem>
-#include <sstream>
 #include <string>
 #include <thread>
 #include <vector>
@@ -53,22 +52,6 @@ Process start_alone(const Words& command, const ProcessOptions& options = {}) {
   return {command.front(), {command.begin() + 1, command.end()}, options};
 }
 
-std::string output_of(Process&& process) {  // NOLINT(*-not-moved)
-  const Outcome outcome = process.finish();
-  EXPECT_EQ(outcome.status, 0) << outcome;
-  return outcome.out;
-}
-
-// What follows `prefix` on each line that starts with it.
-std::vector<double> numbers_after(const std::string& prefix, const std::string& output) {
-  std::vector<double> numbers;
-  std::istringstream stream(output);
-  for (std::string line; std::getline(stream, line);) {
-    if (line.starts_with(prefix)) numbers.push_back(std::stod(line.substr(prefix.size())));
-  }
-  return numbers;
-}
-
 Words own_cases(const Words& suites, const std::string& device) {
   std::string filter = "--gtest_filter=";
   for (const std::string& suite : suites) {
@@ -78,7 +61,7 @@ Words own_cases(const Words& suites, const std::string& device) {
 }
 
 void expect_all_to_pass(int ranks, const Words& suites, const std::string& device) {
-  const std::string output = output_of(launch(on_ranks(ranks, own_cases(suites, device))));
+  const std::string output = launch(on_ranks(ranks, own_cases(suites, device))).output();
   EXPECT_THAT(numbers_after("[  PASSED  ] ", output),
               testing::AllOf(SizeIs(ranks), testing::Each(testing::Ge(suites.size()))))
       << output;
@@ -102,7 +85,7 @@ TEST(CpuRanks, TheOthersNameOneThatIsStuckInAStep) {
 }
 
 TEST(CpuRanks, AHostMayLendItsOwnCommunicator) {
-  const std::string output = output_of(launch(on_ranks(4, {path_of("mpi-host")})));
+  const std::string output = launch(on_ranks(4, {path_of("mpi-host")})).output();
   EXPECT_THAT(output, HasSubstr("0 is 0 of 2 with a sum of 2"));
   EXPECT_THAT(output, HasSubstr("3 is 1 of 2 with a sum of 4"));
 }
@@ -142,8 +125,8 @@ TEST_P(ApartFashionJobs, MatchOneProcessAndReportEveryRank) {
   const int ranks = on_gpu() ? 2 : 4;
   const fs::path file = data / "profile.json";
   const std::string output =
-      output_of(launch(on_ranks(ranks, command + Words{"--profile", file.string()})));
-  const std::string alone = output_of(std::move(single));
+      launch(on_ranks(ranks, command + Words{"--profile", file.string()})).output();
+  const std::string alone = single.output();
   ASSERT_THAT(losses(alone), SizeIs(3));
   // A GPU rounds the operands of products to TF32, which magnifies the other order of sums.
   EXPECT_THAT(losses(output), Pointwise(DoubleNear(on_gpu() ? 2e-3 : 2e-5), losses(alone)));
@@ -190,10 +173,10 @@ Outcome interrupt_and_resume(int signal) {
   const int done = read_checkpoint(file, Device::open("cpu")).at("epochs_done").item<int>();
   fs::copy_file(file, data / "copy.safetensors");
   Process single = start_alone(until(done + 3, data / "copy.safetensors"));
-  const std::string resumed = output_of(launch(on_ranks(2, until(done + 3, file))));
+  const std::string resumed = launch(on_ranks(2, until(done + 3, file))).output();
   EXPECT_THAT(resumed, HasSubstr("Resuming after epoch " + std::to_string(done)));
   EXPECT_THAT(losses(resumed), SizeIs(3));
-  EXPECT_THAT(losses(resumed), Pointwise(DoubleNear(2e-5), losses(output_of(std::move(single)))));
+  EXPECT_THAT(losses(resumed), Pointwise(DoubleNear(2e-5), losses(single.output())));
   return outcome;
 }
 

@@ -20,6 +20,7 @@
 #include "tests/faults/training_run.h"
 #include "tests/report/sample.h"
 #include "tests/support/each_device.h"
+#include "tests/support/environment.h"
 #include "tests/support/scratch_folder.h"
 
 namespace reprise::test {
@@ -86,11 +87,6 @@ class Supervisor {
 /// Returns numbers that no fault may change.
 using Job = std::function<Floats(Supervisor&)>;
 
-std::size_t from_environment(const char* name, std::size_t otherwise) {
-  const char* const value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): none is set here.
-  return value == nullptr ? otherwise : std::stoul(value);
-}
-
 class Sweep {
  public:
   // oneDNN wakes all threads even for these few numbers, which on a busy machine takes far longer.
@@ -104,7 +100,8 @@ class Sweep {
     (void)run_once(kNoFault);  // Fills the libraries' caches.
     expected_ = run_once(kNoFault);
     const std::size_t count = operation_count();
-    const std::size_t stride = from_environment("REPRISE_FAULT_STRIDE", count / most_runs + 1);
+    const std::size_t stride =
+        from_environment("REPRISE_FAULT_STRIDE", static_cast<std::uint32_t>(count / most_runs + 1));
     std::size_t runs = 0;
     for (std::size_t number = from_environment("REPRISE_FAULT_FIRST", 0); number < count;) {
       SCOPED_TRACE("failing number " + std::to_string(number));

@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <csignal>
+#include <sstream>
 #include <string_view>
 #include <system_error>
 #include <utility>
@@ -76,6 +77,21 @@ Outcome Process::finish() {
   return {.status = WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status),
           .out = read_file(folder_ / "out"),
           .err = read_file(folder_ / "err")};
+}
+
+std::string Process::output() {
+  const Outcome outcome = finish();
+  EXPECT_EQ(outcome.status, 0) << outcome;
+  return outcome.out;
+}
+
+std::vector<double> numbers_after(const std::string& prefix, const std::string& output) {
+  std::vector<double> numbers;
+  std::istringstream stream(output);
+  for (std::string line; std::getline(stream, line);) {
+    if (line.starts_with(prefix)) numbers.push_back(std::stod(line.substr(prefix.size())));
+  }
+  return numbers;
 }
 
 }  // namespace reprise::test

@@ -40,10 +40,16 @@ class Process {
 
   /// Call it once.
   [[nodiscard]] Outcome finish();
+  /// In place of `finish`: the standard output of a program that is expected to succeed.
+  [[nodiscard]] std::string output();
 
  private:
   ScratchFolder folder_;
   pid_t id_ = 0;
 };
+
+/// What follows `prefix` on each line that starts with it.
+[[nodiscard]] std::vector<double> numbers_after(const std::string& prefix,
+                                                const std::string& output);
 
 }  // namespace reprise::test

@@ -5,7 +5,6 @@
 #include <filesystem>
 #include <list>
 #include <set>
-#include <sstream>
 #include <string>
 #include <thread>
 #include <utility>
@@ -33,21 +32,6 @@ Process train(const std::string& device, const ScratchFolder& data, Words argume
   arguments.insert(arguments.begin(), {"--device", device, "--data", data.path().string(),
                                        "--epochs", "3", "--batch", "16"});
   return {"train-fashion", std::move(arguments), options};
-}
-
-std::string output_of(Process& process) {
-  const Outcome outcome = process.finish();
-  EXPECT_EQ(outcome.status, 0) << outcome;
-  return outcome.out;
-}
-
-std::vector<double> numbers_after(const std::string& prefix, const std::string& output) {
-  std::vector<double> numbers;
-  std::istringstream stream(output);
-  for (std::string line; std::getline(stream, line);) {
-    if (line.starts_with(prefix)) numbers.push_back(std::stod(line.substr(prefix.size())));
-  }
-  return numbers;
 }
 
 std::vector<double> losses(const std::string& output) {
@@ -91,8 +75,8 @@ TEST_P(TrainFashion, EagerAndReplayedStepsGiveTheSameLosses) {
   const DataFolder data(50);
   Process replayed_run = train(GetParam(), data);
   Process eager_run = train(GetParam(), data, {"--eager"});
-  const std::string replayed = output_of(replayed_run);
-  const std::string eager = output_of(eager_run);
+  const std::string replayed = replayed_run.output();
+  const std::string eager = eager_run.output();
   ASSERT_THAT(losses(replayed), SizeIs(3));
   EXPECT_LT(losses(replayed).back(), losses(replayed).front());
   EXPECT_EQ(losses(eager), losses(replayed));
@@ -108,7 +92,7 @@ INSTANTIATE_TEST_SUITE_P(Backends, WholeRuns, testing::Values("cpu", "cuda"),
 
 TEST_P(WholeRuns, TheMlpReaches87PercentOnFashionMnist) {
   Process run("train-fashion", {"--device", GetParam(), "--epochs", "3"});
-  const std::string output = output_of(run);
+  const std::string output = run.output();
   ASSERT_THAT(accuracies(output), SizeIs(3)) << output;
   EXPECT_GE(accuracies(output).back(), 0.87) << output;
   EXPECT_THAT(output, HasSubstr("on " + GetParam()));
@@ -126,12 +110,12 @@ TEST_P(WholeRuns, ShortLastBatchesCount) {
   const DataFolder clean(190, 1003);
   Process clean_run = train(GetParam(), clean, {"--batch", "100", "--epochs", "20"});
 
-  const std::string spoiled = output_of(spoiled_run);
+  const std::string spoiled = spoiled_run.output();
   ASSERT_THAT(losses(spoiled), SizeIs(20));
   // An untrained network guesses. Without the batch of 90, the mean over 190 would be half this.
   EXPECT_NEAR(losses(spoiled).front(), std::log(10), 0.2);
   EXPECT_EQ(accuracies(spoiled).back(), 0.997);
-  EXPECT_THAT(accuracies(output_of(clean_run)), testing::Contains(1.0));
+  EXPECT_THAT(accuracies(clean_run.output()), testing::Contains(1.0));
 }
 
 TEST_P(WholeRuns, OnlyTheSeedChangesTheResult) {
@@ -143,19 +127,19 @@ TEST_P(WholeRuns, OnlyTheSeedChangesTheResult) {
   Process packed_run = train(GetParam(), packed, {"--seed", "010"});
   Process other_run = train(GetParam(), plain, {"--seed", "18446744073709551615"});
 
-  const std::string first = output_of(first_run);
-  const std::string from_packed = output_of(packed_run);
+  const std::string first = first_run.output();
+  const std::string from_packed = packed_run.output();
   ASSERT_THAT(losses(first), SizeIs(3));
   EXPECT_EQ(losses(from_packed), losses(first));
   EXPECT_EQ(accuracies(from_packed), accuracies(first));
-  EXPECT_NE(losses(output_of(other_run)), losses(first));
+  EXPECT_NE(losses(other_run.output()), losses(first));
 }
 
 TEST_P(WholeRuns, TheProfileIsOfAFullBatchAndInItsFormat) {
   const DataFolder data(50);
   const fs::path path = data / "my profile.json";
   Process run = train(GetParam(), data, {"--batch", "49", "--profile", path.string()});
-  const std::string output = output_of(run);
+  const std::string output = run.output();
 
   const json profile = json::parse(read_file(path));
   EXPECT_EQ(profile.at("format"), "reprise-profile");
@@ -216,9 +200,9 @@ TEST_P(WholeRuns, AResumedResNetEndsAsAnUnbrokenOne) {
     std::this_thread::sleep_for(std::chrono::milliseconds(2));
   }
   fs::create_hard_link(unbroken, resumed);
-  const std::string whole = output_of(first);
+  const std::string whole = first.output();
   Process second = run(resumed);
-  const std::string rest = output_of(second);
+  const std::string rest = second.output();
   EXPECT_THAT(rest, HasSubstr("Resuming after epoch"));
   EXPECT_THAT(losses(rest), testing::IsSubsetOf(losses(whole)));
   EXPECT_TRUE(read_file(resumed) == read_file(unbroken));
@@ -229,7 +213,7 @@ TEST_P(WholeRuns, AResumedResNetEndsAsAnUnbrokenOne) {
       "train-fashion",
       {"--device", "cpu", "--data", data.path().string(), "--checkpoint", resumed.string()},
       {"fc1.weight"});
-  EXPECT_THAT(accuracies(output_of(finished)), ElementsAre(accuracies(whole).back()));
+  EXPECT_THAT(accuracies(finished.output()), ElementsAre(accuracies(whole).back()));
   refusals.check();
 }
 
@@ -238,7 +222,7 @@ TEST_P(WholeRuns, TheGptLearnsAFileAndPrintsItSafely) {
   write_file(folder / "text", "ab\x1b\xff\nab\x1b\xff\nab\x1b\xff\n");
   Process run("train-gpt", {"--device", GetParam(), "--text", (folder / "text").string(), "--steps",
                             "100", "--sample", "9"});
-  EXPECT_THAT(output_of(run),
+  EXPECT_THAT(run.output(),
               AllOf(HasSubstr("step 1/100 loss: 5."), HasSubstr("step 100/100 loss: 0.0"),
                     HasSubstr("sample:\nab\\x1b\\xff\nab\\x1b\\xff\n")));
 }
@@ -256,7 +240,7 @@ TEST(Programs, ATextThatCannotServeIsNamed) {
 TEST(Programs, EveryWorkloadIsPlannedWithoutAGpu) {
   for (const char* const name : {"mlp", "lstm", "resnet18", "resnet50", "gpt-small", "gpt2"}) {
     Process run("reprise-bench", {name, "--plan-only"}, {.environment = {"CUDA_VISIBLE_DEVICES="}});
-    const json figures = json::parse(output_of(run));
+    const json figures = json::parse(run.output());
     EXPECT_GT(figures.at("nodes"), 10) << name;
     EXPECT_GT(figures.at("live_peak_mib"), 1) << name;
     EXPECT_GE(figures.at("arena_mib"), figures.at("live_peak_mib")) << name;
@@ -270,9 +254,9 @@ TEST(Programs, AnyBatchSizeTrains) {
   Process smallest = train("cpu", data, {"--batch", "1"});
   Process largest = train("cpu", data, {"--batch", "9223372036854775807"});
   Process one_step = train("cpu", single, {"--epochs", "1"});
-  EXPECT_THAT(losses(output_of(smallest)), SizeIs(3));
-  EXPECT_THAT(output_of(largest), HasSubstr("50 images in batches of 50\n"));
-  EXPECT_THAT(output_of(one_step), HasSubstr("median us"));
+  EXPECT_THAT(losses(smallest.output()), SizeIs(3));
+  EXPECT_THAT(largest.output(), HasSubstr("50 images in batches of 50\n"));
+  EXPECT_THAT(one_step.output(), HasSubstr("median us"));
 }
 
 TEST(Programs, BadDataIsNamed) {
@@ -345,13 +329,13 @@ TEST(Programs, AMissingGpuIsNamedAndAutoTakesTheCpu) {
   refusals.add("reprise-bench", {"mlp", "--device", "cuda"}, {"cuda:0 is not available: "}, no_gpu);
   refusals.add("train-fashion", {"--device", "gpu"}, {"\"gpu\" names no device"});
   refusals.check();
-  EXPECT_THAT(output_of(automatic), HasSubstr("on cpu"));
+  EXPECT_THAT(automatic.output(), HasSubstr("on cpu"));
 }
 
 TEST(Programs, AProfileSentToRedirectedOutputFollowsWhatIsThere) {
   const DataFolder data;
   Process run = train("cpu", data, {"--profile", "/dev/stdout"});
-  EXPECT_THAT(output_of(run), ContainsRegex("^Training.*median us.*reprise-profile"));
+  EXPECT_THAT(run.output(), ContainsRegex("^Training.*median us.*reprise-profile"));
 }
 
 TEST(Programs, OutputThatIsLostIsAFailure) {

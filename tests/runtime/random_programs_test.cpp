@@ -7,9 +7,7 @@
 
 #include <algorithm>
 #include <bit>
-#include <charconv>
 #include <cmath>
-#include <cstdlib>
 #include <map>
 #include <random>
 #include <ranges>
@@ -22,6 +20,7 @@
 #include "tests/runtime/improviser.h"
 #include "tests/runtime/shuffled_program.h"
 #include "tests/support/each_device.h"
+#include "tests/support/environment.h"
 
 namespace reprise::test {
 namespace {
@@ -30,18 +29,6 @@ REPRISE_ON_EACH_DEVICE(RandomPrograms);
 
 using Trace = std::vector<std::vector<std::uint32_t>>;
 using Step = std::function<std::vector<Tensor>(const std::vector<Tensor>&)>;
-
-std::uint32_t from_environment(const char* name, std::uint32_t otherwise) {
-  const char* const found = std::getenv(name);
-  if (found == nullptr) return otherwise;
-  const std::string_view text = found;
-  std::uint32_t value = 0;
-  const auto [end, error] = std::from_chars(found, std::to_address(text.end()), value);
-  if (error != std::errc() || *end != '\0' || value >= 1U << 31U) {
-    throw std::invalid_argument(fmt::format("{} is {:?}, not a number below 2^31", name, text));
-  }
-  return value;
-}
 
 auto chosen_seeds(std::uint32_t default_count) {
   const std::uint32_t first = from_environment("REPRISE_FIRST_SEED", 0);

@@ -33,6 +33,8 @@ class Term {
     dtype_ = std::same_as<Integer, bool> ? DType::boolean : DType::int64;
   }
 
+  // These are for Reprise and its bindings, and are not promised.
+
   [[nodiscard]] bool is_number() const noexcept { return is_number_; }
   /// Of a number: boolean, int64 or float32.
   [[nodiscard]] DType dtype() const noexcept { return dtype_; }

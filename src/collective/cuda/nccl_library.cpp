@@ -3,41 +3,34 @@
 #include <dlfcn.h>
 #include <fmt/format.h>
 
+#include "base/symbols.h"
 #include "reprise/error.h"
 
 namespace reprise::collective {
-namespace {
-
-template <class Function>
-void look_up(Function& function, void* library, const char* name) {
-  function = reinterpret_cast<Function>(dlsym(library, name));
-  if (!function) throw CommunicationError(fmt::format("NCCL's library has no {}", name));
-}
-
-}  // namespace
 
 const Nccl& nccl() {
   static const Nccl calls = [] {
     void* const library = dlopen("libnccl.so.2", RTLD_NOW);
     if (!library) throw CommunicationError(fmt::format("NCCL cannot be loaded ({})", dlerror()));
+    const Symbols<CommunicationError> symbols{.owner = "NCCL", .library = library};
     Nccl found;
-    look_up(found.error_string, library, "ncclGetErrorString");
-    look_up(found.last_error, library, "ncclGetLastError");
-    look_up(found.unique_id, library, "ncclGetUniqueId");
-    look_up(found.join, library, "ncclCommInitRankConfig");
-    look_up(found.finalize, library, "ncclCommFinalize");
-    look_up(found.destroy, library, "ncclCommDestroy");
-    look_up(found.abort, library, "ncclCommAbort");
-    look_up(found.async_error, library, "ncclCommGetAsyncError");
-    look_up(found.rank, library, "ncclCommUserRank");
-    look_up(found.size, library, "ncclCommCount");
-    look_up(found.gpu, library, "ncclCommCuDevice");
-    look_up(found.group_start, library, "ncclGroupStart");
-    look_up(found.group_end, library, "ncclGroupEnd");
-    look_up(found.all_reduce, library, "ncclAllReduce");
-    look_up(found.broadcast, library, "ncclBroadcast");
-    look_up(found.all_gather, library, "ncclAllGather");
-    look_up(found.reduce_scatter, library, "ncclReduceScatter");
+    symbols.look_up(found.error_string, "ncclGetErrorString");
+    symbols.look_up(found.last_error, "ncclGetLastError");
+    symbols.look_up(found.unique_id, "ncclGetUniqueId");
+    symbols.look_up(found.join, "ncclCommInitRankConfig");
+    symbols.look_up(found.finalize, "ncclCommFinalize");
+    symbols.look_up(found.destroy, "ncclCommDestroy");
+    symbols.look_up(found.abort, "ncclCommAbort");
+    symbols.look_up(found.async_error, "ncclCommGetAsyncError");
+    symbols.look_up(found.rank, "ncclCommUserRank");
+    symbols.look_up(found.size, "ncclCommCount");
+    symbols.look_up(found.gpu, "ncclCommCuDevice");
+    symbols.look_up(found.group_start, "ncclGroupStart");
+    symbols.look_up(found.group_end, "ncclGroupEnd");
+    symbols.look_up(found.all_reduce, "ncclAllReduce");
+    symbols.look_up(found.broadcast, "ncclBroadcast");
+    symbols.look_up(found.all_gather, "ncclAllGather");
+    symbols.look_up(found.reduce_scatter, "ncclReduceScatter");
     return found;
   }();
   return calls;

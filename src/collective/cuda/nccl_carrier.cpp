@@ -1,4 +1,4 @@
-#include "collective/nccl.h"
+#include "collective/nccl_carrier.h"
 
 #include <cuda_runtime_api.h>
 #include <fmt/format.h>
