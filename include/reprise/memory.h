@@ -61,7 +61,7 @@ class ScratchSize {
   [[nodiscard]] static constexpr ScratchSize none() noexcept { return {0, 0}; }
 
   /// The size on a device that has `total_bytes` of memory.
-  [[nodiscard]] REPRISE_INTERNAL std::size_t resolve(std::size_t total_bytes) const noexcept;
+  [[nodiscard]] std::size_t resolve(std::size_t total_bytes) const noexcept;
 
  private:
   constexpr ScratchSize(std::size_t bytes, double share) noexcept : bytes_(bytes), share_(share) {}
