@@ -297,11 +297,9 @@ def test_threads_share_a_compiled_model(device_name: str) -> None:
         assert_close(list(pool.map(fast, batches)), [model(batch) for batch in batches])
 
 
-def test_work_is_ordered_on_the_current_stream(device_name: str) -> None:
-    if device_name == "cpu":
-        pytest.skip("the CPU has no streams")
+def test_work_is_ordered_on_the_current_stream(gpu_name: str) -> None:
     fast = compiled(lambda x: x * 2)
-    x = torch.zeros(1024, device=device_name)
+    x = torch.zeros(1024, device=gpu_name)
     for stream in (torch.cuda.current_stream(), torch.cuda.Stream()):
         torch.cuda.synchronize()
         with torch.cuda.stream(stream):
