@@ -1,6 +1,6 @@
 reprise_layer(report
-  SOURCES csv.cpp diff.cpp dot.cpp findings.cpp json.cpp memory_use.cpp noise.cpp reader.cpp
-          render.cpp roofline.cpp rows.cpp table.cpp terminal.cpp timeline.cpp trace.cpp
+  SOURCES csv.cpp diff.cpp dot.cpp findings.cpp json.cpp json_output.cpp memory_use.cpp noise.cpp
+          reader.cpp render.cpp roofline.cpp rows.cpp table.cpp terminal.cpp timeline.cpp trace.cpp
           validation.cpp
   USES reprise_base nlohmann_json::nlohmann_json)
 

@@ -1,11 +1,11 @@
 // Writes the profile file and the JSON report.
 
-#include <nlohmann/json.hpp>
-
 #include <cmath>
+#include <functional>
 
 #include "base/file.h"
 #include "report/formats.h"
+#include "report/json_output.h"
 #include "report/memory_use.h"
 #include "report/rows.h"
 #include "report/timeline.h"
@@ -14,50 +14,17 @@ namespace reprise {
 namespace report {
 namespace {
 
-using Json = nlohmann::ordered_json;
+using Json = JsonOutput;
 
 // To the nanosecond: the digits beyond are noise.
 double rounded(Microseconds time) {
   return std::round(time.count() * 1000) / 1000;
 }
 
-std::string on_one_line(const Json& value) {
-  return value.dump(-1, ' ', false, Json::error_handler_t::replace);
-}
-
-// A line for each key, and one for each object of a list. That is half the size of a line for each
-// value, and grep finds a whole node.
-void lay_out(const Json& value, const std::string& indent, std::string& text) {
-  if (!value.is_structured() || value.empty() || (value.is_array() && !value[0].is_object())) {
-    text += on_one_line(value);
-    return;
-  }
-  const std::string inner = indent + "  ";
-  text += value.is_array() ? '[' : '{';
-  for (auto item = value.begin(); item != value.end(); ++item) {
-    text += item == value.begin() ? "\n" : ",\n";
-    text += inner;
-    if (value.is_array()) {
-      text += on_one_line(*item);
-    } else {
-      text += json_string(item.key()) + ": ";
-      lay_out(*item, inner, text);
-    }
-  }
-  text += '\n' + indent + (value.is_array() ? ']' : '}');
-}
-
-std::string text_of(const Json& document) {
-  std::string text;
-  lay_out(document, "", text);
-  text += '\n';
-  return text;
-}
-
-template <class Range, class Convert>
-Json list_of(const Range& items, const Convert& convert) {
-  Json list = Json::array();
-  for (const auto& item : items) list.push_back(convert(item));
+template <class Range, class Convert = std::identity>
+Json list_of(const Range& items, const Convert& convert = {}) {
+  Json list = Json::list();
+  for (const auto& item : items) list.add({}, convert(item));
   return list;
 }
 
@@ -85,8 +52,9 @@ Json kernel_json(const KernelProfile& kernel) {
 }
 
 Json ceilings_json(const Ceilings& ceilings) {
-  return {{"bytes_per_second", ceilings.bytes_per_second},
-          {"flops_per_second", ceilings.flops_per_second}};
+  Json rates = Json::object();
+  for (const auto& [arithmetic, rate] : ceilings.flops_per_second) rates.add(arithmetic, rate);
+  return {{"bytes_per_second", ceilings.bytes_per_second}, {"flops_per_second", rates}};
 }
 
 Json node_json(const NodeProfile& node, View view) {
@@ -96,21 +64,21 @@ Json node_json(const NodeProfile& node, View view) {
              {"median_us", rounded(node.time.in(view).median)},
              {"source", node.source},
              {"fused", list_of(node.fused, [](const FusedOp& op) { return op.name; })},
-             {"reads", node.reads},
-             {"writes", node.writes},
+             {"reads", list_of(node.reads)},
+             {"writes", list_of(node.writes)},
              {"segment", node.segment},
              {"lane", node.lane},
-             {"predecessors", node.predecessors},
+             {"predecessors", list_of(node.predecessors)},
              {"flops", node.flops},
              {"bytes", node.bytes},
              {"arithmetic", node.arithmetic},
              {"views", views_json(node.time)},
              {"typical", interval_json(node.typical)}};
-  if (node.communicates) entry["communicates"] = true;
-  if (node.forward) entry["forward"] = *node.forward;
-  if (!node.fused.empty()) entry["fused_ops"] = list_of(node.fused, fused_json);
-  if (!node.kernels.empty()) entry["kernels"] = list_of(node.kernels, kernel_json);
-  if (node.kernel_time.calls > 0) entry["kernel_time"] = timing_json(node.kernel_time);
+  if (node.communicates) entry.add("communicates", true);
+  if (node.forward) entry.add("forward", *node.forward);
+  if (!node.fused.empty()) entry.add("fused_ops", list_of(node.fused, fused_json));
+  if (!node.kernels.empty()) entry.add("kernels", list_of(node.kernels, kernel_json));
+  if (node.kernel_time.calls > 0) entry.add("kernel_time", timing_json(node.kernel_time));
   return entry;
 }
 
@@ -147,10 +115,10 @@ Json heading_json(const Profile& profile, std::string_view format, int version) 
                {"launch_gap_us", rounded(profile.launch_gap)},
                {"starts_measured", profile.starts_measured},
                {"ceilings", ceilings_json(profile.ceilings)},
-               {"notes", profile.notes}};
+               {"notes", list_of(profile.notes)}};
   if (!profile.ranks.empty()) {
-    heading["rank"] = profile.rank;
-    heading["ranks"] = list_of(profile.ranks, rank_json);
+    heading.add("rank", profile.rank);
+    heading.add("ranks", list_of(profile.ranks, rank_json));
   }
   return heading;
 }
@@ -158,32 +126,35 @@ Json heading_json(const Profile& profile, std::string_view format, int version) 
 Json row_json(const Profile& profile, const Timeline& timeline,
               const std::vector<std::string_view>& scopes, const Row& row) {
   Json entry{{"name", row.name}};
-  entry.update(timing_json(row.time));
-  entry.update({{"share", row.share},
-                {"flops", row.flops},
-                {"bytes", row.bytes},
-                {"tflops_per_second", per_second(row.flops, row.time.median) / 1e12},
-                {"gb_per_second", per_second(row.bytes, row.time.median) / 1e9},
-                {"bound", to_string(row.bound)},
-                {"saving_us", rounded(row.saving)}});
+  entry.add({{"calls", row.time.calls},
+             {"median_us", rounded(row.time.median)},
+             {"p95_us", rounded(row.time.p95)},
+             {"spread_us", rounded(row.time.spread)},
+             {"share", row.share},
+             {"flops", row.flops},
+             {"bytes", row.bytes},
+             {"tflops_per_second", per_second(row.flops, row.time.median) / 1e12},
+             {"gb_per_second", per_second(row.bytes, row.time.median) / 1e9},
+             {"bound", to_string(row.bound)},
+             {"saving_us", rounded(row.saving)}});
   if (!row.node) {
-    entry.update({{"nodes", row.node_count}, {"depth", row.depth}});
+    entry.add({{"nodes", row.node_count}, {"depth", row.depth}});
     return entry;
   }
   const NodeProfile& node = profile.nodes[*row.node];
-  entry.update({{"index", *row.node},
-                {"op", node.op},
-                {"phase", to_string(node.phase)},
-                {"scope", scopes[*row.node]},
-                {"source", node.source},
-                {"forward", node.forward ? Json(profile.nodes[*node.forward].name) : Json()},
-                {"fused", list_of(node.fused, fused_json)},
-                {"reads", node.reads},
-                {"writes", node.writes},
-                {"lane", node.lane},
-                {"slack_us", rounded(timeline.slack[*row.node])},
-                {"kernels", list_of(node.kernels, kernel_json)},
-                {"kernel_time", timing_json(node.kernel_time)}});
+  entry.add({{"index", *row.node},
+             {"op", node.op},
+             {"phase", to_string(node.phase)},
+             {"scope", scopes[*row.node]},
+             {"source", node.source},
+             {"forward", node.forward ? Json(profile.nodes[*node.forward].name) : Json()},
+             {"fused", list_of(node.fused, fused_json)},
+             {"reads", list_of(node.reads)},
+             {"writes", list_of(node.writes)},
+             {"lane", node.lane},
+             {"slack_us", rounded(timeline.slack[*row.node])},
+             {"kernels", list_of(node.kernels, kernel_json)},
+             {"kernel_time", timing_json(node.kernel_time)}});
   return entry;
 }
 
@@ -191,7 +162,7 @@ Json timeline_json(const Profile& profile, const Timeline& timeline) {
   const auto name_of = [&](std::size_t node) { return profile.nodes[node].name; };
   const auto gap_json = [&](const Gap& gap) {
     Json entry = interval_json(gap.interval);
-    entry.update({{"before", name_of(gap.before)}, {"between_segments", gap.between_segments}});
+    entry.add({{"before", name_of(gap.before)}, {"between_segments", gap.between_segments}});
     return entry;
   };
   const auto lane_json = [](const LaneUse& use) {
@@ -227,7 +198,7 @@ Json memory_use_json(const Profile& profile) {
           {"saved_bytes", use.saved_bytes},
           {"peak_bytes", use.peak_bytes},
           {"peak_node", use.peak_bytes > 0 ? Json(profile.nodes[use.peak_node].name) : Json()},
-          {"live_bytes", use.live_bytes},
+          {"live_bytes", list_of(use.live_bytes)},
           {"live_at_peak", list_of(use.live_at_peak, live_json)}};
 }
 
@@ -240,22 +211,15 @@ std::string to_json(const Profile& profile, const ReportOptions& options) {
   if (options.top && *options.top < rows.size()) rows.resize(*options.top);
 
   Json document = heading_json(profile, "reprise-report", 1);
-  document["by"] = to_string(options.by);
-  document["view"] = to_string(view);
-  document["timeline"] = timeline_json(profile, timeline);
-  document["memory"] = memory_use_json(profile);
+  document.add("by", to_string(options.by));
+  document.add("view", to_string(view));
+  document.add("timeline", timeline_json(profile, timeline));
+  document.add("memory", memory_use_json(profile));
   const std::vector<std::string_view> scopes = scopes_of(profile);
-  document["rows"] =
-      list_of(rows, [&](const Row& row) { return row_json(profile, timeline, scopes, row); });
-  return text_of(document);
-}
-
-std::string json_string(std::string_view text) {
-  return on_one_line(text);
-}
-
-std::string valid_utf8(std::string_view text) {
-  return Json::parse(json_string(text)).get<std::string>();
+  document.add("rows", list_of(rows, [&](const Row& row) {
+                 return row_json(profile, timeline, scopes, row);
+               }));
+  return document.text();
 }
 
 }  // namespace report
@@ -264,13 +228,14 @@ std::string Profile::json() const {
   const View view = report::cost_view(*this);
   report::Json document =
       report::heading_json(*this, report::kProfileFormat, report::kProfileVersion);
-  document["memory"] = {{"arena_bytes", memory.arena_bytes},
-                        {"external_bytes", memory.external_bytes},
-                        {"temporaries", report::list_of(memory.temporaries, report::buffer_json)}};
-  // Last, since an object that grows copies what it holds.
-  document["nodes"] = report::list_of(
-      nodes, [&](const NodeProfile& node) { return report::node_json(node, view); });
-  return report::text_of(document);
+  document.add("memory",
+               {{"arena_bytes", memory.arena_bytes},
+                {"external_bytes", memory.external_bytes},
+                {"temporaries", report::list_of(memory.temporaries, report::buffer_json)}});
+  document.add("nodes", report::list_of(nodes, [&](const NodeProfile& node) {
+                 return report::node_json(node, view);
+               }));
+  return document.text();
 }
 
 void Profile::save(const std::filesystem::path& path) const {

@@ -327,6 +327,19 @@ TEST(ApartProfileSweep, LoadingSurvivesAHostThatStaysOutOfMemory) {
   EXPECT_GT(Sweep({Operation::host_allocation, Effect::keep_failing}, load).run(1000).errors, 0);
 }
 
+TEST(ApartProfileSweep, WritingSurvivesAHostThatStaysOutOfMemory) {
+  const Profile profile = sample_profile();
+  const Job write = [&](Supervisor& supervisor) {
+    Floats numbers;
+    supervisor.insist([&] {
+      const std::string both = profile.json() + profile.render({.format = ReportFormat::json});
+      numbers = {static_cast<float>(both.size())};
+    });
+    return numbers;
+  };
+  EXPECT_GT(Sweep({Operation::host_allocation, Effect::keep_failing}, write).run(300).errors, 0);
+}
+
 TEST_P(ApartSweeps, AFailureOnAnotherThreadOrInTheProfilerReachesTheCaller) {
   EXPECT_GT(sweep_threads({Operation::host_allocation, Effect::fail_once}).errors, 0);
   EXPECT_GT(sweep_threads({Operation::host_allocation, Effect::keep_failing}).errors, 0);
