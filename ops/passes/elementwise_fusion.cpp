@@ -36,7 +36,7 @@ struct Position {
 };
 
 /// It has the id of the node that gives it its name.
-struct Group {
+struct FusedGroup {
   NodeId leader = 0;  // Itself, or a group that it has joined.
   Position position;
   NodeIds awaited;
@@ -117,10 +117,10 @@ class Fuser {
 
   void add(NodeId id) {
     const graph::Node& node = graph_->nodes[id];
-    Group& group = groups_.emplace_back(Group{.leader = id,
-                                              .position = {id},
-                                              .awaited = NodeIds(&memory_),
-                                              .waiting = NodeIds(&memory_)});
+    FusedGroup& group = groups_.emplace_back(FusedGroup{.leader = id,
+                                                        .position = {id},
+                                                        .awaited = NodeIds(&memory_),
+                                                        .waiting = NodeIds(&memory_)});
     if (std::optional<Form> form = Form::of(node)) {
       group.form = std::make_unique<Form>(*std::move(form));
     }
@@ -140,7 +140,7 @@ class Fuser {
     std::vector<graph::Node> nodes;
     nodes.reserve(order.size());
     for (const auto& [position, id] : order) {
-      const Group& group = groups_[id];
+      const FusedGroup& group = groups_[id];
       if (group.changed) std::move(*group.form).put_into(graph_->nodes[id]);
       nodes.push_back(std::move(graph_->nodes[id]));
     }
@@ -292,8 +292,8 @@ class Fuser {
     };
     if (weight(second) > weight(first)) std::swap(first, second);
     graph::absorb(graph_->nodes[first], std::exchange(graph_->nodes[second], {}));
-    Group& group = groups_[first];
-    const Group gone = std::exchange(groups_[second], {.leader = first});
+    FusedGroup& group = groups_[first];
+    const FusedGroup gone = std::exchange(groups_[second], {.leader = first});
     const auto unite = [&](NodeIds& ids, const NodeIds& more) {
       ids.insert(ids.end(), more.begin(), more.end());
       std::erase_if(ids, [&](NodeId id) { return leader_of(id) == first; });
@@ -309,7 +309,7 @@ class Fuser {
   bool keeps_bits_;
   std::pmr::monotonic_buffer_resource memory_;  // Of all lists of nodes.
   std::vector<History> histories_;              // For each buffer.
-  std::vector<Group> groups_;                   // For each node so far.
+  std::vector<FusedGroup> groups_;              // For each node so far.
   NodeId segment_start_ = 0;
   std::uint32_t arrivals_ = 0;
 };

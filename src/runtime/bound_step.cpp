@@ -100,13 +100,13 @@ const Executor& BoundStep::find_executor(Binding& binding, Probe* probe) {
   Built& built = probe ? binding.timed.at(probe->number) : binding.untimed;
   auto& executors = built.executors;
   // One with another timer is left from an earlier profiler.
-  const bool is_stale =
-      probe && !executors.empty() && executors.begin()->second.timer() != probe->timer.get();
+  const bool is_stale = probe != nullptr && !executors.empty() &&
+                        executors.begin()->second.timer() != probe->timer.get();
   // The id goes too, so that all ranks build anew.
   if (is_stale || executors.size() > kMaxBindings) built = {};
   const std::uint64_t key = step_.meeting.attend ? step_.meeting.attend(built.id) : 0;
   const auto [found, is_new] = executors.try_emplace(key, step_, binding.addresses, device_, probe);
-  if (probe && is_new) probe->delayed = true;
+  if (probe != nullptr && is_new) probe->delayed = true;
   return found->second;
 }
 
