@@ -52,20 +52,42 @@ Process start_alone(const Words& command, const ProcessOptions& options = {}) {
   return {command.front(), {command.begin() + 1, command.end()}, options};
 }
 
-Words own_cases(const Words& suites, const std::string& device) {
+struct Reports {
+  Outcome job;
+  Words of_ranks;
+};
+
+// Each rank prints into a file of its own, since the launcher mixes their output within lines.
+Reports run_own_cases(int ranks, const Words& suites, const std::string& device) {
   std::string filter = "--gtest_filter=";
   for (const std::string& suite : suites) {
     filter.append("Ranks/").append(suite).append(".*/" + device + ":");
   }
-  return {path_of("test-collective"), "--gtest_brief=1", "--gtest_color=no", filter};
+  const ScratchFolder folder;
+  const Words command{"sh",
+                      "-c",
+                      R"(exec "$@" >"$0/$$")",
+                      folder.path().string(),
+                      path_of("test-collective"),
+                      "--gtest_brief=1",
+                      "--gtest_color=no",
+                      filter};
+  Reports reports{.job = launch(on_ranks(ranks, command)).finish()};
+  for (const fs::directory_entry& file : fs::directory_iterator(folder.path())) {
+    reports.of_ranks.push_back(read_file(file.path()));
+  }
+  return reports;
 }
 
 void expect_all_to_pass(int ranks, const Words& suites, const std::string& device) {
-  const std::string output = launch(on_ranks(ranks, own_cases(suites, device))).output();
-  EXPECT_THAT(numbers_after("[  PASSED  ] ", output),
-              testing::AllOf(SizeIs(ranks), testing::Each(testing::Ge(suites.size()))))
-      << output;
-  EXPECT_THAT(output, Not(HasSubstr("SKIPPED")));
+  const Reports reports = run_own_cases(ranks, suites, device);
+  EXPECT_EQ(reports.job.status, 0) << reports.job;
+  EXPECT_THAT(reports.of_ranks, SizeIs(ranks));
+  for (const std::string& report : reports.of_ranks) {
+    EXPECT_THAT(numbers_after("[  PASSED  ] ", report),
+                testing::ElementsAre(testing::Ge(suites.size())));
+    EXPECT_THAT(report, Not(testing::ContainsRegex("FAILED|SKIPPED")));
+  }
 }
 
 Words suites_of_several_ranks() {
@@ -79,9 +101,9 @@ TEST(CpuRanks, TwoAndFourPassTheCasesOfEveryRank) {
 }
 
 TEST(CpuRanks, TheOthersNameOneThatIsStuckInAStep) {
-  const Outcome outcome = launch(on_ranks(3, own_cases({"AStuckRank"}, "cpu"))).finish();
-  EXPECT_THAT(outcome.out, HasSubstr("[  PASSED  ] 1 test")) << outcome;
-  EXPECT_THAT(outcome.out, Not(HasSubstr("FAILED")));
+  const Reports reports = run_own_cases(3, {"AStuckRank"}, "cpu");
+  EXPECT_THAT(reports.of_ranks, testing::Contains(HasSubstr("[  PASSED  ] 1 test"))) << reports.job;
+  EXPECT_THAT(reports.of_ranks, testing::Each(Not(HasSubstr("FAILED"))));
 }
 
 TEST(CpuRanks, AHostMayLendItsOwnCommunicator) {
