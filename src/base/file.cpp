@@ -7,15 +7,14 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <array>
 #include <cerrno>
 #include <chrono>
-#include <climits>
 #include <cstdio>
 #include <random>
 #include <string>
 #include <system_error>
 
+#include "base/host_name.h"
 #include "base/text.h"
 #include "reprise/error.h"
 
@@ -88,9 +87,7 @@ constexpr std::string_view kDraftSuffix = ".tmp";
 
 // How the names of this machine's drafts begin. The target's own name may be too long to add to.
 std::string own_draft_prefix() {
-  std::array<char, HOST_NAME_MAX + 1> host{};
-  (void)gethostname(host.data(), host.size() - 1);
-  return fmt::format("{}{:016x}-", kDraftPrefix, std::hash<std::string_view>()(host.data()));
+  return fmt::format("{}{:016x}-", kDraftPrefix, std::hash<std::string>()(host_name()));
 }
 
 // Some shared file systems have no locks, or none that other machines see.

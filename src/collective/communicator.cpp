@@ -8,6 +8,7 @@
 #include <cstdlib>
 #include <utility>
 
+#include "base/host_name.h"
 #include "base/text.h"
 #include "collective/group.h"
 #include "collective/nccl_carrier.h"
@@ -53,7 +54,7 @@ Sharing sharing_of(const HostExchange& hosts, const std::string& resource) {
 std::string own_cores() {
   cpu_set_t cores{};
   (void)sched_getaffinity(0, sizeof cores, &cores);
-  std::string text = collective::host_name();
+  std::string text = host_name();
   for (int core = 0; core < CPU_SETSIZE; ++core) {
     if (CPU_ISSET(core, &cores)) text += fmt::format(" {}", core);
   }
@@ -63,7 +64,7 @@ std::string own_cores() {
 collective::Seat choose_seat(std::string_view name, const HostExchange& hosts,
                              [[maybe_unused]] const CommunicatorOptions& options) {
   const std::optional<DeviceId> named = parse_device_name(name);
-  const int turn = sharing_of(hosts, collective::host_name()).index;
+  const int turn = sharing_of(hosts, host_name()).index;
   collective::Seat seat{.rank = hosts.rank(), .hardware = named.value_or(DeviceId{})};
   const bool is_open = !named || name == "cuda";
   if constexpr (collective::kNcclBuilt) {

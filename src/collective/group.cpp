@@ -1,7 +1,6 @@
 #include "collective/group.h"
 
 #include <fmt/format.h>
-#include <sys/utsname.h>
 
 #include <algorithm>
 #include <functional>
@@ -149,12 +148,6 @@ void Group::disagree(const std::string& subject, const std::string& own_text, in
   throw CommunicationError(
       fmt::format("the ranks disagree about {}: where rank {} has {}, rank {} has {}", subject,
                   first, show_line(a, start), second, show_line(b, start)));
-}
-
-std::string host_name() {
-  utsname names{};
-  (void)uname(&names);
-  return std::data(names.nodename);
 }
 
 }  // namespace reprise::collective

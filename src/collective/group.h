@@ -78,7 +78,4 @@ class Group {
   Tensor token_;
 };
 
-/// The name of this machine.
-[[nodiscard]] std::string host_name();
-
 }  // namespace reprise::collective

@@ -47,64 +47,31 @@ constexpr std::array<std::pair<DType, std::string_view>, 7> kDTypeNames{{{DType:
                                                                          {DType::uint8, "U8"},
                                                                          {DType::boolean, "BOOL"}}};
 
-// Builds the tree of a header. The library's own builder would drop a repeated key in silence, and
-// take many times the header's size for long or deep lists.
-class HeaderBuilder final : public Json::json_sax_t {
+// Long or deep lists would take many times the header's size.
+class HeaderBuilder final : public JsonTreeBuilder {
  public:
-  HeaderBuilder(const Reader& file, Json& root) : file_(&file), latest_(&root) {}
-
-  bool null() override { return add(nullptr); }
-  bool boolean(bool value) override { return add(value); }
-  bool number_integer(std::int64_t value) override { return add(value); }
-  bool number_unsigned(std::uint64_t value) override { return add(value); }
-  bool number_float(double value, const std::string&) override { return add(value); }
-  bool string(std::string& value) override { return add(value); }
-  bool binary(Json::binary_t&) override { return add(nullptr); }
-  bool start_object(std::size_t) override { return enter(Json::value_t::object); }
-  bool end_object() override { return leave(); }
-  bool start_array(std::size_t) override { return enter(Json::value_t::array); }
-  bool end_array() override { return leave(); }
-
-  bool key(std::string& name) override {
-    const auto [member, is_new] = open_.back()->get_ref<Json::object_t&>().try_emplace(name);
-    if (!is_new) file_->fail(fmt::format("its header has the key {} twice", quote(name)));
-    latest_ = &member->second;
-    return true;
-  }
+  HeaderBuilder(const Reader& file, Json& root) : JsonTreeBuilder(root, kMaxDepth), file_(&file) {}
 
   bool parse_error(std::size_t position, const std::string&, const Json::exception&) override {
     file_->fail(fmt::format("its header is not valid JSON, at byte {} of it", position));
   }
 
  private:
-  bool add(Json value) {
-    if (!open_.empty() && open_.back()->is_array()) {
-      if (open_.back()->size() == kMaxListLength) {
-        file_->fail(fmt::format("its header has a list of more than {} items", kMaxListLength));
-      }
-      latest_ = &open_.back()->emplace_back();
+  void admit(const Json* list) override {
+    if (list != nullptr && list->size() == kMaxListLength) {
+      file_->fail(fmt::format("its header has a list of more than {} items", kMaxListLength));
     }
-    *latest_ = std::move(value);
-    return true;
   }
 
-  bool enter(Json::value_t type) {
-    if (open_.size() == kMaxDepth) {
-      file_->fail(fmt::format("its header is nested more than {} deep", kMaxDepth));
-    }
-    add(type);
-    open_.push_back(latest_);
-    return true;
+  void refuse_repeated_key(const std::string& name) const override {
+    file_->fail(fmt::format("its header has the key {} twice", quote(name)));
   }
 
-  bool leave() {
-    open_.pop_back();
-    return true;
+  void refuse_depth() const override {
+    file_->fail(fmt::format("its header is nested more than {} deep", kMaxDepth));
   }
 
   const Reader* file_;
-  Json* latest_;
-  std::vector<Json*> open_;
 };
 
 [[noreturn]] void refuse_other_format(const Reader& file, std::string_view start) {

@@ -26,9 +26,7 @@ std::vector<std::string> describe(const std::vector<Layout>& operands) {
 }
 
 NodeProfile describe(const Device& device, const graph::Node& node, const graph::Slot& slot) {
-  runtime::Signature signature;
-  for (const graph::Operand& read : node.reads) signature.inputs.push_back(read.layout);
-  for (const graph::Operand& write : node.writes) signature.outputs.push_back(write.layout);
+  const runtime::Signature signature = runtime::layouts_of(node);
   NodeProfile row{.name = node.label.name,
                   .op = std::string(node.operation->kind()),
                   .phase = node.label.phase,

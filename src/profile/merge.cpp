@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/host_name.h"
 #include "collective/group.h"
 #include "device/recording_mark.h"
 #include "report/formats.h"
@@ -16,7 +17,7 @@ namespace {
 RankProfile summary_of(const Profile& profile) {
   report::validate(profile);
   const report::Timeline timeline = report::timeline_of(profile);
-  return {.host = collective::host_name(),
+  return {.host = host_name(),
           .device = profile.device,
           .step = profile.step.in(report::step_view(profile)).median,
           .input_wait = profile.input_wait.median,

@@ -126,35 +126,32 @@ Json heading_json(const Profile& profile, std::string_view format, int version) 
 Json row_json(const Profile& profile, const Timeline& timeline,
               const std::vector<std::string_view>& scopes, const Row& row) {
   Json entry{{"name", row.name}};
-  entry.add({{"calls", row.time.calls},
-             {"median_us", rounded(row.time.median)},
-             {"p95_us", rounded(row.time.p95)},
-             {"spread_us", rounded(row.time.spread)},
-             {"share", row.share},
-             {"flops", row.flops},
-             {"bytes", row.bytes},
-             {"tflops_per_second", per_second(row.flops, row.time.median) / 1e12},
-             {"gb_per_second", per_second(row.bytes, row.time.median) / 1e9},
-             {"bound", to_string(row.bound)},
-             {"saving_us", rounded(row.saving)}});
+  entry.extend(timing_json(row.time));
+  entry.extend({{"share", row.share},
+                {"flops", row.flops},
+                {"bytes", row.bytes},
+                {"tflops_per_second", per_second(row.flops, row.time.median) / 1e12},
+                {"gb_per_second", per_second(row.bytes, row.time.median) / 1e9},
+                {"bound", to_string(row.bound)},
+                {"saving_us", rounded(row.saving)}});
   if (!row.node) {
-    entry.add({{"nodes", row.node_count}, {"depth", row.depth}});
+    entry.extend({{"nodes", row.node_count}, {"depth", row.depth}});
     return entry;
   }
   const NodeProfile& node = profile.nodes[*row.node];
-  entry.add({{"index", *row.node},
-             {"op", node.op},
-             {"phase", to_string(node.phase)},
-             {"scope", scopes[*row.node]},
-             {"source", node.source},
-             {"forward", node.forward ? Json(profile.nodes[*node.forward].name) : Json()},
-             {"fused", list_of(node.fused, fused_json)},
-             {"reads", list_of(node.reads)},
-             {"writes", list_of(node.writes)},
-             {"lane", node.lane},
-             {"slack_us", rounded(timeline.slack[*row.node])},
-             {"kernels", list_of(node.kernels, kernel_json)},
-             {"kernel_time", timing_json(node.kernel_time)}});
+  entry.extend({{"index", *row.node},
+                {"op", node.op},
+                {"phase", to_string(node.phase)},
+                {"scope", scopes[*row.node]},
+                {"source", node.source},
+                {"forward", node.forward ? Json(profile.nodes[*node.forward].name) : Json()},
+                {"fused", list_of(node.fused, fused_json)},
+                {"reads", list_of(node.reads)},
+                {"writes", list_of(node.writes)},
+                {"lane", node.lane},
+                {"slack_us", rounded(timeline.slack[*row.node])},
+                {"kernels", list_of(node.kernels, kernel_json)},
+                {"kernel_time", timing_json(node.kernel_time)}});
   return entry;
 }
 
@@ -162,7 +159,7 @@ Json timeline_json(const Profile& profile, const Timeline& timeline) {
   const auto name_of = [&](std::size_t node) { return profile.nodes[node].name; };
   const auto gap_json = [&](const Gap& gap) {
     Json entry = interval_json(gap.interval);
-    entry.add({{"before", name_of(gap.before)}, {"between_segments", gap.between_segments}});
+    entry.extend({{"before", name_of(gap.before)}, {"between_segments", gap.between_segments}});
     return entry;
   };
   const auto lane_json = [](const LaneUse& use) {

@@ -30,8 +30,8 @@ void JsonOutput::add(std::string_view key, JsonOutput value) {
   members_.emplace_back(key, std::move(value));
 }
 
-void JsonOutput::add(std::initializer_list<Member> members) {
-  members_.insert(members_.end(), members);
+void JsonOutput::extend(const JsonOutput& other) {
+  members_.insert(members_.end(), other.members_.begin(), other.members_.end());
 }
 
 std::string JsonOutput::text() const {

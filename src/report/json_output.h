@@ -32,7 +32,8 @@ class JsonOutput {
 
   /// Appends to an object or, with no key, to a list.
   void add(std::string_view key, JsonOutput value);
-  void add(std::initializer_list<Member> members);
+  /// Appends the members of another object.
+  void extend(const JsonOutput& other);
 
   /// A line for each key, and one for each object of a list. That is half the size of a line for
   /// each value, and grep finds a whole node.

@@ -74,34 +74,13 @@ std::string read_text(const std::filesystem::path& path) {
   return text;
 }
 
-// Builds the tree of a JSON text within the limits. The library's own builder has none, and would
-// drop a repeated key in silence.
-class TreeBuilder final : public Json::json_sax_t {
+class TreeBuilder final : public JsonTreeBuilder {
  public:
-  TreeBuilder(std::string_view text, Json& root) : text_(text), next_(&root) {
+  TreeBuilder(std::string_view text, Json& root) : JsonTreeBuilder(root, kMaxDepth), text_(text) {
     // The parser would take it for the end, and never see what follows.
     if (const std::size_t zero = text.find('\0'); zero != std::string_view::npos) {
       refuse("it is not valid JSON: byte {} is zero", zero + 1);
     }
-  }
-
-  bool null() override { return add(nullptr); }
-  bool boolean(bool value) override { return add(value); }
-  bool number_integer(std::int64_t value) override { return add(value); }
-  bool number_unsigned(std::uint64_t value) override { return add(value); }
-  bool number_float(double value, const std::string&) override { return add(value); }
-  bool string(std::string& value) override { return add(value); }
-  bool binary(Json::binary_t&) override { return false; }
-  bool start_object(std::size_t) override { return enter(Json::object()); }
-  bool end_object() override { return leave(); }
-  bool start_array(std::size_t) override { return enter(Json::array()); }
-  bool end_array() override { return leave(); }
-
-  bool key(std::string& name) override {
-    const auto [place, is_new] = open_.back()->get_ref<Json::object_t&>().try_emplace(name);
-    if (!is_new) refuse("an object has the key {} twice", quote(name));
-    next_ = &place->second;
-    return true;
   }
 
   bool parse_error(std::size_t bytes_read, const std::string&, const Json::exception&) override {
@@ -114,28 +93,17 @@ class TreeBuilder final : public Json::json_sax_t {
   }
 
  private:
-  bool add(Json value) {
+  void admit(const Json* /*list*/) override {
     if (++count_ > kMaxValues) refuse("it holds more than the limit of {} values", kMaxValues);
-    if (!open_.empty() && open_.back()->is_array()) next_ = &open_.back()->emplace_back();
-    *next_ = std::move(value);
-    return true;
   }
 
-  bool enter(Json container) {
-    if (open_.size() == kMaxDepth) refuse("it is nested more than {} deep", kMaxDepth);
-    add(std::move(container));
-    open_.push_back(next_);
-    return true;
+  void refuse_repeated_key(const std::string& name) const override {
+    refuse("an object has the key {} twice", quote(name));
   }
 
-  bool leave() {
-    open_.pop_back();
-    return true;
-  }
+  void refuse_depth() const override { refuse("it is nested more than {} deep", kMaxDepth); }
 
   std::string_view text_;
-  Json* next_;  // Where the next value goes, or where the last one went.
-  std::vector<Json*> open_;
   std::size_t count_ = 0;
 };
 

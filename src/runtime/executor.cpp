@@ -86,10 +86,7 @@ std::vector<Kernel> checked_kernels(const Device& device, const PreparedStep& st
   std::vector<Kernel> kernels;
   for (const graph::Node& node : step.plan->graph.nodes) {
     Subject subject{.op = op_of(node), .label = node.label, .absorbed = node.absorbed};
-    for (const graph::Operand& read : node.reads) subject.signature.inputs.push_back(read.layout);
-    for (const graph::Operand& write : node.writes) {
-      subject.signature.outputs.push_back(write.layout);
-    }
+    subject.signature = layouts_of(node);
     if (subject.op.opaque()) subject.surroundings = surroundings_of(node, *step.plan, bases, arena);
     kernels.push_back(with_checks(device, std::move(subject), step.kernels[kernels.size()]));
   }

@@ -7,7 +7,6 @@
 #include "runtime/recording.h"
 
 namespace reprise::runtime {
-namespace {
 
 Signature layouts_of(const graph::Node& node) {
   Signature signature;
@@ -17,8 +16,6 @@ Signature layouts_of(const graph::Node& node) {
   for (const graph::Operand& write : node.writes) signature.outputs.push_back(write.layout);
   return signature;
 }
-
-}  // namespace
 
 Rewriting::Rewriting(const Device& device, ProgramOptions options, const RecordedStep& step)
     : device_(&device), options_(std::move(options)), misalignments_(step.graph.buffers.size()) {

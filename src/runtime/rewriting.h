@@ -41,6 +41,9 @@ class Rewriting {
 /// The op of a node that the runtime recorded.
 [[nodiscard]] const Op& op_of(const graph::Node& node);
 
+/// The layouts of its operands, and the defaults of all else.
+[[nodiscard]] Signature layouts_of(const graph::Node& node);
+
 /// The least work of `node`, from its op and its operands.
 [[nodiscard]] graph::Cost cost_of(const graph::Node& node);
 
