@@ -71,6 +71,8 @@ struct NodeProfile {
   std::optional<std::size_t> forward;
   std::vector<std::string> reads;   ///< Each as "bfloat16[128, 784]".
   std::vector<std::string> writes;  ///< Likewise.
+  /// Empty, unless it runs a fallback that is known to be slow. Then this is the reason.
+  std::string slow_path;
 
   int segment = 0;  ///< Segments run one after another, each as a launch of its own.
   int lane = 0;     ///< The nodes of one lane never overlap.

@@ -8,10 +8,11 @@
 //   Kernel cuda(const Device&, const Signature&) const;  // in cuda.cpp or cuda.cu
 //   bool operator==(const Settings&) const;              // for comparing two recordings
 //
-// It may also have `arithmetic`, `constants`, `followed_by` and `may_overwrite`. Its public
-// function checks the operands, and issues it with its gradient through a `Call`.
+// It may also have `arithmetic`, `constants`, `followed_by`, `may_overwrite` and `sources`. Its
+// public function checks the operands, and issues it with its gradient through a `Call`.
 
 #include <memory>
+#include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
@@ -54,6 +55,15 @@ class OpOf final : public runtime::Op {
 
   [[nodiscard]] Kernel prepare(const Device& device, const Signature& signature) const override {
     return kernel_for(settings_, device, signature);
+  }
+
+  [[nodiscard]] std::vector<std::string> sources(const Device& device,
+                                                 const Signature& signature) const override {
+    if constexpr (kCudaBuilt && requires { settings_.sources(device, signature); }) {
+      return settings_.sources(device, signature);
+    } else {
+      return {};
+    }
   }
 
   [[nodiscard]] bool same_as(const Op& other) const override {

@@ -15,6 +15,8 @@ struct Label {
   SourceLine where;
   std::uint64_t serial = 0;   ///< Tells apart the ops of one thread, whatever their names.
   std::uint64_t forward = 0;  ///< For an op of a gradient rule, the serial of the rule's own op.
+  /// Why the node is known to run far from the hardware's speed. Usually it is empty.
+  std::string slow_path;
 };
 
 /// The label of an op called `name` under this thread's open scopes.

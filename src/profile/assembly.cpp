@@ -33,6 +33,7 @@ NodeProfile describe(const Device& device, const graph::Node& node, const graph:
                   .source = to_string(node.label.where),
                   .reads = describe(signature.inputs),
                   .writes = describe(signature.outputs),
+                  .slow_path = node.label.slow_path,
                   .segment = static_cast<int>(slot.segment),
                   .lane = static_cast<int>(slot.lane),
                   .predecessors = {slot.predecessors.begin(), slot.predecessors.end()},

@@ -9,6 +9,7 @@
 #include <functional>
 #include <optional>
 #include <span>
+#include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
@@ -54,6 +55,8 @@ struct Kernel {
   std::size_t workspace_bytes = 0;
   /// About how much of the host's memory it keeps alive, where that is far more than a node takes.
   std::size_t held_bytes = 0;
+  /// If this is a fallback that is known to be slow: why no fast kernel applies, for users.
+  std::string slow_path;
 
   /// `launch` as two steps, which a plan makes two nodes, so that what needs only the outputs of
   /// the first does not wait for the second.
@@ -117,6 +120,13 @@ class Op : public graph::Operation {
   /// launch, so what is slow to make belongs in a cache of the device. It is not called when all
   /// outputs are empty.
   [[nodiscard]] virtual Kernel prepare(const Device& device, const Signature& signature) const = 0;
+
+  /// The CUDA sources that `prepare` would compile, so that a plan can compile all of its own side
+  /// by side. `device` is a GPU.
+  [[nodiscard]] virtual std::vector<std::string> sources(const Device& /*device*/,
+                                                         const Signature& /*signature*/) const {
+    return {};
+  }
 
   /// Whether `other`, from a later recording of the same body, has the same settings.
   [[nodiscard]] virtual bool same_as(const Op& other) const = 0;

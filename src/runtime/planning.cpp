@@ -82,6 +82,7 @@ std::vector<Kernel> pick_kernels(graph::Graph& graph, const Rewriting& rewriting
     } catch (...) {
       rethrow_within(describe(node.operation->kind(), node.label));
     }
+    if (!kernel.slow_path.empty()) node.label.slow_path = kernel.slow_path;
     const auto workspace = static_cast<graph::BufferId>(graph.buffers.size());
     if (kernel.workspace_bytes > 0) {
       graph.buffers.push_back(

@@ -17,6 +17,11 @@ namespace REPRISE_API reprise {
 [[nodiscard]] Tensor scatter_add(const Tensor& x, int axis, const Tensor& indices,
                                  const Tensor& updates, SourceLine where = SourceLine::current());
 
+/// A copy of `x` where, for `axis` 0, each updates[i][j] was written at [indices[i][j]][j]. Of
+/// several with one index, any may win, and on a deterministic device the last does.
+[[nodiscard]] Tensor scatter(const Tensor& x, int axis, const Tensor& indices,
+                             const Tensor& updates, SourceLine where = SourceLine::current());
+
 /// The row of `table` [count, width] for each of `indices` [...], as [..., width].
 [[nodiscard]] Tensor embedding(const Tensor& indices, const Tensor& table,
                                SourceLine where = SourceLine::current());

@@ -18,12 +18,13 @@ struct PoolOptions {
   Size2d padding = 0;
   /// Counts a last window that starts inside the image and ends past its padding.
   bool ceil_mode = false;
+  /// For an average: whether padding counts as zeros, or is left out.
+  bool count_include_pad = true;
 };
 
 /// The gradient goes to the first largest element of each window.
 [[nodiscard]] Tensor max_pool2d(const Tensor& x, const PoolOptions& options,
                                 SourceLine where = SourceLine::current());
-/// Padding counts as zeros.
 [[nodiscard]] Tensor avg_pool2d(const Tensor& x, const PoolOptions& options,
                                 SourceLine where = SourceLine::current());
 [[nodiscard]] Tensor adaptive_avg_pool2d(const Tensor& x, Size2d size,
