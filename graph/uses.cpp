@@ -94,6 +94,7 @@ void relocate(Graph& graph, const std::unordered_map<BufferId, Place>& places) {
 }
 
 void absorb(Node& node, Node other) {
+  if (node.label.slow_path.empty()) node.label.slow_path = other.label.slow_path;
   node.absorbed.push_back(
       {.kind = std::string(other.operation->kind()), .label = std::move(other.label)});
   std::ranges::move(other.absorbed, std::back_inserter(node.absorbed));

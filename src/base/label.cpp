@@ -7,7 +7,9 @@
 #include <cstddef>
 #include <new>
 #include <utility>
+#include <vector>
 
+#include "base/slow_path.h"
 #include "base/text.h"
 #include "reprise/error.h"
 
@@ -19,10 +21,11 @@ struct OpenScopes {
   Phase phase = Phase::forward;
   std::uint64_t forward = 0;
   std::uint64_t last_serial = 0;
+  std::vector<std::string> slow_paths;  ///< The innermost is last.
 };
 
 // Never destroyed, since the host's static destructors run after a thread's own and may issue ops.
-// Nothing leaks, as the path gives its memory back when the last scope ends.
+// Nothing leaks, as its members give their memory back when the last scope ends.
 OpenScopes& open_scopes() {
   alignas(OpenScopes) thread_local std::array<std::byte, sizeof(OpenScopes)> room;
   // NOLINTNEXTLINE(*-avoid-non-const-global-variables)
@@ -33,6 +36,12 @@ OpenScopes& open_scopes() {
 void append(std::string& path, std::string_view name) {
   if (!path.empty() && !name.empty()) path += '/';
   path += name;
+}
+
+void end_slow_path() {
+  std::vector<std::string>& reasons = open_scopes().slow_paths;
+  if (!reasons.empty()) reasons.pop_back();
+  if (reasons.empty()) std::vector<std::string>().swap(reasons);
 }
 
 }  // namespace
@@ -65,12 +74,25 @@ Scope::~Scope() {
   open_scopes().phase = outer_phase_;
 }
 
+SlowPath::SlowPath(std::string reason) {
+  open_scopes().slow_paths.push_back(std::move(reason));
+}
+
+SlowPath::~SlowPath() {
+  end_slow_path();
+}
+
 BackwardScope::BackwardScope(const Label& forward)
     : outer_path_(std::exchange(open_scopes().path, forward.name)),
       outer_phase_(std::exchange(open_scopes().phase, Phase::backward)),
-      outer_forward_(std::exchange(open_scopes().forward, forward.serial)) {}
+      outer_forward_(std::exchange(open_scopes().forward, forward.serial)) {
+  // With no reason to give and none to hide, the list stays empty and there is nothing to end.
+  std::vector<std::string>& reasons = open_scopes().slow_paths;
+  if (!reasons.empty() || !forward.slow_path.empty()) reasons.push_back(forward.slow_path);
+}
 
 BackwardScope::~BackwardScope() {
+  end_slow_path();
   open_scopes().path.swap(outer_path_);
   open_scopes().forward = outer_forward_;
   open_scopes().phase = outer_phase_;
@@ -84,6 +106,7 @@ Label scoped_label(std::string_view name, SourceLine where) {
               .serial = ++scopes.last_serial,
               .forward = scopes.forward};
   append(label.name, name);
+  if (!scopes.slow_paths.empty()) label.slow_path = scopes.slow_paths.back();
   return label;
 }
 
