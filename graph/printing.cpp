@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <map>
 #include <optional>
 #include <utility>
 
@@ -61,6 +62,24 @@ std::string node_table(const Plan& plan) {
   return format_table("><<<<>><<<<<", std::move(rows));
 }
 
+// A row for each reason, in the order of their first nodes, and a blank line. Usually it is empty.
+std::string slow_path_table(const Plan& plan) {
+  std::map<std::string_view, std::size_t> counts;
+  std::vector<NodeId> firsts;
+  for (NodeId id = 0; id < plan.slots.size(); ++id) {
+    const std::string& reason = plan.graph.nodes[id].label.slow_path;
+    if (!reason.empty() && ++counts[reason] == 1) firsts.push_back(id);
+  }
+  if (firsts.empty()) return "";
+  Rows rows{{"nodes", "first", "name", "source", "slow path"}};
+  for (const NodeId id : firsts) {
+    const Label& label = plan.graph.nodes[id].label;
+    rows.push_back({fmt::to_string(counts[label.slow_path]), fmt::to_string(id), label.name,
+                    to_string(label.where), label.slow_path});
+  }
+  return format_table(">><<<", std::move(rows)) + '\n';
+}
+
 std::string buffer_table(const Plan& plan) {
   const Accesses accesses(plan.graph);
   std::vector<std::optional<std::pair<NodeId, NodeId>>> users(plan.graph.buffers.size());
@@ -95,6 +114,7 @@ std::string dot_node(const Plan& plan, NodeId id) {
                                              to_string(node.label.phase), plan.slots[id].lane),
                                  to_string(node.label.where)};
   if (!node.absorbed.empty()) lines.push_back("fused: " + fused_names(node));
+  if (!node.label.slow_path.empty()) lines.push_back("slow path: " + node.label.slow_path);
   for (const Operand& write : node.writes) {
     const Buffer& buffer = plan.graph.buffers[write.buffer];
     lines.push_back(fmt::format("writes b{} {}", write.buffer, buffer.name));
@@ -110,7 +130,8 @@ std::string dot_node(const Plan& plan, NodeId id) {
 }  // namespace
 
 std::string to_text(const Plan& plan) {
-  return fmt::format("{}\n\n{}\n{}", summary(plan), node_table(plan), buffer_table(plan));
+  return fmt::format("{}\n\n{}{}\n{}", summary(plan), slow_path_table(plan), node_table(plan),
+                     buffer_table(plan));
 }
 
 std::string to_dot(const Plan& plan) {

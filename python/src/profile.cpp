@@ -59,6 +59,8 @@ void bind_nodes(nb::module_& module) {
       .def_ro("forward", &NodeProfile::forward)
       .def_ro("reads", &NodeProfile::reads)
       .def_ro("writes", &NodeProfile::writes)
+      .def_ro("slow_path", &NodeProfile::slow_path,
+              "Empty, unless it runs a fallback that is known to be slow. Then this is the reason.")
       .def_ro("segment", &NodeProfile::segment)
       .def_ro("lane", &NodeProfile::lane)
       .def_ro("predecessors", &NodeProfile::predecessors)

@@ -57,7 +57,7 @@ std::string node_records(const Profile& profile, std::span<const Row> rows) {
   const std::vector<std::string_view> scopes = scopes_of(profile);
   std::string text = fmt::format(
       "name,op,phase,{},slack_us,index,lane,scope,source,forward,fused,reads,writes,kernels,"
-      "kernel_us\r\n",
+      "kernel_us,slow_path\r\n",
       kFigures);
   const auto operands = [](const std::vector<std::string>& all) {
     return cell(fmt::to_string(fmt::join(all, " | ")));
@@ -66,12 +66,13 @@ std::string node_records(const Profile& profile, std::span<const Row> rows) {
     const NodeProfile& node = profile.nodes[*row.node];
     const Timing& kernels = node.kernel_time;
     text += fmt::format(
-        "{},{},{},{},{:.3f},{},{},{},{},{},{},{},{},{},{}\r\n", cell(node.name), cell(node.op),
+        "{},{},{},{},{:.3f},{},{},{},{},{},{},{},{},{},{},{}\r\n", cell(node.name), cell(node.op),
         to_string(node.phase), figures(row), timeline.slack[*row.node].count(), *row.node,
         node.lane, cell(scopes[*row.node]), cell(node.source),
         node.forward ? cell(profile.nodes[*node.forward].name) : "", names_cell(node.fused),
         operands(node.reads), operands(node.writes), names_cell(node.kernels),
-        kernels.calls > 0 ? fmt::format("{:.3f}", kernels.median.count()) : "");
+        kernels.calls > 0 ? fmt::format("{:.3f}", kernels.median.count()) : "",
+        cell(node.slow_path));
   }
   return text;
 }

@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <functional>
 #include <map>
 #include <span>
 #include <utility>
@@ -18,6 +19,7 @@ namespace {
 
 constexpr std::size_t kLargestParts = 3;
 constexpr std::size_t kLargestBuffers = 5;
+constexpr std::size_t kLongestSlowPaths = 8;
 constexpr Microseconds kVisible(0.005);  // Less would print as zero.
 
 struct Fact {
@@ -109,6 +111,49 @@ std::vector<Fact> hardware_facts(const Profile& profile, View view) {
   }
   add_savings("savings by op", profile, ranked_rows(profile, GroupBy::op, view), facts);
   add_savings("savings by node", profile, rows, facts);
+  return facts;
+}
+
+/// The nodes that have one reason for being slow.
+struct SlowNodes {
+  std::size_t count = 0;
+  Microseconds time{};
+  const NodeProfile* longest = nullptr;
+};
+
+std::vector<Fact> slow_path_facts(const Profile& profile, View view) {
+  std::map<std::string_view, SlowNodes> by_reason;
+  Microseconds whole{};
+  for (const NodeProfile& node : profile.nodes) {
+    const Microseconds time = node.time.in(view).median;
+    whole += time;
+    if (node.slow_path.empty()) continue;
+    SlowNodes& nodes = by_reason[node.slow_path];
+    if (nodes.count++ == 0 || time > nodes.longest->time.in(view).median) nodes.longest = &node;
+    nodes.time += time;
+  }
+  std::vector<SlowNodes> paths;
+  paths.reserve(by_reason.size());
+  for (const auto& [reason, nodes] : by_reason) paths.push_back(nodes);
+  std::ranges::stable_sort(paths, std::greater(), &SlowNodes::time);
+
+  std::vector<Fact> facts;
+  const auto add = [&](const SlowNodes& nodes, std::string_view remark) {
+    facts.push_back({counted(nodes.count, "node"), in_us(nodes.time),
+                     fmt::format("{}: {}", share_of(nodes.time, whole), remark)});
+  };
+  SlowNodes rest;
+  for (const SlowNodes& nodes : paths) {
+    if (facts.size() == kLongestSlowPaths) {
+      rest.count += nodes.count;
+      rest.time += nodes.time;
+      continue;
+    }
+    const NodeProfile& node = *nodes.longest;
+    add(nodes, printable(fmt::format("{}; most in {}{}", node.slow_path, node.name,
+                                     node.source.empty() ? "" : " (" + node.source + ')')));
+  }
+  if (rest.count > 0) add(rest, counted(paths.size() - kLongestSlowPaths, "other reason"));
   return facts;
 }
 
@@ -258,6 +303,7 @@ std::string memory_section(const Profile& profile, std::size_t width) {
 std::string findings(const Profile& profile, const Timeline& timeline, View view,
                      std::size_t width) {
   std::string text = section("Distance from the hardware", hardware_facts(profile, view), width);
+  text += section("Slow paths", slow_path_facts(profile, view), width);
   text += section("What decides the step", step_facts(profile, timeline), width);
   text += ranks_section(profile, width);
   text += memory_section(profile, width);

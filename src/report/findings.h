@@ -8,8 +8,8 @@
 
 namespace reprise::report {
 
-/// The sections under a table's rows, each after a blank line: the distance from the hardware, what
-/// decides the step, memory, and the profile's notes. What was not measured is left out.
+/// The sections under a table's rows, each after a blank line: the distance from the hardware, slow
+/// paths, what decides the step, memory, and the notes. What was not measured is left out.
 [[nodiscard]] std::string findings(const Profile& profile, const Timeline& timeline, View view,
                                    std::size_t width);
 

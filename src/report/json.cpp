@@ -75,6 +75,7 @@ Json node_json(const NodeProfile& node, View view) {
              {"views", views_json(node.time)},
              {"typical", interval_json(node.typical)}};
   if (node.communicates) entry.add("communicates", true);
+  if (!node.slow_path.empty()) entry.add("slow_path", node.slow_path);
   if (node.forward) entry.add("forward", *node.forward);
   if (!node.fused.empty()) entry.add("fused_ops", list_of(node.fused, fused_json));
   if (!node.kernels.empty()) entry.add("kernels", list_of(node.kernels, kernel_json));
@@ -151,7 +152,8 @@ Json row_json(const Profile& profile, const Timeline& timeline,
                 {"lane", node.lane},
                 {"slack_us", rounded(timeline.slack[*row.node])},
                 {"kernels", list_of(node.kernels, kernel_json)},
-                {"kernel_time", timing_json(node.kernel_time)}});
+                {"kernel_time", timing_json(node.kernel_time)},
+                {"slow_path", node.slow_path}});
   return entry;
 }
 

@@ -271,6 +271,7 @@ NodeProfile read_node(const Field& field) {
   if (field["forward"].present()) node.forward = field["forward"].count();
   node.reads = field["reads"].list(&Field::text);
   node.writes = field["writes"].list(&Field::text);
+  node.slow_path = field["slow_path"].text();
   node.segment = field["segment"].small_count();
   node.lane = field["lane"].small_count();
   node.predecessors = field["predecessors"].list(&Field::count);

@@ -68,6 +68,7 @@ std::string details(const Profile& profile, const NodeProfile& node, Microsecond
   add_list("writes", node.writes, std::identity());
   add_list("fused", node.fused, &FusedOp::name);
   add_list("kernels", node.kernels, &KernelProfile::name);
+  if (!node.slow_path.empty()) text += R"(,"slow_path":)" + json_string(node.slow_path);
   if (node.forward) text += R"(,"forward":)" + json_string(profile.nodes[*node.forward].name);
   return text;
 }

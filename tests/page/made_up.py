@@ -150,6 +150,7 @@ def named(names):
             reads=[name],
             writes=[name],
             arithmetic=name,
+            slow_path=name,
             flops=1e9 * 2**index,
             fused=[name],
             fused_ops=[{"name": name, "op": name, "source": name}],

@@ -205,6 +205,7 @@ def test_names_stay_text(show):
     for name in names:
         assert page.selected_name() == name
         assert page.texts("#detail code") == [name] * 5
+        assert page.texts("#detail .part > p > bdi") == [name]
         page.press("#tree", Keys.DOWN)
 
     page.point_in_plot("arena-plot", 9.5, 2.5).perform()
@@ -213,7 +214,7 @@ def test_names_stay_text(show):
     assert page.text("#tooltip .name") == names[0]
     page.point_at(CANVAS, *page.timeline_pixels("forward")[-1]).perform()
     assert page.text("#tooltip .name") == names[-1]
-    search(page, "__proto__")
+    search(page, "slow path __proto__")
     assert page.row_labels() == ["__proto__"]
     assert page.run("return document.querySelectorAll('script, img').length") == 3
 

@@ -1,8 +1,10 @@
 #include <gmock/gmock.h>
 
 #include <numeric>
+#include <string>
 #include <vector>
 
+#include "base/slow_path.h"
 #include "profile/statistics.h"
 #include "reprise/reprise.h"
 #include "tests/support/each_device.h"
@@ -58,6 +60,50 @@ TEST_P(MeasuredProfile, ReadsBackAndRendersInEveryFormat) {
     EXPECT_NE(profile.render({.format = format}).find("block/on the host"), std::string::npos);
   }
   EXPECT_THAT(profile.table(), testing::HasSubstr("with 3 segments"));
+}
+
+TEST_P(MeasuredProfile, NamesTheSlowPathOfAnOpAndOfItsGradientAsThePlanDoes) {
+  const Device device = open();
+  Program step = device.record([](const Tensor& given) {
+    const Tensor x = track_gradient(given);
+    Tensor y = matmul(x, x);
+    {
+      const SlowPath outer("outer");
+      {
+        const SlowPath inner("no\nkernel");
+        y = matmul(y, given);
+      }
+      y = matmul(y, given);
+    }
+    return gradients(sum(matmul(y, given)), {x}).front();
+  });
+  const Tensor x = device.zeros({64, 64});
+  EXPECT_THAT(step.plan({x}).text(),
+              testing::ContainsRegex("slow path\n +2 +[0-9]+ +matmul#2 +report_test.cpp:[0-9]+ +"
+                                     "no.nkernel\n +2 +[0-9]+ +matmul#3 [^\n]* outer\n\n"));
+  const Profiler profiler(step, {.warm_up = 0});
+  step.run({x});
+  device.wait();
+  std::vector<std::string> reasons;
+  for (const NodeProfile& node : profiler.report().nodes) {
+    if (!node.slow_path.empty()) reasons.push_back(node.slow_path);
+  }
+  EXPECT_THAT(reasons, testing::ElementsAre("no\nkernel", "outer", "outer", "no\nkernel"));
+}
+
+TEST_P(MeasuredProfile, KeepsTheSlowPathOfAnOpThatIsFusedIntoAnother) {
+  const Device device = open();
+  Program step = device.record([](const Tensor& x) {
+    const Tensor y = tanh(x);
+    const SlowPath path("no kernel");
+    return y * y;
+  });
+  const Profiler profiler(step, {.warm_up = 0});
+  step.run({device.zeros({8})});
+  device.wait();
+  const Profile profile = profiler.report();
+  ASSERT_EQ(profile.nodes.size(), 1U);
+  EXPECT_EQ(profile.nodes[0].slow_path, "no kernel");
 }
 
 }  // namespace

@@ -103,12 +103,43 @@ TEST(Table, KeepsAnAwkwardNameOnItsLine) {
   EXPECT_EQ(table.find_first_of("\x1b\xff\r"), std::string::npos);
 }
 
+// Its two matmuls, of 20 and 45 us, are slow for `reason`, and its norm for another.
+Profile slow_profile(const std::string& reason) {
+  Profile profile = sample_profile();
+  profile.nodes[0].slow_path = profile.nodes[3].slow_path = reason;
+  profile.nodes[1].slow_path = "an odd width";
+  return profile;
+}
+
+TEST(Table, AddsUpTheNodesOfEachSlowPath) {
+  EXPECT_THAT(sample_profile().table(), Not(HasSubstr("Slow paths")));
+  const std::vector lines = squeezed(slow_profile("no\nkernel").table());
+  const auto title = std::ranges::find(lines, "Slow paths");
+  ASSERT_GE(lines.end() - title, 4);
+  EXPECT_THAT(
+      std::vector(title + 1, title + 4),
+      ElementsAre(
+          R"( 2 nodes 65.00 us 65.0%: no\nkernel; most in block/up/linear/matmul (net.cpp:13))",
+          " 1 node 10.00 us 10.0%: an odd width; most in block/norm (net.cpp:11)", ""));
+}
+
+TEST(Table, ListsTheEightLongestSlowPathsAndAddsUpTheRest) {
+  Profile profile;
+  for (int time = 1; time <= 10; ++time) {
+    const std::string name = std::to_string(time);
+    profile.nodes.push_back({.name = name, .slow_path = "cause " + name, .time = timings(time)});
+  }
+  EXPECT_THAT(squeezed(profile.table()), IsSupersetOf({" 1 node 3.00 us 5.5%: cause 3; most in 3",
+                                                       " 2 nodes 3.00 us 5.5%: 2 other reasons"}));
+}
+
 TEST(Table, FitsEveryWidth) {
   EXPECT_EQ(report::width_of("层e\u0301🙂"), 5U);
   EXPECT_EQ(report::shortened("e\u0301层层层层e\u0301", 6), "e\u0301…层e\u0301");
   std::string name;
   for (int part = 0; part < 30; ++part) name += "层e\u0301/";
-  const Profile profile = profile_named(name);
+  Profile profile = profile_named(name);
+  profile.nodes[0].slow_path = name;
   for (std::size_t columns = 0; columns <= 160; ++columns) {
     for (const std::string& line : lines_of(profile.render({.columns = columns}))) {
       ASSERT_LE(report::width_of(line), columns) << line;
@@ -357,6 +388,23 @@ TEST_F(ProfileFile, NamesStayTextInEachJsonFormat) {
     expect_name(name, name);
   }
   expect_name("bad\xff/cut\xe5\xb1", "bad\uFFFD/cut\uFFFD");
+}
+
+TEST_F(ProfileFile, KeepsASlowPathAsTextForEachFormat) {
+  const std::string reason = "=\"a\",\n<b>";
+  const Profile profile = load(slow_profile(reason).json());
+  EXPECT_EQ(profile.nodes[3].slow_path, reason);
+  EXPECT_EQ(profile.nodes[2].slow_path, "");
+  EXPECT_THAT(saved_, Not(HasSubstr("slow_path")));
+  EXPECT_THAT(profile.render({.format = ReportFormat::csv}),
+              AllOf(HasSubstr(",slow_path\r\n"), HasSubstr(",\"'=\"\"a\"\",\n<b>\"\r\n")));
+  EXPECT_EQ(json::parse(profile.render({.format = ReportFormat::json}))["rows"][0]["slow_path"],
+            reason);
+  std::vector<std::string> traced;
+  for (const json& event : events_of(profile)) {
+    if (event.at("ph") == "X") traced.push_back(event.at("args").value("slow_path", "none"));
+  }
+  EXPECT_THAT(traced, ElementsAre(reason, "an odd width", "none", reason, "none"));
 }
 
 TEST_F(ProfileFile, ReadsTheSameAfterOtherToolsHaveRewrittenIt) {

@@ -132,6 +132,7 @@ function describeNode(node) {
       make("p.quiet", {}, swatch(node.phase), userText(node.op), ` · ${node.phase}`),
       node.source !== "" && make("p", {}, code(node.source)),
     ),
+    Boolean(node.slow_path) && part("Slow path", make("p", {}, userText(node.slow_path))),
     node.forward !== undefined && listPart("Gradient of", [node.forward], namedLink),
     listPart("Fused with", node.fused_ops ?? [], (op) =>
       sideBySide(userText(op.name), code(op.source)),

@@ -13,7 +13,9 @@ export function search(query) {
   searchedTexts ??= nodes.map((node) => {
     const kernels = (node.kernels ?? []).map((kernel) => kernel.name);
     const { name, op, phase, source, fused, reads, writes } = node;
-    return [name, op, phase, source, fused, reads, writes, kernels].flat().join("\n").toLowerCase();
+    const slowPath = node.slow_path ? `slow path ${node.slow_path}` : "";
+    const texts = [name, op, phase, source, fused, reads, writes, kernels, slowPath];
+    return texts.flat().join("\n").toLowerCase();
   });
   return new Set(
     nodes.filter((node) => words.every((word) => searchedTexts[node.index].includes(word))),
