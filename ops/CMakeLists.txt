@@ -17,8 +17,8 @@ function(reprise_family)
   endif()
 endfunction()
 
-foreach(family attention convolution elementwise indexing loss matmul norm optimizer passes
-               reduce resampling rows view)
+foreach(family attention codegen convolution elementwise indexing loss matmul norm optimizer
+               passes reduce resampling rows view)
   add_subdirectory(${family})
 endforeach()
 
@@ -33,13 +33,15 @@ set_source_files_properties(attention/cuda.cpp PROPERTIES
   COMPILE_OPTIONS -Og SKIP_PRECOMPILE_HEADERS ON)
 
 # Embeds the headers of generated kernels, under the names by which they are included.
-foreach(path ops/elementwise/cuda_flat.cuh ops/elementwise/cuda_table.cuh
-             ops/elementwise/cuda_values.cuh ops/elementwise/scalar.h src/random/philox.h)
+foreach(path ops/codegen/elements.cuh ops/convolution/cuda_direct.cuh
+             ops/elementwise/cuda_flat.cuh ops/elementwise/cuda_table.cuh
+             ops/elementwise/cuda_tile.cuh ops/elementwise/cuda_values.cuh
+             ops/elementwise/scalar.h src/random/philox.h)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/${path}")
   file(READ "${PROJECT_SOURCE_DIR}/${path}" text)
   string(REGEX REPLACE "^src/" "" name "${path}")
   string(APPEND embedded_names "\"${name}\", ")
   string(APPEND embedded_texts "R\"embedded(${text})embedded\", ")
 endforeach()
-configure_file(elementwise/embedded_headers.h.in generated/ops/elementwise/embedded_headers.h @ONLY)
+configure_file(codegen/embedded_headers.h.in generated/ops/codegen/embedded_headers.h @ONLY)
 target_include_directories(reprise_ops PRIVATE "${CMAKE_CURRENT_BINARY_DIR}/generated")

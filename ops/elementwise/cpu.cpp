@@ -14,34 +14,38 @@ constexpr std::int64_t kTileElements = 512;
 /// A program that needs more for its values takes them from the workspace.
 constexpr std::size_t kStackBytes = std::size_t{128} << 10U;
 
-/// A task is a strip of the columns in a part of the rows. That cut follows from the sizes alone,
-/// so no sum depends on the number of threads. What is not tabular is taken as rows of one element.
+/// A task is a strip of the columns in a part of a slab's rows. That cut follows from the sizes
+/// alone, so no sum depends on the number of threads. What is not tabular is taken as rows of one
+/// element.
 struct Tasks {
   std::int64_t columns;
-  std::int64_t rows;
+  std::int64_t slabs;
+  std::int64_t rows;  ///< Of one slab.
   std::int64_t strip = columns;
   std::int64_t tile_rows = 1;
   std::int64_t part_rows = 1;
 
-  Tasks(const Expression& expression, const Walk& any, bool tabular)
-      : columns(tabular ? any.inner_size() : 1), rows(any.count / columns) {
-    if (!expression.has(Instruction::Kind::row_sum)) strip = std::min(columns, kTileElements);
+  Tasks(const Expression& expression, std::span<const Walk> walks, bool tabular)
+      : columns(tabular ? walks.front().inner_size() : 1),
+        slabs(Slabs::of_sums(expression, walks).count),
+        rows(walks.front().count / columns / slabs) {
+    if (!expression.reduces_rows()) strip = std::min(columns, kTileElements);
     tile_rows = std::clamp<std::int64_t>(kTileElements / columns, 1, rows);
-    const std::int64_t most_parts = expression.column_sum_count() > 0 ? 64 : 256;
+    const std::int64_t most_parts = divide_up(expression.column_sum_count() > 0 ? 64 : 256, slabs);
     constexpr std::int64_t kLeastTiles = 8;
     part_rows = tile_rows * std::max(kLeastTiles, divide_up(rows, tile_rows * most_parts));
   }
 
   [[nodiscard]] std::int64_t strips() const { return divide_up(columns, strip); }
   [[nodiscard]] std::int64_t parts() const { return divide_up(rows, part_rows); }
-  [[nodiscard]] std::int64_t count() const { return parts() * strips(); }
+  [[nodiscard]] std::int64_t count() const { return slabs * parts() * strips(); }
 };
 
 /// The workspace holds the parts' column sums, and then perhaps the values of each share of tasks.
 class Job {
  public:
   Job(const Expression& expression, const std::vector<Walk>& walks, bool tabular)
-      : tasks_(expression, walks.front(), tabular),
+      : tasks_(expression, walks, tabular),
         program_(expression, walks, tabular, tasks_.tile_rows * tasks_.strip),
         part_sums_(expression.column_sum_count() * tasks_.columns),
         shares_(std::min<std::int64_t>(tasks_.count(), omp_get_max_threads())) {}
@@ -65,7 +69,7 @@ class Job {
       }
     };
     const std::int64_t steps = std::ssize(program_.expression.instructions) / 2;
-    parallel_for(shares_, tasks_.rows * tasks_.columns / shares_ * std::max<std::int64_t>(steps, 1),
+    parallel_for(shares_, program_.walks.front().count / shares_ * std::max<std::int64_t>(steps, 1),
                  run_shares);
     if (part_sums_ > 0) add_parts(launch);
   }
@@ -73,7 +77,7 @@ class Job {
  private:
   [[nodiscard]] bool fits_stack() const { return program_.memory_bytes() <= kStackBytes; }
   [[nodiscard]] std::size_t sums_bytes() const {
-    return tasks_.parts() * part_sums_ * sizeof(double);
+    return tasks_.slabs * tasks_.parts() * part_sums_ * sizeof(double);
   }
 
   void run_task(std::int64_t task, const Launch& launch, std::byte* memory) const {
@@ -85,33 +89,46 @@ class Job {
       std::fill_n(sums + start, width, 0.0);
     }
     TileInterpreter interpreter(program_, launch, memory, sums);
-    const std::int64_t end = std::min(tasks_.rows, (part + 1) * tasks_.part_rows);
-    for (std::int64_t row = part * tasks_.part_rows; row < end; row += tasks_.tile_rows) {
+    const std::int64_t slab_start = part / tasks_.parts() * tasks_.rows;
+    const std::int64_t begin = slab_start + part % tasks_.parts() * tasks_.part_rows;
+    const std::int64_t end = std::min(slab_start + tasks_.rows, begin + tasks_.part_rows);
+    for (std::int64_t row = begin; row < end; row += tasks_.tile_rows) {
       interpreter.run({.first = row * tasks_.columns + column,
                        .count = static_cast<int>(std::min(tasks_.tile_rows, end - row) * width)});
     }
   }
 
   void add_parts(const Launch& launch) const {
-    auto* const sums = static_cast<double*>(launch.workspace);
-    parallel_for(part_sums_, tasks_.parts(), [&](std::int64_t begin, std::int64_t end) noexcept {
-      for (std::int64_t part = 1; part < tasks_.parts(); ++part) {
-        for (std::int64_t i = begin; i < end; ++i) sums[i] += sums[part * part_sums_ + i];
-      }
-    });
     const Expression& expression = program_.expression;
-    const double* totals = sums;
+    const auto* sums = static_cast<const double*>(launch.workspace);
     for (std::size_t output = 0; output < expression.outputs.size(); ++output) {
       if (expression.outputs[output].kind != Expression::Output::Kind::column_sum) continue;
-      const Walk& walk = program_.walks[expression.inputs.size() + output];
       with_floating_type(expression.outputs[output].dtype, [&]<class T>(T) {
-        auto* const to = static_cast<T*>(launch.outputs[output]);
-        for (std::int64_t i = 0; i < tasks_.columns; ++i) {
-          to[i * walk.inner_stride()] = from_float<T>(static_cast<float>(totals[i]));
-        }
+        add_parts(sums, static_cast<T*>(launch.outputs[output]),
+                  program_.walks[expression.inputs.size() + output]);
       });
-      totals += tasks_.columns;
+      sums += tasks_.columns;
     }
+  }
+
+  template <class T>
+  void add_parts(const double* sums, T* to, const Walk& walk) const {
+    const std::int64_t parts = tasks_.parts();
+    const auto add_some = [&](std::int64_t begin, std::int64_t end) noexcept {
+      for (std::int64_t i = begin; i < end;) {
+        const std::int64_t slab = i / tasks_.columns;
+        T* const row = to + walk.offset(slab * tasks_.rows * tasks_.columns);
+        const double* const own = sums + slab * parts * part_sums_;
+        for (std::int64_t column = i % tasks_.columns; column < tasks_.columns && i < end;
+             ++column, ++i) {
+          double total = own[column];
+          for (std::int64_t part = 1; part < parts; ++part)
+            total += own[part * part_sums_ + column];
+          row[column * walk.inner_stride()] = from_float<T>(static_cast<float>(total));
+        }
+      }
+    };
+    parallel_for(tasks_.slabs * tasks_.columns, parts, add_some);
   }
 
   Tasks tasks_;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <iterator>
+#include <numeric>
 #include <type_traits>
 
 #include "base/layout.h"
@@ -73,6 +74,13 @@ void sum_rows(float* to, const float* terms, int count, std::int64_t columns) {
       std::fill_n(to + start, columns, static_cast<float>(total));
     }
   });
+}
+
+void find_largest_of_rows(float* to, const float* terms, int count, std::int64_t columns) {
+  for (std::int64_t start = 0; start < count; start += columns) {
+    const float* const row = terms + start;
+    std::fill_n(to + start, columns, std::accumulate(row, row + columns, *row, scalar::maximum));
+  }
 }
 
 void add_to_columns(double* sums, const float* terms, Tile tile, std::int64_t columns) {
@@ -181,6 +189,10 @@ const void* TileInterpreter::evaluate(std::size_t value, Tile tile) const {
       break;
     case Kind::row_sum:
       sum_rows(reals, static_cast<const float*>(values_[a]), tile.count, program_->columns);
+      break;
+    case Kind::row_max:
+      find_largest_of_rows(reals, static_cast<const float*>(values_[a]), tile.count,
+                           program_->columns);
       break;
     case Kind::apply:
       traits_of(instruction.function)

@@ -4,9 +4,9 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <bit>
 #include <iterator>
 #include <limits>
+#include <variant>
 
 #include "ops/elementwise/elementwise.h"
 
@@ -16,29 +16,6 @@ namespace {
 using Kind = Instruction::Kind;
 using OutputKind = Expression::Output::Kind;
 
-DType dtype_of(const Expression& expression, std::size_t operand) {
-  const std::size_t inputs = expression.inputs.size();
-  return operand < inputs ? expression.inputs[operand] : expression.outputs[operand - inputs].dtype;
-}
-
-// Enough elements for a 16-byte access of the narrowest dtype and for a group of random words, if
-// every operand lets a thread take that many at once.
-int choose_width(const Expression& expression, std::span<const Walk> walks, bool aligned) {
-  const std::span<const Walk> in_memory = walks.first(expression.operand_of_position(0));
-  int width = 4;
-  for (std::size_t operand = 0; operand < in_memory.size(); ++operand) {
-    if (walks[operand].inner_stride() == 0) continue;
-    const std::size_t bytes = size_bytes(dtype_of(expression, operand));
-    width = std::max(width, static_cast<int>(runtime::kOperandAlignment / bytes));
-  }
-  const bool packs = aligned && std::ranges::all_of(in_memory, [&](const Walk& walk) {
-                       if (walk.rank > 1 && walk.inner_size() % width != 0) return false;
-                       if (walk.inner_stride() == 0) return true;
-                       return walk.inner_stride() == 1 && walk.runs_start_at_multiples_of(width);
-                     });
-  return packs ? width : 1;
-}
-
 // A single axis needs no division, so its one kernel may as well serve every size.
 bool indexes_in_32_bits(std::span<const Walk> walks) {
   constexpr std::int64_t kLimit = std::numeric_limits<std::int32_t>::max();
@@ -47,37 +24,55 @@ bool indexes_in_32_bits(std::span<const Walk> walks) {
   });
 }
 
+// Whether each element's offset is its number.
+bool is_dense(const Walk& walk) {
+  std::int64_t stride = 1;
+  for (int axis = walk.rank; axis-- > 0; stride *= walk.sizes[axis]) {
+    if (walk.strides[axis] != stride) return false;
+  }
+  return true;
+}
+
 /// Writes the source of one kernel.
 class Writer {
  public:
   Writer(const Expression& expression, std::span<const Walk> walks, bool aligned,
-         const GeneratedKernel& kernel)
+         const Tiling& tiling)
       : expression_(&expression),
         walks_(walks),
         aligned_(aligned),
-        kernel_(&kernel),
-        variations_(variations(expression, walks)) {
-    line("constexpr int kOperands = {}, kConstants = {}, kRank = {}, kWidth = {};", walks.size(),
-         std::max<std::size_t>(expression.constants.size(), 1), walks.front().rank, kernel.width);
+        tiling_(&tiling),
+        table_(std::get_if<TableTiling>(&tiling.frame)),
+        variations_(variations(expression, walks, table_ != nullptr ? table_->slabs.axes : 0)) {
+    line("constexpr int kOperands = {}, kConstants = {}, kRank = {};", walks.size(),
+         std::max<std::size_t>(expression.constants.size(), 1), walks.front().rank);
+    line("constexpr int kThreads = {}, kWidth = {};", tiling.threads, tiling.width);
     line("using Index = {};", indexes_in_32_bits(walks) ? "unsigned" : "unsigned long long");
   }
 
-  [[nodiscard]] std::string flat() && {
+  [[nodiscard]] std::string operator()(const FlatTiling& flat) && {
+    line("constexpr int kRuns = {};", flat.runs);
     line("#include \"ops/elementwise/cuda_flat.cuh\"");
     line("template <int kLanes>");
-    line("__device__ void evaluate(const Elements<kLanes>& at, const Constants& constants) {{");
-    write_values(false);
-    write_values(true);
-    write_outputs();
-    line("}}");
+    write_evaluate("Elements<kLanes>");
     return std::move(source_);
   }
 
-  [[nodiscard]] std::string table(const TableTiling& tiling) && {
+  [[nodiscard]] std::string operator()(const TransposingTiling& tile) && {
+    line("constexpr int kAcross = {}, kTileRows = {}, kTileColumns = {};", tile.across, tile.rows,
+         tile.columns);
+    line("constexpr int kCrossWidth = {}, kSlotBytes = {};", tile.cross_width, tile.slot_bytes);
+    line("#include \"ops/elementwise/cuda_tile.cuh\"");
+    write_evaluate("Tile");
+    return std::move(source_);
+  }
+
+  [[nodiscard]] std::string operator()(const TableTiling& table) && {
     const int sums = expression_->column_sum_count();
-    line("constexpr int kThreads = {}, kLanes = {}, kRuns = {}, kResidentBlocks = {}, kSums = {};",
-         tiling.threads, tiling.lanes, tiling.runs, tiling.resident_blocks, sums);
-    line("constexpr bool kWholeRows = {}, kRagged = {};", tiling.whole_rows, is_ragged());
+    line("constexpr int kLanes = {}, kColumnRuns = {}, kRowRuns = {};", table.lanes,
+         table.column_runs, table.row_runs);
+    line("constexpr int kResidentBlocks = {}, kSlabAxes = {}, kSums = {};", table.resident_blocks,
+         table.slabs.axes, sums);
     line("#include \"ops/elementwise/cuda_table.cuh\"");
     line("__device__ void evaluate(Table& at, const Constants& constants) {{");
     write_values(false);
@@ -99,15 +94,17 @@ class Writer {
     source_ += '\n';
   }
 
-  [[nodiscard]] bool is_ragged() const { return walks_.front().inner_size() % kernel_->width != 0; }
-
   [[nodiscard]] std::string_view access_of(std::size_t operand) const {
     const Walk& walk = walks_[operand];
     if (walk.inner_stride() == 0) return "repeated";
-    if (!kernel_->tiling) return kernel_->width == 1 ? "strided" : "packed";
-    const bool packs = aligned_ && !is_ragged() && walk.inner_stride() == 1 &&
-                       walk.runs_start_at_multiples_of(kernel_->width);
-    return packs ? "packed" : "strided";
+    const auto* const tile = std::get_if<TransposingTiling>(&tiling_->frame);
+    if (tile != nullptr && tile->transposes(walk)) return "transposed";
+    const int width = tiling_->width;
+    const bool packs = (aligned_ || width == 1) && walk.inner_stride() == 1 &&
+                       walk.runs_start_at_multiples_of(width);
+    if (!packs) return "strided";
+    return std::holds_alternative<FlatTiling>(tiling_->frame) && is_dense(walk) ? "dense"
+                                                                                : "packed";
   }
 
   [[nodiscard]] std::string code_of(std::size_t value) const {
@@ -117,7 +114,7 @@ class Writer {
       case Kind::load:
         return fmt::format("at.template load<{}, Access::{}{}>({})",
                            to_string(expression_->inputs[first]), access_of(first),
-                           kernel_->tiling ? fmt::format(", {}", variations_[value].by_row) : "",
+                           table_ != nullptr ? fmt::format(", {}", variations_[value].by_row) : "",
                            first);
       case Kind::constant:
         return fmt::format("constant(constants.of[{}].{})", first,
@@ -128,6 +125,8 @@ class Writer {
         return fmt::format("at.position({})", expression_->operand_of_position(second));
       case Kind::row_sum:
         return fmt::format("at.row_sum(v{})", first);
+      case Kind::row_max:
+        return fmt::format("at.row_max(v{})", first);
       case Kind::apply:
         break;
     }
@@ -162,15 +161,23 @@ class Writer {
     }
   }
 
+  void write_evaluate(std::string_view frame) {
+    line("__device__ void evaluate(const {}& at, const Constants& constants) {{", frame);
+    write_values(false);
+    write_values(true);
+    write_outputs();
+    line("}}");
+  }
+
   void write_store_sum() {
     line("__device__ void store_sum(const Addresses& addresses, const Geometry& geometry,");
-    line("                          int which, Index column, float total) {{");
+    line("                          int which, Index slab, Index column, float total) {{");
     int sum = 0;
     for (std::size_t operand = expression_->inputs.size();
          const auto& output : expression_->outputs) {
       if (output.kind == OutputKind::column_sum) {
-        line("  if (which == {}) store_column<{}>(addresses, geometry, {}, column, total);", sum++,
-             to_string(output.dtype), operand);
+        line("  if (which == {}) store_column<{}>(addresses, geometry, {}, slab, column, total);",
+             sum++, to_string(output.dtype), operand);
       }
       ++operand;
     }
@@ -180,7 +187,8 @@ class Writer {
   const Expression* expression_;
   std::span<const Walk> walks_;
   bool aligned_;
-  const GeneratedKernel* kernel_;
+  const Tiling* tiling_;
+  const TableTiling* table_;  // Null in the other frames.
   std::vector<Variation> variations_;
   std::string source_;
 };
@@ -189,23 +197,9 @@ class Writer {
 
 GeneratedKernel generate_kernel(const Expression& expression, std::span<const Walk> walks,
                                 bool aligned, int processors) {
-  GeneratedKernel kernel{.width = choose_width(expression, walks, aligned)};
-  // Without packs, neighbouring threads had better take neighbouring elements.
-  if (is_tabular(expression, walks) && (kernel.width > 1 || expression.has_sums())) {
-    kernel.tiling = TableTiling::of(expression, walks, processors);
-    kernel.width = kernel.tiling->width;
-  }
-  Writer writer(expression, walks, aligned, kernel);
-  kernel.source =
-      kernel.tiling ? std::move(writer).table(*kernel.tiling) : std::move(writer).flat();
-  return kernel;
-}
-
-Reciprocal reciprocal_of(std::int64_t divisor) {
-  const auto size = static_cast<std::uint64_t>(std::clamp<std::int64_t>(divisor, 1, 1LL << 31U));
-  const std::uint64_t power = std::bit_ceil(size);
-  return {.factor = static_cast<std::int64_t>(((power - size) << 32U) / size + 1),
-          .shift = std::countr_zero(power)};
+  const Tiling tiling = Tiling::of(expression, walks, aligned, processors);
+  return {.source = std::visit(Writer(expression, walks, aligned, tiling), tiling.frame),
+          .tiling = tiling};
 }
 
 }  // namespace reprise::ops

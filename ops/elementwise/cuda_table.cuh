@@ -1,9 +1,10 @@
-// The frame of a generated kernel in which each thread keeps its columns and goes through many
-// rows. The generated source defines the constants of a `TableTiling`, `evaluate` and `store_sum`.
+// The frame of a generated kernel in which each thread keeps its columns and goes through many rows
+// of one slab. The generated source defines the constants of a `TableTiling`, `evaluate` and
+// `store_sum`.
 //
-// A thread holds `kRuns` runs of `kWidth` neighbours. With `kWholeRows` they lie in one row, which
-// the `kLanes` threads beside each other cover. Otherwise those threads cover a strip of the
-// columns, and the runs are of different rows.
+// A team of `kLanes` threads beside each other covers a strip of the columns, which is the whole
+// row if rows are reduced. A thread holds `kColumnRuns` runs of `kWidth` neighbours in each of
+// `kRowRuns` rows.
 //
 // Past the last row or column, a thread loads what another one does and drops it: a branch between
 // loads would wait for each before the next.
@@ -12,28 +13,53 @@
 
 constexpr int kWarp = 32;
 constexpr int kTeams = kThreads / kLanes;
+constexpr int kRuns = kRowRuns * kColumnRuns;
 constexpr int kCells = kRuns * kWidth;
-constexpr int kColumnRuns = kWholeRows ? kRuns : 1;
-constexpr int kRowRuns = kWholeRows ? 1 : kRuns;
-constexpr int kStrip = kColumnRuns * kLanes * kWidth;
+constexpr int kRowCells = kColumnRuns * kWidth;
+constexpr int kStrip = kRowCells * kLanes;
 
-/// The grid is `parts` × `strips`. With several parts, `partials` is [parts, kSums, columns].
+/// The grid is slabs × `parts` × `strips`. With several parts, `partials` is [slabs, parts, kSums,
+/// columns].
 struct Parts {
   float* partials;
   unsigned parts;
   unsigned strips;
 };
 
-using ColumnSums = Values<float, kColumnRuns * kWidth>;
+using ColumnSums = Values<float, kRowCells>;
+
+__device__ inline Index rows_of_slab(const Geometry& geometry) {
+  Index rows = 1;
+#pragma unroll
+  for (int axis = kSlabAxes; axis + 1 < kRank; ++axis) {
+    rows *= static_cast<Index>(geometry.sizes[axis]);
+  }
+  return rows;
+}
+
+/// Of the first row of `slab`, in an operand.
+__device__ inline Index slab_offset(const Geometry& geometry, int operand, Index slab) {
+  Index result = 0;
+  if constexpr (kSlabAxes > 0) {
+    constexpr int kAxes = longest(kSlabAxes);
+    const Position<kAxes> position(geometry, slab);
+#pragma unroll
+    for (int axis = 0; axis < kAxes; ++axis) {
+      result += position.along[axis] * static_cast<Index>(geometry.strides[operand][axis]);
+    }
+  }
+  return result;
+}
 
 __device__ __forceinline__ void store_sum(const Addresses& addresses, const Geometry& geometry,
-                                          int which, Index column, float total);
+                                          int which, Index slab, Index column, float total);
 
 template <class T>
 __device__ void store_column(const Addresses& addresses, const Geometry& geometry, int operand,
-                             Index column, float total) {
+                             Index slab, Index column, float total) {
   const Index step = step_of<Access::strided>(geometry, operand);
-  narrow(static_cast<T*>(addresses.of[operand])[column * step], total);
+  T* const row = static_cast<T*>(addresses.of[operand]) + slab_offset(geometry, operand, slab);
+  narrow(row[column * step], total);
 }
 
 class Table {
@@ -42,13 +68,12 @@ class Table {
       : addresses_(addresses),
         geometry_(geometry),
         parts_(parts),
+        rows_(rows_of_slab(geometry)),
         columns_(static_cast<Index>(geometry.sizes[kRank - 1])),
         part_(blockIdx.x / parts.strips),
+        slab_(kSlabAxes > 0 ? part_ / parts.parts : 0),
         strip_start_(static_cast<Index>(blockIdx.x % parts.strips) * kStrip),
-        first_row_(static_cast<Index>(part_) * kTeams) {
-#pragma unroll
-    for (int axis = 0; axis + 1 < kRank; ++axis) rows_ *= static_cast<Index>(geometry.sizes[axis]);
-  }
+        first_row_(static_cast<Index>(part_ - slab_ * parts.parts) * kTeams) {}
 
   /// The same for the whole block.
   __device__ bool has_rows() const { return first_row_ < rows_; }
@@ -56,47 +81,30 @@ class Table {
 
   template <class T, Access kAccess, bool kByRow>
   __device__ auto load(int operand) const {
-    constexpr bool kByColumn = kAccess != Access::repeated;
-    constexpr int kLoads = (kWholeRows ? kByColumn : kByRow) ? kRuns : 1;
-    constexpr int kEach = kByColumn || kLoads > 1 ? kWidth : 1;
-    Pack<T, kEach> elements[kLoads];
+    constexpr int kRows = kByRow ? kRowRuns : 1;
+    constexpr bool kSingle = kAccess == Access::repeated && kRows == 1;
+    constexpr int kLoads = kSingle ? 1 : kRows * kColumnRuns;
+    constexpr int kEach = kSingle ? 1 : kWidth;
+    const Index step = step_of<kAccess>(geometry_, operand);
+    Pack<T, kEach> runs[kLoads];
 #pragma unroll
     for (int run = 0; run < kLoads; ++run) {
-      const T* const row = start_of_row<T, kByRow>(operand, run);
-      if constexpr (kAccess == Access::packed) {
-        elements[run] = *reinterpret_cast<const Pack<T, kEach>*>(row + nearest_column(run, 0));
-      } else {
-        const Index step = step_of<kAccess>(geometry_, operand);
-#pragma unroll
-        for (int i = 0; i < kEach; ++i) elements[run].lane[i] = row[nearest_column(run, i) * step];
-      }
+      const Index nearest_column = has_column(run) ? column(run) : 0;
+      runs[run] = load_run<T, kAccess, kEach>(
+          start_of_row<T, kByRow>(operand, run) + nearest_column * step, step);
     }
-    Values<decltype(widen(T{})), kLoads * kEach> values;
-#pragma unroll
-    for (int i = 0; i < kLoads * kEach; ++i) {
-      values.lane[i] = widen(elements[i / kEach].lane[i % kEach]);
-    }
-    return values;
+    return widened(runs);
   }
 
   template <class T, Access kAccess, class Value, int kCount>
   __device__ void store(int operand, const Values<Value, kCount>& values) const {
+    const Index step = step_of<kAccess>(geometry_, operand);
 #pragma unroll
     for (int run = 0; run < kRuns; ++run) {
-      Pack<T, kWidth> elements;
-#pragma unroll
-      for (int i = 0; i < kWidth; ++i) narrow(elements.lane[i], values[run * kWidth + i]);
-      if (!has_row(run) || !has_column(run, 0)) continue;
-      T* const row = start_of_row<T, true>(operand, run);
-      if constexpr (kAccess == Access::packed) {
-        *reinterpret_cast<Pack<T, kWidth>*>(row + column(run)) = elements;
-      } else {
-        const Index step = step_of<kAccess>(geometry_, operand);
-#pragma unroll
-        for (int i = 0; i < kWidth; ++i) {
-          if (has_column(run, i)) row[(column(run) + i) * step] = elements.lane[i];
-        }
-      }
+      const Pack<T, kWidth> elements = narrowed<T, kWidth>(values, run);
+      if (!has_row(run) || !has_column(run)) continue;
+      store_run<T, kAccess>(start_of_row<T, true>(operand, run) + column(run) * step, step,
+                            elements);
     }
   }
 
@@ -106,45 +114,34 @@ class Table {
   }
 
   __device__ Values<float, kCells> uniform(int operand, Word offset) const {
-    constexpr int kTogether = kRagged ? 1 : kWidth;
     Values<float, kCells> values;
 #pragma unroll
-    for (int i = 0; i < kCells; i += kTogether) {
-      const Word first = Word{nearest_row(i / kWidth)} * columns_ + column(i / kWidth) + i % kWidth;
-      draw<kTogether>(values.lane + i, addresses_.of[operand], offset, first);
+    for (int run = 0; run < kRuns; ++run) {
+      draw_run<kWidth>(values.lane + run * kWidth, addresses_.of[operand], offset,
+                       Word{nearest_row(run)} * columns_ + column(run));
     }
     return values;
   }
 
   template <int kCount>
   __device__ Values<float, 1> row_sum(const Values<float, kCount>& values) {
-    float sum = 0;
-#pragma unroll
-    for (int i = 0; i < kCells; ++i) sum += has_column(i / kWidth, i % kWidth) ? values[i] : 0.0f;
-#pragma unroll
-    for (int distance = (kLanes < kWarp ? kLanes : kWarp) / 2; distance > 0; distance /= 2) {
-      sum += __shfl_xor_sync(0xffffffffU, sum, distance);
-    }
-    if constexpr (kLanes > kWarp) {
-      // Sums take turns with two places, so that one barrier for each is enough.
-      __shared__ float of_warps[2][kThreads / kWarp];
-      float* const place = of_warps[turn_ ^= 1];
-      if (threadIdx.x % kWarp == 0) place[threadIdx.x / kWarp] = sum;
-      __syncthreads();
-      sum = 0;
-#pragma unroll
-      for (int warp = 0; warp < kLanes / kWarp; ++warp) {
-        sum += place[team() * (kLanes / kWarp) + warp];
-      }
-    }
-    return {{sum}};
+    return fold_row(values, 0.0f, [](float a, float b) { return a + b; });
+  }
+
+  template <int kCount>
+  __device__ Values<float, 1> row_max(const Values<float, kCount>& values) {
+    constexpr unsigned kMinusInfinity = 0xff800000U;
+    return fold_row(values, __uint_as_float(kMinusInfinity), [](float a, float b) {
+      asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+      return a;
+    });
   }
 
   template <int kCount>
   __device__ void add_to(ColumnSums& sums, const Values<float, kCount>& values) const {
 #pragma unroll
     for (int i = 0; i < kCells; ++i) {
-      if (has_row(i / kWidth)) sums.lane[i % (kColumnRuns * kWidth)] += values[i];
+      if (has_row(i / kWidth)) sums.lane[i % kRowCells] += values[i];
     }
   }
 
@@ -152,7 +149,7 @@ class Table {
   __device__ void finish(int which, const ColumnSums& sums) const {
     __shared__ float of_teams[kTeams][kStrip];
 #pragma unroll
-    for (int i = 0; i < kColumnRuns * kWidth; ++i) {
+    for (int i = 0; i < kRowCells; ++i) {
       of_teams[team()][column(i / kWidth) - strip_start_ + i % kWidth] = sums[i];
     }
     __syncthreads();
@@ -161,7 +158,7 @@ class Table {
 #pragma unroll 8
       for (int other = 0; other < kTeams; ++other) total += of_teams[other][own];
       if (parts_.parts == 1) {
-        store_sum(addresses_, geometry_, which, strip_start_ + own, total);
+        store_sum(addresses_, geometry_, which, slab_, strip_start_ + own, total);
       } else {
         parts_.partials[Word{part_ * kSums + which} * columns_ + strip_start_ + own] = total;
       }
@@ -175,38 +172,61 @@ class Table {
   __device__ Index row_step() const { return static_cast<Index>(parts_.parts) * kTeams; }
 
   __device__ Index turn_of_row(int run) const {
-    return first_row_ + team() + run % kRowRuns * row_step();
+    return first_row_ + team() + run / kColumnRuns * row_step();
   }
   __device__ bool has_row(int run) const { return turn_of_row(run) < rows_; }
   // Without sums the last rows go first, which the kernel before has just left in the L2 cache.
   __device__ Index nearest_row(int run) const {
     const Index turn = has_row(run) ? turn_of_row(run) : rows_ - 1;
-    return kSums == 0 ? rows_ - 1 - turn : turn;
+    return slab_ * rows_ + (kSums == 0 ? rows_ - 1 - turn : turn);
   }
 
   __device__ Index column(int run) const {
     return strip_start_ + (run % kColumnRuns * kLanes + lane()) * kWidth;
   }
-  __device__ bool has_column(int run, int i) const {
-    return column(run) + (kRagged ? i : 0) < columns_;
-  }
-  __device__ Index nearest_column(int run, int i) const {
-    return has_column(run, i) ? column(run) + i : 0;
-  }
+  __device__ bool has_column(int run) const { return column(run) < columns_; }
 
   template <class T, bool kByRow>
   __device__ T* start_of_row(int operand, int run) const {
     T* const start = static_cast<T*>(addresses_.of[operand]);
-    if constexpr (!kByRow) return start;
+    if constexpr (!kByRow) return start + slab_offset(geometry_, operand, slab_);
     return start + Position<kRank - 1>(geometry_, nearest_row(run)).row_offset(geometry_, operand);
+  }
+
+  template <int kCount, class Merge>
+  __device__ Values<float, 1> fold_row(const Values<float, kCount>& values, float nothing,
+                                       Merge merge) {
+    float total = nothing;
+#pragma unroll
+    for (int i = 0; i < kCells; ++i) {
+      total = merge(total, has_column(i / kWidth) ? values[i] : nothing);
+    }
+#pragma unroll
+    for (int distance = (kLanes < kWarp ? kLanes : kWarp) / 2; distance > 0; distance /= 2) {
+      total = merge(total, __shfl_xor_sync(0xffffffffU, total, distance));
+    }
+    if constexpr (kLanes > kWarp) {
+      // Folds take turns with two places, so that one barrier for each is enough.
+      __shared__ float of_warps[2][kThreads / kWarp];
+      float* const place = of_warps[turn_ ^= 1];
+      if (threadIdx.x % kWarp == 0) place[threadIdx.x / kWarp] = total;
+      __syncthreads();
+      total = nothing;
+#pragma unroll
+      for (int warp = 0; warp < kLanes / kWarp; ++warp) {
+        total = merge(total, place[team() * (kLanes / kWarp) + warp]);
+      }
+    }
+    return {{total}};
   }
 
   const Addresses& addresses_;
   const Geometry& geometry_;
   const Parts& parts_;
-  Index rows_ = 1;
+  Index rows_;
   Index columns_;
-  unsigned part_;
+  unsigned part_;  ///< Among those of all slabs.
+  unsigned slab_;
   Index strip_start_;
   Index first_row_;
   int turn_ = 0;
@@ -222,29 +242,19 @@ extern "C" __global__ __launch_bounds__(kThreads, kResidentBlocks) void reprise_
   evaluate(table, constants);
 }
 
-/// A block of `kWarp` warps adds up the parts of `kWarp` columns of the sum `blockIdx.y`.
+/// A block adds up the parts of `kWarp` columns, of the sum `blockIdx.y` in the slab `blockIdx.z`.
 extern "C" __global__ __launch_bounds__(kWarp* kWarp) void reprise_add_parts(
     const __grid_constant__ Addresses addresses, const __grid_constant__ Geometry geometry,
     const __grid_constant__ Constants /*constants*/, const __grid_constant__ Parts parts) {
   await_predecessors();
   if constexpr (kSums > 0) {
-    __shared__ float of_warps[kWarp][kWarp];
-    const unsigned lane = threadIdx.x % kWarp;
-    const unsigned warp = threadIdx.x / kWarp;
     const Word columns = geometry.sizes[kRank - 1];
-    const Word column = Word{blockIdx.x} * kWarp + lane;
-    const float* const first = parts.partials + blockIdx.y * columns + column;
-    float total = 0;
-    if (column < columns) {
-#pragma unroll 4
-      for (unsigned part = warp; part < parts.parts; part += kWarp) {
-        total += first[part * kSums * columns];
-      }
+    const Word column = Word{blockIdx.x} * kWarp + threadIdx.x % kWarp;
+    const float* const first =
+        parts.partials + (blockIdx.z * parts.parts * kSums + blockIdx.y) * columns + column;
+    const float total = add_parts(first, column < columns ? parts.parts : 0, kSums * columns);
+    if (threadIdx.x < kWarp && column < columns) {
+      store_sum(addresses, geometry, blockIdx.y, blockIdx.z, static_cast<Index>(column), total);
     }
-    of_warps[warp][lane] = total;
-    __syncthreads();
-    if (warp > 0 || column >= columns) return;
-    for (int other = 1; other < kWarp; ++other) total += of_warps[other][lane];
-    store_sum(addresses, geometry, blockIdx.y, static_cast<Index>(column), total);
   }
 }

@@ -1,25 +1,13 @@
-// What all generated kernels share. NVRTC compiles them without any of the toolkit's headers. The
-// generated source first defines kOperands, kConstants, kRank, kWidth and the unsigned type Index.
+// What the frames of elementwise kernels share. The generated source first defines kOperands,
+// kConstants, kRank, kWidth and the unsigned type Index.
 
+#include "ops/codegen/elements.cuh"
 #include "ops/elementwise/scalar.h"
 #include "random/philox.h"
 
 namespace scalar = reprise::ops::scalar;
 using scalar::Integer;
 using Word = unsigned long long;
-
-// The element types, under their dtypes' names.
-using float32 = float;
-using int32 = int;
-using int64 = long long;
-using uint8 = unsigned char;
-using boolean = unsigned char;
-struct float16 {
-  unsigned short bits;
-};
-struct bfloat16 {
-  unsigned short bits;
-};
 
 // The kernel's parameters, which cuda.cpp fills.
 struct Addresses {
@@ -42,48 +30,9 @@ struct Constants {
   Constant of[kConstants];
 };
 
-/// How the neighbouring elements of one thread lie in an operand.
-enum class Access { packed, repeated, strided };
-
-template <class T, int kLanes>
-struct alignas(sizeof(T) * kLanes < 16 ? sizeof(T) * kLanes : 16) Pack {
-  T lane[kLanes];
-};
-
-__device__ inline float widen(float32 element) {
-  return element;
-}
-__device__ inline float widen(bfloat16 element) {
-  return __uint_as_float(static_cast<unsigned>(element.bits) << 16U);
-}
-__device__ inline float widen(float16 element) {
-  float value;
-  asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(element.bits));
-  return value;
-}
-__device__ inline Integer widen(int32 element) {
-  return element;
-}
-__device__ inline Integer widen(int64 element) {
-  return element;
-}
-__device__ inline Integer widen(uint8 element) {
-  return element;
-}
-
-__device__ inline void narrow(float32& element, float value) {
-  element = value;
-}
-__device__ inline void narrow(bfloat16& element, float value) {
-  asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(element.bits) : "f"(value));
-}
-__device__ inline void narrow(float16& element, float value) {
-  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(element.bits) : "f"(value));
-}
-template <class T>
-__device__ inline void narrow(T& element, Integer value) {
-  element = static_cast<T>(value);
-}
+/// How the neighbouring elements of one thread lie in an operand. A `dense` one has all elements in
+/// the order of their numbers, and a `transposed` one goes through shared memory.
+enum class Access { dense, packed, repeated, strided, transposed };
 
 /// Values of one thread. A shorter pack stands for itself, repeated.
 template <class T, int kCount>
@@ -150,10 +99,10 @@ struct Position {
 /// The distance between neighbours along the last axis.
 template <Access kAccess>
 __device__ Index step_of(const Geometry& geometry, int operand) {
-  if constexpr (kAccess == Access::strided) {
+  if constexpr (kAccess == Access::strided || kAccess == Access::transposed) {
     return static_cast<Index>(geometry.strides[operand][kRank - 1]);
   } else {
-    return kAccess == Access::packed ? 1 : 0;
+    return kAccess == Access::repeated ? 0 : 1;
   }
 }
 
@@ -176,10 +125,52 @@ __device__ void draw(float* to, const void* key, Word offset, Word first) {
   }
 }
 
-/// Every kernel starts with this, since it may be launched while its predecessors still run.
-__device__ inline void await_predecessors() {
-#if __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.wait;" ::: "memory");
-  asm volatile("griddepcontrol.launch_dependents;");
-#endif
+/// `draw` for any number of elements, from a `first` that is a multiple of that.
+template <int kCount>
+__device__ void draw_run(float* to, const void* key, Word offset, Word first) {
+  constexpr int kTogether = kCount % 4 == 0 ? kCount : 1;
+#pragma unroll
+  for (int i = 0; i < kCount; i += kTogether) draw<kTogether>(to + i, key, offset, first + i);
+}
+
+/// `kCount` elements from `first` on, which are `step` apart unless `kAccess` says otherwise.
+template <class T, Access kAccess, int kCount>
+__device__ Pack<T, kCount> load_run(const T* first, Index step) {
+  if constexpr (kAccess == Access::dense || kAccess == Access::packed) {
+    return *reinterpret_cast<const Pack<T, kCount>*>(first);
+  } else {
+    Pack<T, kCount> elements;
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) elements.lane[i] = first[i * step];
+    return elements;
+  }
+}
+
+template <class T, Access kAccess, int kCount>
+__device__ void store_run(T* first, Index step, const Pack<T, kCount>& elements) {
+  if constexpr (kAccess == Access::dense || kAccess == Access::packed) {
+    *reinterpret_cast<Pack<T, kCount>*>(first) = elements;
+  } else {
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) first[i * step] = elements.lane[i];
+  }
+}
+
+/// The values of `runs`, one after another.
+template <class T, int kCount, int kRuns>
+__device__ auto widened(const Pack<T, kCount> (&runs)[kRuns]) {
+  Values<decltype(widen(T{})), kRuns * kCount> values;
+#pragma unroll
+  for (int i = 0; i < kRuns * kCount; ++i)
+    values.lane[i] = widen(runs[i / kCount].lane[i % kCount]);
+  return values;
+}
+
+/// Run number `run` of `values`.
+template <class T, int kCount, class Value, int kAll>
+__device__ Pack<T, kCount> narrowed(const Values<Value, kAll>& values, int run) {
+  Pack<T, kCount> elements;
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) narrow(elements.lane[i], values[run * kCount + i]);
+  return elements;
 }

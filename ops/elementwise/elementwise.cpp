@@ -18,12 +18,6 @@ std::vector<Walk> walks_over(const Shape& shape, std::vector<Strides> strides,
   return collapse(permuted(shape, Dims(axes)), strides);
 }
 
-Variation variation_of(const Walk& walk) {
-  const std::span of_rows(walk.strides.data(), walk.rank - 1);
-  return {.by_row = std::ranges::any_of(of_rows, [](std::int64_t stride) { return stride != 0; }),
-          .by_column = walk.inner_stride() != 0};
-}
-
 }  // namespace
 
 Space Space::of(const Layout& layout) {
@@ -84,14 +78,14 @@ std::vector<Walk> Elementwise::walks(const Signature& signature) const {
   return result;
 }
 
-// Threads of a GPU read a value of a whole row or column at their own pace, so only an input of
-// the space's size will do. Having the layout of an output of `each` element, this one is.
 std::vector<float> Elementwise::constants() const {
   std::vector<float> reals(expression.constants.size());
   std::ranges::transform(expression.constants, reals.begin(), &Constant::real);
   return reals;
 }
 
+// Threads of a GPU read a value of a whole row or column at their own pace, so only an input of
+// the space's size will do. Having the layout of an output of `each` element, this one is.
 bool Elementwise::may_overwrite(std::size_t input, std::size_t output) const {
   return expression.outputs[output].kind == Expression::Output::Kind::each &&
          expression.loads(input);
@@ -107,7 +101,8 @@ double Elementwise::flops(const Signature& signature) const {
          static_cast<double>(whole.element_count());
 }
 
-std::vector<Variation> variations(const Expression& expression, std::span<const Walk> walks) {
+std::vector<Variation> variations(const Expression& expression, std::span<const Walk> walks,
+                                  int slab_axes) {
   std::vector<Variation> result;
   for (const Instruction& instruction : expression.instructions) {
     Variation own;
@@ -115,14 +110,33 @@ std::vector<Variation> variations(const Expression& expression, std::span<const 
       own.by_row |= result[argument].by_row;
       own.by_column |= result[argument].by_column;
     }
-    if (instruction.kind == Kind::load) own = variation_of(walks[instruction.operands[0]]);
-    if (instruction.kind == Kind::row_sum) own = {.by_row = true};
+    if (instruction.kind == Kind::load) {
+      const Walk& walk = walks[instruction.operands[0]];
+      own = {.by_row = Slabs::of(walk).axes > slab_axes, .by_column = walk.inner_stride() != 0};
+    }
+    if (instruction.kind == Kind::row_sum || instruction.kind == Kind::row_max) {
+      own = {.by_row = true};
+    }
     if (instruction.kind == Kind::uniform || instruction.kind == Kind::position) {
       own = {.by_row = true, .by_column = true};
     }
     result.push_back(own);
   }
   return result;
+}
+
+Slabs Slabs::of(const Walk& walk) {
+  Slabs slabs{.axes = walk.rank - 1};
+  while (slabs.axes > 0 && walk.strides[slabs.axes - 1] == 0) --slabs.axes;
+  for (int axis = 0; axis < slabs.axes; ++axis) slabs.count *= walk.sizes[axis];
+  return slabs;
+}
+
+Slabs Slabs::of_sums(const Expression& expression, std::span<const Walk> walks) {
+  const auto sum = std::ranges::find(expression.outputs, Expression::Output::Kind::column_sum,
+                                     &Expression::Output::kind);
+  if (sum == expression.outputs.end()) return {};
+  return of(walks[expression.inputs.size() + (sum - expression.outputs.begin())]);
 }
 
 bool is_tabular(const Expression& expression, std::span<const Walk> walks) {

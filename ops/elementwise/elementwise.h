@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -15,7 +16,9 @@ struct Space {
   Shape shape;
   Dims order;  ///< The axes, from the outermost to the innermost.
   /// With sums, so many of the last of `order` number the columns, and the others the rows. Every
-  /// operand must step through those as through one axis.
+  /// operand must step through those as through one axis. The outputs of column sums may differ
+  /// along the first few of `order`, all along the same. Each place there is a slab, whose rows are
+  /// summed apart from the others'.
   int column_axes = 0;
 
   /// The elements of `layout`, in the order of its memory.
@@ -48,6 +51,8 @@ struct Elementwise {
   [[nodiscard]] double flops(const Signature& signature) const;
   [[nodiscard]] Kernel cpu(const Device& device, const Signature& signature) const;
   [[nodiscard]] Kernel cuda(const Device& device, const Signature& signature) const;
+  [[nodiscard]] std::vector<std::string> sources(const Device& device,
+                                                 const Signature& signature) const;
 
   bool operator==(const Elementwise&) const = default;
 };
@@ -58,17 +63,24 @@ struct Variation {
   bool by_column = false;
 };
 
-/// For each instruction.
+/// For each instruction, within one place along the first `slab_axes`.
 [[nodiscard]] std::vector<Variation> variations(const Expression& expression,
-                                                std::span<const Walk> walks);
+                                                std::span<const Walk> walks, int slab_axes = 0);
+
+/// The first axes of the walks, along which the column sums differ.
+struct Slabs {
+  int axes = 0;
+  std::int64_t count = 1;
+
+  [[nodiscard]] static Slabs of_sums(const Expression& expression, std::span<const Walk> walks);
+  /// The axes of `walk` up to the last of its rows' that it steps along.
+  [[nodiscard]] static Slabs of(const Walk& walk);
+};
 
 /// Whether to go row by row, so that what differs only by column is loaded and computed once.
 [[nodiscard]] bool is_tabular(const Expression& expression, std::span<const Walk> walks);
 
 /// The kernel of a space without elements, where all that there is to write are empty sums.
 [[nodiscard]] Kernel clearing_outputs(const Signature& signature);
-
-/// Compiles the kernels of `graph` side by side, so that `prepare` finds them. For a GPU only.
-void compile_ahead(const graph::Graph& graph, const runtime::Rewriting& rewriting);
 
 }  // namespace reprise::ops

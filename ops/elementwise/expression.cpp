@@ -119,7 +119,7 @@ const FunctionTraits& traits_of(Function function) {
 
 std::span<const int> Instruction::arguments() const {
   if (kind == Kind::apply) return std::span(operands).first(traits_of(function).arity);
-  return std::span(operands).first(kind == Kind::row_sum ? 1 : 0);
+  return std::span(operands).first(kind == Kind::row_sum || kind == Kind::row_max ? 1 : 0);
 }
 
 bool Expression::has(Instruction::Kind kind) const {

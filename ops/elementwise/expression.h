@@ -22,6 +22,8 @@ inline constexpr std::size_t kMaxInstructions = 160;
 inline constexpr std::size_t kMaxConstants = 64;
 /// A GPU holds a row that is summed in the registers of one block.
 inline constexpr std::int64_t kLongestSummedRow = 8192;
+/// From this many elements on, a GPU turns an operand whose axes are in another order in tiles.
+inline constexpr std::int64_t kLeastTiledElements = 1 << 14;
 
 /// How a value is held between its load and its store: as a float or as a `scalar::Integer`.
 enum class Domain : std::uint8_t { real, integer };
@@ -132,6 +134,7 @@ struct Instruction {
                ///< counts the earlier instructions of this kind.
     apply,     ///< `function` of the values `operands`.
     row_sum,   ///< The sum of the real value `operands[0]` over the element's row.
+    row_max,   ///< Likewise the largest, or NaN if there is one.
   };
 
   Kind kind = Kind::apply;
@@ -155,8 +158,8 @@ struct Expression {
   struct Output {
     enum class Kind : std::uint8_t {
       each,        ///< The value of each element.
-      per_row,     ///< A value that is the same along a row, once. The expression has a `row_sum`.
-      column_sum,  ///< The sum of a real value over each column.
+      per_row,     ///< A value that is the same along a row, once. The expression `reduces_rows`.
+      column_sum,  ///< The sum of a real value over each column of each slab. See `Space`.
     };
 
     int value = 0;  ///< Of the dtype's domain.
@@ -170,10 +173,15 @@ struct Expression {
   [[nodiscard]] bool has(Instruction::Kind kind) const;
   /// Whether an instruction loads the elements of `input`.
   [[nodiscard]] bool loads(std::size_t input) const;
-  [[nodiscard]] int column_sum_count() const;
-  [[nodiscard]] bool has_sums() const {
-    return has(Instruction::Kind::row_sum) || column_sum_count() > 0;
+  /// Of an input, or of an output after them.
+  [[nodiscard]] DType dtype_of(std::size_t operand) const {
+    return operand < inputs.size() ? inputs[operand] : outputs[operand - inputs.size()].dtype;
   }
+  [[nodiscard]] int column_sum_count() const;
+  [[nodiscard]] bool reduces_rows() const {
+    return has(Instruction::Kind::row_sum) || has(Instruction::Kind::row_max);
+  }
+  [[nodiscard]] bool has_sums() const { return reduces_rows() || column_sum_count() > 0; }
 
   /// A position is walked like an operand without memory, whose offsets are its values.
   [[nodiscard]] std::size_t operand_of_position(int number) const {

@@ -82,6 +82,10 @@ Value Formula::row_sum(Value value) {
   return append({.kind = Kind::row_sum, .operands = {as_real(value).index}});
 }
 
+Value Formula::row_max(Value value) {
+  return append({.kind = Kind::row_max, .operands = {as_real(value).index}});
+}
+
 std::vector<Tensor> Formula::evaluate_all(const Call& call, const Space& space,
                                           const std::vector<Result>& results,
                                           GradientRule gradient) {

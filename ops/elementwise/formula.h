@@ -46,8 +46,9 @@ class Formula {
   [[nodiscard]] Value position(int axis);
   [[nodiscard]] Value apply(Function function, std::span<const Value> operands);
 
-  /// The sum of `value` over each element's row, for `evaluate_all`.
+  /// The sum of `value` over each element's row, and the largest there, for `evaluate_all`.
   [[nodiscard]] Value row_sum(Value value);
+  [[nodiscard]] Value row_max(Value value);
 
   struct Result {
     Value value;

@@ -87,8 +87,7 @@ std::optional<Form> aligned(const Form& host, const Form& guest, const auto& joi
 
 // A kernel that sums its rows adds up its columns in another order than one that does not.
 bool adds_alike(const Form& a, const Form& b) {
-  return a.expression.has(Instruction::Kind::row_sum) ==
-         b.expression.has(Instruction::Kind::row_sum);
+  return a.expression.reduces_rows() == b.expression.reduces_rows();
 }
 
 std::optional<Form> fuse(const Form& first, const Form& second, bool keeps_bits) {
@@ -287,8 +286,8 @@ class Fuser {
   void join(NodeId first, NodeId second, Form form, Position position) {
     const auto weight = [&](NodeId id) {
       const graph::Node& node = graph_->nodes[id];
-      return std::tuple(settings_of<Elementwise>(node)->expression.has(Instruction::Kind::row_sum),
-                        node.cost.flops, node.cost.bytes);
+      return std::tuple(settings_of<Elementwise>(node)->expression.reduces_rows(), node.cost.flops,
+                        node.cost.bytes);
     };
     if (weight(second) > weight(first)) std::swap(first, second);
     graph::absorb(graph_->nodes[first], std::exchange(graph_->nodes[second], {}));

@@ -58,6 +58,31 @@ bool agree(const Form& writer, std::span<const Operand> operands, bool may_be_pe
   return true;
 }
 
+// Whether all column sums are over the same axes.
+bool sums_alike(const Form& form) {
+  const Strides* first = nullptr;
+  for (std::size_t output = 0; output < form.writes.size(); ++output) {
+    if (form.expression.outputs[output].kind != Output::Kind::column_sum) continue;
+    const Strides& own = form.writes[output].layout.strides;
+    if (first == nullptr) first = &own;
+    const auto is_summed = [](std::int64_t stride) { return stride == 0; };
+    if (!std::ranges::equal(*first, own, {}, is_summed, is_summed)) return false;
+  }
+  return true;
+}
+
+// Whether an operand of the whole size has its neighbours along another axis than the columns. A
+// kernel with sums has no tiles to turn it in.
+bool has_transposed_operand(const Form& form) {
+  const auto is_transposed = [&](const Operand& operand) {
+    const Layout& layout = operand.layout;
+    return layout.shape == form.shape && layout.strides[-1] > 1 &&
+           operand.moved_bytes() == form.count() * size_bytes(layout.dtype);
+  };
+  return form.count() >= kLeastTiledElements && (std::ranges::any_of(form.reads, is_transposed) ||
+                                                 std::ranges::any_of(form.writes, is_transposed));
+}
+
 /// Makes a form of parts of others, with each input, constant and instruction once.
 class Builder {
  public:
@@ -241,6 +266,7 @@ bool Form::fits_kernel() const {
     return false;
   }
   if (columns == 0) return true;
+  if (!sums_alike(*this) || has_transposed_operand(*this)) return false;
   std::vector<Strides> strides;
   const int axes = count_column_axes(shape, columns);
   const auto of_columns = [&](const Dims& dims) { return Dims({dims.end() - axes, dims.end()}); };
@@ -252,7 +278,7 @@ bool Form::fits_kernel() const {
   for (const Operand& write : writes) strides.push_back(of_columns(write.layout.strides));
   // A thread holds all of these at once, and more of each if it takes part in a row's sum.
   const std::int64_t held = by_column + expression.column_sum_count();
-  return held <= (expression.has(Kind::row_sum) ? 8 : 14) &&
+  return held <= (expression.reduces_rows() ? 8 : 14) &&
          collapse(of_columns(shape), strides).front().rank == 1;
 }
 

@@ -3,7 +3,8 @@
 #include <utility>
 
 #include "graph/passes.h"
-#include "ops/elementwise/elementwise.h"
+#include "ops/codegen/ahead.h"
+#include "ops/kernel/op_of.h"
 
 namespace reprise::ops {
 

@@ -4,8 +4,9 @@
 
 #include <array>
 
-#include "ops/elementwise/cuda_compiler.h"
+#include "ops/codegen/compiler.h"
 #include "ops/elementwise/elementwise.h"
+#include "ops/kernel/reciprocal.h"
 #include "reprise/error.h"
 #include "tests/support/errors.h"
 
@@ -71,9 +72,9 @@ TEST(GeneratedKernels, EveryInstructionAndDTypeCompilesOnEveryPath) {
     std::string_view access;
   };
   for (const Path& path :
-       {Path{{1001}, {1}, "packed"}, Path{{5, 32}, {0, 1}, "packed"},
+       {Path{{1001}, {1}, "dense"}, Path{{5, 32}, {0, 1}, "packed"},
         Path{{5, 32}, {1, 0}, "repeated"}, Path{{3, 5, 7}, {1, 3, 15}, "strided"},
-        Path{{2, 32}, {1LL << 31U, 1}, "packed"}}) {
+        Path{{3, 50, 700}, {1, 3, 150}, "transposed"}, Path{{2, 32}, {1LL << 31U, 1}, "packed"}}) {
     const GeneratedKernel kernel = generate(everything(), path.shape, path.strides);
     EXPECT_THAT(kernel.source, HasSubstr("load<uint8, Access::" + std::string(path.access)));
     EXPECT_THAT(compile_kernel(kernel.source, 90), HasSubstr(kGeneratedKernelName));
@@ -96,13 +97,10 @@ TEST(GeneratedKernels, AReciprocalDividesExactly) {
   constexpr std::int64_t kLargest = (1LL << 31U) - 1;
   for (const std::int64_t size :
        std::array<std::int64_t, 8>{1, 2, 3, 7, 768, 50257, (1 << 30) + 1, kLargest}) {
-    const Reciprocal reciprocal = reciprocal_of(size);
+    const Reciprocal reciprocal = Reciprocal::of(size);
     const std::int64_t last = kLargest / size * size;
     for (const std::int64_t n : {size - 1, size, last - 1, last, kLargest}) {
-      const auto high =
-          static_cast<std::uint32_t>(static_cast<std::uint64_t>(n * reciprocal.factor) >> 32U);
-      const std::uint32_t total = high + static_cast<std::uint32_t>(n);
-      EXPECT_EQ(total >> static_cast<unsigned>(reciprocal.shift), n / size) << n << " / " << size;
+      EXPECT_EQ(reciprocal.quotient(static_cast<std::uint32_t>(n)), n / size) << n << " / " << size;
     }
   }
 }
@@ -141,14 +139,14 @@ TEST(GeneratedKernels, EveryFunctionCompilesToMachineCodeForAmpereAndBlackwell) 
 
 TEST(GeneratedKernels, OnlyWholeAlignedPacksAreMovedAtOnce) {
   const Elementwise relu = Elementwise::relu(DType::float32);
-  EXPECT_EQ(generate(relu, {7, 13}, {13, 1}).width, 4);
-  EXPECT_EQ(generate(relu, {7, 13}, {0, 0}).width, 4);
-  EXPECT_EQ(generate(relu, {7, 12}, {16, 1}).width, 4);
-  EXPECT_EQ(generate(Elementwise::relu(DType::bfloat16), {99}, {1}).width, 8);
-  EXPECT_EQ(generate(relu, {7, 13}, {13, 1}, false).width, 1);
-  EXPECT_EQ(generate(relu, {7, 13}, {16, 1}).width, 1);
-  EXPECT_EQ(generate(relu, {7, 12}, {14, 1}).width, 1);
-  EXPECT_EQ(generate(relu, {8}, {2}).width, 1);
+  EXPECT_EQ(generate(relu, {7, 13}, {13, 1}).tiling.width, 4);
+  EXPECT_EQ(generate(relu, {7, 13}, {0, 0}).tiling.width, 4);
+  EXPECT_EQ(generate(relu, {7, 12}, {16, 1}).tiling.width, 4);
+  EXPECT_EQ(generate(Elementwise::relu(DType::bfloat16), {99}, {1}).tiling.width, 8);
+  EXPECT_EQ(generate(relu, {7, 13}, {13, 1}, false).tiling.width, 1);
+  EXPECT_EQ(generate(relu, {7, 13}, {16, 1}).tiling.width, 1);
+  EXPECT_EQ(generate(relu, {7, 12}, {14, 1}).tiling.width, 2);
+  EXPECT_EQ(generate(relu, {8}, {2}).tiling.width, 1);
 }
 
 TEST(GeneratedKernels, NewSizesAndNumbersNeedNoNewSource) {

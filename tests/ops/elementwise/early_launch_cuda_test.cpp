@@ -3,7 +3,7 @@
 #include <string>
 
 #include "cuda/owned.h"
-#include "ops/elementwise/cuda_compiler.h"
+#include "ops/codegen/compiler.h"
 #include "ops/kernel/cuda_configuration.h"
 #include "tests/support/each_device.h"
 

@@ -5,7 +5,7 @@
 #include <set>
 #include <string>
 
-#include "ops/elementwise/cuda_compiler.h"
+#include "ops/codegen/compiler.h"
 #include "ops/elementwise/cuda_source.h"
 #include "ops/elementwise/elementwise.h"
 #include "runtime/program_state.h"
@@ -39,8 +39,8 @@ TEST(FusedKernels, CompileInEveryTiling) {
     };
     add_sources({{{3, width}, {width}}, loss}, sources);
   }
-  for (const char* const part : {"kWholeRows = true, kRagged = true", "kWholeRows = false",
-                                 "kLanes = 512", "at.uniform", "at.store_per_row", "at.finish(1"}) {
+  for (const char* const part : {"kLanes = 16, kColumnRuns = 3", "kRowRuns = 2", "kLanes = 512",
+                                 "at.uniform", "at.store_per_row", "at.finish(1"}) {
     EXPECT_THAT(sources, testing::Contains(testing::HasSubstr(part)));
   }
   // The largest blocks also for a GPU with fewer threads to a multiprocessor.

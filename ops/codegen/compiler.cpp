@@ -1,4 +1,4 @@
-#include "ops/elementwise/cuda_compiler.h"
+#include "ops/codegen/compiler.h"
 
 #include <dlfcn.h>
 #include <fmt/format.h>
@@ -14,7 +14,7 @@
 #include <type_traits>
 #include <vector>
 
-#include "ops/elementwise/embedded_headers.h"
+#include "ops/codegen/embedded_headers.h"
 #include "reprise/error.h"
 
 namespace reprise::ops {
@@ -90,7 +90,7 @@ std::string compile_kernel(const std::string& source, int architecture) {
   static std::once_flag loaded;
   std::call_once(loaded, load_builtins);
   nvrtcProgram program = nullptr;
-  check(nvrtcCreateProgram(&program, source.c_str(), "elementwise.cu",
+  check(nvrtcCreateProgram(&program, source.c_str(), "generated.cu",
                            static_cast<int>(kEmbeddedNames.size()), kEmbeddedTexts.data(),
                            kEmbeddedNames.data()),
         "nvrtcCreateProgram");

@@ -1,0 +1,1 @@
+reprise_family(CUDA_SOURCES compiler.cpp jit.cpp)
