@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "ops/kernel/op_of.h"
 #include "ops/kernel/precision.h"
@@ -51,6 +52,8 @@ struct Convolution {
   }
   [[nodiscard]] Kernel cpu(const Device& device, const Signature& signature) const;
   [[nodiscard]] Kernel cuda(const Device& device, const Signature& signature) const;
+  [[nodiscard]] std::vector<std::string> sources(const Device& device,
+                                                 const Signature& signature) const;
 
   friend auto operator<=>(const Convolution&, const Convolution&) = default;
 };

@@ -16,6 +16,7 @@
 #include "cuda/stream.h"
 #include "ops/convolution/convolution.h"
 #include "ops/convolution/cuda_descriptor.h"
+#include "ops/convolution/direct.h"
 #include "ops/kernel/cache.h"
 #include "ops/kernel/cuda_planning.h"
 #include "ops/kernel/cuda_tuning.h"
@@ -267,8 +268,9 @@ class Chooser {
   [[nodiscard]] SharedPlan fastest(const Signature& signature) const {
     constexpr std::size_t kMostCandidates = 24;
     std::vector<Configuration> configurations = suggest(CUDNN_HEUR_MODE_A);
-    std::erase_if(configurations,
-                  [](const Configuration& own) { return compiles_at_run_time(engine_of(*own)); });
+    std::erase_if(configurations, [](const Configuration& own) {
+      return !std::getenv("DW_RTC") && compiles_at_run_time(engine_of(*own));
+    });
     configurations.resize(std::min(configurations.size(), kMostCandidates));
     const auto candidate = [&](std::size_t number) -> std::optional<Kernel> {
       const SharedPlan plan = build(configurations[number]);
@@ -310,11 +312,26 @@ class Chooser {
   std::shared_ptr<const Graph> graph_;
 };
 
+std::optional<DirectConvolution> direct_for(const Device& device, const ConvolutionProblem& problem,
+                                            const Signature& signature) {
+  if (problem.is_empty() || std::getenv("DW_OFF")) return std::nullopt;
+  return DirectConvolution::of(problem, signature.aligned, device.properties().processors);
+}
+
 }  // namespace
+
+std::vector<std::string> Convolution::sources(const Device& device,
+                                              const Signature& signature) const {
+  const auto direct = direct_for(device, ConvolutionProblem::of(*this, signature), signature);
+  return direct ? std::vector{direct->source} : std::vector<std::string>();
+}
 
 Kernel Convolution::cuda(const Device& device, const Signature& signature) const {
   const auto problem = ConvolutionProblem::of(*this, signature);
   if (problem.is_empty()) return problem.zeros();
+  if (const auto direct = direct_for(device, problem, signature)) {
+    return direct->kernel(device, problem);
+  }
   const auto plan = Cache<std::pair<ConvolutionProblem, bool>, SharedPlan>::of(device).get(
       {problem, signature.tune}, kCachedConvolutions, [&] {
         const Chooser chooser(device, problem);

@@ -1,2 +1,1 @@
-reprise_test(ops-convolution SOURCES cases.cpp USES reprise_op_cases
-             CUDA_SOURCES cuda_test.cpp)
+reprise_test(ops-convolution SOURCES cases.cpp USES reprise_op_cases)

@@ -1,0 +1,39 @@
+#include "ops/codegen/jit.h"
+#include "ops/convolution/direct.h"
+#include "ops/kernel/walk.h"
+
+namespace reprise::ops {
+
+Kernel DirectConvolution::kernel(const Device& device, const ConvolutionProblem& problem) const {
+  const bool of_filter = problem.op.computed == Role::filter;
+  auto convolve = [op = problem.op, compiled = CompiledKernel(device, source, kDirectKernelName),
+                   grid = dim3(blocks, chunks), threads = threads, geometry = geometry,
+                   of_filter](const Launch& launch) {
+    Geometry own = geometry;
+    void* image = op.address(Role::image, launch);
+    void* filter = of_filter ? launch.workspace : op.address(Role::filter, launch);
+    void* result = op.address(Role::result, launch);
+    std::array<void*, 4> arguments{&own, static_cast<void*>(&image), static_cast<void*>(&filter),
+                                   static_cast<void*>(&result)};
+    compiled.launch(launch, grid, threads, arguments);
+  };
+  if (!of_filter) return {.launch = std::move(convolve)};
+
+  constexpr int kWarp = 32;
+  const auto weights =
+      static_cast<std::int64_t>(problem.bytes(Role::filter) / size_bytes(problem.dtype));
+  const auto both = [convolve, compiled = CompiledKernel(device, source, kFinishFilterKernelName),
+                     grid = static_cast<unsigned>(divide_up(weights, kWarp)),
+                     parts = geometry.parts](const Launch& launch) {
+    convolve(launch);
+    void* partials = launch.workspace;
+    int count = parts;
+    void* filter = launch.outputs[0];
+    std::array<void*, 3> arguments{static_cast<void*>(&partials), &count,
+                                   static_cast<void*>(&filter)};
+    compiled.launch(launch, grid, threads_to_add(parts), arguments);
+  };
+  return {.launch = both, .workspace_bytes = workspace_bytes};
+}
+
+}  // namespace reprise::ops
