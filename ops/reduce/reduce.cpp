@@ -11,9 +11,13 @@
 #include "ops/elementwise/formula.h"
 #include "ops/kernel/operands.h"
 #include "ops/kernel/precision.h"
+#include "ops/reduce/tabular.h"
 #include "reprise/gradients.h"
 #include "reprise/ops/reductions.h"
 #include "reprise/ops/views.h"
+#include "runtime/history.h"
+#include "runtime/storage.h"
+#include "runtime/view_base.h"
 
 namespace reprise {
 namespace ops {
@@ -31,6 +35,77 @@ std::bitset<Dims::kMaxRank> chosen_axes(const Call& call, const Shape& shape,
     chosen.set(axis);
   }
   return chosen;
+}
+
+Shape with_ones_for(Shape shape, std::bitset<Dims::kMaxRank> axes) {
+  for (int axis = 0; axis < shape.rank(); ++axis) {
+    if (axes[axis]) shape[axis] = 1;
+  }
+  return shape;
+}
+
+// These two take an `x` without history, and their results keep its axes.
+Tensor reduce_keeping_axes(const Call& call, const Reduce& op, const Tensor& x, DType dtype);
+
+// What lies beyond the rows of `space` is left to a second node.
+Tensor reduced_rows(const Call& call, const Reduce& op, const Tensor& x, DType dtype,
+                    const Space& space) {
+  std::bitset<Dims::kMaxRank> of_rows;
+  for (int i = 1; i <= space.column_axes; ++i) of_rows.set(space.order[-i]);
+  const Shape shape = with_ones_for(x.shape(), of_rows);
+  const bool finishes = shape == with_ones_for(shape, op.axes);
+  Formula formula;
+  const Value term = formula.read(x);
+  Value value = op.statistic == Statistic::max ? formula.row_max(term) : formula.row_sum(term);
+  if (finishes && op.divisor != 1) value = value / op.divisor;
+  const Layout layout = Layout::dense(shape, finishes ? dtype : DType::float32);
+  const Tensor result =
+      formula.evaluate_all(call, space, {{value, layout, Expression::Output::Kind::per_row}})[0];
+  return finishes ? result : reduce_keeping_axes(call, op, result, dtype);
+}
+
+Tensor summed_columns(const Call& call, const Reduce& op, const Tensor& x, DType dtype,
+                      const Space& space) {
+  const Shape shape = with_ones_for(x.shape(), op.axes);
+  Formula formula;
+  const Formula::Result sums{formula.read(x),
+                             Layout::dense(shape, op.divisor == 1 ? dtype : DType::float32),
+                             Expression::Output::Kind::column_sum};
+  Tensor totals = formula.evaluate_all(call, space, {sums}).front();
+  if (op.divisor == 1) return totals;
+  Formula division;
+  return division.evaluate(call, division.read(totals) / op.divisor, Layout::dense(shape, dtype));
+}
+
+std::optional<Tensor> as_elementwise(const Call& call, const Reduce& op, const Tensor& x,
+                                     DType dtype) {
+  // A block's teams share a slab's rows, and so need several.
+  constexpr std::int64_t kLeastRows = 16;
+  if (op.statistic != Statistic::sum && op.statistic != Statistic::max) return std::nullopt;
+  if (const std::optional<Space> space = space_of_reduced_rows(x, op.axes)) {
+    return reduced_rows(call, op, runtime::without_history(x), dtype, *space);
+  }
+  const std::optional<Space> space = space_of_summed_columns(x, op.axes);
+  if (!space || op.statistic != Statistic::sum || op.walks(x.layout()).terms.count < kLeastRows) {
+    return std::nullopt;
+  }
+  return summed_columns(call, op, runtime::without_history(x), dtype, *space);
+}
+
+Tensor reduce_keeping_axes(const Call& call, const Reduce& op, const Tensor& x, DType dtype) {
+  if (std::optional<Tensor> result = as_elementwise(call, op, x, dtype)) return *std::move(result);
+  return call.apply(make_op(op), {&x, 1}, Layout::dense(with_ones_for(x.shape(), op.axes), dtype));
+}
+
+// Issues `op`, or nodes that do the same.
+Tensor issue(const Call& call, const Reduce& op, const Tensor& x, const Layout& layout,
+             GradientRule gradient) {
+  const std::optional<Tensor> found = as_elementwise(call, op, x, layout.dtype);
+  if (!found) return call.apply(make_op(op), {&x, 1}, layout, std::move(gradient));
+  using runtime::TensorAccess;
+  Tensor result = runtime::as_base(TensorAccess::make(TensorAccess::storage(*found), layout, 0));
+  runtime::remember(Reduce::kKind, call.label(), {&x, 1}, {&result, 1}, std::move(gradient));
+  return result;
 }
 
 /// The axes that one call reduces, and the shapes that follow from them.
@@ -64,8 +139,7 @@ struct Grouping {
   [[nodiscard]] Tensor reduce(const Call& call, Reduce op, const Tensor& x, DType dtype,
                               GradientRule gradient = {}) const {
     op.axes = axes;
-    return call.apply(make_op(op), {&x, 1}, dense_layout(call, reduced, dtype),
-                      std::move(gradient));
+    return issue(call, op, x, dense_layout(call, reduced, dtype), std::move(gradient));
   }
 };
 
@@ -111,23 +185,22 @@ Tensor squared_deviations(const Call& call, const Tensor& x, const Tensor& means
     Formula formula;
     const Value element = formula.read(input);
     const Value slope = 2 * (element - formula.read(back.inputs[1]));
-    return std::vector{formula.evaluate(Call("gradient", {input}, back.where),
-                                        slope * formula.read(back.output_gradients[0]),
-                                        Layout::dense(input.shape(), input.dtype())),
+    const Call own("gradient", {input}, back.where);
+    return std::vector{formula.evaluate(own, slope * formula.read(back.output_gradients[0]),
+                                        layout_like(own, input, input.dtype())),
                        Tensor()};
   };
   Formula formula;
   const Value element = formula.read(x);
   const Value deviation = element - formula.read(means);
-  return formula.evaluate(call, deviation * deviation,
-                          dense_layout(call, x.shape(), DType::float32),
+  return formula.evaluate(call, deviation * deviation, layout_like(call, x, DType::float32),
                           differentiable(rule, 0b10U));
 }
 
 Tensor gradient_of_extreme(const Grouping& grouping, Statistic statistic, const Backward& back) {
   const Tensor& x = back.inputs[0];
   const Call call("gradient", {x}, back.where);
-  const Layout layout = Layout::dense(x.shape(), x.dtype());
+  const Layout layout = layout_like(call, x, x.dtype());
 
   Formula comparison;
   Value low = comparison.read(x);
@@ -200,7 +273,7 @@ Tensor sum_to(const Call& call, const Tensor& gradient, const Shape& shape) {
     if (sums.rank == 1 && sums.inner_stride() == 1 && sums.count >= kLeastColumns) {
       return column_sums(call, gradient, op.axes, layout);
     }
-    return call.apply(make_op(op), {&gradient, 1}, layout, differentiable(broadcast_gradient));
+    return issue(call, op, gradient, layout, differentiable(broadcast_gradient));
   }
   const Strides& strides = gradient.layout().strides;
   const Layout layout{.dtype = gradient.dtype(),

@@ -9,6 +9,7 @@
 #include "ops/elementwise/copy.h"
 #include "ops/kernel/operands.h"
 #include "ops/kernel/precision.h"
+#include "ops/reduce/tabular.h"
 #include "reprise/ops/reductions.h"
 
 namespace reprise {
@@ -62,16 +63,48 @@ double count_inputs(const Signature& signature) {
   return static_cast<double>(signature.inputs[0].element_count());
 }
 
+// The space of a softmax as an elementwise node, if it is to be one.
+std::optional<Space> fusible_space(const Softmax& op, const Tensor& x) {
+  return space_of_reduced_rows(x, std::bitset<Dims::kMaxRank>().set(op.axis));
+}
+
+std::vector<Tensor> softmax_gradients(const Softmax& op, const Backward& back) {
+  const GradientRule again =
+      differentiable([op](const Backward& next) { return softmax_second_order(op, next); });
+  const Tensor& y = back.outputs[0];
+  Tensor g = back.output_gradients[0];
+  const Call call("gradient", {g}, back.where);
+  const Layout layout = layout_like(call, y, back.inputs[0].dtype());
+  const std::optional<Space> space = fusible_space(op, y);
+  if (!space) {
+    const SoftmaxGradient gradient{.axis = op.axis, .logarithm = op.logarithm};
+    return {call.apply(make_op(gradient), std::array{y, g}, layout, again)};
+  }
+  if (g.layout().strides[op.axis] > 1) g = arranged(g, y.layout(), back.where);
+  Formula formula;
+  const Value result = formula.read(y);
+  const Value given = formula.read(g);
+  const Value slope = op.logarithm ? given - compute(Function::exp, result) * formula.row_sum(given)
+                                   : result * (given - formula.row_sum(given * result));
+  return formula.evaluate_all(call, *space, {{slope, layout}}, again);
+}
+
 Tensor normalize(const Call& call, const Tensor& x, int axis, bool logarithm) {
   require_floating(call, x);
   const Softmax op{.axis = axis_of(call, x, axis), .logarithm = logarithm};
-  const auto rule = [op](const Backward& back) {
-    const auto again = [op](const Backward& next) { return softmax_second_order(op, next); };
-    return pull_back(back, SoftmaxGradient{.axis = op.axis, .logarithm = op.logarithm},
-                     {back.outputs[0], back.output_gradients[0]}, differentiable(again));
-  };
-  return call.apply(make_op(op), {&x, 1}, dense_layout(call, x.shape(), widened(x.dtype())),
-                    differentiable(rule));
+  const GradientRule rule =
+      differentiable([op](const Backward& back) { return softmax_gradients(op, back); });
+  const Layout layout = layout_like(call, x, widened(x.dtype()));
+  const std::optional<Space> space = fusible_space(op, x);
+  if (!space) return call.apply(make_op(op), {&x, 1}, layout, rule);
+  Formula formula;
+  const Value logit = formula.read(x);
+  const Value shifted = logit - formula.row_max(logit);
+  const Value power = compute(Function::exp, shifted);
+  const Value total = formula.row_sum(power);
+  const Value result =
+      logarithm ? shifted - compute(Function::log, total) : power * (formula.real(1) / total);
+  return formula.evaluate_all(call, *space, {{result, layout}}, rule).front();
 }
 
 }  // namespace

@@ -113,6 +113,8 @@ std::vector<OpCase> cases() {
       along("softmax of a long row", softmax, probabilities, {1, 16400}, 1, 4),
       along("softmax of the middle", softmax, probabilities, {3, 5, 8}, 1),
       along("softmax of many columns", softmax, probabilities, {3, 8200}, 0, 2),
+      along("softmax of many odd rows", softmax, probabilities, {700, 49}, 1, 2),
+      along("log_softmax of many rows", log_softmax, log_probabilities, {70, 520}, 1, 4),
       along("softmax of nothing", softmax, probabilities, {3, 0}, 1),
       along("log_softmax", log_softmax, log_probabilities, {7, 24}, 1),
       along("log_softmax of columns", log_softmax, log_probabilities, {301, 3}, 0, 4),
