@@ -77,14 +77,15 @@ struct Normalization {
 };
 
 // Of the weight and of the bias.
-std::vector<Tensor> parameter_gradients(double epsilon, const Backward& back) {
+std::vector<Tensor> parameter_gradients(double epsilon, const Backward& back,
+                                        const Tensor& upstream) {
   const Shape& shape = back.inputs[0].shape();
   Space space{.shape = shape, .order = {0}, .column_axes = 1};
   for (int axis = 2; axis < shape.rank(); ++axis) space.order.push_back(axis);
   space.order.push_back(1);
   Formula formula;
   const auto [deviation, scale] = Normalization(formula, back.inputs, epsilon);
-  const Value given = formula.read(back.output_gradients[0]);
+  const Value given = formula.read(upstream);
   const Layout layout = Layout::dense(back.inputs[1].shape());
   constexpr auto kSum = Expression::Output::Kind::column_sum;
   return formula.evaluate_all(Call("sums", back.output_gradients, back.where), space,
@@ -96,14 +97,16 @@ std::vector<Tensor> batch_norm_gradients(const BatchNormOptions& options, Affine
   const Tensor& x = back.inputs[0];
   const bool needs_sums =
       options.training || affine.weight_wanted(back) || affine.bias_wanted(back);
+  Tensor upstream = back.output_gradients[0];
+  if (upstream.layout().strides[1] > 1) upstream = arranged(upstream, x.layout(), back.where);
   const auto sums =
-      needs_sums ? parameter_gradients(options.epsilon, back) : std::vector<Tensor>(2);
+      needs_sums ? parameter_gradients(options.epsilon, back, upstream) : std::vector<Tensor>(2);
   if (!back.wanted[0]) return affine.gradients(back, {}, sums[0], sums[1]);
 
   Formula formula;
   const auto [deviation, scale] = Normalization(formula, back.inputs, options.epsilon);
   const Value gain = affine.has_weight ? scale * formula.read(affine.weight(back)) : scale;
-  Value value = formula.read(back.output_gradients[0]) * gain;
+  Value value = formula.read(upstream) * gain;
   if (options.training) {
     const double share = 1 / static_cast<double>(ChannelMatrix::of(x.layout()).rows);
     const Value each = share * gain;

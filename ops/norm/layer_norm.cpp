@@ -1,8 +1,7 @@
-// Layer norm, RMS norm as layer norm about a mean of zero, and group norm.
+// Layer norm, and RMS norm as layer norm about a mean of zero.
 
 #include <fmt/format.h>
 
-#include <algorithm>
 #include <limits>
 
 #include "ops/elementwise/copy.h"
@@ -143,31 +142,6 @@ Tensor rms_norm(const Tensor& x, const Tensor& weight, const LayerNormOptions& o
   return ops::norm::normalize_rows("rms_norm", x, weight, {},
                                    {.axes = options.axes, .centered = false, .epsilon = epsilon},
                                    where);
-}
-
-Tensor group_norm(const Tensor& x, std::int64_t groups, const Tensor& weight, const Tensor& bias,
-                  double epsilon, SourceLine where) {
-  namespace norm = ops::norm;
-  const ops::Call call = norm::start_call("group_norm", x, {weight, bias}, epsilon, where);
-  const std::int64_t channels = norm::channels_of(call, x);
-  if (groups < 1 || channels % groups != 0) {
-    call.reject(fmt::format("{} groups do not divide the {} channels of {}", groups, channels,
-                            to_string(x.shape())));
-  }
-  norm::check_parameter(call, "weight", weight, x, {channels});
-  norm::check_parameter(call, "bias", bias, x, {channels});
-
-  const Scope scope("group_norm");
-  // All steps are in float32, so that a narrow result is rounded once.
-  const Layout wide = ops::dense_layout(call, x.shape(), DType::float32);
-  const std::int64_t batch = x.shape()[0];
-  const std::int64_t width = wide.element_count() / std::max<std::int64_t>(batch, 1) / groups;
-  const Tensor rows = reshape(ops::arranged(x, wide, where), {batch, groups, width}, where);
-  Tensor result = reshape(layer_norm(rows, {}, {}, {.epsilon = epsilon}, where), x.shape(), where);
-
-  if (weight.defined()) result = Term(result, where) * norm::per_channel(weight, x, where);
-  if (bias.defined()) result = Term(result, where) + norm::per_channel(bias, x, where);
-  return ops::arranged(result, Layout::dense(x.shape(), ops::widened(x.dtype())), where);
 }
 
 }  // namespace reprise

@@ -112,6 +112,10 @@ std::vector<OpCase> cases() {
       rms_case({9, 768}),
       rms_case({2, 4099}),
       group_case({2, 6, 3, 3}, 3),
+      group_case({2, 6, 4, 5}, 2, kWeight),
+      group_case({2, 4, 5}, 4, kBias),
+      group_case({1, 4, 3, 2741}, 2),
+      group_case({2, 2, 8209}, 1, kNone),
       group_case({3, 8}, 2, kNone),
       group_case({0, 4}, 2),
   };
