@@ -15,6 +15,13 @@ struct Interval {
   [[nodiscard]] REPRISE_HOST_DEVICE int size() const { return end - begin; }
 };
 
+/// The inputs of one output. In an average or an interpolation, all but the first have one weight.
+struct alignas(16) Window {
+  Interval pixels;
+  float first_weight = 0;
+  float other_weight = 0;
+};
+
 /// How the outputs along the height or the width depend on the inputs along it. Every resampling
 /// treats the two apart.
 struct ResampledAxis {
@@ -30,6 +37,7 @@ struct ResampledAxis {
   int kernel = 1;
   int stride = 1;
   int padding = 0;
+  bool counts_padding = true;
 
   bool operator==(const ResampledAxis&) const = default;
 
@@ -60,10 +68,27 @@ struct ResampledAxis {
             first_output([&](Interval read) { return read.begin > input; })};
   }
 
-  /// The share of `input`, one of its sources, in an `output` that averages or interpolates.
+  [[nodiscard]] REPRISE_HOST_DEVICE Window window(int output) const {
+    const Interval pixels = sources(output);
+    return {pixels, weight(output, pixels.begin), weight(output, pixels.end - 1)};
+  }
+
+  /// No output has more sources.
+  [[nodiscard]] std::int64_t most_sources() const {
+    if (rule == Rule::sliding) return std::min(kernel, inputs);
+    if (rule == Rule::adaptive) {
+      return std::min<std::int64_t>(inputs / outputs + (inputs % outputs == 0 ? 0 : 2), inputs);
+    }
+    return rule == Rule::nearest ? 1 : 2;
+  }
+
+ private:
+  // The share of `input`, one of its sources, in an `output` that averages or interpolates.
   [[nodiscard]] REPRISE_HOST_DEVICE float weight(int output, int input) const {
     if (rule == Rule::nearest) return 1;
-    if (rule == Rule::adaptive) return 1 / static_cast<float>(sources(output).size());
+    if (rule == Rule::adaptive || !counts_padding) {
+      return 1 / static_cast<float>(sources(output).size());
+    }
     if (rule == Rule::sliding) {
       return 1 / static_cast<float>(std::min(inputs + 2 * padding - output * stride, kernel));
     }
@@ -71,14 +96,6 @@ struct ResampledAxis {
     return static_cast<float>(unit() - std::max(distance, -distance)) / static_cast<float>(unit());
   }
 
-  /// No output has more sources.
-  [[nodiscard]] std::int64_t most_sources() const {
-    if (rule == Rule::sliding) return std::min(kernel, inputs);
-    if (rule == Rule::adaptive) return std::min<std::int64_t>(inputs / outputs + 2, inputs);
-    return rule == Rule::nearest ? 1 : 2;
-  }
-
- private:
   // The pixels of `pixel` units each that `length` units from `start` touch.
   REPRISE_HOST_DEVICE static Interval covering(std::int64_t start, std::int64_t length,
                                                std::int64_t pixel) {

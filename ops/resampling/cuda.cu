@@ -1,30 +1,84 @@
-#include <algorithm>
-
 #include "ops/kernel/cuda_launch.cuh"
-#include "ops/resampling/rows.h"
+#include "ops/kernel/reciprocal.h"
+#include "ops/resampling/pixels.h"
 
 namespace reprise::ops {
 namespace {
 
 constexpr int kThreads = 128;
-/// Enough bundles for a thread to repay what it works out about its row.
-constexpr int kBundlesPerThread = 8;
-constexpr std::int64_t kMaxBlocksPerRow = 65535;
 
-template <class Writer>
-__global__ void __launch_bounds__(kThreads) write_rows(const resampling::Job job) {
-  resampling::write_row<Writer>(job, static_cast<int>(blockIdx.x),
-                                blockIdx.y * kThreads + threadIdx.x, gridDim.y * kThreads);
+__global__ void __launch_bounds__(kThreads) fill_tables(const resampling::Job job) {
+  await_predecessors();
+  const unsigned entry = blockIdx.x * kThreads + threadIdx.x;
+  if (entry < job.entries()) job.fill(static_cast<int>(entry));
 }
 
-template <class Writer>
+/// Threads are numbered by image, row, column and share of the pixel's bundles.
+struct Numbering {
+  struct Digit {
+    unsigned base;
+    Reciprocal reciprocal;
+
+    explicit Digit(std::int64_t size)
+        : base(static_cast<unsigned>(size)), reciprocal(Reciprocal::of(size)) {}
+
+    /// Takes this digit off the end of `number`.
+    __device__ int take(unsigned& number) const {
+      const unsigned whole = number;
+      number = reciprocal.quotient(whole);
+      return static_cast<int>(whole - number * base);
+    }
+  };
+
+  Digit share;
+  Digit column;
+  Digit row;
+  unsigned count;
+};
+
+template <class Fold, int kAbreast, int kBundles>
+__global__ void __launch_bounds__(kThreads)
+    write_pixels(const __grid_constant__ resampling::Job job, const Numbering numbering) {
+  await_predecessors();
+  unsigned number = blockIdx.x * kThreads + threadIdx.x;
+  if (number >= numbering.count) return;
+  resampling::Site<kBundles> site;
+  const int share = numbering.share.take(number);
+  site.offset = static_cast<int>(number) * job.bundles;
+  site.x = numbering.column.take(number);
+  site.y = numbering.row.take(number);
+  site.image = static_cast<int>(number);
+  for (int k = 0; k < kBundles; ++k) {
+    const int bundle = share + k * static_cast<int>(numbering.share.base);
+    site.bundles[k] = bundle < job.bundles ? bundle : share;
+  }
+  resampling::write_site<Fold, kAbreast>(job, site);
+}
+
+template <class Fold>
 struct OnGpu {
+  /// Enough for a thread to repay what it works out about its pixel.
+  static constexpr int kBundles = Fold::kChannels == 1 ? 4 : 2;
+
   static void run(const resampling::Job& job, const Launch& launch) {
-    const std::int64_t blocks_per_row =
-        std::min(divide_up(job.row_length, kThreads * kBundlesPerThread), kMaxBlocksPerRow);
-    enqueue(launch, write_rows<Writer>,
-            dim3(static_cast<unsigned>(job.rows), static_cast<unsigned>(blocks_per_row)), kThreads,
-            job);
+    enqueue_awaiting(launch, fill_tables, static_cast<unsigned>(divide_up(job.entries(), kThreads)),
+                     {kThreads}, job);
+    const std::int64_t shares = divide_up(job.bundles, kBundles);
+    const int width = job.written(job.horizontal);
+    const int height = job.written(job.vertical);
+    const Numbering numbering{.share = Numbering::Digit(shares),
+                              .column = Numbering::Digit(width),
+                              .row = Numbering::Digit(height),
+                              .count = static_cast<unsigned>(shares * width * height * job.images)};
+    const ResampledAxis& axis = job.horizontal.axis;
+    // About how many pixels of a row are read for one that is written.
+    const std::int64_t usual =
+        job.gradient ? divide_up(std::int64_t{job.most_columns} * axis.outputs, axis.inputs)
+                     : job.most_columns;
+    auto* kernel = write_pixels<Fold, 3, kBundles>;
+    if (usual <= 2 || usual == 4) kernel = write_pixels<Fold, 2, kBundles>;
+    enqueue_awaiting(launch, kernel, static_cast<unsigned>(divide_up(numbering.count, kThreads)),
+                     {kThreads}, job, numbering);
   }
 };
 

@@ -74,7 +74,8 @@ ResampledAxis sliding_axis(const Call& call, std::int64_t inputs, const PoolOpti
       .inputs = static_cast<int>(inputs),
       .kernel = checked(call, "kernel", options.kernel.*side),
       .stride = checked(call, "stride", options.stride.value_or(options.kernel).*side),
-      .padding = checked(call, "padding", options.padding.*side, 0)};
+      .padding = checked(call, "padding", options.padding.*side, 0),
+      .counts_padding = options.count_include_pad};
   if (axis.padding > axis.kernel / 2) {
     call.reject(fmt::format("padding must be at most half of the kernel of {}, not {}", axis.kernel,
                             axis.padding));

@@ -422,19 +422,21 @@ void bind_norms(nb::module_& module) {
 }
 
 void bind_resampling(nb::module_& module) {
-  for (const auto& [name, function, doc] :
-       Ops<Tensor(const Tensor&, const PoolOptions&, SourceLine)>{
-           {"max_pool2d", max_pool2d, "The stride is the kernel's size by default."},
-           {"avg_pool2d", avg_pool2d, "Like `max_pool2d`. Padding counts as zeros."}}) {
-    module.def(
-        name,
-        [op = function](const Tensor& x, Size2d kernel, std::optional<Size2d> stride,
-                        Size2d padding, bool ceil_mode) {
-          return op(x, {kernel, stride, padding, ceil_mode}, Call());
-        },
-        "x"_a, "kernel"_a, nb::kw_only(), "stride"_a = nb::none(), "padding"_a = 0,
-        "ceil_mode"_a = false, doc);
-  }
+  module.def(
+      "max_pool2d",
+      [](const Tensor& x, Size2d kernel, std::optional<Size2d> stride, Size2d padding,
+         bool ceil_mode) { return max_pool2d(x, {kernel, stride, padding, ceil_mode}, Call()); },
+      "x"_a, "kernel"_a, nb::kw_only(), "stride"_a = nb::none(), "padding"_a = 0,
+      "ceil_mode"_a = false, "The stride is the kernel's size by default.");
+  module.def(
+      "avg_pool2d",
+      [](const Tensor& x, Size2d kernel, std::optional<Size2d> stride, Size2d padding,
+         bool ceil_mode, bool count_include_pad) {
+        return avg_pool2d(x, {kernel, stride, padding, ceil_mode, count_include_pad}, Call());
+      },
+      "x"_a, "kernel"_a, nb::kw_only(), "stride"_a = nb::none(), "padding"_a = 0,
+      "ceil_mode"_a = false, "count_include_pad"_a = true,
+      "Like `max_pool2d`. Padding counts as zeros, or else is left out.");
   nb::enum_<Interpolation>(module, "Interpolation")
       .value("nearest", Interpolation::nearest)
       .value("bilinear", Interpolation::bilinear);

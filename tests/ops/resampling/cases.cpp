@@ -64,7 +64,11 @@ OpCase sliding(std::string name, Pooling pooling, const Shape& shape, Size2d siz
     const Size2d begin{p[2] * stride.height - pad.height, p[3] * stride.width - pad.width};
     const Size2d end{std::min(begin.height + options.kernel.height, shape[2] + pad.height),
                      std::min(begin.width + options.kernel.width, shape[3] + pad.width)};
-    return pooled(x, p, {begin, end}, pooling);
+    if (options.count_include_pad) return pooled(x, p, {begin, end}, pooling);
+    const Window inside{
+        {std::max<std::int64_t>(begin.height, 0), std::max<std::int64_t>(begin.width, 0)},
+        {std::min(end.height, shape[2]), std::min(end.width, shape[3])}};
+    return pooled(x, p, inside, pooling);
   });
 }
 
@@ -126,6 +130,8 @@ std::vector<OpCase> cases() {
       sliding("average of bundles", average, {2, 8, 5, 6}, {3, 3}, overlapping),
       sliding("average with ceil_mode", average, {1, 3, 6, 2}, {4, 1},
               {.kernel = 3, .stride = 2, .padding = {1, 0}, .ceil_mode = true}),
+      sliding("average without the padding", average, {2, 8, 5, 6}, {3, 3},
+              {.kernel = 3, .stride = 2, .padding = 1, .count_include_pad = false}),
       adaptive("global average", average, {3, 16, 7, 7}, 1),
       adaptive("adaptive average", average, {1, 8, 7, 3}, {3, 5}),
       adaptive("adaptive max", max, {1, 8, 7, 3}, {3, 5}),

@@ -41,9 +41,9 @@ def _max_pool_with_indices(call: Call, x: rp.Tensor, *options: Any) -> list[rp.T
 @lowers(aten.avg_pool2d.default)
 def _average_pool(_: Call, x: rp.Tensor, *options: Any) -> rp.Tensor:
     kernel, stride, padding, ceil_mode, counts_padding, divisor = options
-    is_plain = divisor is None and (counts_padding or pair(padding) == (0, 0))
-    require(is_plain, "Reprise divides by the whole window")
-    return rp.avg_pool2d(x, **_window(kernel, stride, padding, ceil_mode))
+    require(divisor is None, "Reprise divides by the size of the window")
+    window = _window(kernel, stride, padding, ceil_mode)
+    return rp.avg_pool2d(x, **window, count_include_pad=counts_padding)
 
 
 @lowers(aten.avg_pool2d_backward.default)
