@@ -20,6 +20,7 @@
 #include "ops/kernel/cuda_tuning.h"
 #include "ops/matmul/cuda_faults.h"
 #include "ops/matmul/matmul.h"
+#include "ops/matmul/padding.h"
 #include "reprise/error.h"
 
 namespace reprise::ops {
@@ -267,8 +268,12 @@ Kernel choose(const Matmul& op, const Device& device, const Signature& signature
 
 Kernel Matmul::cuda(const Device& device, const Signature& signature) const {
   return *Cache<std::tuple<Product, bool, bool>, Kernel>::of(device).get(
-      {Product::of(signature), relu, signature.tune}, kCachedProducts,
-      [&] { return choose(*this, device, signature); });
+      {Product::of(signature), relu, signature.tune}, kCachedProducts, [&] {
+        const auto prepare = [&](const Signature& own) { return choose(*this, device, own); };
+        std::optional<Kernel> padded =
+            std::getenv("NO_PAD") ? std::nullopt : padded_product(device, signature, prepare);
+        return padded ? *std::move(padded) : prepare(signature);
+      });
 }
 
 }  // namespace reprise::ops

@@ -1,0 +1,161 @@
+#include "ops/matmul/padding.h"
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <limits>
+#include <utility>
+#include <vector>
+
+#include "base/layout.h"
+#include "device/device_state.h"
+#include "ops/elementwise/elementwise.h"
+
+namespace reprise::ops {
+namespace {
+
+bool pays(const Device& device, const Product& p) {
+  // Unaligned kernels are a few times slower, and so take longer than the copies from about this
+  // many multiplications for each element of the operands.
+  constexpr double kLeastIntensity = 32;
+  constexpr double kLeastMultiplications = 0x1p29;
+  constexpr std::int64_t kLongest = std::numeric_limits<std::int32_t>::max() / 8;
+  const auto m = static_cast<double>(p.m);
+  const auto n = static_cast<double>(p.n);
+  const auto k = static_cast<double>(p.k);
+  return (p.dtype != DType::float32 || device.impl().tf32()) &&
+         std::max({p.m, p.n, p.k}) <= kLongest &&
+         static_cast<double>(p.batch) * m * n * k >= kLeastMultiplications &&
+         m * n * k >= kLeastIntensity * (m * k + k * n + m * n);
+}
+
+/// One operand as [batch, rows, columns], and as the library is to see it.
+struct Operand {
+  Layout given;
+  Layout padded = given;
+  bool is_copied = false;
+  std::size_t offset_bytes = 0;
+
+  Operand(DType dtype, const Shape& shape, const Matrix& matrix, bool aligned,
+          std::array<std::int64_t, 2> sizes)
+      : given{.dtype = dtype,
+              .shape = shape,
+              .strides = {matrix.batch_stride, matrix.by_columns ? 1 : matrix.leading,
+                          matrix.by_columns ? matrix.leading : 1}} {
+    const auto pack = static_cast<std::int64_t>(runtime::kOperandAlignment / size_bytes(dtype));
+    is_copied = !aligned || sizes != std::array{shape[1], shape[2]} || matrix.leading % pack != 0 ||
+                matrix.batch_stride % pack != 0;
+    if (!is_copied) return;
+    const auto [rows, columns] = sizes;
+    padded.shape = {shape[0], rows, columns};
+    padded.strides = {matrix.batch_stride == 0 ? 0 : rows * columns,
+                      matrix.by_columns ? 1 : columns, matrix.by_columns ? rows : 1};
+    if (matrix.batch_stride == 0) given.shape[0] = 1;
+  }
+
+  /// The given elements within the copy.
+  [[nodiscard]] Layout corner() const {
+    return {.dtype = given.dtype, .shape = given.shape, .strides = padded.strides};
+  }
+};
+
+/// An elementwise launch between an operand and the workspace.
+struct Move {
+  Kernel kernel;
+  std::optional<std::size_t> input;  ///< Without one, it writes zeros.
+  std::size_t offset_bytes = 0;
+};
+
+Kernel copier(const Device& device, const Layout& from, const Layout& to, bool aligned) {
+  return kernel_for(Elementwise::conversion(from.dtype, to.dtype), device,
+                    {.inputs = {from}, .outputs = {to}, .aligned = aligned});
+}
+
+// Stray bits in the padding could be NaN, which a zero of the other operand would not cancel.
+void add_clearing(const Device& device, const Operand& operand, int axis,
+                  std::vector<Move>& moves) {
+  Layout edge = operand.corner();
+  const std::int64_t start = edge.shape[axis];
+  edge.shape[axis] = operand.padded.shape[axis] - start;
+  if (edge.shape[axis] == 0) return;
+  const Elementwise zeros{{.constants = {{}},
+                           .instructions = {{.kind = Instruction::Kind::constant}},
+                           .outputs = {{.dtype = edge.dtype}}}};
+  moves.push_back(
+      {.kernel = kernel_for(zeros, device, {.outputs = {edge}, .aligned = false}),
+       .offset_bytes = operand.offset_bytes + start * edge.strides[axis] * size_bytes(edge.dtype)});
+}
+
+// The two matrices, any bias, and the result.
+std::vector<Operand> operands_of(const Product& p) {
+  const auto pack = static_cast<std::int64_t>(runtime::kOperandAlignment / size_bytes(p.dtype));
+  const auto padded = [&](std::int64_t size, bool is_inner) {
+    return is_inner ? divide_up(size, pack) * pack : size;
+  };
+  const std::int64_t m = padded(p.m, p.a.by_columns);
+  const std::int64_t n = padded(p.n, true);
+  const std::int64_t k = padded(p.k, !p.a.by_columns || p.b.by_columns);
+  std::vector<Operand> operands{{p.dtype, {p.batch, p.m, p.k}, p.a, p.aligned, {m, k}},
+                                {p.dtype, {p.batch, p.k, p.n}, p.b, p.aligned, {k, n}}};
+  if (p.bias) operands.push_back({p.dtype, {1, 1, p.n}, {.leading = n}, p.aligned, {1, n}});
+  operands.push_back({p.result_dtype, {p.batch, p.m, p.n}, p.result(), p.aligned, {m, n}});
+  return operands;
+}
+
+}  // namespace
+
+std::optional<Kernel> padded_product(const Device& device, const Signature& signature,
+                                     const std::function<Kernel(const Signature&)>& prepare) {
+  const Product product = Product::of(signature);
+  if (!pays(device, product)) return std::nullopt;
+  std::vector<Operand> operands = operands_of(product);
+  if (std::ranges::none_of(operands, &Operand::is_copied)) return std::nullopt;
+
+  Signature inner{.tune = signature.tune};
+  for (const Operand& operand : operands) {
+    (&operand == &operands.back() ? inner.outputs : inner.inputs).push_back(operand.padded);
+  }
+  Kernel multiply = prepare(inner);
+  std::size_t bytes = align_up(multiply.workspace_bytes, kBlockAlignment);
+  std::vector<Move> moves;
+  for (std::size_t index = 0; index < operands.size(); ++index) {
+    Operand& operand = operands[index];
+    if (!operand.is_copied) continue;
+    operand.offset_bytes =
+        std::exchange(bytes, bytes + align_up(operand.padded.extent_bytes(), kBlockAlignment));
+    if (index + 1 == operands.size()) break;
+    if (index < 2) add_clearing(device, operand, index == 0 ? 2 : 1, moves);
+    moves.push_back({.kernel = copier(device, operand.given, operand.corner(), product.aligned),
+                     .input = index,
+                     .offset_bytes = operand.offset_bytes});
+  }
+  const Operand& result = operands.back();
+  Kernel deliver;
+  if (result.is_copied) deliver = copier(device, result.corner(), result.given, product.aligned);
+
+  const auto run = [=](const Launch& launch) {
+    const auto within = [&](std::size_t offset_bytes) -> void* {
+      return static_cast<std::byte*>(launch.workspace) + offset_bytes;
+    };
+    for (const Move& move : moves) {
+      void* const to = within(move.offset_bytes);
+      move.kernel.launch(
+          {.stream = launch.stream,
+           .inputs = launch.inputs.subspan(move.input.value_or(0), move.input ? 1 : 0),
+           .outputs = {&to, 1},
+           .early = launch.early});
+    }
+    std::array<void*, 4> addresses{};
+    const std::size_t inputs = launch.inputs.size();
+    for (std::size_t i = 0; i <= inputs; ++i) {
+      void* const given = i < inputs ? launch.inputs[i] : launch.outputs[0];
+      addresses[i] = operands[i].is_copied ? within(operands[i].offset_bytes) : given;
+    }
+    const std::span<void* const> made = std::span(addresses).subspan(inputs, 1);
+    multiply.launch({launch.stream, std::span(addresses).first(inputs), made, launch.workspace});
+    if (deliver.launch) deliver.launch({launch.stream, made, launch.outputs, nullptr});
+  };
+  return Kernel{.launch = run, .workspace_bytes = bytes};
+}
+
+}  // namespace reprise::ops
