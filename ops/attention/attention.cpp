@@ -6,6 +6,7 @@
 #include <cmath>
 #include <limits>
 
+#include "base/slow_path.h"
 #include "ops/attention/fused.h"
 #include "ops/elementwise/copy.h"
 #include "ops/kernel/operands.h"
@@ -93,8 +94,12 @@ Masking masking_of(const AttentionOptions& options, const Shape& scores, SourceL
 }
 
 // In float32. The heads that share a key head count as further queries, so no key is repeated.
-Tensor decomposed_attention(const AttentionOperands& in, SourceLine line) {
+Tensor decomposed_attention(const AttentionOperands& in, const std::string& refusal,
+                            SourceLine line) {
   const Shape shape = in.scores_shape();
+  // Scores that are no larger than the operands cost little.
+  const bool is_slow = std::min(shape[2], shape[3]) > in.query.shape()[3];
+  const SlowPath slow(is_slow ? "attention keeps float32 scores in memory, since " + refusal : "");
   const std::int64_t key_heads = in.key.shape()[1];
   const std::int64_t rows = shape[1] / std::max<std::int64_t>(key_heads, 1) * shape[2];
   const auto grouped_product = [&](const Tensor& left, const Tensor& right) {
@@ -127,8 +132,10 @@ Tensor attend(const Call& call, AttentionOperands in, const AttentionOptions& op
   const Masking masking =
       options.mask.defined() && scores[3] > 0 ? masking_of(options, scores, line) : Masking{};
   in.bias = masking.bias;
-  const std::optional<Tensor> fused = fused_attention(call, in);
-  Tensor result = fused ? *fused : decomposed_attention(in, line);
+  const std::variant<Tensor, std::string> fused = fused_attention(call, in);
+  const auto* const refusal = std::get_if<std::string>(&fused);
+  Tensor result =
+      refusal == nullptr ? std::get<Tensor>(fused) : decomposed_attention(in, *refusal, line);
   if (masking.looks.defined()) result = where(masking.looks, {result, line}, {0, line});
   return arranged(result, heads_within_positions(call, result.shape(), in.query.dtype()), line);
 }

@@ -85,6 +85,11 @@ std::shared_ptr<Graph> graph_of(const Device& device, const FusedAttention& op, 
   } else {
     auto attributes = attributes_of<frontend::graph::SDPA_backward_attributes>(op, in);
     attributes.set_deterministic_algorithm(device.impl().deterministic());
+    if (signature.outputs.size() == 4) {
+      frontend::graph::Tensor_attributes of_bias;
+      describe(of_bias, signature.outputs[3], in.size() + 3);
+      attributes.set_dbias(graph->tensor(of_bias));
+    }
     const Port& result = in[in.size() - 3];
     const Port& statistics = in[in.size() - 2];
     describe_outputs(
@@ -118,7 +123,8 @@ Answer build(const Device& device, const FusedAttention& op, Pass pass,
       "attention{} of {} over {}: {}", pass == Pass::forward ? "" : "'s gradient",
       to_string(signature.inputs[0]), to_string(signature.inputs[1]),
       status.is_good() ? "fused by cuDNN" : "not fused: " + status.get_message());
-  return status.is_good() ? Answer{.graph = graph} : Answer{.refusal = status.get_message()};
+  return status.is_good() ? Answer{.graph = graph}
+                          : Answer{.refusal = "cuDNN has no plan for it: " + status.get_message()};
 }
 
 std::shared_ptr<const Answer> ask(const Device& device, const FusedAttention& op, Pass pass,
@@ -137,7 +143,7 @@ std::shared_ptr<const Answer> ask(const Device& device, const FusedAttention& op
 }
 
 Kernel kernel_of(const Answer& answer) {
-  if (!answer.graph) throw BackendError("cuDNN has no plan for attention: " + answer.refusal);
+  if (!answer.graph) throw BackendError("attention cannot be fused: " + answer.refusal);
   const auto run = [graph = answer.graph](const Launch& launch) {
     std::unordered_map<std::int64_t, void*> addresses;
     std::int64_t number = 0;
@@ -159,16 +165,18 @@ Kernel FusedAttention::cuda(const Device& device, const Signature& signature) co
   return kernel_of(*ask(device, *this, Pass::forward, signature));
 }
 
-bool FusedAttention::runs_on_cuda(const Device& device, const Signature& signature) const {
-  return ask(device, *this, Pass::forward, signature)->graph != nullptr;
+std::string FusedAttention::refusal_on_cuda(const Device& device,
+                                            const Signature& signature) const {
+  return ask(device, *this, Pass::forward, signature)->refusal;
 }
 
 Kernel FusedAttentionGradient::cuda(const Device& device, const Signature& signature) const {
   return kernel_of(*ask(device, forward, Pass::backward, signature));
 }
 
-bool FusedAttentionGradient::runs_on_cuda(const Device& device, const Signature& signature) const {
-  return ask(device, forward, Pass::backward, signature)->graph != nullptr;
+std::string FusedAttentionGradient::refusal_on_cuda(const Device& device,
+                                                    const Signature& signature) const {
+  return ask(device, forward, Pass::backward, signature)->refusal;
 }
 
 }  // namespace reprise::ops

@@ -26,28 +26,32 @@ constexpr double kLowestBias = -0x1p15;
 /// The CPU's kernels spread the queries over the lanes of their vectors.
 constexpr std::int64_t kLeastCpuQueries = 8;
 
-bool suits_cpu(const AttentionOperands& in) {
-  return in.dropout == 0 && !(in.bias.defined() && runtime::any_tracked({&in.bias, 1})) &&
-         in.query.layout().element_count() > 0 && in.value.shape()[3] > 0 &&
-         in.query.shape()[2] >= kLeastCpuQueries && in.key.shape()[2] > 1;
+bool is_learned(const Tensor& bias) {
+  return bias.defined() && runtime::any_tracked({&bias, 1});
 }
 
-bool suits_cudnn(const AttentionOperands& in, bool needs_gradient) {
+std::string_view refusal_of_cpu(const AttentionOperands& in) {
+  if (in.dropout > 0) return "the CPU's kernel has no dropout";
+  if (is_learned(in.bias)) return "the CPU's kernel has no gradient for a mask";
+  return in.query.shape()[2] < kLeastCpuQueries ? "it has few queries" : "";
+}
+
+std::string_view refusal_of_gpu(const AttentionOperands& in, bool needs_gradient) {
   const Shape& query = in.query.shape();
-  const std::int64_t keys = in.key.shape()[2];
-  const auto fits = [](std::int64_t width) {
-    return width > 0 && width <= kMaxWidth && width % kPack == 0;
-  };
-  if (in.bias.defined() && (keys % kPack != 0 || runtime::any_tracked({&in.bias, 1}))) return false;
-  // For a single query, cuDNN has kernels of inference alone.
-  if (query[2] == 1 && (needs_gradient || in.dropout > 0)) return false;
+  if (in.query.dtype() == DType::float32) return "cuDNN's kernels take no float32";
+  if (std::max(query[3], in.value.shape()[3]) > kMaxWidth) return "its heads are over 256 wide";
+  if (std::max(query[0], query[1]) > kMaxGridSize) return "its batch or heads exceed 65535";
+  if (static_cast<float>(in.scale) <= 0) return "its scale is not positive";
+  if (query[2] == 1 && needs_gradient) return "cuDNN cannot train with a single query";
   // Its release notes list this as a known fault, and no version as having a fix.
-  if (query[2] == 1 && in.causal && query[1] != in.key.shape()[1]) return false;
+  if (query[2] == 1 && in.causal && query[1] != in.key.shape()[1]) {
+    return "cuDNN goes wrong on one causal query with grouped heads";
+  }
+  if (is_learned(in.bias) && in.query.device().impl().deterministic()) {
+    return "cuDNN promises no fixed order for the gradient of a mask";
+  }
   const auto dropout = static_cast<float>(in.dropout);
-  if (in.dropout > 0 && (dropout == 0 || dropout == 1)) return false;
-  return in.query.dtype() != DType::float32 && in.query.layout().element_count() > 0 && keys > 1 &&
-         fits(query[3]) && fits(in.value.shape()[3]) &&
-         std::max(query[0], query[1]) <= kMaxGridSize && static_cast<float>(in.scale) > 0;
+  return in.dropout > 0 && (dropout == 0 || dropout == 1) ? "its dropout rounds to 0 or 1" : "";
 }
 
 bool starts_aligned(const Tensor& x) {
@@ -98,13 +102,14 @@ std::array<Tensor, 2> next_seed_and_offset(const Device& device, SourceLine wher
   return results;
 }
 
-Signature gradient_signature(const Call& call, const Signature& forward) {
+Signature gradient_signature(const Call& call, const Signature& forward, bool of_bias) {
   Signature backward{.inputs = forward.inputs};
   backward.inputs.insert(backward.inputs.end(),
                          {forward.outputs[0], forward.outputs[1], forward.outputs[0]});
   for (const Layout& input : std::span(forward.inputs).first(3)) {
     backward.outputs.push_back(heads_within_positions(call, input.shape, input.dtype));
   }
+  if (of_bias) backward.outputs.push_back(forward.inputs[3]);
   return backward;
 }
 
@@ -124,20 +129,21 @@ GradientRule rule_of(const FusedAttention& op, const Signature& signature) {
     }
     const Call call("gradient", {given}, back.where);
     return call.apply(make_op(FusedAttentionGradient{op}), inputs,
-                      gradient_signature(call, signature).outputs);
+                      gradient_signature(call, signature, op.bias && back.wanted[3]).outputs);
   };
 }
 
-bool is_supported(const Call& call, const FusedAttention& op, const Signature& signature,
-                  bool needs_gradient) {
+std::string refusal_of_cudnn(const Call& call, const FusedAttention& op, const Signature& signature,
+                             bool needs_gradient, bool of_bias) {
   if constexpr (kCudaBuilt) {
     if (const Device& device = call.device(); device.id().kind == DeviceKind::cuda) {
-      return op.runs_on_cuda(device, signature) &&
-             (!needs_gradient ||
-              FusedAttentionGradient{op}.runs_on_cuda(device, gradient_signature(call, signature)));
+      std::string refusal = op.refusal_on_cuda(device, signature);
+      if (!refusal.empty() || !needs_gradient) return refusal;
+      return FusedAttentionGradient{op}.refusal_on_cuda(
+          device, gradient_signature(call, signature, of_bias));
     }
   }
-  return call.device().impl().plan_only();
+  return {};
 }
 
 // Each query keeps `kept` numbers for the gradient.
@@ -156,6 +162,33 @@ Tensor fused_on_cpu(const Call& call, const FusedAttention& op, const AttentionO
   if (op.bias) inputs.push_back(broadcast_to(in.bias, in.scores_shape(), call.label().where));
   const Signature signature = signature_of(call, inputs, 2);
   return call.apply(make_op(op), inputs, signature.outputs, rule_of(op, signature)).front();
+}
+
+std::int64_t up_to_packs(std::int64_t size) {
+  return -size & (kPack - 1);
+}
+
+// The query, the key, the value and any bias. Zeros fill the heads up to whole packs, and so do
+// keys that nothing looks at the rows of a bias.
+std::vector<Tensor> cudnn_inputs(const AttentionOperands& in, SourceLine where) {
+  const Shape scores = in.scores_shape();
+  const std::int64_t more_keys = in.bias.defined() ? up_to_packs(scores[3]) : 0;
+  const auto filled = [&](const Tensor& x, std::int64_t rows) {
+    const std::int64_t columns = up_to_packs(x.shape()[3]);
+    return for_cudnn(rows + columns == 0 ? x : pad(x, {0, columns, 0, rows}, 0, where), where);
+  };
+  std::vector inputs{filled(in.query, 0), filled(in.key, more_keys), filled(in.value, more_keys)};
+  if (!in.bias.defined()) return inputs;
+  const Call narrow("bias", {in.bias}, where);
+  const Shape shape{in.bias.shape()[0], in.bias.shape()[1], scores[2], scores[3]};
+  Formula formula;
+  const Value given = formula.read(in.bias);
+  const Value lowest = formula.real(kLowestBias);
+  Tensor bias = formula.evaluate(narrow, select(given < lowest, lowest, given),
+                                 dense_layout(narrow, shape, in.query.dtype()));
+  if (more_keys > 0) bias = pad(bias, {0, more_keys}, kLowestBias, where);
+  inputs.push_back(bias);
+  return inputs;
 }
 
 // Of the scores that are not behind a causal mask.
@@ -190,7 +223,7 @@ bool FusedAttentionGradient::takes(const Device& device, const Signature& signat
   };
   if (!signature.aligned || !std::ranges::all_of(signature.outputs, has_whole_packs)) return false;
   if constexpr (kCudaBuilt) {
-    if (device.id().kind == DeviceKind::cuda) return runs_on_cuda(device, signature);
+    if (device.id().kind == DeviceKind::cuda) return refusal_on_cuda(device, signature).empty();
   }
   return true;
 }
@@ -202,13 +235,23 @@ Layout heads_within_positions(const Call& call, const Shape& shape, DType dtype)
   return layout;
 }
 
-std::optional<Tensor> fused_attention(const Call& call, const AttentionOperands& operands) {
+std::variant<Tensor, std::string> fused_attention(const Call& call,
+                                                  const AttentionOperands& operands) {
   const Device& device = call.device();
   const SourceLine where = call.label().where;
-  std::vector inputs{operands.query, operands.key, operands.value};
-  const bool needs_gradient = runtime::any_tracked(inputs);
+  const std::int64_t width = operands.value.shape()[3];
+  if (operands.query.layout().element_count() == 0 || width == 0 || operands.key.shape()[2] < 2) {
+    return "it has nothing to weigh";
+  }
+  // With dropout, a call without gradients must draw what the same call with them does.
+  const bool of_bias = is_learned(operands.bias);
+  const bool needs_gradient =
+      of_bias || operands.dropout > 0 ||
+      runtime::any_tracked(std::array{operands.query, operands.key, operands.value});
   const bool on_gpu = plans_for_gpu(device);
-  if (on_gpu ? !suits_cudnn(operands, needs_gradient) : !suits_cpu(operands)) return std::nullopt;
+  const std::string_view refusal =
+      on_gpu ? refusal_of_gpu(operands, needs_gradient) : refusal_of_cpu(operands);
+  if (!refusal.empty()) return std::string(refusal);
 
   const FusedAttention op{.causal = operands.causal,
                           .bias = operands.bias.defined(),
@@ -216,29 +259,19 @@ std::optional<Tensor> fused_attention(const Call& call, const AttentionOperands&
                           .dropout = static_cast<float>(operands.dropout)};
   if (!on_gpu) return fused_on_cpu(call, op, operands);
 
-  const DType dtype = operands.query.dtype();
-  const Shape& query = operands.query.shape();
-  for (Tensor& input : inputs) input = for_cudnn(input, where);
-  if (op.bias) {
-    const Shape& given = operands.bias.shape();
-    const Call narrow("bias", {operands.bias}, where);
-    const Shape shape{given[0], given[1], query[2], operands.key.shape()[2]};
-    Formula formula;
-    const Value bias = formula.read(operands.bias);
-    inputs.push_back(formula.evaluate(narrow, maximum(bias, formula.real(kLowestBias)),
-                                      dense_layout(narrow, shape, dtype)));
-  }
-
+  std::vector<Tensor> inputs = cudnn_inputs(operands, where);
   Signature signature = signature_of(call, inputs, 1);
   if (op.dropout > 0) signature.inputs.insert(signature.inputs.end(), 2, seed_layout());
-  if (!call.guard([&] { return is_supported(call, op, signature, needs_gradient); })) {
-    return std::nullopt;
-  }
+  std::string of_cudnn =
+      call.guard([&] { return refusal_of_cudnn(call, op, signature, needs_gradient, of_bias); });
+  if (!of_cudnn.empty()) return of_cudnn;
   if (op.dropout > 0) {
     const std::array<Tensor, 2> draw = next_seed_and_offset(device, where);
     inputs.insert(inputs.end(), draw.begin(), draw.end());
   }
-  return call.apply(make_op(op), inputs, signature.outputs, rule_of(op, signature)).front();
+  const Tensor result =
+      call.apply(make_op(op), inputs, signature.outputs, rule_of(op, signature)).front();
+  return result.shape()[3] == width ? result : slice(result, 3, 0, width, where);
 }
 
 }  // namespace reprise::ops

@@ -1,7 +1,8 @@
 #pragma once
 
-#include <optional>
+#include <string>
 #include <string_view>
+#include <variant>
 
 #include "ops/kernel/op_of.h"
 #include "ops/kernel/precision.h"
@@ -30,14 +31,14 @@ struct FusedAttention {
   }
   [[nodiscard]] Kernel cpu(const Device& device, const Signature& signature) const;
   [[nodiscard]] Kernel cuda(const Device& device, const Signature& signature) const;
-  /// Whether cuDNN has a plan, which is then kept for `cuda`.
-  [[nodiscard]] bool runs_on_cuda(const Device& device, const Signature& signature) const;
+  /// Why cuDNN has no plan. It is empty if there is one, which is then kept for `cuda`.
+  [[nodiscard]] std::string refusal_on_cuda(const Device& device, const Signature& signature) const;
 
   bool operator==(const FusedAttention&) const = default;
 };
 
 /// Reads the inputs and outputs of `forward` and then its result's gradient. Writes the gradients
-/// of the query, key and value.
+/// of the query, key and value, and for cuDNN perhaps that of the bias.
 struct FusedAttentionGradient {
   static constexpr std::string_view kKind = "fused_attention_gradient";
 
@@ -50,7 +51,7 @@ struct FusedAttentionGradient {
   }
   [[nodiscard]] Kernel cpu(const Device& device, const Signature& signature) const;
   [[nodiscard]] Kernel cuda(const Device& device, const Signature& signature) const;
-  [[nodiscard]] bool runs_on_cuda(const Device& device, const Signature& signature) const;
+  [[nodiscard]] std::string refusal_on_cuda(const Device& device, const Signature& signature) const;
   /// Whether it can write its outputs with those strides.
   [[nodiscard]] bool takes(const Device& device, const Signature& signature) const;
 
@@ -79,8 +80,8 @@ struct AttentionOperands {
 /// `shape` [batch, heads, positions, width], in memory as [batch, positions, heads, width].
 [[nodiscard]] Layout heads_within_positions(const Call& call, const Shape& shape, DType dtype);
 
-/// The result of the fused node. Where that does not apply it is nothing, and no draw was taken.
-[[nodiscard]] std::optional<Tensor> fused_attention(const Call& call,
-                                                    const AttentionOperands& operands);
+/// The result of the fused node. Where that does not apply it is the reason, and no draw was taken.
+[[nodiscard]] std::variant<Tensor, std::string> fused_attention(const Call& call,
+                                                                const AttentionOperands& operands);
 
 }  // namespace reprise::ops

@@ -105,8 +105,8 @@ Input booleans(const Shape& shape) {
   return {.shape = shape, .low = 0, .high = 2, .dtype = DType::boolean};
 }
 
-// A GPU fuses only widths that are multiples of 8. The CPU fuses from 8 queries on, by blocks
-// of 64.
+// A GPU pads widths, and the keys under a mask, to multiples of 8. The CPU fuses from 8 queries on,
+// by blocks of 64.
 std::vector<OpCase> cases() {
   return {
       packed_attention("causal attention within one tensor",
