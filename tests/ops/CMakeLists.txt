@@ -10,6 +10,6 @@ reprise_test(ops SOURCES behavior_test.cpp errors_test.cpp in_place_test.cpp sec
              USES reprise_op_arrays reprise_profile)
 
 foreach(family attention convolution elementwise indexing losses matmul norms optimizers passes
-               reductions resampling rows views)
+               reductions resampling rows shapes views)
   add_subdirectory(${family})
 endforeach()
