@@ -18,9 +18,9 @@ def mean_seconds(step: Step, count: int, wait: Step) -> float:
     return (time.perf_counter() - began) / count
 
 
-def steady_figures(step: Step, wait: Step) -> dict[str, float]:
+def steady_figures(step: Step, wait: Step, window: float = WINDOW_SECONDS) -> dict[str, float]:
     """Warms up, and returns the median of five windows of steps and how far they lie apart."""
     mean_seconds(step, 5, wait)
-    count = max(2, round(WINDOW_SECONDS / mean_seconds(step, 3, wait)))
+    count = max(2, round(window / mean_seconds(step, 3, wait)))
     least, _, median, _, most = sorted(mean_seconds(step, count, wait) for _ in range(5))
     return {"step_ms": round(median * 1e3, 4), "spread": round(most / least - 1, 3)}

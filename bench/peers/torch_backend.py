@@ -6,13 +6,11 @@ Each mode runs in a process of its own, with empty caches. The optimizer is PyTo
 
 import argparse
 import json
-import os
-import subprocess
 import sys
-import tempfile
 import time
 
 import torch
+from jobs import run_jobs
 from timing import mean_seconds, steady_figures
 from torch_train import CompilerOptions, training_step
 from workloads import WORKLOADS
@@ -22,8 +20,6 @@ MODES: dict[str, CompilerOptions] = {
     "reprise": {"backend": "reprise"},
     "reduce-overhead": {"mode": "reduce-overhead"},
 }
-
-CACHES = ("REPRISE_CACHE", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "CUDA_CACHE_PATH")
 
 CELLS = "{step_ms:.2f} | {spread:.0%} | {one_thread_ms:.2f} | {first_step_s:.1f}"
 
@@ -49,12 +45,11 @@ def measure(workload: str, mode: str, device: str) -> dict[str, float]:
 
 def measure_apart(workload: str, mode: str, device: str) -> dict[str, float]:
     """Returns what `measure` gives in a new process."""
-    command = [sys.executable, __file__, workload, "--device", device, "--modes", mode, "--here"]
-    with tempfile.TemporaryDirectory() as folder:
-        caches = {name: os.path.join(folder, name) for name in CACHES}
-        output = subprocess.check_output(command, env=os.environ | caches, text=True)
-    figures: dict[str, float] = json.loads(output.splitlines()[-1])
-    return figures
+    job = [__file__, workload, "--device", device, "--modes", mode, "--here"]
+    ((results, failure),) = run_jobs([job])
+    if failure:
+        sys.exit(f"{workload}:{mode} failed: {failure}")
+    return results[-1]
 
 
 def main() -> None:

@@ -47,15 +47,15 @@ def training_step(
 class Replay:
     """A step captured as a CUDA graph. It keeps the step, whose tensors the graph points to."""
 
-    def __init__(self, step: Step) -> None:
+    def __init__(self, step: Step, stream: torch.cuda.Stream | None = None) -> None:
         self.step = step
         self.graph = torch.cuda.CUDAGraph()
         # Lazy state is made before the capture, on a side stream, as PyTorch's manual asks.
         torch.cuda.synchronize()
-        with torch.cuda.stream(torch.cuda.Stream()):
+        with torch.cuda.stream(stream or torch.cuda.Stream()):
             mean_seconds(step, 3, torch.cuda.synchronize)
         forget_peak_memory()
-        with torch.cuda.graph(self.graph):
+        with torch.cuda.graph(self.graph, stream=stream):
             step()
 
 
