@@ -165,13 +165,15 @@ def _decoder(
     return _transformers(class_name, inputs, (4, 1024), (3, 731), **shape | options)
 
 
+Options = dict[str, Any]
+
 _ONE_EACH = (1, 1, 1, 1)
 _TWO_EACH = (2, 2, 2, 2)
-_LAYERS = {"num_hidden_layers": 2}
-_BOTH_STACKS = {"encoder_layers": 1, "decoder_layers": 1}
-_T5 = {"num_layers": 2, "num_decoder_layers": 2, "decoder_start_token_id": 0}
-_SEGMENTER = {"usual": (8, 512), "odd": (5, 385), "weights_backbone": None}
-_AUDIO = {"num_hidden_layers": 1, "mask_time_prob": 0.0, "layerdrop": 0.0}
+_LAYERS: Options = {"num_hidden_layers": 2}
+_BOTH_STACKS: Options = {"encoder_layers": 1, "decoder_layers": 1}
+_T5: Options = {"num_layers": 2, "num_decoder_layers": 2, "decoder_start_token_id": 0}
+_SEGMENTER: Options = {"usual": (8, 512), "odd": (5, 385), "weights_backbone": None}
+_AUDIO: Options = {"num_hidden_layers": 1, "mask_time_prob": 0.0, "layerdrop": 0.0}
 
 _TIMM = (
     _timm("resnet50", (128, 224), layers=_TWO_EACH),
@@ -261,13 +263,22 @@ _TRANSFORMERS = (
     _transformers("T5ForConditionalGeneration", _translations, (16, 256), **_T5),
     _transformers("BartForConditionalGeneration", _translations, **_BOTH_STACKS),
     _transformers("WhisperForConditionalGeneration", _spectrograms, (16, 128), (7, 93)),
-    _transformers("Wav2Vec2ForSequenceClassification", _waveforms, (8, 80000), (5, 51733), **_AUDIO),
+    _transformers(
+        "Wav2Vec2ForSequenceClassification", _waveforms, (8, 80000), (5, 51733), **_AUDIO
+    ),
     _transformers(
         "Wav2Vec2ConformerForSequenceClassification", _waveforms, (8, 64000), (5, 43001), **_AUDIO
     ),
-    _transformers("Dinov2ForImageClassification", _labelled_images, (32, 224), (19, 266), **_LAYERS),
     _transformers(
-        "ViTMAEForPreTraining", _pixels, (64, 224), (37, 224), decoder_num_hidden_layers=1, **_LAYERS
+        "Dinov2ForImageClassification", _labelled_images, (32, 224), (19, 266), **_LAYERS
+    ),
+    _transformers(
+        "ViTMAEForPreTraining",
+        _pixels,
+        (64, 224),
+        (37, 224),
+        decoder_num_hidden_layers=1,
+        **_LAYERS,
     ),
     _transformers(
         "DPTForSemanticSegmentation",

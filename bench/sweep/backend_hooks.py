@@ -12,7 +12,7 @@ from torch._guards import TracingContext, tracing
 from torch._subclasses import FakeTensorMode
 
 import reprise.torch
-from reprise.torch import _assembly, _backend, _private
+from reprise.torch import _assembly, _private
 from reprise.torch._eager_tracing import REPLACEMENTS
 
 Function = Callable[..., Sequence[Tensor]]

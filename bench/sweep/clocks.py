@@ -94,7 +94,8 @@ class GpuClock(HostClock):
 
 
 def _waits_for_gpu(call: Call) -> bool:
-    with warnings.catch_warnings(action="ignore"):  # That the mode is a prototype.
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # That the mode is a prototype.
         torch.cuda.set_sync_debug_mode("error")
         try:
             call()

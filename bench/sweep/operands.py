@@ -107,7 +107,7 @@ def _index_bound(problem: Problem, name: str, position: int) -> int | None:
     shape: tuple[int, ...] = given["self"].shape
     if name == "target":
         return shape[min(1, len(shape) - 1)]
-    return shape[given.get("dim", position)]
+    return shape[int(given.get("dim", position))]
 
 
 def _fill_with_distinct(problem: Problem, indices: Tensor, bound: int) -> None:

@@ -96,12 +96,14 @@ def _fake_gpu() -> Iterator[None]:
 @contextlib.contextmanager
 def _autocast(*, enabled: bool) -> Iterator[None]:
     """`torch.autocast` turns itself off where there is no GPU."""
+    dtype = torch.get_autocast_dtype("cuda")
     torch.set_autocast_dtype("cuda", torch.bfloat16)
     torch.set_autocast_enabled("cuda", enabled)
     try:
         yield
     finally:
         torch.set_autocast_enabled("cuda", False)
+        torch.set_autocast_dtype("cuda", dtype)
         torch.clear_autocast_cache()
 
 
@@ -158,8 +160,8 @@ class _Recorder(TorchDispatchMode):
         tracked = {name: x for name, x in named if isinstance(x, Tensor) and x.requires_grad}
 
         def note_backward(gradient: Tensor) -> None:
-            backward = {"gradient": _operand(gradient), "wanted": tuple(tracked)}
-            self.problems.append(dataclasses.replace(problem, **backward))
+            form, wanted = _operand(gradient), tuple(tracked)
+            self.problems.append(dataclasses.replace(problem, gradient=form, wanted=wanted))
 
         return _Opaque.apply(lambda: result, note_backward, *tracked.values())
 

@@ -81,7 +81,9 @@ def _run(pool: Pool, entries: list[Entry], end: float, output: TextIO) -> None:
         row = Row(problem.key, problem.kind, str(problem), calls[problem.key], *least, **fields)
         print(json.dumps(dataclasses.asdict(row)), file=output, flush=True)
     if pool.overheads:
-        print("Overhead subtracted: {:.1f} µs in Reprise, {:.1f} in PyTorch.".format(*pool.overheads))
+        print(
+            "Overhead subtracted: {:.1f} µs in Reprise, {:.1f} in PyTorch.".format(*pool.overheads)
+        )
 
 
 def main() -> None:
@@ -98,7 +100,10 @@ def main() -> None:
     if options.device == "cuda":
         os.environ.setdefault("OMP_NUM_THREADS", "1")
     make = functools.partial(_make_worker, options.device)
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as cache, options.output.open("w") as output:
+    with (
+        tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as cache,
+        options.output.open("w") as output,
+    ):
         # What is tuned on a shared GPU is kept out of the user's cache.
         os.environ.setdefault("REPRISE_CACHE", cache)
         with contextlib.closing(Pool(make, min(count, len(entries)), options.patience)) as pool:
