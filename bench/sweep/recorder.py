@@ -87,7 +87,7 @@ def _fake_gpu() -> Iterator[None]:
         # Choosing a convolution's library, for the layout of its result, would ask the driver.
         mock.patch("torch._C._select_conv_backend", lambda *_, **__: cudnn),
         # Libraries then leave out the branches that depend on values, as under torch.compile.
-        mock.patch("torch.compiler._is_compiling_flag", True),
+        mock.patch("torch.compiler.is_compiling", lambda: True),
         FakeTensorMode(allow_non_fake_inputs=True),
     ):
         yield
