@@ -1,5 +1,6 @@
 // The module `reprise._core`: its errors, enumerations and scopes, and the list of its other parts.
 
+#include <cstdint>
 #include <cstring>
 #include <exception>
 #include <memory>
@@ -9,6 +10,7 @@
 #include "bindings.h"
 #include "reprise/autocast.h"
 #include "reprise/error.h"
+#include "reprise/random.h"
 
 namespace reprise::python {
 namespace {
@@ -114,6 +116,36 @@ struct AutocastBlock {
   DType dtype;
 };
 
+struct KeyBlock {
+  Tensor key;
+  std::uint64_t first = 0;
+};
+
+struct OpenKey {
+  explicit OpenKey(const KeyBlock& block) : draws(block.key, block.first) {}
+
+  KeyedDraws draws;
+};
+
+void bind_keyed_draws(nb::module_& module) {
+  nb::class_<KeyBlock>(module, "KeyedDraws",
+                       R"(Inside a `with` block, this thread's random draws follow from a key.
+
+The device's own sequence stays as it is. The same key and number give the same bits.)")
+      .def(nb::init<Tensor, std::uint64_t>(), "key"_a, "first"_a = 0,
+           "`key` is two int64 of any values. The block's draws are numbered from `first`.")
+      .def("__enter__", [](const KeyBlock& self) { OpenBlocks<OpenKey>::enter(&self, self); })
+      .def(
+          "__exit__",
+          [](const KeyBlock& self, const nb::args&) {
+            if (OpenBlocks<OpenKey>::exit(&self)) return;
+            throw InvalidState(
+                "a KeyedDraws block ended while a later one was open, so some draws had the wrong "
+                "key: the key belongs to the thread, so do not `yield` or `await` inside the block");
+          },
+          nb::sig("def __exit__(self, *exception: object) -> None"));
+}
+
 void bind_scopes(nb::module_& module) {
   const nb::sig exit("def __exit__(self, *exception: object) -> None");
   nb::class_<ScopeBlock>(
@@ -179,6 +211,7 @@ void bind_module(nb::module_& module) {
   nb::class_<Tensor> tensor = bind_tensor(module);
   nb::class_<Device> device = bind_device(module);
   bind_dlpack(module, tensor);
+  bind_keyed_draws(module);
   bind_ops(module, tensor);
   bind_program(module, device);
   bind_profile(module);

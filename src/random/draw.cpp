@@ -1,5 +1,7 @@
 #include "random/draw.h"
 
+#include <fmt/format.h>
+
 #include <array>
 #include <memory>
 #include <mutex>
@@ -9,6 +11,7 @@
 #include "device/device_state.h"
 #include "device/random_identity.h"
 #include "random/kernels.h"
+#include "reprise/error.h"
 #include "reprise/random.h"
 #include "runtime/issue.h"
 #include "runtime/recording.h"
@@ -100,9 +103,21 @@ class Batch {
   Tensor key_;
 };
 
+KeyedDraws*& innermost_keyed_draws() {
+  thread_local KeyedDraws* draws = nullptr;
+  return draws;
+}
+
 }  // namespace
 
 Draw next_draw(const Device& device, SourceLine where) {
+  if (KeyedDraws* const keyed = KeyedDraws::current()) {
+    const runtime::Call call("draw", {keyed->key()}, where);
+    if (&call.device().impl() != &device.impl()) {
+      call.reject("the key of KeyedDraws is on another device: copy it to the one that draws");
+    }
+    return {.key = keyed->key(), .offset = keyed->take_number()};
+  }
   if (runtime::Recording* const recording = runtime::Recording::current()) {
     return recording->attachments().get<Batch>(device, where).next();
   }
@@ -110,6 +125,23 @@ Draw next_draw(const Device& device, SourceLine where) {
 }
 
 }  // namespace random
+
+KeyedDraws::KeyedDraws(Tensor key, std::uint64_t first)
+    : key_(std::move(key)), next_(first), outer_(current()) {
+  if (key_.layout() != random::key_layout()) {
+    throw InvalidArgument(fmt::format("the key of KeyedDraws must be {} without gaps, not {}",
+                                      to_string(random::key_layout()), to_string(key_.layout())));
+  }
+  random::innermost_keyed_draws() = this;
+}
+
+KeyedDraws::~KeyedDraws() {
+  random::innermost_keyed_draws() = outer_;
+}
+
+KeyedDraws* KeyedDraws::current() noexcept {
+  return random::innermost_keyed_draws();
+}
 
 NamedTensors random_state(const Device& device) {
   const Tensor state = device.impl().attachments().get<random::Position>(device).tensor(device);

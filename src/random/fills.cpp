@@ -49,6 +49,7 @@ bool fits_float(double value) {
 
 // Ranks must start from one model, and no optimizer aligns the parameters that are frozen.
 std::uint64_t key_shift_for(const Tensor& tensor) {
+  if (KeyedDraws::current() != nullptr) return 0;
   const std::shared_ptr<runtime::Origin> origin = runtime::lineage_of(tensor).origin;
   const bool is_parameter = origin && origin->shows_leaf;
   return is_parameter ? random::key_shift_of(tensor.device().impl().random_sequence()) : 0;

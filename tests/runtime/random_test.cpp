@@ -60,6 +60,36 @@ TEST_P(Draws, ReplaysAndEagerWorkShareTheSequence) {
   EXPECT_EQ(found, draws);
 }
 
+TEST_P(Draws, AKeyAndANumberDecideAndLeaveTheDevicesSequenceAlone) {
+  const Device& device = shared_device(GetParam());
+  const std::vector<Floats> draws = eager_sequence(device, 7, 4);
+  const auto key_of = [&](double seed, double count) {
+    return stack({full(device, {}, seed, DType::int64), full(device, {}, count, DType::int64)});
+  };
+  Program pair = device.record([&](const Tensor& key) {
+    const KeyedDraws keyed(key, 1);
+    return std::vector{uniform(device), uniform(device)};
+  });
+  device.seed(7);
+  for (const int count : {1, 0, 1}) {
+    const std::vector<Tensor> found = pair.run({key_of(7, count)});
+    EXPECT_EQ(found[0].to_vector(), draws[count + 1]);
+    EXPECT_EQ(found[1].to_vector(), draws[count + 2]);
+  }
+  {
+    const KeyedDraws outer(key_of(7, 3));
+    {
+      const KeyedDraws inner(key_of(8, 3));
+      EXPECT_NE(uniform(device).to_vector(), draws[3]);
+    }
+    EXPECT_EQ(uniform(device).to_vector(), draws[3]);
+    EXPECT_THAT([&] { uniform(open()); }, fails_with<InvalidArgument>("another device"));
+  }
+  EXPECT_EQ(uniform(device).to_vector(), draws[0]);
+  EXPECT_THAT([&] { const KeyedDraws keyed(device.zeros({2})); },
+              fails_with<InvalidArgument>("must be int64[2]"));
+}
+
 TEST_P(Draws, DeadAndEmptyDrawsCount) {
   const Device& device = shared_device(GetParam());
   const std::vector<Floats> draws = eager_sequence(device, 7, 10);
