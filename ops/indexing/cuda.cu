@@ -2,134 +2,290 @@
 
 #include <algorithm>
 #include <bit>
+#include <cstring>
 
 #include "base/layout.h"
 #include "device/device_state.h"
-#include "ops/indexing/indexing.h"
+#include "ops/indexing/cuda_runs.cuh"
 #include "ops/kernel/cuda_launch.cuh"
 
 namespace reprise::ops {
 namespace {
 
+using Place = PackedRuns::Place;
+
 constexpr int kThreads = 256;
-constexpr std::int64_t kMaxBlocks = std::int64_t{1} << 20;
+/// The packs that one thread moves. Each waits for its index first, so one would not fill the bus.
+constexpr int kMoved = 4;
+/// The neighbouring runs that one thread adds. Those with one index share an atomic addition, which
+/// spares the row of a padding token, or a table of few rows, most of its traffic.
+constexpr int kMerged = 8;
 /// The floats of the widest atomic addition.
 constexpr int kAtomicWidth = 4;
 
-dim3 blocks_for(std::int64_t count) {
-  return {static_cast<unsigned>(std::min(divide_up(count, kThreads), kMaxBlocks))};
+dim3 blocks_for(std::int64_t items, int items_per_thread = 1) {
+  return {static_cast<unsigned>(divide_up(items, kThreads * items_per_thread))};
 }
 
-template <class Visit>
-__device__ void for_each_item(std::int64_t count, const Visit& visit) {
-  const std::int64_t step = std::int64_t{gridDim.x} * kThreads;
-  for (std::int64_t i = std::int64_t{blockIdx.x} * kThreads + threadIdx.x; i < count; i += step) {
-    visit(i);
+__device__ std::int64_t own_item(int turn = 0, int items_per_thread = 1) {
+  return (std::int64_t{blockIdx.x} * items_per_thread + turn) * kThreads + threadIdx.x;
+}
+
+/// The bytes that one instruction moves, whatever elements they hold.
+template <class Function>
+void with_word_type(std::size_t bytes, const Function& function) {
+  if (bytes == 16) return function(uint4{});
+  if (bytes == 8) return function(std::uint64_t{});
+  if (bytes == 4) return function(std::uint32_t{});
+  if (bytes == 2) return function(std::uint16_t{});
+  return function(std::uint8_t{});
+}
+
+bool is_multiple(const void* address, std::size_t bytes) {
+  return reinterpret_cast<std::uintptr_t>(address) % bytes == 0;
+}
+
+// It goes by the addresses, as `Signature::aligned` is also false for a column of a batch's indices.
+std::size_t widest_word_bytes(const Runs& runs, std::size_t element_bytes, const Launch& launch) {
+  std::size_t bytes = sizeof(uint4);
+  while (bytes > element_bytes &&
+         !(runs.has_packs_of(static_cast<std::int64_t>(bytes / element_bytes)) &&
+           is_multiple(launch.inputs[0], bytes) && is_multiple(launch.outputs[0], bytes))) {
+    bytes /= 2;
+  }
+  return bytes;
+}
+
+template <class Word>
+__global__ void gather_words(const __grid_constant__ PackedRuns runs, const Word* table,
+                             const void* indices, Word outside, Word* output) {
+  Place places[kMoved];
+  Word words[kMoved];
+  // A thread past the end reads the last pack again, which keeps branches from between the loads.
+  const std::int64_t last = runs.pack_count() - 1;
+#pragma unroll
+  for (int k = 0; k < kMoved; ++k) {
+    const std::int64_t item = own_item(k, kMoved);
+    places[k] = runs.place_of(indices, item < last ? item : last);
+  }
+#pragma unroll
+  for (int k = 0; k < kMoved; ++k) {
+    words[k] = outside;
+    if (runs.is_inside(places[k])) words[k] = table[runs.target(places[k])];
+  }
+#pragma unroll
+  for (int k = 0; k < kMoved; ++k) {
+    if (own_item(k, kMoved) > last) return;
+    output[own_item(k, kMoved)] = words[k];
+    if (!runs.is_inside(places[k])) runs.report(places[k]);
   }
 }
 
-template <class T, int kWidth>
-__global__ void gather_packs(const __grid_constant__ Runs runs, const T* table, const void* indices,
-                             T outside, T* output) {
-  using Packed = Pack<T, kWidth>;
-  const std::int64_t packs = runs.width / kWidth;
-  for_each_item(runs.count() * packs, [&](std::int64_t i) {
-    const std::int64_t run = i / packs;
-    const std::int64_t start = runs.start(indices, run);
-    Packed pack;
-    if (start == Runs::kOutside) {
-      for (T& lane : pack.lane) lane = outside;
+template <class Word>
+__global__ void write_words(const __grid_constant__ PackedRuns runs, const Word* updates,
+                            const void* indices, Word* output) {
+  Place places[kMoved];
+  Word words[kMoved];
+  const std::int64_t last = runs.pack_count() - 1;
+#pragma unroll
+  for (int k = 0; k < kMoved; ++k) {
+    const std::int64_t item = own_item(k, kMoved);
+    places[k] = runs.place_of(indices, item < last ? item : last);
+    words[k] = updates[places[k].value];
+  }
+#pragma unroll
+  for (int k = 0; k < kMoved; ++k) {
+    if (own_item(k, kMoved) > last) return;
+    if (runs.is_inside(places[k])) {
+      output[runs.target(places[k])] = words[k];
     } else {
-      pack = reinterpret_cast<const Packed*>(table + start)[i - run * packs];
+      runs.report(places[k]);
     }
-    reinterpret_cast<Packed*>(output)[i] = pack;
-  });
+  }
 }
 
-template <class T, int kWidth>
-__device__ void add_atomically(SumOf<T>* sums, const Pack<T, kWidth>& pack) {
+template <class Sum, int kWidth>
+__device__ void add_atomically(Pack<Sum, kWidth>* sums, const Pack<Sum, kWidth>& terms) {
 #if __CUDA_ARCH__ >= 900
-  if constexpr (kWidth == kAtomicWidth && !std::is_integral_v<T>) {
+  if constexpr (kWidth == kAtomicWidth && std::is_same_v<Sum, float>) {
     atomicAdd(reinterpret_cast<float4*>(sums),
-              make_float4(to_float(pack.lane[0]), to_float(pack.lane[1]), to_float(pack.lane[2]),
-                          to_float(pack.lane[3])));
+              make_float4(terms.lane[0], terms.lane[1], terms.lane[2], terms.lane[3]));
   } else
 #endif
   {
 #pragma unroll
-    for (int k = 0; k < kWidth; ++k) atomicAdd(sums + k, as_term(pack.lane[k]));
+    for (int lane = 0; lane < kWidth; ++lane) atomicAdd(sums->lane + lane, terms.lane[lane]);
   }
 }
 
-template <class T, int kWidth>
-__global__ void add_packs(const __grid_constant__ Runs runs, const T* updates, const void* indices,
-                          SumOf<T>* output) {
-  const std::int64_t packs = runs.width / kWidth;
-  for_each_item(runs.count() * packs, [&](std::int64_t i) {
-    const std::int64_t run = i / packs;
-    const Pack<T, kWidth> pack = reinterpret_cast<const Pack<T, kWidth>*>(updates)[i];
-    const std::int64_t start = runs.start(indices, run);
-    if (start != Runs::kOutside) add_atomically(output + start + (i - run * packs) * kWidth, pack);
-  });
+// A thread has one column of packs, in `kRuns` neighbouring runs.
+template <class T, int kWidth, int kRuns>
+__global__ void add_packs(const __grid_constant__ PackedRuns runs, const Pack<T, kWidth>* updates,
+                          const void* indices, Pack<SumOf<T>, kWidth>* output) {
+  const std::int64_t group = runs.packs.quotient(own_item());
+  const std::int64_t column = own_item() - group * runs.packs.value;
+  const std::int64_t first = group * kRuns;
+  if (first >= runs.count) return;
+  Place places[kRuns];
+  Pack<T, kWidth> packs[kRuns];
+#pragma unroll
+  for (int k = 0; k < kRuns; ++k) {
+    places[k] = runs.place_of(indices, first + k < runs.count ? first + k : first, column);
+    packs[k] = updates[places[k].value];
+  }
+  std::int64_t pending = Runs::kOutside;
+  Pack<SumOf<T>, kWidth> sum{};
+#pragma unroll
+  for (int k = 0; k < kRuns; ++k) {
+    if (first + k >= runs.count) break;
+    if (!runs.is_inside(places[k])) {
+      runs.report(places[k]);
+      continue;
+    }
+    const std::int64_t target = runs.target(places[k]);
+    const bool continues = target == pending;
+    if (!continues && pending != Runs::kOutside) add_atomically(output + pending, sum);
+    pending = target;
+#pragma unroll
+    for (int lane = 0; lane < kWidth; ++lane) {
+      const SumOf<T> term = as_term(packs[k].lane[lane]);
+      sum.lane[lane] = continues ? sum.lane[lane] + term : term;
+    }
+  }
+  if (pending != Runs::kOutside) add_atomically(output + pending, sum);
 }
 
-// A run's key is one more than its start, so that zero stands for an index out of range.
-__global__ void list_runs(const __grid_constant__ Runs runs, const void* indices,
-                          std::uint64_t* keys, std::int64_t* numbers) {
-  static_assert(Runs::kOutside == -1);
-  for_each_item(runs.count(), [&](std::int64_t run) {
-    keys[run] = static_cast<std::uint64_t>(runs.start(indices, run) + 1);
-    numbers[run] = run;
-  });
+// Casts the packs that the indices point to. Threads that share one write the same bits.
+template <class From, class To, int kWidth>
+__global__ void cast_touched(const __grid_constant__ PackedRuns runs,
+                             const Pack<From, kWidth>* from, const void* indices,
+                             Pack<To, kWidth>* to) {
+  if (own_item() >= runs.pack_count()) return;
+  const Place place = runs.place_of(indices, own_item());
+  if (!runs.is_inside(place)) return;
+  const Pack<From, kWidth> given = from[runs.target(place)];
+  Pack<To, kWidth> result;
+#pragma unroll
+  for (int lane = 0; lane < kWidth; ++lane) {
+    result.lane[lane] = from_float<To>(to_float(given.lane[lane]));
+  }
+  to[runs.target(place)] = result;
+}
+
+template <class T, int kWidth>
+void enqueue_sums(const Launch& launch, const PackedRuns& runs, void* sums) {
+  const auto run = [&](auto kernel, int merged) {
+    enqueue(launch, kernel, blocks_for(divide_up(runs.count, merged) * runs.packs.value), kThreads,
+            runs, static_cast<const Pack<T, kWidth>*>(launch.inputs[0]), launch.inputs[1],
+            static_cast<Pack<SumOf<T>, kWidth>*>(sums));
+  };
+  if constexpr (kWidth == 1) {
+    // Runs of single elements are read fastest by neighbouring threads.
+    if (runs.packs.value == 1) return run(add_packs<T, 1, 1>, 1);
+  }
+  run(add_packs<T, kWidth, kMerged>, kMerged);
+}
+
+template <class From, class To, int kWidth>
+void enqueue_cast(const Launch& launch, const PackedRuns& runs, const void* from, void* to) {
+  enqueue(launch, cast_touched<From, To, kWidth>, blocks_for(runs.pack_count()), kThreads, runs,
+          static_cast<const Pack<From, kWidth>*>(from), launch.inputs[1],
+          static_cast<Pack<To, kWidth>*>(to));
+}
+
+// A narrow output has its sums in the workspace, of which only the touched elements are used.
+template <class T, int kWidth>
+void add_in_any_order(const Launch& launch, const Runs& runs, bool is_narrow) {
+  const PackedRuns packed = PackedRuns::of(runs, kWidth);
+  if constexpr (sizeof(T) == 2) {
+    if (is_narrow) {
+      enqueue_cast<T, float, kWidth>(launch, packed, launch.outputs[0], launch.workspace);
+      enqueue_sums<T, kWidth>(launch, packed, launch.workspace);
+      enqueue_cast<float, T, kWidth>(launch, packed, launch.workspace, launch.outputs[0]);
+      return;
+    }
+  }
+  enqueue_sums<T, kWidth>(launch, packed, launch.outputs[0]);
+}
+
+template <class T>
+Kernel atomic_kernel(const Runs& runs, const Layout& output) {
+  const std::size_t bytes = output.extent_bytes();
+  const bool is_narrow = size_bytes(output.dtype) < sizeof(float);
+  const auto run = [=](const Launch& launch) {
+    TableUpdate::begin(launch, bytes);
+    if constexpr (!std::is_integral_v<T>) {
+      if (runs.has_packs_of(kAtomicWidth) &&
+          is_multiple(launch.inputs[0], kAtomicWidth * sizeof(T)) &&
+          is_multiple(launch.outputs[0], sizeof(float4))) {
+        return add_in_any_order<T, kAtomicWidth>(launch, runs, is_narrow);
+      }
+    }
+    add_in_any_order<T, 1>(launch, runs, is_narrow);
+  };
+  return {.launch = run, .workspace_bytes = is_narrow ? 2 * bytes : 0};
+}
+
+// The runs in the order of their starts in the table. The sort is stable, so those with one start
+// are in the order of their indices, in which the CPU takes them.
+struct SortedRuns {
+  /// One more than the start, so that zero stands for an index out of range.
+  const std::uint64_t* keys;
+  /// The offset of each among the updates.
+  const std::int64_t* values;
+  std::int64_t count;
+  InvariantDivisor width;
+};
+
+__global__ void list_runs(const __grid_constant__ PackedRuns runs, const void* indices,
+                          std::uint64_t* keys, std::int64_t* values) {
+  const std::int64_t run = own_item();
+  if (run >= runs.count) return;
+  const Place place = runs.place_of(indices, run, 0);
+  keys[run] = runs.is_inside(place) ? static_cast<std::uint64_t>(runs.target(place)) + 1 : 0;
+  values[run] = place.value;
+  if (!runs.is_inside(place)) runs.report(place);
 }
 
 // The threads of the first run of each key add all the runs of that key.
 template <class T>
-__global__ void add_sorted(std::int64_t count, std::int64_t width, const std::uint64_t* keys,
-                           const std::int64_t* numbers, const T* updates, float* output) {
-  for_each_item(count * width, [&](std::int64_t i) {
-    const std::int64_t first = i / width;
-    const std::int64_t column = i - first * width;
-    const std::uint64_t key = keys[first];
-    if (key == 0 || (first > 0 && keys[first - 1] == key)) return;
-    float sum = output[key - 1 + column];
-    for (std::int64_t at = first; at < count && keys[at] == key; ++at) {
-      sum += to_float(updates[numbers[at] * width + column]);
-    }
-    output[key - 1 + column] = sum;
-  });
+__global__ void add_sorted(SortedRuns runs, const T* updates, float* output) {
+  const std::int64_t first = runs.width.quotient(own_item());
+  const std::int64_t column = own_item() - first * runs.width.value;
+  if (first >= runs.count) return;
+  const std::uint64_t key = runs.keys[first];
+  if (key == 0 || (first > 0 && runs.keys[first - 1] == key)) return;
+  float sum = output[key - 1 + column];
+  for (std::int64_t at = first; at < runs.count && runs.keys[at] == key; ++at) {
+    sum += to_float(updates[runs.values[at] + column]);
+  }
+  output[key - 1 + column] = sum;
 }
 
-template <class T, int kWidth>
-Kernel gather_kernel(const Runs& runs, T outside) {
-  return {.launch = [runs, outside](const Launch& launch) {
-    enqueue(launch, gather_packs<T, kWidth>, blocks_for(runs.count() * runs.width / kWidth),
-            kThreads, runs, static_cast<const T*>(launch.inputs[0]), launch.inputs[1], outside,
-            static_cast<T*>(launch.outputs[0]));
-  }};
-}
-
-template <class T, int kWidth>
-Kernel atomic_kernel(const Runs& runs, std::size_t bytes) {
-  return {.launch = [runs, bytes](const Launch& launch) {
-    ScatterAdd::begin(launch, bytes);
-    enqueue(launch, add_packs<T, kWidth>, blocks_for(runs.count() * runs.width / kWidth), kThreads,
-            runs, static_cast<const T*>(launch.inputs[0]), launch.inputs[1],
-            static_cast<SumOf<T>*>(launch.outputs[0]));
-  }};
-}
-
-// The sort is stable, so each sum has its terms in the order of their indices, as on the CPU.
+// Only the last run of each key is written.
 template <class T>
-Kernel ordered_kernel(const Runs& runs, std::size_t bytes) {
+__global__ void write_sorted(SortedRuns runs, const T* updates, T* output) {
+  const std::int64_t run = runs.width.quotient(own_item());
+  const std::int64_t column = own_item() - run * runs.width.value;
+  if (run >= runs.count) return;
+  const std::uint64_t key = runs.keys[run];
+  if (key == 0 || (run + 1 < runs.count && runs.keys[run + 1] == key)) return;
+  output[key - 1 + column] = updates[runs.values[run] + column];
+}
+
+template <class Update, class Element>
+Kernel ordered_kernel(const Runs& runs, const Layout& output,
+                      void (*apply)(SortedRuns, const Update*, Element*)) {
+  const PackedRuns packed = PackedRuns::of(runs, 1);
   const std::int64_t count = runs.count();
-  const auto bits = static_cast<int>(std::bit_width(bytes / sizeof(float)));
+  const std::size_t bytes = output.extent_bytes();
+  const auto bits = static_cast<int>(std::bit_width(bytes / sizeof(Element)));
   const std::size_t list_bytes = align_up(count * sizeof(std::int64_t), kBlockAlignment);
   std::size_t sort_bytes = 0;
   cub::DoubleBuffer<std::uint64_t> no_keys;
-  cub::DoubleBuffer<std::int64_t> no_numbers;
+  cub::DoubleBuffer<std::int64_t> no_values;
   cuda::check(
-      cub::DeviceRadixSort::SortPairs(nullptr, sort_bytes, no_keys, no_numbers, count, 0, bits),
+      cub::DeviceRadixSort::SortPairs(nullptr, sort_bytes, no_keys, no_values, count, 0, bits),
       "cub::DeviceRadixSort::SortPairs");
 
   const auto run = [=](const Launch& launch) {
@@ -138,57 +294,97 @@ Kernel ordered_kernel(const Runs& runs, std::size_t bytes) {
     };
     cub::DoubleBuffer<std::uint64_t> keys(static_cast<std::uint64_t*>(list(0)),
                                           static_cast<std::uint64_t*>(list(1)));
-    cub::DoubleBuffer<std::int64_t> numbers(static_cast<std::int64_t*>(list(2)),
-                                            static_cast<std::int64_t*>(list(3)));
-    ScatterAdd::begin(launch, bytes);
-    enqueue(launch, list_runs, blocks_for(count), kThreads, runs, launch.inputs[1], keys.Current(),
-            numbers.Current());
+    cub::DoubleBuffer<std::int64_t> values(static_cast<std::int64_t*>(list(2)),
+                                           static_cast<std::int64_t*>(list(3)));
+    TableUpdate::begin(launch, bytes);
+    enqueue(launch, list_runs, blocks_for(count), kThreads, packed, launch.inputs[1],
+            keys.Current(), values.Current());
     std::size_t room = sort_bytes;
-    cuda::check(cub::DeviceRadixSort::SortPairs(list(4), room, keys, numbers, count, 0, bits,
+    cuda::check(cub::DeviceRadixSort::SortPairs(list(4), room, keys, values, count, 0, bits,
                                                 cuda::native(launch.stream)),
                 "cub::DeviceRadixSort::SortPairs");
-    enqueue(launch, add_sorted<T>, blocks_for(count * runs.width), kThreads, count, runs.width,
-            keys.Current(), numbers.Current(), static_cast<const T*>(launch.inputs[0]),
-            static_cast<float*>(launch.outputs[0]));
+    const SortedRuns sorted{keys.Current(), values.Current(), count, packed.packs};
+    enqueue(launch, apply, blocks_for(packed.pack_count()), kThreads, sorted,
+            static_cast<const Update*>(launch.inputs[0]), static_cast<Element*>(launch.outputs[0]));
   };
   return {.launch = run, .workspace_bytes = 4 * list_bytes + sort_bytes};
 }
 
+Kernel without_updates(const Layout& output) {
+  const std::size_t bytes = output.extent_bytes();
+  return {.launch = [bytes](const Launch& launch) { TableUpdate::begin(launch, bytes); }};
+}
+
 template <class T>
-Kernel scatter_kernel(const Device& device, const Signature& signature, const Runs& runs) {
-  const std::size_t bytes = signature.outputs[0].extent_bytes();
-  if (runs.count() == 0) {
-    return {.launch = [bytes](const Launch& launch) { ScatterAdd::begin(launch, bytes); }};
-  }
+Kernel sum_kernel(const Device& device, const Runs& runs, const Layout& output) {
   // A sum of integers is the same in any order.
   if constexpr (!std::is_integral_v<T>) {
-    if (device.impl().deterministic()) return ordered_kernel<T>(runs, bytes);
-    if (signature.aligned && runs.has_packs_of(kAtomicWidth)) {
-      return atomic_kernel<T, kAtomicWidth>(runs, bytes);
-    }
+    if (device.impl().deterministic()) return ordered_kernel(runs, output, add_sorted<T>);
   }
-  return atomic_kernel<T, 1>(runs, bytes);
+  return atomic_kernel<T>(runs, output);
+}
+
+// A word of nothing but `element`.
+template <class T>
+uint4 repeated(T element) {
+  uint4 word;
+  for (std::size_t at = 0; at < sizeof(word); at += sizeof(T)) {
+    std::memcpy(reinterpret_cast<char*>(&word) + at, &element, sizeof(T));
+  }
+  return word;
 }
 
 }  // namespace
 
 Kernel Gather::cuda(const Device& device, const Signature& signature) const {
-  const Runs runs =
-      Runs::of(signature.inputs[0], axis, signature.inputs[1], IndexGuard::of(device, site));
-  return with_element_type(signature.inputs[0].dtype, [&](auto element) {
-    using T = decltype(element);
-    return signature.aligned && runs.has_packs_of(kPackWidth<T>)
-               ? gather_kernel<T, kPackWidth<T>>(runs, this->outside_as<T>())
-               : gather_kernel<T, 1>(runs, this->outside_as<T>());
+  const Runs all = runs(device, signature);
+  const std::size_t element_bytes = size_bytes(signature.inputs[0].dtype);
+  const uint4 missing = with_element_type(signature.inputs[0].dtype, [&](auto element) {
+    return repeated(this->outside_as<decltype(element)>());
   });
+  return {.launch = [=](const Launch& launch) {
+    if (all.count() == 0) return;
+    with_word_type(widest_word_bytes(all, element_bytes, launch), [&](auto word) {
+      using Word = decltype(word);
+      std::memcpy(&word, &missing, sizeof(Word));
+      const PackedRuns packed = PackedRuns::of(all, sizeof(Word) / element_bytes);
+      enqueue(launch, gather_words<Word>, blocks_for(packed.pack_count(), kMoved), kThreads, packed,
+              static_cast<const Word*>(launch.inputs[0]), launch.inputs[1], word,
+              static_cast<Word*>(launch.outputs[0]));
+    });
+  }};
 }
 
 Kernel ScatterAdd::cuda(const Device& device, const Signature& signature) const {
-  const Runs runs =
-      Runs::of(signature.outputs[0], axis, signature.inputs[1], IndexGuard::of(device, site));
+  const Runs all = runs(device, signature);
+  const Layout& output = signature.outputs[0];
+  if (all.count() == 0) return without_updates(output);
   return with_update_type(signature.inputs[0].dtype, [&](auto update) {
-    return scatter_kernel<decltype(update)>(device, signature, runs);
+    return sum_kernel<decltype(update)>(device, all, output);
   });
+}
+
+Kernel Scatter::cuda(const Device& device, const Signature& signature) const {
+  const Runs all = runs(device, signature);
+  const Layout& output = signature.outputs[0];
+  if (all.count() == 0) return without_updates(output);
+  if (device.impl().deterministic()) {
+    return with_element_type(output.dtype, [&](auto element) {
+      return ordered_kernel(all, output, write_sorted<decltype(element)>);
+    });
+  }
+  const std::size_t bytes = output.extent_bytes();
+  const std::size_t element_bytes = size_bytes(output.dtype);
+  return {.launch = [=](const Launch& launch) {
+    begin(launch, bytes);
+    with_word_type(widest_word_bytes(all, element_bytes, launch), [&](auto word) {
+      using Word = decltype(word);
+      const PackedRuns packed = PackedRuns::of(all, sizeof(Word) / element_bytes);
+      enqueue(launch, write_words<Word>, blocks_for(packed.pack_count(), kMoved), kThreads, packed,
+              static_cast<const Word*>(launch.inputs[0]), launch.inputs[1],
+              static_cast<Word*>(launch.outputs[0]));
+    });
+  }};
 }
 
 }  // namespace reprise::ops

@@ -3,8 +3,10 @@
 #include <fmt/format.h>
 
 #include <array>
+#include <utility>
 
 #include "base/layout.h"
+#include "device/device_state.h"
 #include "ops/elementwise/copy.h"
 #include "ops/elementwise/promotion.h"
 #include "ops/kernel/operands.h"
@@ -41,12 +43,51 @@ Tensor dense(const Tensor& x, DType dtype, SourceLine where) {
   return arranged(x, Layout::dense(x.shape(), dtype), where);
 }
 
+// The kernels take any strides, and are fast where they read along the last axis.
+Tensor in_rows(const Tensor& updates, DType dtype, SourceLine where) {
+  const bool suits = updates.dtype() == dtype && updates.layout().strides[-1] <= 1;
+  return suits ? updates : dense(updates, dtype, where);
+}
+
+// For few updates, a GPU widens only the elements that they touch, and not the whole table.
+DType dtype_of_sums(const Tensor& updates, const Layout& table) {
+  const Device& device = updates.device();
+  const bool widens_few = device.id().kind == DeviceKind::cuda && !device.impl().deterministic() &&
+                          updates.layout().element_count() <= table.element_count() / 2;
+  return is_floating(updates.dtype()) && !widens_few ? DType::float32 : updates.dtype();
+}
+
+// Returns the settings of the op, and the dtype to which `x` and the updates promote.
+std::pair<TableUpdate, DType> check_updates(const Call& call, std::string_view name,
+                                            const Tensor& x, int axis, const Tensor& indices,
+                                            const Tensor& updates) {
+  const int along = check_indices(call, x, axis, indices);
+  const bool promotes =
+      Autocast::current() && is_floating(x.dtype()) && is_floating(updates.dtype());
+  if (!promotes) require_same_dtype(call, x, updates);
+  if (updates.shape() != indices.shape()) {
+    call.reject(fmt::format("each of the updates {} needs one of the indices {}",
+                            to_string(updates.shape()), to_string(indices.shape())));
+  }
+  // With an empty result, no kernel would run to report them.
+  if (x.shape()[along] == 0 && indices.layout().element_count() > 0) {
+    call.reject(fmt::format("no index is in range on axis {} of {}", along, to_string(x.shape())));
+  }
+  return {{.axis = along,
+           .site = index_site(name, call.label(), "index"),
+           .may_reuse_table = x.shape() != indices.shape()},
+          promoted(x.dtype(), updates.dtype())};
+}
+
 std::vector<Tensor> gather_gradients(const Backward& back, const Gather& op) {
   const Tensor& given = back.output_gradients[0];
+  const Tensor& indices = back.inputs[1];
+  const Layout& table = back.inputs[0].layout();
   const Call call("gradient", {given}, back.where);
-  const std::array inputs{dense(given, given.dtype(), back.where), back.inputs[1]};
-  return {call.apply(make_op(ScatterAdd{.axis = op.axis, .site = op.site}), inputs,
-                     dense_layout(call, back.inputs[0].shape(), DType::float32))};
+  const Tensor updates = reshape(given, indices.shape(), back.where);
+  const std::array inputs{in_rows(updates, given.dtype(), back.where), indices};
+  return {call.apply(make_op(ScatterAdd{{.axis = op.axis, .site = op.site}}), inputs,
+                     dense_layout(call, table.shape, dtype_of_sums(given, table)))};
 }
 
 Tensor gather_into(const Call& call, const Gather& op, const Tensor& x, const Tensor& indices,
@@ -55,24 +96,37 @@ Tensor gather_into(const Call& call, const Gather& op, const Tensor& x, const Te
                     [op](const Backward& back) { return gather_gradients(back, op); });
 }
 
-std::vector<Tensor> scatter_gradients(const Backward& back, const ScatterAdd& op) {
+Tensor gradient_of_updates(const Backward& back, const TableUpdate& op) {
+  if (!back.wanted[0]) return {};
   const Tensor& given = back.output_gradients[0];
   const Tensor& indices = back.inputs[1];
-  if (!back.wanted[0]) return {{}, {}, given};
   // An update whose index is out of range had no effect.
-  const Call call("gradient", {given}, back.where);
   const Gather picks{.axis = op.axis, .site = op.site, .outside = 0};
-  return {gather_into(call, picks, given, indices, indices.shape()), {}, given};
+  return gather_into(Call("gradient", {given}, back.where), picks, given, indices, indices.shape());
+}
+
+// An element that was replaced had no effect.
+Tensor gradient_of_kept(const Backward& back, const Scatter& op) {
+  if (!back.wanted[2]) return {};
+  const Tensor& given = back.output_gradients[0];
+  const Tensor& indices = back.inputs[1];
+  const Call call("gradient", {given}, back.where);
+  const Tensor zero = full(given.device(), {}, 0, given.dtype(), back.where);
+  const Tensor table = dense(given, given.dtype(), back.where);
+  const std::array inputs{broadcast_to(zero, indices.shape(), back.where), indices, table};
+  return call.apply(make_op(op), inputs, dense_layout(call, given.shape(), given.dtype()));
 }
 
 }  // namespace
 
-Runs Runs::of(const Layout& table, int axis, const Layout& indices, const IndexGuard& guard) {
-  std::array strides{indices.strides, table.strides};
+Runs Runs::of(const Layout& table, int axis, const Layout& indices, const Strides& values,
+              const IndexGuard& guard) {
+  std::array strides{indices.strides, table.strides, values};
   strides[1][axis] = 0;
   std::vector<Walk> walks = collapse(indices.shape, strides);
   std::int64_t width = 1;
-  if (walks[0].inner_stride() == 0 && walks[1].inner_stride() == 1) {
+  if (walks[0].inner_stride() == 0 && walks[1].inner_stride() == 1 &&
+      walks[2].inner_stride() == 1) {
     width = walks[0].inner_size();
     for (Walk& walk : walks) {
       walk.count /= width;
@@ -81,6 +135,7 @@ Runs Runs::of(const Layout& table, int axis, const Layout& indices, const IndexG
   }
   return {.indices = walks[0],
           .table = walks[1],
+          .values = walks[2],
           .width = width,
           .axis_size = table.shape[axis],
           .axis_stride = table.strides[axis],
@@ -89,15 +144,28 @@ Runs Runs::of(const Layout& table, int axis, const Layout& indices, const IndexG
 }
 
 bool Runs::has_packs_of(std::int64_t size) const {
-  return width % size == 0 && axis_stride % size == 0 && table.inner_stride() % size == 0 &&
-         table.runs_start_at_multiples_of(size);
+  const auto is_aligned = [size](const Walk& walk) {
+    return walk.inner_stride() % size == 0 && walk.runs_start_at_multiples_of(size);
+  };
+  return width % size == 0 && axis_stride % size == 0 && is_aligned(table) && is_aligned(values);
 }
 
-void ScatterAdd::begin(const Launch& launch, std::size_t bytes) {
-  if (launch.inputs.size() == 3) {
-    launch.stream.copy(launch.outputs[0], launch.inputs[2], bytes);
-  } else {
+Runs Gather::runs(const Device& device, const Signature& signature) const {
+  const Layout& indices = signature.inputs[1];
+  const Layout output = Layout::dense(indices.shape, signature.outputs[0].dtype);
+  return Runs::of(signature.inputs[0], axis, indices, output.strides, IndexGuard::of(device, site));
+}
+
+Runs TableUpdate::runs(const Device& device, const Signature& signature) const {
+  return Runs::of(signature.outputs[0], axis, signature.inputs[1], signature.inputs[0].strides,
+                  IndexGuard::of(device, site));
+}
+
+void TableUpdate::begin(const Launch& launch, std::size_t bytes) {
+  if (launch.inputs.size() < 3) {
     launch.stream.clear(launch.outputs[0], bytes);
+  } else if (launch.inputs[2] != launch.outputs[0]) {
+    launch.stream.copy(launch.outputs[0], launch.inputs[2], bytes);
   }
 }
 
@@ -117,30 +185,32 @@ Tensor gather(const Tensor& x, int axis, const Tensor& indices, SourceLine where
 Tensor scatter_add(const Tensor& x, int axis, const Tensor& indices, const Tensor& updates,
                    SourceLine where) {
   const ops::Call call("scatter_add", {x, indices, updates}, where);
-  const int along = ops::check_indices(call, x, axis, indices);
-  const bool promotes =
-      Autocast::current() && is_floating(x.dtype()) && is_floating(updates.dtype());
-  if (!promotes) ops::require_same_dtype(call, x, updates);
-  const DType dtype = ops::promoted(x.dtype(), updates.dtype());
+  const auto [settings, dtype] = ops::check_updates(call, "scatter_add", x, axis, indices, updates);
   if (dtype == DType::uint8 || dtype == DType::boolean) {
     call.reject(fmt::format("it adds floating dtypes, int32 and int64, not {}", to_string(dtype)));
   }
-  if (updates.shape() != indices.shape()) {
-    call.reject(fmt::format("each of the updates {} needs one of the indices {}",
-                            to_string(updates.shape()), to_string(indices.shape())));
-  }
-  // With an empty result, no kernel would run to report them.
-  if (x.shape()[along] == 0 && indices.layout().element_count() > 0) {
-    call.reject(fmt::format("no index is in range on axis {} of {}", along, to_string(x.shape())));
-  }
-  const Layout sums =
-      ops::dense_layout(call, x.shape(), is_floating(dtype) ? DType::float32 : dtype);
-  const std::array inputs{ops::dense(updates, dtype, where), indices,
-                          ops::arranged(x, sums, where)};
-  const ops::ScatterAdd op{.axis = along,
-                           .site = ops::index_site("scatter_add", call.label(), "index")};
-  const auto rule = [op](const ops::Backward& back) { return ops::scatter_gradients(back, op); };
+  const Tensor terms = ops::in_rows(updates, dtype, where);
+  const Layout sums = ops::dense_layout(call, x.shape(), ops::dtype_of_sums(terms, x.layout()));
+  const std::array inputs{terms, indices, ops::arranged(x, sums, where)};
+  const ops::ScatterAdd op{settings};
+  const auto rule = [op](const ops::Backward& back) {
+    return std::vector{ops::gradient_of_updates(back, op), Tensor(), back.output_gradients[0]};
+  };
   return ops::dense(call.apply(ops::make_op(op), inputs, sums, rule), dtype, where);
+}
+
+Tensor scatter(const Tensor& x, int axis, const Tensor& indices, const Tensor& updates,
+               SourceLine where) {
+  const ops::Call call("scatter", {x, indices, updates}, where);
+  const auto [settings, dtype] = ops::check_updates(call, "scatter", x, axis, indices, updates);
+  const std::array inputs{ops::in_rows(updates, dtype, where), indices,
+                          ops::dense(x, dtype, where)};
+  const ops::Scatter op{settings};
+  const auto rule = [op](const ops::Backward& back) {
+    return std::vector{ops::gradient_of_updates(back, op), Tensor(),
+                       ops::gradient_of_kept(back, op)};
+  };
+  return call.apply(ops::make_op(op), inputs, ops::dense_layout(call, x.shape(), dtype), rule);
 }
 
 Tensor embedding(const Tensor& indices, const Tensor& table, SourceLine where) {

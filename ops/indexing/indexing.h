@@ -17,20 +17,22 @@ struct Runs {
   static constexpr std::int64_t kOutside = -1;
 
   Walk indices;
-  Walk table;  ///< To the start of each run, were its index zero.
+  Walk table;   ///< To the start of each run, were its index zero.
+  Walk values;  ///< To the start of each run among the updates, or in what a gather writes.
   std::int64_t width = 1;
   std::int64_t axis_size = 0;
   std::int64_t axis_stride = 0;
   bool int64_indices = true;
   IndexGuard guard;
 
+  /// `values` are strides for the shape of `indices`.
   [[nodiscard]] static Runs of(const Layout& table, int axis, const Layout& indices,
-                               const IndexGuard& guard);
+                               const Strides& values, const IndexGuard& guard);
 
-  [[nodiscard]] REPRISE_HOST_DEVICE std::int64_t count() const { return indices.count; }
+  [[nodiscard]] std::int64_t count() const { return indices.count; }
 
   /// The offset of `run` in the table, or `kOutside` for an index that it has reported.
-  [[nodiscard]] REPRISE_HOST_DEVICE std::int64_t start(const void* data, std::int64_t run) const {
+  [[nodiscard]] std::int64_t start(const void* data, std::int64_t run) const {
     const std::int64_t at = indices.offset(run);
     const std::int64_t index = int64_indices ? static_cast<const std::int64_t*>(data)[at]
                                              : static_cast<const std::int32_t*>(data)[at];
@@ -61,6 +63,8 @@ struct Gather {
     }
   }
 
+  [[nodiscard]] Runs runs(const Device& device, const Signature& signature) const;
+
   [[nodiscard]] static double flops(const Signature& /*signature*/) { return 0; }
   [[nodiscard]] Kernel cpu(const Device& device, const Signature& signature) const;
   [[nodiscard]] Kernel cuda(const Device& device, const Signature& signature) const;
@@ -68,22 +72,43 @@ struct Gather {
   bool operator==(const Gather& other) const { return axis == other.axis; }
 };
 
-/// Reads dense updates, their indices, and a dense table to start from unless that is zeros. That
-/// table and the dense output are float32 for floating updates, and else of the updates' dtype.
-struct ScatterAdd {
-  static constexpr std::string_view kKind = "scatter_add";
-
+/// Reads updates, their indices, and a dense table to start from unless that is zeros. The output is
+/// dense too, and has that table's dtype.
+struct TableUpdate {
   int axis = 0;
   IndexSite site{};
+  /// The table cannot be the very tensor of the updates or the indices, as its shape is another.
+  bool may_reuse_table = false;
 
-  /// Enqueues the copy or the clearing that comes before the sums.
+  /// Enqueues the copy or the clearing that comes before the updates.
   static void begin(const Launch& launch, std::size_t bytes);
+
+  [[nodiscard]] Runs runs(const Device& device, const Signature& signature) const;
+
+  [[nodiscard]] bool may_overwrite(std::size_t read, std::size_t write) const {
+    return may_reuse_table && read == 2 && write == 0;
+  }
+
+  bool operator==(const TableUpdate& other) const { return axis == other.axis; }
+};
+
+/// Floating updates are summed in float32. The output has that dtype, or on a GPU that may add in
+/// any order it has the updates' own. Integers keep theirs.
+struct ScatterAdd : TableUpdate {
+  static constexpr std::string_view kKind = "scatter_add";
 
   [[nodiscard]] static double flops(const Signature& signature);
   [[nodiscard]] Kernel cpu(const Device& device, const Signature& signature) const;
   [[nodiscard]] Kernel cuda(const Device& device, const Signature& signature) const;
+};
 
-  bool operator==(const ScatterAdd& other) const { return axis == other.axis; }
+/// The updates have the table's dtype, and replace its elements.
+struct Scatter : TableUpdate {
+  static constexpr std::string_view kKind = "scatter";
+
+  [[nodiscard]] static double flops(const Signature& /*signature*/) { return 0; }
+  [[nodiscard]] Kernel cpu(const Device& device, const Signature& signature) const;
+  [[nodiscard]] Kernel cuda(const Device& device, const Signature& signature) const;
 };
 
 /// Calls `function` with an update of `dtype`. Integers come unsigned, so that their sums wrap.

@@ -260,6 +260,8 @@ void bind_views(nb::module_& module) {
            "For `axis` 0, result[i][j] = x[indices[i][j]][j].")
       .def("scatter_add", from_python(scatter_add), "x"_a, "axis"_a, "indices"_a, "updates"_a,
            "A copy of `x` where, for `axis` 0, each updates[i][j] was added at [indices[i][j]][j].")
+      .def("scatter", from_python(scatter), "x"_a, "axis"_a, "indices"_a, "updates"_a,
+           "Like `scatter_add`, but it writes. Of several updates with one index, any may win.")
       .def("embedding", from_python(embedding), "indices"_a, "table"_a,
            "The row of `table` for each of `indices`.");
 }

@@ -18,7 +18,8 @@ namespace REPRISE_API reprise {
                                  const Tensor& updates, SourceLine where = SourceLine::current());
 
 /// A copy of `x` where, for `axis` 0, each updates[i][j] was written at [indices[i][j]][j]. Of
-/// several with one index, any may win, and on a deterministic device the last does.
+/// several with one index, any may win, and on a deterministic device the last does. As in
+/// PyTorch, each of them gets the gradient of that element.
 [[nodiscard]] Tensor scatter(const Tensor& x, int axis, const Tensor& indices,
                              const Tensor& updates, SourceLine where = SourceLine::current());
 

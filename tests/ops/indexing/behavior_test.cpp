@@ -4,6 +4,7 @@
 #include "reprise/error.h"
 #include "reprise/gradients.h"
 #include "reprise/ops.h"
+#include "reprise/program.h"
 #include "tests/ops/arrays.h"
 #include "tests/ops/edges.h"
 #include "tests/support/each_device.h"
@@ -47,7 +48,66 @@ TEST_P(Indices, OneOutOfRangeIsAnErrorThatReadsNanOrZeroAndAddsNothing) {
     const Tensor sums = scatter_add(x, 0, indices, updates);
     EXPECT_THAT(values_after_error(sums), ElementsAre(5, 7));
     EXPECT_THAT(values_after_error(gradients(sum(sums), {updates})[0]), ElementsAre(0, 1, 0, 0));
+
+    const Tensor written = scatter(x, 0, indices, updates);
+    EXPECT_THAT(values_after_error(written), ElementsAre(5, 1));
+    EXPECT_THAT(values_after_error(gradients(sum(written), {x})[0]), ElementsAre(1, 0));
   }
+}
+
+TEST_P(Indices, TheLastWriteWinsOnADeterministicDeviceInEveryDType) {
+  const Device device = open({.deterministic = true});
+  const Tensor indices = upload(device, {{5}, {2, 0, 2, 2, 0}}, DType::int32);
+  for (const DType dtype : {DType::float32, DType::float16, DType::int64, DType::uint8}) {
+    const Tensor updates = upload(device, {{5}, {1, 2, 3, 4, 5}}, dtype);
+    EXPECT_THAT(values(scatter(full(device, {3}, 9, dtype), 0, indices, updates)),
+                ElementsAre(5, 9, 4));
+  }
+}
+
+TEST_P(Indices, RowsOfEveryWidthAndAlignmentAreReadAndWritten) {
+  const Device device = open();
+  // A column of a batch's indices starts at no multiple of 16 bytes.
+  const Tensor column = slice(upload(device, {{2, 2}, {0, 2, 0, 1}}, DType::int64), 1, 1, 2);
+  for (const DType dtype : {DType::uint8, DType::bfloat16, DType::int32, DType::int64}) {
+    for (const std::int64_t width : {1, 2, 3, 4, 8, 16}) {
+      for (const std::int64_t start : {0, 1, 4}) {
+        const Tensor all = upload(device, random_array({3, 32}, 0, 99, dtype, 1), dtype);
+        const Tensor table = slice(all, 1, start, start + width);
+        const Tensor indices = broadcast_to(column, {2, width});
+        const auto row = [&](std::int64_t index) { return slice(table, 0, index, index + 1); };
+        EXPECT_EQ(values(gather(table, 0, indices)), values(concat({row(2), row(1)})));
+        EXPECT_EQ(values(scatter(table, 0, indices, slice(table, 0, 0, 2))),
+                  values(concat({row(0), row(1), row(0)})));
+      }
+    }
+  }
+}
+
+TEST_P(Indices, AStepUpdatesALargeTemporaryWhereItLiesUnlessItIsTheUpdatesToo) {
+  const Device device = open();
+  constexpr std::int64_t kCount = 1 << 18;
+  const Tensor x = cast(arange(device, kCount), DType::float32);
+  const Tensor reversed = kCount - 1 - arange(device, kCount);
+  for (const std::int64_t count : {std::int64_t{5}, kCount}) {
+    const auto body = [&] {
+      const Tensor table = x + 1;
+      const Tensor updates = count == kCount ? table : slice(x, 0, 0, count);
+      const Tensor indices = slice(reversed, 0, 0, count);
+      return scatter_add(scatter(table, 0, indices, updates), 0, indices, slice(x, 0, 0, count)) * 2;
+    };
+    Program step = device.record(body);
+    EXPECT_TRUE(identical(download(step()), download(body())));
+    EXPECT_EQ(step.plan({}).live_peak_bytes() < 2 * kCount * sizeof(float), count != kCount);
+  }
+}
+
+TEST_P(Indices, FewNarrowUpdatesAreSummedInFloat32) {
+  const Device device = open();
+  const Tensor table = full(device, {2000}, 256, DType::bfloat16);
+  const Tensor sums = scatter_add(table, 0, full(device, {512}, 1, DType::int32),
+                                  full(device, {512}, 0.5, DType::bfloat16));
+  EXPECT_THAT(values(slice(sums, 0, 0, 3)), ElementsAre(256, 512, 256));
 }
 
 TEST_P(Indices, IntegersAreCounted) {
@@ -97,6 +157,8 @@ TEST(BadIndices, AreRejectedWithTheirCause) {
   EXPECT_REJECTED(gather(x, 1, indices), "no larger size but on axis 1");
   EXPECT_REJECTED(gather(x, 0, reshape(indices, {9})), "the rank of [2, 3]");
   EXPECT_REJECTED(scatter_add(x, 0, indices, x), "one of the indices [3, 3]");
+  EXPECT_REJECTED(scatter(x, 0, indices, x), "one of the indices [3, 3]");
+  EXPECT_REJECTED(scatter(x, 0, indices, bytes), "dtypes differ");
   EXPECT_REJECTED(scatter_add(bytes, 0, indices, bytes), "not uint8");
   EXPECT_REJECTED(embedding(indices, reshape(x, {6})), "[count, width], not [6]");
 }

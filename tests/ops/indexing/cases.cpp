@@ -1,5 +1,6 @@
 #include "tests/ops/cases.h"
 
+#include "reprise/ops/elementwise.h"
 #include "reprise/ops/indexing.h"
 #include "reprise/ops/views.h"
 
@@ -41,6 +42,34 @@ OpCase scatter_of(std::string name, const Shape& shape, int axis, const Shape& u
           .reference = reference};
 }
 
+// No two indices along `axis` are equal, as a replaced update would have no gradient.
+OpCase write_of(std::string name, const Shape& shape, int axis, const Shape& updates,
+                const Shape& given) {
+  const auto index_of = [=](std::int64_t place, double shift) {
+    return (3 * place + static_cast<std::int64_t>(shift)) % shape[axis];
+  };
+  const auto reference = [=](Ref x) {
+    Array written = x[0];
+    (void)tabulate(x[1].shape, [&](At p) {
+      Position target = p;
+      target[axis] = index_of(p[axis], x[2][p]);
+      return written.values[written.index_of(target)] = x[1][p];
+    });
+    return written;
+  };
+  const auto run = [=](In x) {
+    Shape column{updates[axis]};
+    for (int later = axis + 1; later < updates.rank(); ++later) column.push_back(1);
+    const Tensor places = reshape(arange(x[0].device(), static_cast<double>(updates[axis])), column);
+    const Tensor indices = remainder(places * 3 + x[2], static_cast<double>(shape[axis]));
+    return scatter(x[0], axis, broadcast_to(indices, updates), x[1]);
+  };
+  return {.name = std::move(name),
+          .inputs = {{shape}, {updates}, indices_below(shape[axis], given, DType::int64)},
+          .run = run,
+          .reference = reference};
+}
+
 OpCase embedding_of(std::string name, const Shape& indices, const Shape& table, DType dtype) {
   const auto reference = [](Ref x) {
     Shape shape = x[1].shape;
@@ -67,6 +96,16 @@ std::vector<OpCase> cases() {
       scatter_of("scatter whole rows", {2, 3, 8}, 1, {2, 7, 8}, {2, 7, 1}),
       scatter_of("scatter to one place", {2, 4}, 1, {2, 6}, {2, 1}),
       scatter_of("scatter nothing", {3, 4}, 0, {0, 4}, {0, 4}),
+      scatter_of("scatter few rows", {40, 8}, 0, {11, 8}, {11, 1}),
+      scatter_of("scatter few odd rows", {40, 3}, 0, {11, 3}, {11, 1}),
+      scatter_of("scatter few elements", {3, 20}, 1, {3, 9}, {3, 9}),
+      write_of("write along rows", {4, 7}, 1, {4, 5}, {4, 1}),
+      write_of("write into a part", {5, 4, 5}, 0, {4, 2, 3}, {1, 2, 3}),
+      write_of("write whole rows", {2, 7, 8}, 1, {2, 5, 8}, {2, 1, 1}),
+      write_of("write odd rows", {7, 6}, 0, {7, 6}, {1, 1}),
+      write_of("write many", {1301}, 0, {1100}, {1}),
+      write_of("write nothing", {4, 4}, 0, {0, 4}, {1, 4}),
+      embedding_of("embedding of few rows", {9}, {50, 12}, DType::int64),
       embedding_of("embedding", {3, 5}, {7, 16}, DType::int64),
       embedding_of("embedding of an odd width", {11}, {4, 5}, DType::int32),
       embedding_of("embedding of width 1", {11}, {4, 1}, DType::int64),
