@@ -12,6 +12,7 @@ from torch import fx
 import reprise as rp
 from reprise.torch import _blocks, _coverage
 from reprise.torch._forms import conform, form_of
+from reprise.torch._keyed import KEYED
 from reprise.torch._nodes import first_operand, is_pick, is_view, op_name, outputs_of
 from reprise.torch._private import ASSERTIONS
 from reprise.torch._recording import Body, Result
@@ -147,7 +148,7 @@ class _Assembly:
     def _add_call(self, node: fx.Node) -> None:
         args, kwargs = fx.map_arg((node.args, node.kwargs), self._as_traced)
         self._values[node] = self.graph.create_node(node.op, node.target, args, kwargs)
-        if (first_operand(node) if is_pick(node) else node).target in TWINS:
+        if (first_operand(node) if is_pick(node) else node).target in TWINS | KEYED:
             self._loose.add(node)
 
     def _as_traced(self, node: fx.Node) -> fx.Node:

@@ -3,8 +3,9 @@
 AOTAutograd turns the user's code into a forward and a backward graph of ATen ops, and answers for
 aliasing, autocast and the values saved between the two. From there a graph goes this way:
 
-    _pairs → partition → _sizes → _templates, _running_statistics → _support → _stages → _assembly
-    └─ once ─────────┘   └─ once for each set of sizes ──────────────────────────────────────────┘
+    once:                        _pairs, _draws → partition
+    once for each set of sizes:  _sizes → _templates, _running_statistics → _support → _stages →
+                                 _assembly
 """
 
 import functools
@@ -20,9 +21,10 @@ from reprise.torch import _blocks, _private
 from reprise.torch._assembly import Step
 from reprise.torch._coverage import run_eagerly
 from reprise.torch._decompositions import decompositions
+from reprise.torch._draws import Draws
 from reprise.torch._eager_tracing import REPLACEMENTS
 from reprise.torch._nodes import is_draw
-from reprise.torch._options import check_options
+from reprise.torch._options import check_options, leaves_draws_to_pytorch
 from reprise.torch._overlap import (
     OverlapError,
     OverlapGuard,
@@ -119,10 +121,29 @@ def _materialized(gradient: Any) -> Any:
     return gradient
 
 
+def _rewrite(module: fx.GraphModule, learned: Sequence[int], *, takes_draws: bool) -> Draws:
+    """Takes a joint graph, or one that has no backward."""
+    forward = (node for node in module.graph.nodes if not _private.is_of_backward(node))
+    draws = Draws(module.graph, forward if takes_draws else (), learned)
+    rewrite_pairs(module, draws)
+    draws.rewrite()
+    module.graph.eliminate_dead_code()
+    module.recompile()
+    return draws
+
+
+def _take_draws_of_backward(backward: fx.GraphModule) -> None:
+    """Those of a custom gradient are new at each backward pass, and so have their own key."""
+    draws = Draws(backward.graph, backward.graph.nodes)
+    draws.rewrite()
+    draws.draw_key_in(backward)
+
+
 def _partition(
-    joint: fx.GraphModule, inputs: Any, *, num_fwd_outputs: int, **options: Any
+    joint: fx.GraphModule, inputs: Any, *, takes_draws: bool, num_fwd_outputs: int, **options: Any
 ) -> tuple[fx.GraphModule, fx.GraphModule]:
-    rewrite_pairs(joint)
+    _private.tag_custom_gradients(filter(is_draw, joint.graph.nodes))
+    draws = _rewrite(joint, _private.learned_joint_inputs(inputs), takes_draws=takes_draws)
     forward, backward = _private.partition(
         joint,
         inputs,
@@ -132,6 +153,9 @@ def _partition(
     )
     _drop_effects_of_the_other(forward, is_backward=False)
     _drop_effects_of_the_other(backward, is_backward=True)
+    draws.draw_key_in(forward)
+    if takes_draws:
+        _take_draws_of_backward(backward)
     save_copies_of_written_inputs(forward, backward.graph, first=num_fwd_outputs)
     mark_saved_values(forward.graph, first=num_fwd_outputs)
     _blocks.note_slots(forward.graph, backward.graph, first=num_fwd_outputs)
@@ -158,9 +182,9 @@ def _compile_forward(module: fx.GraphModule, _: Any, *, may_fill_blocks: bool) -
     return ForwardGraph(module, may_fill_blocks=may_fill_blocks)
 
 
-def _compile_inference(module: fx.GraphModule, _: Any) -> CompiledGraph:
+def _compile_inference(module: fx.GraphModule, _: Any, *, takes_draws: bool) -> CompiledGraph:
     check_written_inputs(module.graph)
-    rewrite_pairs(module)
+    _rewrite(module, _private.learned_inputs(), takes_draws=takes_draws).draw_key_in(module)
     return ForwardGraph(module, may_fill_blocks=False)
 
 
@@ -174,15 +198,17 @@ def backend(
 ) -> Callable[..., Any]:
     """Compiles a graph of Dynamo's. `torch.compile(model, backend="reprise")` finds it by name.
 
-    The keywords are those that `torch.compile` passes on. They are Inductor's, and change nothing.
+    The keywords are those that `torch.compile` passes on. They are Inductor's, and change nothing,
+    save that with the option `fallback_random` PyTorch draws the random numbers, as it does eagerly.
     """
     check_options(mode, options)
+    takes_draws = not leaves_draws_to_pytorch(options)
     may_fill_blocks = _private.may_save_other_tensors(module.graph, example_inputs)
     compile_graph = _private.aot_autograd(
         fw_compiler=functools.partial(_compile_forward, may_fill_blocks=may_fill_blocks),
         bw_compiler=lambda graph, _: BackwardGraph(graph),
-        inference_compiler=_compile_inference,
-        partition_fn=_partition,
+        inference_compiler=functools.partial(_compile_inference, takes_draws=takes_draws),
+        partition_fn=functools.partial(_partition, takes_draws=takes_draws),
         decompositions=decompositions(),
         keep_inference_input_mutations=True,
     )

@@ -10,6 +10,7 @@ from typing import Any
 from torch import fx
 
 import reprise as rp
+from reprise.torch._keyed import draw_key
 from reprise.torch._labels import module_path, source_line
 from reprise.torch._nodes import is_pick, op_name
 
@@ -94,7 +95,7 @@ def describe_refusals(refusals: Mapping[fx.Node, str], phase: rp.Phase) -> list[
     """Returns the calls that stay in PyTorch as a user sees them."""
     fallbacks = []
     for node, reason in refusals.items():
-        if not is_pick(node):
+        if not is_pick(node) and node.target is not draw_key:
             line = source_line(node)
             source = f"{Path(line[0]).name}:{line[1]}" if line else ""
             fallbacks.append(Fallback(op_name(node), reason, phase, module_path(node), source))

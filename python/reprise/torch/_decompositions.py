@@ -1,4 +1,4 @@
-"""The ATen ops that are traced as simpler ones. No random op is: that would change its numbers."""
+"""The ATen ops that are traced as simpler ones. No random op is, so PyTorch can draw as eager."""
 
 import functools
 import itertools

@@ -1,5 +1,6 @@
 """Reprise's devices as guests of PyTorch: on its stream, in its memory and by its switches."""
 
+import atexit
 import functools
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -10,6 +11,7 @@ from torch import fx
 import reprise as rp
 from reprise.torch import _private
 from reprise.torch._lowerings import CONVOLUTIONS, PRODUCTS
+from reprise.torch._value_checks import raise_if_from_a_check
 
 _ALIGNMENT_BYTES = 256
 
@@ -70,10 +72,24 @@ class _PyTorchAllocator:
 @functools.cache
 def open_device(settings: Settings) -> rp.Device:
     """Returns the one device that all programs with these settings share."""
-    return rp.Device.open(
+    device = rp.Device.open(
         str(settings.device),
         compute_stream=settings.stream,
         allocator=_PyTorchAllocator(settings.device),
         tf32=settings.tf32,
         deterministic=settings.deterministic,
     )
+    if settings.device.type == "cuda":
+        atexit.register(_raise_pending_error, device)
+    return device
+
+
+def _raise_pending_error(device: rp.Device) -> None:
+    """No later call raises an index out of range of the last one."""
+    try:
+        device.wait()
+    except rp.IndexOutOfRange as error:
+        raise_if_from_a_check(error)
+        raise
+    except rp.Error:
+        return  # Such as that of a forked child, whose parent has the device.

@@ -1,4 +1,4 @@
-"""Ops that PyTorch traces as something else than it runs, with other results or fewer checks.
+"""Ops that PyTorch traces as something else than it runs, or as ops that do not suit Reprise.
 
 Each function takes the op as PyTorch would trace it, and then the op's arguments.
 """
@@ -59,6 +59,12 @@ def _resize(op: Any, traced: Op, x: Tensor, size: Sequence[int] | None, *options
     # A weight of zero would spread NaN.
     if size and all(statically_known_true(a == b) for a, b in zip(size, x.shape[2:], strict=False)):
         return x.clone()
+    whole = _RESIZED_WHOLE.get(op.overloadpacket)
+    if whole and x.dtype != torch.float64 and all(scale % 1 == 0 for scale in scales):
+        factors = (side * int(scale) for side, scale in zip(x.shape[2:], scales, strict=True))
+        flags = options[:1] if whole is aten.upsample_bilinear2d.default else ()
+        if not size or not scales:
+            return eager_kernel(whole)(x, size or list(factors), *flags)
     return traced(x, size, *options)
 
 
@@ -79,6 +85,9 @@ _RESIZES = (
     *(aten.upsample_linear1d, aten.upsample_bilinear2d, aten.upsample_trilinear3d),
     aten.upsample_bicubic2d,
 )
+
+# Reprise has these as single ops, where they go by the sizes alone.
+_RESIZED_WHOLE = {op: op.default for op in (aten.upsample_nearest2d, aten.upsample_bilinear2d)}
 
 REPLACEMENTS: dict[Any, Op] = {
     aten.dropout.default: _dropout,

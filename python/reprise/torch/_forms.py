@@ -9,6 +9,8 @@ from torch import fx
 
 import reprise as rp
 
+MAX_RANK = 8
+
 DTYPES = {
     torch.float32: rp.DType.float32,
     torch.bfloat16: rp.DType.bfloat16,

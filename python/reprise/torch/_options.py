@@ -1,4 +1,4 @@
-"""The `mode` and `options` of `torch.compile`, which tune Inductor and have no effect here."""
+"""The `mode` and `options` of `torch.compile`, which are Inductor's. One has an effect here."""
 
 import difflib
 from collections.abc import Iterable, Mapping
@@ -18,6 +18,12 @@ def check_options(mode: str | None, options: Mapping[str, object] | None) -> Non
             near = difflib.get_close_matches(name, known)
             advice = f"did you mean {_any_of(near)}?" if near else "leave it out"
             raise rp.InvalidArgument(f"torch.compile has no option {name!r}: {advice}")
+
+
+def leaves_draws_to_pytorch(options: Mapping[str, object] | None) -> bool:
+    """Returns Inductor's `fallback_random`, under which compiled code draws eager's numbers."""
+    given = {name.replace("-", "_"): value for name, value in (options or {}).items()}
+    return bool(given.get("fallback_random", _private.inductor_falls_back_for_draws()))
 
 
 def _any_of(names: Iterable[str]) -> str:

@@ -12,7 +12,10 @@ import torch
 from torch import fx
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
+from reprise.torch import _keyed as keyed
 from reprise.torch import _twins as twins
+from reprise.torch._draws import Draws
+from reprise.torch._masks import may_swamp
 from reprise.torch._nodes import (
     arguments,
     first_operand,
@@ -62,7 +65,7 @@ def _max_pool2d(forward: fx.Node) -> TwinCall:
     return twins.max_pool2d, arguments(forward)
 
 
-def _attention(forward: fx.Node) -> TwinCall | None:
+def _attention(forward: fx.Node, draws: Draws, *, is_mask_wanted: bool) -> TwinCall | None:
     given = named_arguments(forward)
     query, key, causal, probability = (given[n] for n in ("query", "key", "is_causal", "dropout_p"))
     lengths = [operand.meta["val"].shape[2] for operand in (query, key)]
@@ -70,14 +73,20 @@ def _attention(forward: fx.Node) -> TwinCall | None:
     is_flash = forward.target is PrivateOps.flash_attention
     if is_flash and causal and not statically_known_true(lengths[0] == lengths[1]):
         return None
+    mask = given.get("attn_mask", given.get("attn_bias"))
+    operands = (query, key, given["value"], mask, causal, given["scale"])
+    swamps = mask is not None and may_swamp(mask)
+    if draw := draws.take(forward):
+        is_learned = mask is not None and (
+            is_mask_wanted or draws.follows_from_learned_input(mask)
+        )
+        return keyed.attention, (*operands, probability, swamps, is_learned, *draw)
     keep = None
     if probability > 0:
         scores = _insert_traced(forward, twins.empty_scores, query, key)
         drawn = _insert_traced(forward, aten.native_dropout.default, scores, probability, True)
         keep = _insert_traced(forward, operator.getitem, drawn, 1)
-    mask = given.get("attn_mask", given.get("attn_bias"))
-    operands = (query, key, given["value"], mask)
-    return twins.attention, (*operands, causal, given["scale"], keep, probability)
+    return twins.attention, (*operands, keep, probability, swamps)
 
 
 def _cross_entropy(forward: fx.Node) -> TwinCall | None:
@@ -93,7 +102,7 @@ def _cross_entropy(forward: fx.Node) -> TwinCall | None:
 
 
 # For each forward op: its twin, and its backward op.
-_PAIRS: dict[Any, tuple[Callable[[fx.Node], TwinCall | None], Any]] = {
+_PAIRS: dict[Any, tuple[Callable[..., TwinCall | None], Any]] = {
     aten.native_layer_norm.default: (_layer_norm, aten.native_layer_norm_backward.default),
     PrivateOps.rms_norm: (_rms_norm, PrivateOps.rms_norm_backward),
     aten.native_group_norm.default: (_group_norm, aten.native_group_norm_backward.default),
@@ -115,7 +124,7 @@ _PAIRS: dict[Any, tuple[Callable[[fx.Node], TwinCall | None], Any]] = {
 }
 
 
-def rewrite_pairs(module: fx.GraphModule) -> None:
+def rewrite_pairs(module: fx.GraphModule, draws: Draws) -> None:
     """Rewrites a joint graph, or one that has no backward."""
     for forward in [node for node in module.graph.nodes if node.target in _PAIRS]:
         twin_of, backward_op = _PAIRS[forward.target]
@@ -125,7 +134,11 @@ def rewrite_pairs(module: fx.GraphModule) -> None:
         backwards, others = _users_of_saved(forward, backward_op)
         if others and twin_of is _attention:
             continue
-        call = twin_of(forward)
+        if twin_of is _attention:
+            wanted = any(pick.users for backward in backwards for pick in picks(backward, 3))
+            call = _attention(forward, draws, is_mask_wanted=wanted)
+        else:
+            call = twin_of(forward)
         if call is None:
             continue
         twin, args = call
@@ -139,12 +152,10 @@ def rewrite_pairs(module: fx.GraphModule) -> None:
                 _replace_backward(last, first_operand(backward), call)
                 _erase_unused(backward)
         # The other forward ops have lowerings of their own, which give only the first result.
-        if twin in (twins.attention, twins.cross_entropy):
+        if twin in (twins.attention, keyed.attention, twins.cross_entropy):
             for result in picks(forward, 0):
                 result.replace_all_uses_with(insert_before(result, twin, *args))
             _erase_unused(forward)
-    module.graph.eliminate_dead_code()
-    module.recompile()
 
 
 def _insert_traced(node: fx.Node, target: Callable[..., Any], *args: Any) -> fx.Node:
@@ -204,9 +215,8 @@ def _replace_backward(backward: fx.Node, gradient: fx.Node, call: TwinCall) -> N
         is_single or any(pick.users for pick in picks(backward, index))
         for index in range(len(values))
     ]
-    added = insert_before(
-        backward, twins.BACKWARD[twin], gradient, wanted, *args, val=tuple(values)
-    )
+    target = keyed.attention_backward if twin is keyed.attention else twins.BACKWARD[twin]
+    added = insert_before(backward, target, gradient, wanted, *args, val=tuple(values))
     backward.replace_all_uses_with(
         insert_before(backward, operator.getitem, added, 0) if is_single else added
     )

@@ -79,6 +79,8 @@ class PrivateOps:
     unsafe_index = _op("_unsafe_index.Tensor")
     unsafe_index_put = _op("_unsafe_index_put.default")
     unsafe_view = _op("_unsafe_view.default")
+    weight_norm = _op("_weight_norm_interface.default")
+    weight_norm_backward = _op("_weight_norm_interface_backward.default")
     # Each kernel's forward and backward op.
     attention_kernels = tuple(
         (_op(f"{name}.default"), _op(f"{name}_backward.default"))
@@ -197,6 +199,15 @@ for _setting in _AOT_SETTINGS:
 _find("torch._inductor.config:fallback_random")
 
 
+def inductor_falls_back_for_draws() -> bool:
+    return bool(_INDUCTOR_CONFIG.fallback_random)
+
+
+def traced_size(size: int | torch.SymInt) -> int:
+    """Returns what a size or a stride was in the traced call, and adds no guard."""
+    return size if isinstance(size, int) else int(_attribute(size.node, "hint"))
+
+
 @contextlib.contextmanager
 def aot_settings() -> Iterator[None]:
     """The scope in which to call `aot_autograd`."""
@@ -233,8 +244,15 @@ def take_inputs_as_list(compiled: Any) -> None:
 
 
 def is_of_backward(node: fx.Node) -> bool:
-    """Returns whether autograd issued the node, and not the user's code."""
+    """Returns whether autograd issued the node, and not the user's forward code."""
     return bool(node.meta.get("partitioner_tag") == "is_backward")
+
+
+def tag_custom_gradients(nodes: Iterable[fx.Node]) -> None:
+    """In a joint graph, the nodes of a `Function`'s backward are the ones without a tag."""
+    for node in nodes:
+        if node.meta.get("partitioner_tag") is None:
+            node.meta["partitioner_tag"] = "is_backward"
 
 
 def example_value(node: fx.Node) -> Any:
@@ -317,6 +335,20 @@ def written_inputs() -> list[int]:
     first = len(_attribute(metadata, "tokens"))
     inputs = enumerate(_attribute(metadata, "input_info"), first)
     return [index for index, info in inputs if _attribute(info, "mutates_data")]
+
+
+def learned_inputs() -> list[int]:
+    """Returns the indices of the inputs that require a gradient, even if this call records none."""
+    metadata = _forward_metadata()
+    first = len(_attribute(metadata, "tokens"))
+    inputs = enumerate(_attribute(metadata, "input_info"), first)
+    return [index for index, info in inputs if _attribute(info, "requires_grad")]
+
+
+def learned_joint_inputs(inputs: object) -> list[int]:
+    """Likewise for the inputs that the partitioner gets, before PyTorch offers that knowledge."""
+    values = enumerate(_tree_leaves(inputs))
+    return [index for index, x in values if isinstance(x, Tensor) and x.requires_grad]
 
 
 def decline_saved_tensors() -> None:

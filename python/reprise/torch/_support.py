@@ -8,6 +8,7 @@ from torch import fx
 import reprise as rp
 from reprise.torch._eager_checks import eager_refusal, is_worth_asking, small_operand
 from reprise.torch._forms import DTYPES, form_of, known_form
+from reprise.torch._keyed import KEYED
 from reprise.torch._lowerings import LOWERINGS, UnsupportedError, lower, require
 from reprise.torch._nodes import (
     is_draw,
@@ -63,8 +64,9 @@ def _try(node: fx.Node, device: torch.device, nowhere: rp.Device) -> None:
         _check_form(tensor, device)
     for written in written_operands(node):
         require(known_form(written).is_packed, "it writes a tensor with gaps")
-    # Reprise's results have neither gaps nor an offset.
-    for result in [] if is_view(node) or written_operands(node) else results:
+    # Reprise's results have neither gaps nor an offset. Nor has a keyed op another form.
+    is_exempt = is_view(node) or written_operands(node) or node.target in KEYED
+    for result in [] if is_exempt else results:
         is_plain = known_form(result).is_packed and known_form(result).offset == 0
         require(is_plain or not _shows_its_place(result), "its result is part of a larger tensor")
     if is_worth_asking(node.target):

@@ -1,7 +1,7 @@
 """Frees ops from the operands of which they use only the form.
 
-Random ops stay PyTorch's, so that they draw what eager PyTorch draws. One that waits for no data
-moves to the start of the step, and does not cut Reprise's part in two.
+A random op that stays in PyTorch and waits for no data moves to the start of the step, and does not
+cut Reprise's part in two.
 """
 
 import dataclasses
@@ -10,18 +10,26 @@ import operator
 import torch
 from torch import fx
 
+from reprise.torch import _keyed as keyed
 from reprise.torch import _twins as twins
 from reprise.torch._forms import form_of, known_form
 from reprise.torch._nodes import arguments, first_operand, insert_before, picks
 
 aten = torch.ops.aten
 
-_FORM_OF_FIRST_OPERAND_ONLY = frozenset(
+_DRAWS_LIKE_AN_OPERAND = (
+    *(aten.bernoulli.p, aten.bernoulli.Tensor, aten.exponential.default, aten.uniform.default),
+    *(aten.normal_functional.default, aten.rand_like.default, aten.randn_like.default),
+    *(aten.randint_like.default, aten.randint_like.low_dtype),
+)
+
+FORM_OF_FIRST_OPERAND_ONLY = frozenset(
     {
-        aten.bernoulli.p,
+        *_DRAWS_LIKE_AN_OPERAND,
+        *(keyed.OF_OP[op] for op in _DRAWS_LIKE_AN_OPERAND),
+        keyed.dropout_mask,
         aten.copy.default,
         aten.empty_like.default,
-        aten.exponential.default,
         aten.fill.Scalar,
         aten.fill.Tensor,
         aten.full_like.default,
@@ -30,13 +38,7 @@ _FORM_OF_FIRST_OPERAND_ONLY = frozenset(
         aten.new_full.default,
         aten.new_ones.default,
         aten.new_zeros.default,
-        aten.normal_functional.default,
         aten.ones_like.default,
-        aten.rand_like.default,
-        aten.randint_like.default,
-        aten.randint_like.low_dtype,
-        aten.randn_like.default,
-        aten.uniform.default,
         aten.zero.default,
         aten.zeros_like.default,
     }
@@ -55,7 +57,7 @@ def use_templates(graph: fx.Graph) -> None:
     for node in list(graph.nodes):
         if node.target is aten.native_dropout.default:
             _separate_mask(node)
-        elif node.target in _FORM_OF_FIRST_OPERAND_ONLY:
+        elif node.target in FORM_OF_FIRST_OPERAND_ONLY:
             _replace_first_operand(node)
 
 

@@ -81,8 +81,12 @@ def attention(
     scale: float | None,
     keep: Tensor | None,
     probability: float,
+    mask_may_swamp: bool = True,
 ) -> Tensor:
-    """`mask` is added to the scores, and `keep` is the mask of the weights' dropout."""
+    """`mask` is added to the scores, and `keep` is the mask of the weights' dropout.
+
+    `mask_may_swamp` is false for a mask that is known to have no huge finite number.
+    """
     key, value = (
         x.repeat_interleave(query.shape[1] // max(x.shape[1], 1), 1) for x in (key, value)
     )

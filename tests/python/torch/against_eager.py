@@ -14,6 +14,9 @@ from reprise.torch import Coverage
 # TF32 would round the two sides differently.
 torch.backends.cudnn.allow_tf32 = False
 
+# The options of `compiled` under which random ops draw eager's numbers.
+EAGER_DRAWS: Any = {"options": {"fallback_random": True}}
+
 
 def compiled(function: Callable[..., Any], **options: Any) -> Any:
     """Compiles `function` afresh, in one graph unless `options` say otherwise."""

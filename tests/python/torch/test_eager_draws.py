@@ -1,8 +1,8 @@
-"""Compiled code takes eager's numbers from the generator, no more and no fewer."""
+"""With `fallback_random`, compiled code takes eager's numbers, no more and no fewer."""
 
 import pytest
 import torch
-from against_eager import assert_close, compiled, random, results_and_gradients
+from against_eager import EAGER_DRAWS, assert_close, compiled, random, results_and_gradients
 from torch.nn import functional as fn
 from torch.utils.checkpoint import checkpoint
 
@@ -42,6 +42,13 @@ def test_results_and_the_next_draw_are_eagers(name, trains, device_name):
     x = random(3, 4, device=device_name).requires_grad_(trains)
     outcomes = [
         (results_and_gradients(function, [x]), torch.rand(2, device=device_name))
-        for function in (compiled(FUNCTIONS[name]), FUNCTIONS[name])
+        for function in (compiled(FUNCTIONS[name], **EAGER_DRAWS), FUNCTIONS[name])
     ]
     assert_close(*outcomes)
+
+
+def test_inductors_setting_stands_for_the_option():
+    function, x = FUNCTIONS["unused"], random(3, 4)
+    with torch._inductor.config.patch(fallback_random=True):
+        actual = results_and_gradients(compiled(function), [x])
+    assert_close(actual, results_and_gradients(function, [x]))

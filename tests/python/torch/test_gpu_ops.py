@@ -8,7 +8,7 @@ from typing import Any
 
 import pytest
 import torch
-from against_eager import assert_close, compiled, fallback_ops, random, results_and_gradients
+from against_eager import EAGER_DRAWS, assert_close, compiled, fallback_ops, random, results_and_gradients
 from torch import Tensor
 from torch.nn import functional as fn
 
@@ -41,7 +41,7 @@ def test_each_attention_kernel_becomes_reprises(kernel: str, dropout: float) -> 
     inputs = [part.detach().requires_grad_() for part in random(3, 2, 2, 8, 16)] + [random(8, 8)]
     expected = results_and_gradients(lambda *x: by_hand(kernel, *x, dropout=dropout), inputs)
     with reprise.torch.coverage() as coverage:
-        function = compiled(lambda *x: fused(kernel, *x, dropout=dropout))
+        function = compiled(lambda *x: fused(kernel, *x, dropout=dropout), **EAGER_DRAWS)
         assert_close(results_and_gradients(function, inputs), expected)
     assert fallback_ops(coverage) == ({"aten::native_dropout"} if dropout else set())
 

@@ -39,7 +39,8 @@ def arithmetic(a: Tensor, b: Tensor, c: Tensor) -> Any:
         *(a**2, a**3, size**0.5, size**-0.5, size**1.5, size**a, 2**a, size.reciprocal()),
         *(a.maximum(b), a.minimum(b), a.clamp(-0.5, 0.5), a.clamp_min(0), a.clamp_max(0.1)),
         *(a.clamp(b, b + 1), a % 0.7, a.detach() // size.detach(), a.lerp(b, 0.3)),
-        *(a.addcmul(a, b), a.tril(1), a.triu()),
+        *(a.addcmul(a, b), a.tril(1), a.triu(), a.trunc()),
+        a.detach().div(0.3, rounding_mode="trunc"),
     )
 
 
@@ -77,6 +78,7 @@ def integers(x: Tensor) -> Any:
     n = (x * 10).long()
     return (
         *(n + 2, n * 2.5, n / 3, n // 3, n % -4, n.int() - n, n.sum(), n.cumsum(1), n.abs()),
+        *(n // (n[0].abs() + 1), n % (-1 - n.abs()), n.div(-3, rounding_mode="trunc"), n**2),
         *(n.to(torch.uint8), n.bool(), n.float().sqrt(), (n > 0).sum(0), n > 0.5, n.amax(0)),
         *(
             n.clamp(-3, 3),
@@ -126,6 +128,10 @@ def factories(x: Tensor) -> Any:
         *(x.new_zeros(2), x.new_ones(3, dtype=torch.bool), x.new_full((2,), 0.5)),
         *(torch.arange(5, **on), torch.arange(2, 9, **on), torch.arange(1, 0, -0.25, **on)),
         *(x.clone().fill_(2), x.clone().fill_(x[0, 0]), x.clone().zero_(), x.clone().copy_(x[0])),
+        *(torch.eye(2, **on), torch.eye(2, 3, **on), torch.empty(2, **on).masked_fill(x[0, :2] < 9, 1)),
+        *(y.masked_fill(x < 9, 1) for y in (torch.empty_like(x), x.new_empty(3, 5))),
+        x.new_empty_strided((3, 5), (1, 3)).masked_fill(x < 9, 1),
+        torch.empty_strided((3, 5), (1, 3), **on).masked_fill(x < 9, 1),
     )
 
 
@@ -175,6 +181,73 @@ def reads_at_indices(table: Tensor, x: Tensor) -> Any:
     )
 
 
+@case((3, 4, 5, 6), (2, 3))
+def reads_of_integers_and_of_axes_apart(x: Tensor, y: Tensor) -> Any:
+    at, n = indices(y, 3), indices(x, 50)
+    last = x.contiguous(memory_format=torch.channels_last)
+    return (
+        *(n[at], n.int()[:, at - 3], (x > 0)[at, at], n[0, 0].gather(1, at), n.index_select(2, at[0])),
+        *(x[at, :, at[0] - 2], x[:, at, :, at[:, :1]], last[:, :, at, at], last[:, at], last[at, :, at]),
+        fn.embedding(at, n[0, 0]),
+    )
+
+
+@case((4, 5, 6), (3, 5, 6), (3,))
+def writes_at_indices(x: Tensor, y: Tensor, keys: Tensor) -> Any:
+    distinct, repeated, n = keys.argsort(), indices(keys, 2), indices(x, 9)
+    each, is_chosen = y.argsort(0), x[..., 0] > 0
+    apart, masked = x.clone(), x.clone()
+    apart[distinct, :, repeated - 2] = y[:, :, 0]
+    masked[is_chosen] = 3.0
+    masked[:, x[0] > 1] = -1.0
+    return (
+        *(x.scatter(0, each, y), x.scatter(0, each[:2, :3], 2.5), x.scatter_add(0, each % 2, y)),
+        *(x.index_add(0, repeated, y, alpha=2), x.index_copy(0, distinct, y), apart, masked),
+        *(x.index_fill(1, repeated - 1, 7), x.index_put((repeated,), y[0], accumulate=True)),
+        *(x.mT.index_put((distinct,), y.mT), n.scatter(0, each, each), (x > 0).scatter(0, each, True)),
+        n.index_put((repeated, repeated), n[0, 0], accumulate=True),
+        *(x.masked_scatter(is_chosen[..., None], x * 2), x.masked_scatter(x > 0, y.repeat(2, 1, 1))),
+    )
+
+
+@case((2, 3, 5, 6))
+def rearrangements(x: Tensor) -> Any:
+    last = x.contiguous(memory_format=torch.channels_last)
+    written = x.clone()
+    written[:, :, 1::2] = x[:, :, :2]
+    written.diagonal(1, 2, 3).mul_(2)
+    columns = fn.unfold(x, (2, 3), dilation=(2, 1), padding=(1, 0), stride=(1, 2))
+    return (
+        *(x.flip(-1), last.flip(0, 2, 3), x[..., 1::3] * 2, x[:, ::5] * 2, written, columns),
+        *(fn.pad(last, (1, 2, 3, 0), mode) for mode in ("reflect", "replicate", "circular")),
+        *(fn.pad(x[0], (2, 1), mode) for mode in ("reflect", "replicate")),
+        *(fn.pad(x, (2, 1, 0, 1, 1, 1), mode) for mode in ("reflect", "replicate")),
+        *(x.unfold(2, 3, 2) * 2, last.unfold(-1, 2, 1) * 2, x.diagonal(-1, 3, 1) * 2),
+        fn.fold(columns, (5, 6), (2, 3), dilation=(2, 1), padding=(1, 0), stride=(1, 2)),
+    )
+
+
+@case((2, 3, 5, 6))
+def resizing(x: Tensor) -> Any:
+    return (
+        *(fn.interpolate(x, (7, 4)), fn.interpolate(x, scale_factor=(3, 2), mode="bilinear")),
+        *(fn.interpolate(x, (3, 9), mode=mode, align_corners=True) for mode in ("bilinear", "bicubic")),
+        *(fn.interpolate(x, scale_factor=0.7, mode=mode) for mode in ("nearest", "bilinear")),
+        *(fn.interpolate(x[0], 9, mode=mode) for mode in ("nearest", "linear")),
+    )
+
+
+@case((3, 7))
+def ranks(x: Tensor) -> Any:
+    odd = x.new_tensor([0.0, math.nan, math.inf, -0.0, -math.inf, 1.0, math.nan])
+    ties = indices(x, 3)
+    return (
+        *(*x.sort(), *x.sort(0, descending=True), *x.topk(3), *x.topk(2, 0, largest=False)),
+        *(*x.max(1), x.cumsum(1), *ties.sort(stable=True), *(ties > 0).sort(stable=True)),
+        *(*odd.sort(stable=True), *ties.sort(stable=True, descending=True)),
+    )
+
+
 @case((7, 4), (2, 4, 3, 3), (4,))
 def losses(x: Tensor, image: Tensor, weights: Tensor) -> Any:
     labels, weights = indices(x[:, 0], 4), weights.detach().abs()
@@ -214,6 +287,7 @@ def convolutions(x: Tensor, weight: Tensor, bias: Tensor) -> Any:
         fn.conv_transpose2d(x, weight, bias, stride=2, padding=1, output_padding=1),
         fn.conv1d(x[:, :, 0], weight[:, :, 0], bias, stride=2),
         fn.conv_transpose1d(x[:, :, 0], weight[:, :, 0], stride=2),
+        fn.conv3d(x[:, None], weight[:, None, :2], bias, stride=(2, 3, 3)),
     )
 
 
@@ -234,6 +308,7 @@ def norms(x: Tensor, row: Tensor, channels: Tensor) -> Any:
     return (
         *(fn.layer_norm(x, (5,), row, -row), fn.layer_norm(x, (4, 5), eps=0.1)),
         *(fn.rms_norm(x, (5,), row), fn.group_norm(x, 2, channels, -channels), fn.instance_norm(x)),
+        *(torch._weight_norm(x, row[None, None], 2), torch._weight_norm(x, x[:, :1, :1] * 2)),
         fn.batch_norm(x, None, None, channels, -channels, training=True),
         fn.batch_norm(x, mean.clone(), variance.clone(), channels, -channels, eps=0.1),
         *(fn.batch_norm(x, mean, variance, training=True, momentum=0.3), mean, variance),
@@ -293,14 +368,12 @@ def test_what_reprise_would_do_differently_stays_in_pytorch(device_name: str) ->
             *(
                 x.double().exp(),
                 torch.complex(x, x).abs(),
-                n // (n + 1),
-                n**2,
+                n**9,
                 n & 1,
-                n[n[0, 0, 0]],
             ),
-            *(x.view(1, 1, 1, 1, 1, *x.shape).sin(), x.div(0.3, rounding_mode="trunc")),
+            *(x.view(1, 1, 1, 1, 1, *x.shape).sin()),
             *(fn.max_pool2d(x, 2, dilation=2), *fn.max_pool2d(x, 2, return_indices=True)),
-            *(fn.avg_pool2d(x, 3, 1, 1, count_include_pad=False), x[..., ::2].cos()),
+            *(fn.avg_pool2d(x, 3, 1, 1, count_include_pad=False),),
             *(
                 fn.conv3d(x[None], x[None, :, :2, :2, :2]),
                 (x * 2).as_strided((2, 2), (1, 1), 3) + 1,
@@ -311,8 +384,8 @@ def test_what_reprise_would_do_differently_stays_in_pytorch(device_name: str) ->
 
     coverage = check_function(function, random(3, 4, 5, 5, device=device_name))
     assert fallback_ops(coverage) >= {
-        *("aten::exp", "aten::complex", "aten::floor_divide", "aten::pow", "aten::bitwise_and"),
-        *("aten::index", "aten::sin", "aten::div", "aten::max_pool2d_with_indices"),
+        *("aten::exp", "aten::complex", "aten::pow", "aten::bitwise_and"),
+        *("aten::sin", "aten::max_pool2d_with_indices"),
         *("aten::avg_pool2d", "aten::convolution", "aten::as_strided", "aten::native_layer_norm"),
     }
 
@@ -328,6 +401,9 @@ def test_the_logarithm_of_a_power_of_two_is_whole(device_name: str) -> None:
         (lambda rows, x: fn.embedding(rows, x), 6),
         (lambda rows, x: x[rows], -7),
         (lambda rows, x: x.index_select(0, rows), -1),
+        (lambda rows, x: x.index_put((rows,), x[0] * 2), -7),
+        (lambda rows, x: x.index_add(0, rows, x[:2]), 6),
+        (lambda rows, x: x.scatter(0, rows[:, None], 1.0), -1),
         (lambda rows, x: fn.cross_entropy(x.T[:2], rows), 6),
         (lambda rows, x: fn.nll_loss(x.T[:2], rows), -1),
     ],
@@ -342,3 +418,13 @@ def test_an_index_out_of_range_raises_by_the_next_call(
     with pytest.raises(IndexError, match=rf"{bad} is outside \[0, 6\)"):
         function(spoiled if device_name == "cpu" else good, x)
     torch.testing.assert_close(function(good, x), read(good, x))
+
+
+def test_a_read_of_integers_out_of_range_raises_by_the_next_call(device_name: str) -> None:
+    function = compiled(lambda rows: (rows * 2)[rows])
+    good, spoiled = (torch.tensor([1, last], device=device_name) for last in (0, 2))
+    if device_name != "cpu":
+        function(spoiled).tolist()
+    with pytest.raises(IndexError, match=r"2 is outside \[0, 2\)"):
+        function(spoiled if device_name == "cpu" else good)
+    assert function(good).tolist() == [0, 2]

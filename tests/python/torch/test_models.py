@@ -7,9 +7,11 @@ import pytest
 import timm
 import torch
 import transformers
-from against_eager import check_function, check_training, fallback_ops
+from against_eager import EAGER_DRAWS, check_function, check_training, compiled, fallback_ops
 from torch import Tensor, nn
 from torch.nn import functional as fn
+
+import reprise.torch
 
 # What the promise of "every matmul, convolution and attention" is about.
 HEAVY = ("mm", "conv", "attention")
@@ -50,10 +52,10 @@ def test_gpt2_fine_tunes(device_name: str) -> None:
     config = transformers.GPT2Config(**SIZES, attn_pdrop=dropout, bos_token_id=0, eos_token_id=0)
     model = transformers.GPT2LMHeadModel(config).to(device_name)
     coverage = check_training(
-        model, text_loss, [text_batch(device_name) for _ in range(3)], fullgraph=False
+        model, text_loss, [text_batch(device_name) for _ in range(3)], fullgraph=False, **EAGER_DRAWS
     )
     assert coverage.lowered["aten::addmm"] == 4
-    assert fallback_ops(coverage) <= {"aten::native_dropout", "aten::index"}
+    assert fallback_ops(coverage) <= {"aten::native_dropout"}
 
 
 def test_resnet18_fine_tunes(device_name: str) -> None:
@@ -79,9 +81,27 @@ LANGUAGE_MODELS: dict[str, Callable[[], nn.Module]] = {
 def test_other_language_models_train(name: str, device_name: str) -> None:
     torch.manual_seed(0)
     model = LANGUAGE_MODELS[name]().to(device_name)
-    coverage = check_training(model, text_loss, [text_batch(device_name)], fullgraph=False)
+    coverage = check_training(model, text_loss, [text_batch(device_name)], fullgraph=False, **EAGER_DRAWS)
     assert coverage.lowered["attention_backward"] == 1
     assert not [op for op in fallback_ops(coverage) if any(word in op for word in HEAVY)]
+
+
+@pytest.mark.parametrize("name", ["bert", "t5"])
+def test_models_with_dropout_and_padding_leave_nothing_in_pytorch(name: str, device_name: str) -> None:
+    torch.manual_seed(0)
+    model: Any
+    if name == "bert":
+        model = transformers.BertForMaskedLM(transformers.BertConfig(**SIZES))
+    else:
+        sizes: Any = {"vocab_size": 50, "d_model": 32, "d_kv": 8, "d_ff": 48, "num_layers": 1}
+        config = transformers.T5Config(**sizes, decoder_start_token_id=0, use_cache=False)
+        model = transformers.T5ForConditionalGeneration(config)
+    fast = compiled(model.to(device_name).train(), fullgraph=False)
+    with reprise.torch.coverage() as coverage:
+        text_loss(fast, text_batch(device_name)).backward()
+    assert coverage.lowered["dropout"] > 0
+    assert not coverage.fallbacks
+    assert all(weight.grad.isfinite().all() for weight in model.parameters())
 
 
 def test_the_fused_inference_of_transformer_layers_runs_in_reprise(device_name: str) -> None:

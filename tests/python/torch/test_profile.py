@@ -19,7 +19,7 @@ class Block(nn.Module):
         self.up = nn.Linear(8, 8)
 
     def forward(self, x: Tensor) -> Any:
-        return self.up(x).flip(0)
+        return self.up(x).atan()
 
 
 def model(device_name: str) -> Any:
@@ -43,11 +43,11 @@ def test_nodes_have_module_paths_and_source_lines(device_name: str, tmp_path: Pa
     line = inspect.getsourcelines(Block.forward)[1] + 1
     assert {node.source for node in products} == {f"test_profile.py:{line}"}
     assert len({node.name for node in profile.nodes}) == len(profile.nodes)
-    assert len({node.segment for node in profile.nodes}) == session.coverage.programs == 4
+    assert len({node.segment for node in profile.nodes}) == session.coverage.programs == 3
     assert profile.steps == 4
     assert all(node.time.alone.median > 0 for node in products)
     assert "1.0.up" in str(session)
-    assert "aten::flip (4)" in profile.notes[-1]
+    assert "aten::atan (2)" in profile.notes[-1]
 
 
 def test_programs_that_ran_unequally_often_are_all_timed(device_name: str) -> None:

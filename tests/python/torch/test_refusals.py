@@ -7,7 +7,7 @@ import sys
 
 import pytest
 import torch
-from against_eager import assert_close, check_function, compiled, fallback_ops, random
+from against_eager import EAGER_DRAWS, assert_close, check_function, compiled, fallback_ops, random
 from torch.nn import functional as fn
 
 import reprise as rp
@@ -52,6 +52,8 @@ VALUES = {
     "assertion": lambda x: torch._assert_async(x.sum() > 99) or x * 2,
     "assertion with a message": lambda x: torch._assert_async(x.sum() > 99, "small") or x * 2,
     "division by zeros": lambda x: x.long() // (x.long() * 0),
+    "remainder by zeros": lambda x: x.long() % (x.long() * 0),
+    "short source": lambda x: x.masked_scatter(x == x, x[0]),
     "divisor that wraps to zero": lambda x: x.int() % 2**40,
     "margin": lambda x: fn.multi_margin_loss(x, x[:, 0].long() * 0 + 4),
     "multilabel margin": lambda x: fn.multilabel_margin_loss(x, x.long() * 0 + 4),
@@ -108,7 +110,7 @@ def test_an_assertion_runs_once_and_cuts_no_program(device_name):
         return fn.dropout(fn.one_hot(labels, 4) * x).tanh() * labels[:, None]
 
     labels = torch.tensor([0, 3, 1], device=device_name)
-    coverage = check_function(function, random(3, 4, device=device_name), labels)
+    coverage = check_function(function, random(3, 4, device=device_name), labels, **EAGER_DRAWS)
     assert fallback_ops(coverage) == {"aten::_assert_async", "aten::native_dropout"}
     assert (len(coverage.fallbacks), coverage.programs) == (2, 2)
 
@@ -124,3 +126,12 @@ for last in (1, 2):
     assert done.stdout.count("[[") == 1
     assert done.returncode != 0
     assert "assert" in done.stderr
+
+
+def test_an_index_out_of_range_in_the_last_call_is_reported_at_the_end(gpu_name):
+    program = f"""
+import torch
+torch.compile(lambda rows: rows[rows], backend="reprise")(torch.tensor([0, 7], device="{gpu_name}"))
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert "7 is outside [0, 2)" in done.stderr

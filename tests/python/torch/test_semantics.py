@@ -7,6 +7,7 @@ from typing import Any
 import pytest
 import torch
 from against_eager import (
+    EAGER_DRAWS,
     assert_close,
     check_function,
     check_training,
@@ -130,8 +131,8 @@ def test_one_batch_norm_serves_twice_in_a_graph(device_name: str) -> None:
     ).fallbacks
 
 
-def test_dropout_draws_eagers_masks_from_the_seed(device_name: str) -> None:
-    coverage = check_training(network(device_name, 0.4), square_loss, [images(device_name)] * 2)
+def test_dropout_can_draw_eagers_masks_from_the_seed(device_name: str) -> None:
+    coverage = check_training(network(device_name, 0.4), square_loss, [images(device_name)] * 2, **EAGER_DRAWS)
     assert fallback_ops(coverage) == {"aten::bernoulli", "aten::native_dropout"}
     # The masks are drawn first, so they cut neither the forward nor the backward in two.
     assert coverage.programs == 2
@@ -142,8 +143,8 @@ def test_random_ops_keep_their_order_and_draw_anew(device_name: str) -> None:
         return x.sigmoid().detach().bernoulli(), torch.randn_like(x.T * 2), fn.dropout(x.T.exp())
 
     x = random(6, 7, device=device_name)
-    check_function(function, x)
-    fast = compiled(function)
+    check_function(function, x, **EAGER_DRAWS)
+    fast = compiled(function, **EAGER_DRAWS)
     assert not torch.equal(fast(x)[2], fast(x)[2])
 
 
@@ -154,12 +155,12 @@ def test_a_checkpoint_draws_its_mask_again(device_name: str) -> None:
 
         return checkpoint(block, x, use_reentrant=False)
 
-    check_function(function, random(6, 7, device=device_name))
+    check_function(function, random(6, 7, device=device_name), **EAGER_DRAWS)
 
 
 def test_writes_to_inputs_are_seen_and_come_after_all_reads(device_name: str) -> None:
     def function(a: Tensor, b: Tensor, gaps: Tensor) -> Any:
-        old, ranked = a.clone(), (a * 2).sort().values + a
+        old, ranked = a.clone(), (a * 2).cummax(1).values + a
         a.copy_(b)
         b.copy_(old)
         gaps.add_(1)
@@ -311,12 +312,12 @@ def test_pytorchs_ops_run_between_reprises(device_name: str) -> None:
     def function(x: Tensor, weight: Tensor) -> Tensor:
         # The first result is saved with its channels last, and PyTorch takes a view of it.
         y = fn.conv2d(x, weight)
-        return fn.conv2d(y.view(-1).double().sin().float().view_as(y).flip(2), weight)
+        return fn.conv2d(y.view(-1).double().sin().float().view_as(y).atan(), weight)
 
     x, weight = random(2, 3, 6, 6, device=device_name), random(3, 3, 2, 2, device=device_name)
     coverage = check_function(function, x, weight)
     assert coverage.lowered["aten::convolution"] == 2
-    assert "aten::flip: Reprise has no such op" in str(coverage)
+    assert "aten::atan: Reprise has no such op" in str(coverage)
     assert "aten::sin: Reprise has no torch.float64" in str(coverage)
 
 

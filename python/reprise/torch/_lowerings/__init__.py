@@ -1,6 +1,7 @@
 """How each ATen op is issued as Reprise's ops. Importing a family registers its ops."""
 
 from reprise.torch._lowerings import (  # noqa: F401
+    draws,
     factories,
     indexing,
     joins,
@@ -8,8 +9,12 @@ from reprise.torch._lowerings import (  # noqa: F401
     norms,
     pointwise,
     pooling,
+    rearrangements,
     reductions,
+    resizing,
+    sorting,
     views,
+    weight_norm,
 )
 from reprise.torch._lowerings.products import CONVOLUTIONS, PRODUCTS
 from reprise.torch._lowerings.registry import LOWERINGS, UnsupportedError, lower, require

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 import reprise as rp
-from reprise.torch._lowerings.registry import Call, is_floating, lowers, require
+from reprise.torch._lowerings.registry import LOWERINGS, Call, is_floating, lowers, require
 
 aten = torch.ops.aten
 
@@ -17,6 +17,23 @@ def _full(call: Call, value: float) -> rp.Tensor:
 @lowers(aten.zeros.default, aten.zeros_like.default, aten.new_zeros.default, aten.zero.default)
 def _zeros(call: Call, *_: Any) -> rp.Tensor:
     return _full(call, 0)
+
+
+@lowers(
+    *(aten.empty.memory_format, aten.empty_like.default, aten.new_empty.default),
+    *(aten.empty_strided.default, aten.new_empty_strided.default),
+)
+def _empty(call: Call, *_: Any) -> rp.Tensor:
+    require(call.form.is_packed, "its result has gaps")
+    is_used_here = all(user.target in LOWERINGS for user in call.node.users)
+    require(is_used_here, "it only allocates, for PyTorch")
+    return _full(call, 0)
+
+
+@lowers(aten.eye.default, aten.eye.m)
+def _eye(call: Call, *_: Any) -> rp.Tensor:
+    rows, columns = (rp.arange(call.device, size) for size in call.shape)
+    return rp.cast(rp.equal(rp.reshape(rows, (call.shape[0], 1)), columns), call.dtype)
 
 
 @lowers(aten.ones.default, aten.ones_like.default, aten.new_ones.default)

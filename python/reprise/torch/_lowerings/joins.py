@@ -49,10 +49,24 @@ def _roll(_: Call, x: rp.Tensor, shifts: list[int], axes: list[int]) -> rp.Tenso
     return x
 
 
-def _bounds(size: int, begin: int | None, end: int | None, step: int) -> tuple[int, int]:
-    require(step == 1, "it writes a slice with gaps")
+def _bounds(size: int, begin: int | None, end: int | None) -> tuple[int, int]:
     begin, end, _ = slice(begin, end).indices(size)
     return begin, max(begin, end)
+
+
+def _padded_along(x: rp.Tensor, axis: int, before: int, after: int) -> rp.Tensor:
+    return rp.pad(x, [0, 0] * (len(x.shape) - 1 - axis) + [before, after])
+
+
+def _spread(x: rp.Tensor, axis: int, begin: int, step: int, size: int) -> rp.Tensor:
+    """Returns zeros of `size` along `axis`, with `x` at every `step`th place from `begin` on."""
+    axis %= len(x.shape)
+    before, count, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
+    if step > 1 and count > 1:
+        apart = _padded_along(rp.reshape(x, (*before, count, 1, *after)), axis + 1, 0, step - 1)
+        x = rp.reshape(apart, (*before, count * step, *after))
+    rest = size - begin - x.shape[axis]
+    return _padded_along(x, axis, begin, rest) if begin or rest else x
 
 
 def _with_axis(x: rp.Tensor, shape: tuple[int, ...], axis: int) -> rp.Tensor:
@@ -62,11 +76,11 @@ def _with_axis(x: rp.Tensor, shape: tuple[int, ...], axis: int) -> rp.Tensor:
 
 
 @lowers(aten.slice_backward.default)
-def _slice_backward(call: Call, gradient: rp.Tensor, _: Any, axis: int, *span: Any) -> rp.Tensor:
+def _slice_backward(
+    call: Call, gradient: rp.Tensor, _: Any, axis: int, begin: int, end: int, step: int
+) -> rp.Tensor:
     size = call.shape[axis]
-    begin, end = _bounds(size, *span)
-    later_axes = -1 - axis if axis < 0 else len(call.shape) - 1 - axis
-    return rp.pad(gradient, [0, 0] * later_axes + [begin, size - end])
+    return _spread(gradient, axis, _bounds(size, begin, end)[0], step, size)
 
 
 @lowers(aten.select_backward.default)
@@ -80,7 +94,11 @@ def _select_backward(call: Call, gradient: rp.Tensor, _: Any, axis: int, index: 
 @lowers(aten.slice_scatter.default)
 def _slice_scatter(call: Call, x: rp.Tensor, part: rp.Tensor, axis: int, *span: Any) -> rp.Tensor:
     size = x.shape[axis]
-    begin, end = _bounds(size, *span)
+    begin, end = _bounds(size, *span[:2])
+    if (step := span[2]) > 1:
+        places = rp.reshape(rp.arange(call.device, size), (size, *[1] * len(x.shape[axis:][1:])))
+        is_written = (places >= begin) & (places < end) & rp.equal((places - begin) % step, 0)
+        return rp.where(is_written, _spread(to(part, call.dtype), axis, begin, step, size), x)
     pieces = [rp.slice(x, axis, 0, begin), to(part, call.dtype), rp.slice(x, axis, end, size)]
     return rp.concat(pieces, axis)
 

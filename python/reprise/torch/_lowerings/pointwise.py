@@ -21,8 +21,12 @@ from reprise.torch._lowerings.registry import (
     wide,
 )
 from reprise.torch._private import PrivateOps
+from reprise.torch._value_checks import zero_if_all
 
 aten = torch.ops.aten
+
+# A power of integers is a product of at most so many.
+_MOST_FACTORS = 8
 
 _TORCH_DTYPES = {ours: theirs for theirs, ours in DTYPES.items()}
 
@@ -133,27 +137,48 @@ def _subtract_from(call: Call, a: rp.Tensor, b: Term, alpha: float) -> rp.Tensor
     return _subtract(call, b, a, alpha)
 
 
-def _check_divisor(call: Call, divisor: Term) -> None:
-    is_safe = is_floating(call.dtype) or (isinstance(divisor, int) and divisor != 0)
-    require(is_safe, "an integer divisor of zero would not raise an error")
+def _checked_divisor(call: Call, divisor: Term) -> Term:
+    """On the CPU, PyTorch refuses to divide integers by zero. On a GPU it does not look."""
+    if is_floating(call.dtype):
+        return divisor
+    if not isinstance(divisor, rp.Tensor):
+        require(isinstance(divisor, int) and divisor != 0, "it divides integers by zero")
+        return divisor
+    divisor = to(divisor, call.dtype)
+    if call.form.device.type == "cuda" or 0 in call.shape:
+        return divisor
+    zero = zero_if_all(rp.not_equal(divisor, 0), "a divisor of integers is not zero")
+    return divisor + rp.cast(zero, call.dtype)
+
+
+@lowers(aten.trunc.default)
+def _toward_zero(_: Call, x: rp.Tensor) -> rp.Tensor:
+    return rp.where(x < 0, rp.ceil(x), rp.floor(x)) if is_floating(x.dtype) else x
 
 
 @lowers(aten.div.Tensor_mode, aten.div.Scalar_mode, aten.floor_divide.default)
 def _divide(call: Call, a: rp.Tensor, b: Term, mode: str | None = "floor") -> rp.Tensor:
-    require(mode != "trunc", "Reprise does not round a quotient toward zero")
-    _check_divisor(call, b)
-    return a / b if mode is None else rp.floor_divide(a, b)
+    b = _checked_divisor(call, b)
+    if mode is None:
+        return a / b
+    if mode == "trunc" and is_floating(call.dtype):
+        return _toward_zero(call, a / b)
+    below = rp.floor_divide(a, b)
+    return below if mode == "floor" else rp.where((below < 0) & (below * b != a), below + 1, below)
 
 
 @lowers(aten.remainder.Tensor, aten.remainder.Scalar)
 def _remainder(call: Call, a: rp.Tensor, b: Term) -> rp.Tensor:
-    _check_divisor(call, b)
-    return rp.remainder(*_in_common_dtype(a, b))
+    return rp.remainder(*_in_common_dtype(a, _checked_divisor(call, b)))
 
 
 @lowers(aten.pow.Tensor_Scalar, aten.pow.Tensor_Tensor, aten.pow.Scalar)
 def _power(call: Call, base: Term, exponent: Term) -> rp.Tensor:
-    require(is_floating(call.dtype), "it is a power of integers")
+    if not is_floating(call.dtype):
+        is_small = type(exponent) is int and 1 <= exponent <= _MOST_FACTORS
+        require(is_small and call.dtype != rp.DType.boolean, "it is a power of integers")
+        factors: list[Any] = [base] * int(exponent)
+        return to(math.prod(factors[1:], start=factors[0]), call.dtype)
     # ATen has the same shortcuts, whose roots differ from a power's at minus infinity.
     if isinstance(base, rp.Tensor) and isinstance(exponent, float | int):
         x = to(base, rp.DType.float32)

@@ -135,5 +135,13 @@ def wide(x: rp.Tensor) -> rp.Tensor:
     return to(x, rp.DType.float32) if is_floating(x.dtype) else x
 
 
+def without_repeats(x: rp.Tensor) -> rp.Tensor:
+    """Returns `x` with size 1 along each axis to which it was broadcast."""
+    for axis, (size, stride) in enumerate(zip(x.shape, x.layout.strides, strict=True)):
+        if stride == 0 and size > 1:
+            x = rp.slice(x, axis, 0, 1)
+    return x
+
+
 def is_floating(dtype: rp.DType) -> bool:
     return dtype in _FLOATING
