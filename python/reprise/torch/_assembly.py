@@ -12,6 +12,7 @@ from torch import fx
 import reprise as rp
 from reprise.torch import _blocks, _coverage
 from reprise.torch._forms import conform, form_of
+from reprise.torch._host_numbers import move_host_numbers
 from reprise.torch._keyed import KEYED
 from reprise.torch._nodes import first_operand, is_pick, is_view, op_name, outputs_of
 from reprise.torch._private import ASSERTIONS
@@ -41,6 +42,7 @@ class Step:
         for copy in graph.find_nodes(op="call_function", target=torch.ops.aten.copy_.default):
             copy.replace_all_uses_with(first_operand(copy))
         use_templates(graph)
+        move_host_numbers(module, graph)
         graph.eliminate_dead_code(lambda node: node.target in ASSERTIONS or node.is_impure())
         update_in_place(graph)
 

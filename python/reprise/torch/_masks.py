@@ -1,17 +1,21 @@
-"""What tracing shows of the values of an attention mask."""
+"""What tracing shows of an attention mask."""
 
 import math
+from collections.abc import Sequence
 
 import torch
 from torch import fx
 
-from reprise.torch._nodes import arguments, first_operand, is_view
-from reprise.torch._private import PrivateOps
+from reprise.torch._nodes import arguments, first_operand, is_view, picks
+from reprise.torch._private import PrivateOps, traced_size
 
 aten = torch.ops.aten
 
 # In float32, a mask below this leaves nothing of the score that is added to it.
 SWAMPING_MASK = -(2.0**29)
+
+# Among the results of attention's backward ops.
+MASK_GRADIENT = 3
 
 # For each op that only chooses among some of its arguments, their positions.
 _CHOICES = {
@@ -41,3 +45,31 @@ def may_swamp(mask: object) -> bool:
         return any(may_swamp(arguments(mask)[index]) for index in _CHOICES[mask.target])
     is_same_values = is_view(mask) and mask.target is not aten.view.dtype
     return not is_same_values or may_swamp(first_operand(mask))
+
+
+def before_expansion(mask: fx.Node, backwards: Sequence[fx.Node]) -> fx.Node:
+    """Returns the mask as it was before PyTorch expanded it to every sample and head.
+
+    The backward ops then give that one's gradient, in place of a large one that is only summed.
+    """
+    if mask.target is not aten.expand.default:
+        return mask
+    given = first_operand(mask)
+    gradients = [pick for node in backwards for pick in picks(node, MASK_GRADIENT) if pick.users]
+    if not all(_is_only_summed_to(gradient, given) for gradient in gradients):
+        return mask
+    for gradient in gradients:
+        (total,) = gradient.users
+        backward = first_operand(gradient)
+        gradient.meta["val"] = total.meta["val"]
+        backward.meta["val"] = (*backward.meta["val"][:MASK_GRADIENT], total.meta["val"])
+        total.replace_all_uses_with(gradient)
+        mask.graph.erase_node(total)
+    return given
+
+
+def _is_only_summed_to(gradient: fx.Node, like: fx.Node) -> bool:
+    if [user.target for user in gradient.users] != [aten.sum.dim_IntList]:
+        return False
+    total, wanted = (node.meta["val"] for node in (*gradient.users, like))
+    return [*map(traced_size, total.shape)] == [*map(traced_size, wanted.shape)]

@@ -15,7 +15,7 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 from reprise.torch import _keyed as keyed
 from reprise.torch import _twins as twins
 from reprise.torch._draws import Draws
-from reprise.torch._masks import may_swamp
+from reprise.torch._masks import MASK_GRADIENT, before_expansion, may_swamp
 from reprise.torch._nodes import (
     arguments,
     first_operand,
@@ -65,7 +65,7 @@ def _max_pool2d(forward: fx.Node) -> TwinCall:
     return twins.max_pool2d, arguments(forward)
 
 
-def _attention(forward: fx.Node, draws: Draws, *, is_mask_wanted: bool) -> TwinCall | None:
+def _attention(forward: fx.Node, backwards: list[fx.Node], draws: Draws) -> TwinCall | None:
     given = named_arguments(forward)
     query, key, causal, probability = (given[n] for n in ("query", "key", "is_causal", "dropout_p"))
     lengths = [operand.meta["val"].shape[2] for operand in (query, key)]
@@ -74,12 +74,13 @@ def _attention(forward: fx.Node, draws: Draws, *, is_mask_wanted: bool) -> TwinC
     if is_flash and causal and not statically_known_true(lengths[0] == lengths[1]):
         return None
     mask = given.get("attn_mask", given.get("attn_bias"))
+    if mask is not None:
+        mask = before_expansion(mask, backwards)
     operands = (query, key, given["value"], mask, causal, given["scale"])
     swamps = mask is not None and may_swamp(mask)
     if draw := draws.take(forward):
-        is_learned = mask is not None and (
-            is_mask_wanted or draws.follows_from_learned_input(mask)
-        )
+        is_wanted = any(pick.users for node in backwards for pick in picks(node, MASK_GRADIENT))
+        is_learned = mask is not None and (is_wanted or draws.follows_from_learned_input(mask))
         return keyed.attention, (*operands, probability, swamps, is_learned, *draw)
     keep = None
     if probability > 0:
@@ -134,11 +135,7 @@ def rewrite_pairs(module: fx.GraphModule, draws: Draws) -> None:
         backwards, others = _users_of_saved(forward, backward_op)
         if others and twin_of is _attention:
             continue
-        if twin_of is _attention:
-            wanted = any(pick.users for backward in backwards for pick in picks(backward, 3))
-            call = _attention(forward, draws, is_mask_wanted=wanted)
-        else:
-            call = twin_of(forward)
+        call = twin_of(forward, backwards, draws) if twin_of is _attention else twin_of(forward)
         if call is None:
             continue
         twin, args = call

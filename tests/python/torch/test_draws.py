@@ -235,6 +235,7 @@ def test_attention_drops_the_same_weights_both_ways(device_name, dtype, learns_b
         result = checkpoint(fast, *inputs, use_reentrant=True) if reentrant else fast(*inputs)
         result.backward(given)
     assert not coverage.fallbacks
+    assert "aten::sum" not in coverage.lowered
     kept = result != 0
     assert kept.float().mean().item() == pytest.approx(0.75, abs=0.03)
 

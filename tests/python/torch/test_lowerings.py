@@ -243,7 +243,7 @@ def ranks(x: Tensor) -> Any:
     ties = indices(x, 3)
     return (
         *(*x.sort(), *x.sort(0, descending=True), *x.topk(3), *x.topk(2, 0, largest=False)),
-        *(*x.max(1), x.cumsum(1), *ties.sort(stable=True), *(ties > 0).sort(stable=True)),
+        *(*x.max(1), x.cumsum(1), *ties.sort(stable=True), *ties.byte().sort(stable=True)),
         *(*odd.sort(stable=True), *ties.sort(stable=True, descending=True)),
     )
 
@@ -388,6 +388,18 @@ def test_what_reprise_would_do_differently_stays_in_pytorch(device_name: str) ->
         *("aten::sin", "aten::max_pool2d_with_indices"),
         *("aten::avg_pool2d", "aten::convolution", "aten::as_strided", "aten::native_layer_norm"),
     }
+
+
+def test_a_number_that_is_assigned_stays_on_the_device(device_name: str) -> None:
+    def function(x: Tensor, rows: Tensor) -> Tensor:
+        y = x * 2
+        y[:, 0] = 1
+        y[rows] = 2.5
+        y[y < 0] = 0
+        return y
+
+    rows = torch.tensor([1], device=device_name)
+    assert not check_function(function, random(3, 4, device=device_name), rows).fallbacks
 
 
 def test_the_logarithm_of_a_power_of_two_is_whole(device_name: str) -> None:
