@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 #include <cstddef>
+#include <span>
+#include <vector>
 
 #include "ops/elementwise/cpu_program.h"
 #include "ops/kernel/parallel.h"
@@ -11,6 +13,8 @@ namespace reprise::ops {
 namespace {
 
 constexpr std::int64_t kTileElements = 512;
+/// With no power of two, the rows of a panel fall into different sets of the cache.
+constexpr std::int64_t kPanelColumns = 272;
 /// A program that needs more for its values takes them from the workspace.
 constexpr std::size_t kStackBytes = std::size_t{128} << 10U;
 
@@ -23,13 +27,17 @@ struct Tasks {
   std::int64_t tile_rows = 1;
   std::int64_t part_rows = 1;
 
-  Tasks(const Expression& expression, const Walk& any, bool tabular)
-      : columns(tabular ? any.inner_size() : 1), rows(any.count / columns) {
-    if (!expression.has(Instruction::Kind::row_sum)) strip = std::min(columns, kTileElements);
-    tile_rows = std::clamp<std::int64_t>(kTileElements / columns, 1, rows);
+  Tasks(const Expression& expression, const std::vector<Walk>& walks, bool tabular)
+      : columns(tabular ? walks.front().inner_size() : 1), rows(walks.front().count / columns) {
+    const bool transposes = tabular && std::ranges::any_of(walks, lies_by_columns);
+    if (!expression.has(Instruction::Kind::row_sum)) {
+      strip = std::min(columns, transposes ? kPanelColumns : kTileElements);
+    }
+    if (strip == columns) tile_rows = std::clamp<std::int64_t>(kTileElements / columns, 1, rows);
     const std::int64_t most_parts = expression.column_sum_count() > 0 ? 64 : 256;
-    constexpr std::int64_t kLeastTiles = 8;
-    part_rows = tile_rows * std::max(kLeastTiles, divide_up(rows, tile_rows * most_parts));
+    const std::int64_t least_tiles = transposes ? kPanelTiles : 8;
+    part_rows = tile_rows * std::max(least_tiles, divide_up(rows, tile_rows * most_parts));
+    if (transposes) part_rows = divide_up(part_rows, kPanelTiles * tile_rows) * kPanelTiles * tile_rows;
   }
 
   [[nodiscard]] std::int64_t strips() const { return divide_up(columns, strip); }
@@ -41,7 +49,7 @@ struct Tasks {
 class Job {
  public:
   Job(const Expression& expression, const std::vector<Walk>& walks, bool tabular)
-      : tasks_(expression, walks.front(), tabular),
+      : tasks_(expression, walks, tabular),
         program_(expression, walks, tabular, tasks_.tile_rows * tasks_.strip),
         part_sums_(expression.column_sum_count() * tasks_.columns),
         shares_(std::min<std::int64_t>(tasks_.count(), omp_get_max_threads())) {}
@@ -88,7 +96,8 @@ class Job {
     const std::int64_t end = std::min(tasks_.rows, (part + 1) * tasks_.part_rows);
     for (std::int64_t row = part * tasks_.part_rows; row < end; row += tasks_.tile_rows) {
       interpreter.run({.first = row * tasks_.columns + column,
-                       .count = static_cast<int>(std::min(tasks_.tile_rows, end - row) * width)});
+                       .count = static_cast<int>(std::min(tasks_.tile_rows, end - row) * width),
+                       .rows_left = end - row});
     }
   }
 
@@ -120,12 +129,32 @@ class Job {
   std::int64_t shares_;
 };
 
+// If an input lies along another axis than the last, that axis becomes the last of the rows, so
+// that panels can transpose it. Sums and random numbers depend on the order, so theirs stays.
+void bring_rows_together(const Expression& expression, std::vector<Walk>& walks) {
+  if (expression.has_sums() || expression.has(Instruction::Kind::uniform)) return;
+  for (const Walk& input : std::span(walks).first(expression.inputs.size())) {
+    const int last = input.rank - 1;
+    const auto axis = std::ranges::find(input.strides, 1) - input.strides.begin();
+    if (input.inner_stride() <= 1 || axis >= last) continue;
+    for (Walk& walk : walks) {
+      for (auto* const axes : {&walk.sizes, &walk.strides}) {
+        std::rotate(axes->begin() + axis, axes->begin() + axis + 1, axes->begin() + last);
+      }
+    }
+    return;
+  }
+}
+
 }  // namespace
 
 Kernel Elementwise::cpu(const Device& /*device*/, const Signature& signature) const {
-  const std::vector<Walk> operands = walks(signature);
+  std::vector<Walk> operands = walks(signature);
   if (operands.front().count == 0) return clearing_outputs(signature);
-  Job job(expression, operands, is_tabular(expression, operands));
+  bring_rows_together(expression, operands);
+  const bool transposes =
+      std::ranges::any_of(std::span(operands).first(expression.inputs.size()), lies_by_columns);
+  Job job(expression, operands, transposes || is_tabular(expression, operands));
   const std::size_t bytes = job.workspace_bytes();
   return {.launch = std::move(job), .workspace_bytes = bytes};
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <iterator>
 #include <type_traits>
+#include <utility>
 
 #include "base/layout.h"
 #include "ops/kernel/wide_vectors.h"
@@ -41,11 +42,21 @@ T narrow(Held<T> value) {
 template <class Visit>
 void for_each_element(const Walk& walk, Tile tile, const Visit& visit) {
   const std::int64_t stride = walk.inner_stride();
-  std::int64_t left_in_run = walk.inner_size() - tile.first % walk.inner_size();
-  for (std::int64_t done = 0; done < tile.count; left_in_run = walk.inner_size()) {
-    const std::int64_t length = std::min(left_in_run, tile.count - done);
-    const std::int64_t start = walk.offset(tile.first + done);
+  const std::int64_t size = walk.inner_size();
+  // Runs are evenly spaced along the next axis, which spares most of the divisions of `offset`.
+  const int next = std::max(walk.rank - 2, 0);
+  std::int64_t skipped = tile.first % size;
+  std::int64_t run = 0;
+  std::int64_t runs_left = 0;
+  for (std::int64_t done = 0; done < tile.count; skipped = 0, run += walk.strides[next]) {
+    if (runs_left-- == 0) {
+      run = walk.offset(tile.first + done - skipped);
+      runs_left = walk.sizes[next] - 1 - (tile.first + done) / size % walk.sizes[next];
+    }
+    const std::int64_t length = std::min(size - skipped, tile.count - done);
+    const std::int64_t start = run + skipped * stride;
     if (stride == 1) {
+#pragma omp simd
       for (std::int64_t i = 0; i < length; ++i) visit(done + i, start + i);
     } else if (stride == 0) {
       for (std::int64_t i = 0; i < length; ++i) visit(done + i, start);
@@ -53,6 +64,33 @@ void for_each_element(const Walk& walk, Tile tile, const Visit& visit) {
       for (std::int64_t i = 0; i < length; ++i) visit(done + i, start + i * stride);
     }
     done += length;
+  }
+}
+
+bool is_one_run(const Walk& walk, Tile tile) {
+  return walk.inner_stride() == 1 &&
+         (walk.rank == 1 || tile.first % walk.inner_size() + tile.count <= walk.inner_size());
+}
+
+// Copies `rows` rows of `width` elements, from that of number `first`, into dense ones.
+template <class T>
+void transpose(Held<T>* to, const T* from, const Walk& walk, std::int64_t first, std::int64_t rows,
+               std::int64_t width) {
+  constexpr std::int64_t kMostRows = 16;
+  constexpr std::int64_t kColumnsAhead = 16;
+  const std::int64_t height = walk.sizes[walk.rank - 2];
+  const std::int64_t stride = walk.inner_stride();
+  for (std::int64_t row = 0; row < rows;) {
+    const std::int64_t number = first + row * walk.inner_size();
+    const std::int64_t count =
+        std::min({kMostRows, rows - row, height - number / walk.inner_size() % height});
+    const T* const corner = from + walk.offset(number);
+    for (std::int64_t x = 0; x < width; ++x) {
+      prefetch(corner + std::min(x + kColumnsAhead, width - 1) * stride + count - 1, 1);
+#pragma GCC unroll 4
+      for (std::int64_t y = 0; y < count; ++y) to[(row + y) * width + x] = widen(corner[x * stride + y]);
+    }
+    row += count;
   }
 }
 
@@ -117,9 +155,13 @@ std::vector<int> assign_slots(const Expression& expression, const std::vector<bo
 
 }  // namespace
 
+bool lies_by_columns(const Walk& walk) {
+  return walk.rank > 1 && walk.inner_stride() > 1 && walk.strides[walk.rank - 2] == 1;
+}
+
 TileProgram::TileProgram(const Expression& code, const std::vector<Walk>& operands, bool tabular,
                          std::int64_t tile_elements)
-    : expression(code), columns(operands.front().inner_size()) {
+    : expression(code), tables(operands), columns(operands.front().inner_size()) {
   std::ranges::transform(operands, std::back_inserter(walks), on_fewest_axes);
   for (const Variation own : variations(code, operands)) {
     invariant.push_back(!own.by_row && (tabular || !own.by_column));
@@ -129,13 +171,36 @@ TileProgram::TileProgram(const Expression& code, const std::vector<Walk>& operan
       std::ranges::count(code.instructions, Domain::integer, &Instruction::domain) > 0;
   slot_bytes = align_up(tile_elements * (has_integers ? sizeof(scalar::Integer) : sizeof(float)),
                         kCacheLineBytes);
+  int panel_count = 0;
+  for (const Instruction& instruction : code.instructions) {
+    const bool has_panel = tabular && instruction.kind == Kind::load &&
+                           lies_by_columns(operands[instruction.operands[0]]);
+    panels.push_back(has_panel ? panel_count++ : -1);
+  }
+  homes.assign(code.instructions.size(), -1);
+  for (int index = 0; index < std::ssize(code.outputs); ++index) {
+    const Expression::Output& output = code.outputs[index];
+    if (output.kind == OutputKind::each && output.dtype == DType::float32 &&
+        code.instructions[output.value].kind == Kind::apply && !invariant[output.value]) {
+      homes[output.value] = index;
+    }
+  }
 }
 
 std::size_t TileProgram::memory_bytes() const {
-  return (std::ranges::max(slots) + 1) * slot_bytes;
+  return (std::ranges::max(slots) + 1 + (std::ranges::max(panels) + 1) * kPanelTiles) * slot_bytes;
+}
+
+TileInterpreter::TileInterpreter(const TileProgram& program, const Launch& launch,
+                                 std::byte* memory, double* sums)
+    : program_(&program), launch_(&launch), memory_(memory), sums_(sums) {
+  for (std::size_t output = 0; output < launch.outputs.size(); ++output) {
+    overwrites_input_[output] = std::ranges::count(launch.inputs, launch.outputs[output]) > 0;
+  }
 }
 
 void TileInterpreter::run(Tile tile) {
+  if (tiles_done_ == 0) whole_tile_ = tile.count;
   const Expression& expression = program_->expression;
   for (std::size_t value = 0; value < expression.instructions.size(); ++value) {
     if (values_[value] == nullptr || !program_->invariant[value]) {
@@ -152,18 +217,29 @@ void TileInterpreter::run(Tile tile) {
     add_to_columns(sums, terms, tile, program_->columns);
     sums += program_->columns;
   }
+  ++tiles_done_;
+}
+
+// Computing a value straight into its output saves a copy, and hides the wait for that memory.
+float* TileInterpreter::home_of(std::size_t value, Tile tile) const {
+  const int output = program_->homes[value];
+  if (output < 0 || overwrites_input_[output]) return nullptr;
+  const Walk& walk = program_->walks[program_->expression.inputs.size() + output];
+  if (!is_one_run(walk, tile)) return nullptr;
+  return static_cast<float*>(launch_->outputs[output]) + walk.offset(tile.first);
 }
 
 const void* TileInterpreter::evaluate(std::size_t value, Tile tile) const {
   const Expression& expression = program_->expression;
   const Instruction& instruction = expression.instructions[value];
-  void* const slot = memory_ + program_->slots[value] * program_->slot_bytes;
+  void* slot = home_of(value, tile);
+  if (slot == nullptr) slot = memory_ + program_->slots[value] * program_->slot_bytes;
   auto* const reals = static_cast<float*>(slot);
   auto* const integers = static_cast<scalar::Integer*>(slot);
   const auto [a, b, c] = instruction.operands;
   switch (instruction.kind) {
     case Kind::load:
-      return load(value, slot, tile);
+      return program_->panels[value] < 0 ? load(value, slot, tile) : load_from_panel(value, tile);
     case Kind::constant:
       if (instruction.domain == Domain::real) {
         std::fill_n(reals, tile.count, expression.constants[a].real);
@@ -197,27 +273,48 @@ const void* TileInterpreter::load(std::size_t value, void* slot, Tile tile) cons
   // What a later output takes cannot stay where it lies, since an earlier one may overwrite that.
   const bool is_stored_late = std::ranges::count(std::span(expression.outputs).subspan(1), value,
                                                  &Expression::Output::value) > 0;
-  if (expression.inputs[input] == DType::float32 && walk.inner_stride() == 1 && !is_stored_late &&
-      tile.first % walk.inner_size() + tile.count <= walk.inner_size()) {
+  if (expression.inputs[input] == DType::float32 && !is_stored_late && is_one_run(walk, tile)) {
     return static_cast<const float*>(launch_->inputs[input]) + walk.offset(tile.first);
   }
   with_element_type(expression.inputs[input], [&]<class T>(T) {
     const auto* const from = static_cast<const T*>(launch_->inputs[input]);
     auto* const to = static_cast<Held<T>*>(slot);
-    for_each_element(walk, tile, [=](std::int64_t i, std::int64_t at) { to[i] = widen(from[at]); });
+    with_wide_vectors([=, &walk] {
+      for_each_element(walk, tile, [=](std::int64_t i, std::int64_t at) { to[i] = widen(from[at]); });
+    });
   });
   return slot;
 }
 
+const void* TileInterpreter::load_from_panel(std::size_t value, Tile tile) const {
+  const int input = program_->expression.instructions[value].operands[0];
+  const std::int64_t first_slot =
+      std::ranges::max(program_->slots) + 1 + program_->panels[value] * kPanelTiles;
+  void* const panel = memory_ + first_slot * program_->slot_bytes;
+  const std::int64_t width = std::min<std::int64_t>(program_->columns, tile.count);
+  return with_element_type(program_->expression.inputs[input], [&]<class T>(T) -> const void* {
+    auto* const held = static_cast<Held<T>*>(panel);
+    const std::int64_t place = tiles_done_ % kPanelTiles;
+    if (place == 0) {
+      transpose(held, static_cast<const T*>(launch_->inputs[input]), program_->tables[input],
+                tile.first, std::min(tile.rows_left, kPanelTiles * (tile.count / width)), width);
+    }
+    return held + place * whole_tile_;
+  });
+}
+
 void TileInterpreter::store(std::size_t output, Tile tile) const {
   const Expression::Output& result = program_->expression.outputs[output];
+  if (std::cmp_equal(program_->homes[result.value], output) && home_of(result.value, tile) != nullptr) return;
   const Walk& walk = program_->walks[program_->expression.inputs.size() + output];
   with_element_type(result.dtype, [&]<class T>(T) {
     const auto* const from = static_cast<const Held<T>*>(values_[result.value]);
     auto* const to = static_cast<T*>(launch_->outputs[output]);
     if (result.kind == OutputKind::each) {
-      for_each_element(walk, tile,
-                       [=](std::int64_t i, std::int64_t at) { to[at] = narrow<T>(from[i]); });
+      with_wide_vectors([=, &walk] {
+        for_each_element(walk, tile,
+                         [=](std::int64_t i, std::int64_t at) { to[at] = narrow<T>(from[i]); });
+      });
       return;
     }
     for (std::int64_t i = 0; i < tile.count; i += program_->columns) {

@@ -4,7 +4,7 @@
 
 #include <array>
 #include <cstdint>
-#include <numeric>
+#include <functional>
 #include <type_traits>
 
 namespace reprise::ops {
@@ -55,6 +55,13 @@ void with_strides(bool dense, const Body& body) {
   }
 }
 
+/// Starts to fetch `count` elements into the cache, for runs too short for the processor to foresee.
+template <class T>
+void prefetch(const T* first, std::int64_t count) {
+  constexpr std::int64_t kLine = 64 / sizeof(T);
+  for (std::int64_t i = 0; i < count; i += kLine) __builtin_prefetch(first + i, 0, 2);
+}
+
 inline constexpr int kLanes = 16;
 
 /// Folds `term(i)` for each `i` below `count` into a fixed number of states, so that vectors of any
@@ -73,11 +80,22 @@ std::array<State, kLanes> fold_in_lanes(std::int64_t count, State start, const T
   return lanes;
 }
 
+/// Folds the lanes by halves, which takes four steps where going along them takes fifteen.
+template <class State, class Fold>
+State fold_lanes(std::array<State, kLanes> lanes, const Fold& fold) {
+#pragma GCC unroll 4
+  for (int half = kLanes / 2; half > 0; half /= 2) {
+#pragma GCC unroll 8
+    for (int i = 0; i < half; ++i) lanes[i] = fold(lanes[i], lanes[i + half]);
+  }
+  return lanes[0];
+}
+
 template <class Term>
 double sum_in_lanes(std::int64_t count, const Term& term) {
   const auto lanes =
       fold_in_lanes(count, 0.0, term, [](double sum, float own) { return sum + own; });
-  return std::accumulate(lanes.begin(), lanes.end(), 0.0);
+  return fold_lanes(lanes, std::plus());
 }
 
 }  // namespace reprise::ops
