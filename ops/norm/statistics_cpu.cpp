@@ -12,6 +12,7 @@ namespace {
 constexpr std::int64_t kStrip = 256;
 constexpr std::int64_t kLeastPartRows = 64;
 constexpr std::int64_t kMostParts = 256;
+constexpr std::int64_t kRowsAhead = 4;
 
 /// With d = x - center, the sums of d and of d². The center is the first row, which in float64 is
 /// near enough to any mean.
@@ -44,6 +45,8 @@ void sum_strip(const Parts& parts, const Launch& launch, std::int64_t part, std:
   const std::int64_t end = std::min(rows, (part + 1) * parts.rows_each);
   with_wide_vectors([&] {
     for (std::int64_t row = part * parts.rows_each; row < end; ++row) {
+      prefetch(x + std::min(row + kRowsAhead, end - 1) * channels, width);
+#pragma omp simd
       for (std::int64_t i = 0; i < width; ++i) {
         const double distance = to_float(x[row * channels + i]) - center[i];
         first[i] += distance;

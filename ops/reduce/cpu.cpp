@@ -4,15 +4,18 @@
 #include <algorithm>
 #include <array>
 #include <numeric>
+#include <type_traits>
 
 #include "ops/kernel/parallel.h"
+#include "ops/kernel/wide_vectors.h"
 #include "ops/reduce/fold.h"
 #include "ops/reduce/reduce.h"
 
 namespace reprise::ops {
 namespace {
 
-constexpr std::int64_t kColumnsPerTask = 128;
+constexpr std::int64_t kColumnsPerTask = 256;
+constexpr std::int64_t kRowsAhead = 4;
 /// Sums are cut into parts until there are about this many tasks.
 constexpr std::int64_t kEnoughTasks = 128;
 
@@ -43,13 +46,25 @@ class Folding {
                    for (std::int64_t task = begin; task < end; ++task) run(launch, task);
                  });
     if (parts_ == 1) return;
-    for (std::int64_t sum = 0; sum < sums_.count; ++sum) {
-      const State* const parts = static_cast<const State*>(launch.workspace) + sum * parts_;
-      finish(launch, sum, merge_all(parts, parts_));
-    }
+    parallel_for(sums_.count, 2 * parts_, [&](std::int64_t begin, std::int64_t end) noexcept {
+      for (std::int64_t sum = begin; sum < end; ++sum) {
+        const State* const parts = static_cast<const State*>(launch.workspace) + sum * parts_;
+        finish(launch, sum, merge_all(parts, parts_));
+      }
+    });
   }
 
  private:
+  // Other folds are too rare to be compiled three times.
+  template <class Body>
+  static void with_vectors(const Body& body) {
+    if constexpr (std::is_floating_point_v<State>) {
+      with_wide_vectors(body);
+    } else {
+      body();
+    }
+  }
+
   void run(const Launch& launch, std::int64_t task) const {
     const std::int64_t group = task % groups_;
     const std::int64_t part = task / groups_;
@@ -68,7 +83,7 @@ class Folding {
       }
     };
     if (count == 1) {
-      deliver(first, fold_row(input, begin, end));
+      with_vectors([&] { deliver(first, fold_row(input, begin, end)); });
       return;
     }
     const auto totals = fold_columns(input, count, begin, end);
@@ -86,16 +101,18 @@ class Folding {
 
   State fold_run(const T* first, std::int64_t term, std::int64_t count) const {
     // Separate states let the additions overlap without leaving their order to the compiler.
-    constexpr int kLanes = 8;
     std::array<State, kLanes> lanes{};
     lanes.fill(fold_.nothing());
     const std::int64_t stride = terms_.inner_stride();
     std::int64_t i = 0;
     for (; stride == 1 && i + kLanes <= count; i += kLanes) {
+#pragma omp simd
       for (int lane = 0; lane < kLanes; ++lane) take(lanes[lane], first[i + lane], term + i + lane);
     }
-    for (; i < count; ++i) take(lanes[0], first[i * stride], term + i);
-    return merge_all(lanes.data(), kLanes);
+    State total = i == 0 ? fold_.nothing()
+                         : fold_lanes(lanes, [this](State a, State b) { return fold_.merge(a, b); });
+    for (; i < count; ++i) take(total, first[i * stride], term + i);
+    return total;
   }
 
   State fold_row(const T* input, std::int64_t begin, std::int64_t end) const {
@@ -114,10 +131,18 @@ class Folding {
     std::array<State, kColumnsPerTask> totals{};
     totals.fill(fold_.nothing());
     const std::int64_t stride = sums_.inner_stride();
-    for (std::int64_t term = begin; term < end; ++term) {
-      const T* const row = input + terms_.offset(term);
-      for (std::int64_t i = 0; i < count; ++i) take(totals[i], row[i * stride], term);
-    }
+    with_vectors([&, input, count, stride] {
+      for (std::int64_t term = begin; term < end; ++term) {
+        const T* const row = input + terms_.offset(term);
+        if (stride != 1) {
+          for (std::int64_t i = 0; i < count; ++i) take(totals[i], row[i * stride], term);
+          continue;
+        }
+        prefetch(input + terms_.offset(std::min(term + kRowsAhead, end - 1)), count);
+#pragma omp simd
+        for (std::int64_t i = 0; i < count; ++i) take(totals[i], row[i], term);
+      }
+    });
     return totals;
   }
 

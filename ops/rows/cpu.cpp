@@ -1,9 +1,13 @@
-// One thread takes each row, and adds in float64.
+// One thread takes each row, or each strip of rows that lie side by side, and adds in float64.
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <functional>
+#include <initializer_list>
+#include <numeric>
 #include <span>
+#include <type_traits>
 
 #include "ops/kernel/parallel.h"
 #include "ops/reduce/fold.h"
@@ -41,8 +45,27 @@ Kernel over_rows(const RowLayout& rows, std::int64_t work_per_element, Visit vis
   }};
 }
 
+// The exponentials wait in the output for their sum, so each is computed once.
+template <class In>
+void dense_softmax(const In* x, float* y, std::int64_t length) {
+  with_wide_vectors([=] {
+    const float largest = largest_of(length, [=](std::int64_t i) { return to_float(x[i]); });
+#pragma omp simd
+    for (std::int64_t i = 0; i < length; ++i) y[i] = scalar::exp(to_float(x[i]) - largest);
+    const auto sum = static_cast<float>(sum_in_lanes(length, [=](std::int64_t i) { return y[i]; }));
+#pragma omp simd
+    for (std::int64_t i = 0; i < length; ++i) y[i] /= sum;
+  });
+}
+
 template <class In, class Out>
 void softmax_row(const Softmax& op, Row<const In> x, Row<Out> y) {
+  if constexpr (std::is_same_v<Out, float>) {
+    if (!op.logarithm && x.stride == 1 && y.stride == 1) {
+      dense_softmax(x.first, y.first, x.length);
+      return;
+    }
+  }
   const Normalizer normalizer = normalizer_of(x.first, x.length, x.stride);
   const float log_sum = std::log(normalizer.sum);
   with_strides(x.stride == 1 && y.stride == 1, [=, logarithm = op.logarithm](auto dense) {
@@ -72,6 +95,99 @@ void softmax_gradient_row(const SoftmaxGradient& op, Row<const Out> y, Row<const
       const auto total = static_cast<float>(
           sum_in_lanes(y.length, [=](std::int64_t i) { return given(i) * result(i); }));
       write([=](std::int64_t i) { return result(i) * (given(i) - total); });
+    }
+  });
+}
+
+/// Rows that lie side by side, as a matrix's columns do, go into vectors across the rows.
+constexpr std::int64_t kStripRows = 64;
+constexpr std::int64_t kLeastStripRows = 8;
+
+// So many rows at a time, from the first, lie side by side in all of `operands`.
+std::int64_t run_of_neighbours(std::initializer_list<RowLayout> operands) {
+  std::int64_t run = 0;
+  for (const RowLayout& rows : operands) {
+    run = std::gcd(run, rows.starts.inner_stride() == 1 ? rows.starts.inner_size() : 1);
+  }
+  return std::max<std::int64_t>(run, 1);
+}
+
+// A kernel that calls `visit(launch, first row, count)` for each strip of each `run` of `rows`.
+template <class Visit>
+Kernel over_strips(const RowLayout& rows, std::int64_t run, Visit visit) {
+  return {.launch = [rows, run, visit, strips = divide_up(run, kStripRows)](const Launch& launch) {
+    parallel_for(rows.starts.count / run * strips,
+                 rows.length * std::min(run, kStripRows) * kWorkPerLogit,
+                 [&](std::int64_t begin, std::int64_t end) noexcept {
+                   for (std::int64_t task = begin; task < end; ++task) {
+                     const std::int64_t start = task % strips * kStripRows;
+                     visit(launch, task / strips * run + start, std::min(kStripRows, run - start));
+                   }
+                 });
+  }};
+}
+
+// Calls `visit(position, row)` for each element of a strip.
+template <class Visit>
+void across_strip(std::int64_t length, std::int64_t count, const Visit& visit) {
+  for (std::int64_t i = 0; i < length; ++i) {
+#pragma omp simd
+    for (std::int64_t row = 0; row < count; ++row) visit(i, row);
+  }
+}
+
+template <class In, class Out>
+void softmax_strip(const Softmax& op, Row<const In> x, Row<Out> y, std::int64_t count) {
+  with_wide_vectors([=] {
+    std::array<float, kStripRows> largest{};
+    std::array<double, kStripRows> sums{};
+    std::array<float, kStripRows> scales{};
+    largest.fill(Normalizer().largest);
+    const auto logit = [=](auto i, auto row) { return to_float(x.first[i * x.stride + row]); };
+    across_strip(x.length, count, [&](auto i, auto row) {
+      largest[row] = logit(i, row) > largest[row] ? logit(i, row) : largest[row];
+    });
+    across_strip(x.length, count,
+                 [&](auto i, auto row) { sums[row] += scalar::exp(logit(i, row) - largest[row]); });
+    for (std::int64_t row = 0; row < count; ++row) {
+      const auto sum = static_cast<float>(sums[row]);
+      scales[row] = op.logarithm ? std::log(sum) : sum;
+    }
+    const auto write = [&](auto result) {
+      across_strip(x.length, count, [&](auto i, auto row) {
+        y.first[i * y.stride + row] =
+            from_float<Out>(result(logit(i, row) - largest[row], scales[row]));
+      });
+    };
+    if (op.logarithm) {
+      write(std::minus());
+    } else {
+      write([](float shifted, float sum) { return scalar::exp(shifted) / sum; });
+    }
+  });
+}
+
+template <class In, class Out>
+void softmax_gradient_strip(const SoftmaxGradient& op, Row<const Out> y, Row<const Out> dy,
+                            Row<In> dx, std::int64_t count) {
+  with_wide_vectors([=] {
+    std::array<double, kStripRows> totals{};
+    const auto write = [&](auto term, auto slope) {
+      const auto result = [=](auto i, auto row) { return to_float(y.first[i * y.stride + row]); };
+      const auto given = [=](auto i, auto row) { return to_float(dy.first[i * dy.stride + row]); };
+      across_strip(y.length, count,
+                   [&](auto i, auto row) { totals[row] += term(result(i, row), given(i, row)); });
+      across_strip(y.length, count, [&](auto i, auto row) {
+        dx.first[i * dx.stride + row] =
+            from_float<In>(slope(result(i, row), given(i, row), static_cast<float>(totals[row])));
+      });
+    };
+    if (op.logarithm) {
+      write([](float, float g) { return g; },
+            [](float result, float g, float total) { return g - scalar::exp(result) * total; });
+    } else {
+      write(std::multiplies(),
+            [](float result, float g, float total) { return result * (g - total); });
     }
   });
 }
@@ -122,6 +238,11 @@ Kernel Softmax::cpu(const Device& /*device*/, const Signature& signature) const 
   const RowLayout x = RowLayout::of(signature.inputs[0], axis);
   const RowLayout y = RowLayout::of(signature.outputs[0], axis);
   const auto prepare = [&]<class In, class Out>(In, Out) {
+    if (const std::int64_t run = run_of_neighbours({x, y}); run >= kLeastStripRows) {
+      return over_strips(x, run, [op = *this, x, y](const Launch& launch, auto row, auto count) {
+        softmax_strip<In, Out>(op, {launch.inputs[0], x, row}, {launch.outputs[0], y, row}, count);
+      });
+    }
     return over_rows(x, kWorkPerLogit, [op = *this, x, y](const Launch& launch, std::int64_t row) {
       softmax_row<In, Out>(op, {launch.inputs[0], x, row}, {launch.outputs[0], y, row});
     });
@@ -134,6 +255,12 @@ Kernel SoftmaxGradient::cpu(const Device& /*device*/, const Signature& signature
   const RowLayout dy = RowLayout::of(signature.inputs[1], axis);
   const RowLayout dx = RowLayout::of(signature.outputs[0], axis);
   const auto prepare = [&]<class In, class Out>(In, Out) {
+    if (const std::int64_t run = run_of_neighbours({y, dy, dx}); run >= kLeastStripRows) {
+      return over_strips(y, run, [op = *this, y, dy, dx](const Launch& launch, auto row, auto count) {
+        softmax_gradient_strip<In, Out>(op, {launch.inputs[0], y, row}, {launch.inputs[1], dy, row},
+                                        {launch.outputs[0], dx, row}, count);
+      });
+    }
     return over_rows(
         y, kWorkPerLogit, [op = *this, y, dy, dx](const Launch& launch, std::int64_t row) {
           softmax_gradient_row<In, Out>(op, {launch.inputs[0], y, row}, {launch.inputs[1], dy, row},
