@@ -10,6 +10,7 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <string_view>
 #include <type_traits>
 #include <utility>
 
@@ -26,6 +27,30 @@ inline const dnnl::engine& onednn_engine(const Device& device) {
     dnnl::engine cpu{dnnl::engine::kind::cpu, 0};
   };
   return device.impl().attachments().get<Engine>().cpu;
+}
+
+inline dnnl::memory::data_type onednn_type(DType dtype) {
+  using enum dnnl::memory::data_type;
+  if (dtype == DType::bfloat16) return bf16;
+  return dtype == DType::float16 ? f16 : f32;
+}
+
+inline bool has_instructions(dnnl::cpu_isa set) {
+  // The value of a set has the bits of those that it includes.
+  const auto needed = static_cast<unsigned>(set);
+  return (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & needed) == needed;
+}
+
+/// Whether the processor multiplies numbers of `dtype` and adds them in float32 by itself. Where it
+/// does not, oneDNN has no 16-bit kernel, or one that is slower than widening the operands.
+inline bool multiplies_natively(DType dtype) {
+  if (dtype == DType::float32) return true;
+  return has_instructions(dtype == DType::bfloat16 ? dnnl::cpu_isa::avx512_core_bf16 : dnnl::cpu_isa::avx512_core_amx_fp16);
+}
+
+/// Whether oneDNN has no kernel for it, or only the plain loops that its others are tested against.
+inline bool lacks_fast_kernel(const dnnl::primitive_desc& description) {
+  return !description || std::string_view(description.impl_info_str()).starts_with("ref");
 }
 
 /// Calls `function`, and turns an error of oneDNN into a `BackendError`.

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <array>
+#include <optional>
 #include <utility>
 
 #include "base/layout.h"
@@ -10,6 +11,7 @@
 #include "ops/elementwise/elementwise.h"
 #include "ops/kernel/onednn.h"
 #include "ops/kernel/parallel.h"
+#include "ops/matmul/cpu_skinny.h"
 #include "ops/matmul/matmul.h"
 #include "reprise/error.h"
 
@@ -22,12 +24,12 @@ struct Primitive {
 
   dnnl::engine engine;
   dnnl::matmul::primitive_desc description;
-  dnnl::matmul matmul;
+  dnnl::matmul matmul;  ///< Empty if there is no fast one for 16-bit operands.
   std::size_t scratchpad_bytes = 0;
 };
 
 dnnl::memory::desc describe(const Product& p, std::int64_t rows, std::int64_t columns,
-                            Matrix matrix) {
+                            Matrix matrix, DType dtype) {
   using Dims = dnnl::memory::dims;
   Dims sizes{rows, columns};
   Dims strides = matrix.by_columns ? Dims{1, matrix.leading} : Dims{matrix.leading, 1};
@@ -38,20 +40,22 @@ dnnl::memory::desc describe(const Product& p, std::int64_t rows, std::int64_t co
     sizes.insert(sizes.begin(), repeated ? 1 : p.batch);
     strides.insert(strides.begin(), repeated ? extent : matrix.batch_stride);
   }
-  return {sizes, dnnl::memory::data_type::f32, strides};
+  return {sizes, onednn_type(dtype), strides};
 }
 
 Primitive choose(const Device& device, const Product& p) {
   const dnnl::engine& engine = onednn_engine(device);
+  const bool may_widen = p.dtype != DType::float32;
   dnnl::primitive_attr attributes;
   // The library's own scratchpad would tie the primitive to one thread.
   attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
   attributes.set_fpmath_mode(dnnl::fpmath_mode::strict);
   attributes.set_deterministic(true);
   const dnnl::matmul::primitive_desc description(
-      engine, describe(p, p.m, p.k, p.a), describe(p, p.k, p.n, p.b),
-      p.bias ? describe(p, 1, p.n, p.result()) : dnnl::memory::desc(),
-      describe(p, p.m, p.n, p.result()), attributes);
+      engine, describe(p, p.m, p.k, p.a, p.dtype), describe(p, p.k, p.n, p.b, p.dtype),
+      p.bias ? describe(p, 1, p.n, p.result(), p.dtype) : dnnl::memory::desc(),
+      describe(p, p.m, p.n, p.result(), p.result_dtype), attributes, /*allow_empty=*/may_widen);
+  if (may_widen && lacks_fast_kernel(description)) return {};
   VLOG(kLogAlgorithms) << fmt::format("matmul {} of [{}, {}] × [{}, {}]: oneDNN's {}", p.batch, p.m,
                                       p.k, p.k, p.n, description.impl_info_str());
   return {.engine = engine,
@@ -76,14 +80,20 @@ void execute(const Primitive& primitive, const Launch& launch) {
   stream.wait();
 }
 
-// With AVX2, oneDNN's primitive reads its operands mostly where they lie, and on large ones waits
-// for memory. Its sgemm packs both first, which pays once each element takes part in enough sums.
+// oneDNN's primitive reads its operands mostly where they lie, and on large ones waits for memory.
+// Its sgemm packs both first. With AVX2 that pays once each element takes part in enough sums. With
+// AVX-512 the primitive packs a right operand that lies by columns, and is slow only on another.
 bool gains_from_packing(const Product& p) {
   constexpr std::int64_t kLeastUses = 270;
   constexpr std::int64_t kLeastDepth = 128;
   const dnnl::cpu_isa isa = dnnl::get_effective_cpu_isa();
-  return (isa == dnnl::cpu_isa::avx2 || isa == dnnl::cpu_isa::avx2_vnni) &&
-         p.m * p.n >= kLeastUses * (p.m + p.n) && p.k >= kLeastDepth;
+  if (isa == dnnl::cpu_isa::avx2 || isa == dnnl::cpu_isa::avx2_vnni) {
+    return p.m * p.n >= kLeastUses * (p.m + p.n) && p.k >= kLeastDepth;
+  }
+  constexpr std::int64_t kLeastUncached = std::int64_t{1} << 20U;
+  constexpr std::int64_t kLeastColumns = 512;
+  return has_instructions(dnnl::cpu_isa::avx512_core) && !p.b.by_columns && p.n >= kLeastColumns &&
+         std::max(p.m, p.k) * p.n >= kLeastUncached;
 }
 
 void execute_packed(const Product& p, const Launch& launch) {
@@ -104,17 +114,22 @@ void execute_packed(const Product& p, const Launch& launch) {
   }
 }
 
-Kernel in_float32(const Device& device, const Signature& signature) {
-  const Product product = Product::of(signature);
-  if (gains_from_packing(product)) {
-    return {.launch = [product](const Launch& launch) { execute_packed(product, launch); }};
+// There is always one for float32.
+std::optional<Kernel> on_onednn(const Device& device, const Product& product) {
+  if (!multiplies_natively(product.dtype)) return std::nullopt;
+  if (product.dtype == DType::float32 && gains_from_packing(product)) {
+    return Kernel{.launch = [product](const Launch& launch) { execute_packed(product, launch); }};
   }
   const auto primitive = cached_primitive(device, product, [&] { return choose(device, product); });
-  return {
+  if (!primitive->matmul) return std::nullopt;
+  return Kernel{
       .launch = [primitive](
                     const Launch& launch) { calling_onednn([&] { execute(*primitive, launch); }); },
       .workspace_bytes = primitive->scratchpad_bytes,
-      .held_bytes = Primitive::kMostBytes};
+      .held_bytes = Primitive::kMostBytes,
+      .slow_path = lacks_fast_kernel(primitive->description)
+                       ? "oneDNN has only its reference kernel for this matmul"
+                       : ""};
 }
 
 /// The float32 copy of one 16-bit operand, in the workspace.
@@ -123,12 +138,24 @@ struct Widened {
   Kernel convert;
 };
 
-// oneDNN has no 16-bit product for a processor without AVX-512. Widening is exact, so this gives
-// what a product that accumulates in float32 does.
+// In float32 and without gaps, but in the same order, since a transposing copy is slow.
+Layout widened(const Layout& operand, const Matrix& matrix) {
+  Layout wide = Layout::dense(operand.shape);
+  if (matrix.by_columns) {
+    wide.strides[-2] = 1;
+    wide.strides[-1] = operand.shape[-2];
+  }
+  return wide;
+}
+
+// Widening is exact, so this gives what a product that accumulates in float32 does.
 Kernel through_float32(const Device& device, const Signature& signature) {
-  Signature wide{.outputs = {Layout::dense(signature.outputs[0].shape)}};
-  for (const Layout& input : signature.inputs) wide.inputs.push_back(Layout::dense(input.shape));
-  const Kernel product = in_float32(device, wide);
+  const Product given = Product::of(signature);
+  Signature wide{
+      .inputs = {widened(signature.inputs[0], given.a), widened(signature.inputs[1], given.b)},
+      .outputs = {Layout::dense(signature.outputs[0].shape)}};
+  if (given.bias) wide.inputs.push_back(Layout::dense(signature.inputs[2].shape));
+  const Kernel product = Matmul().cpu(device, wide);
 
   std::size_t bytes = product.workspace_bytes;
   const auto place = [&](const Layout& copy, const Layout& from, const Layout& to) {
@@ -155,14 +182,27 @@ Kernel through_float32(const Device& device, const Signature& signature) {
     product.launch({launch.stream, {copies.data(), inputs.size()}, {&result, 1}, workspace});
     output.convert.launch({launch.stream, {&result, 1}, launch.outputs});
   };
-  return {.launch = run, .workspace_bytes = bytes, .held_bytes = product.held_bytes};
+  return {.launch = run, .workspace_bytes = bytes, .held_bytes = product.held_bytes, .slow_path = product.slow_path};
+}
+
+// Up to these, reading the large matrix once beats oneDNN, which reorders it or needs it widened.
+std::int64_t longest_skinny_side(const Product& p) {
+  if (!multiplies_natively(p.dtype)) return 128;
+  constexpr std::int64_t kLeastElements = std::int64_t{1} << 16U;
+  return std::max({p.m * p.k, p.k * p.n, p.m * p.n}) >= kLeastElements ? 8 : 0;
+}
+
+Kernel without_relu(const Device& device, const Signature& signature) {
+  const Product product = Product::of(signature);
+  std::optional<Kernel> kernel = skinny_matmul(product, longest_skinny_side(product));
+  if (!kernel) kernel = on_onednn(device, product);
+  return kernel ? *std::move(kernel) : through_float32(device, signature);
 }
 
 }  // namespace
 
 Kernel Matmul::cpu(const Device& device, const Signature& signature) const {
-  Kernel product = signature.inputs[0].dtype == DType::float32 ? in_float32(device, signature)
-                                                               : through_float32(device, signature);
+  Kernel product = without_relu(device, signature);
   // oneDNN's own relu turns NaN into zero.
   return relu ? with_separate_relu(std::move(product), device, signature) : product;
 }
