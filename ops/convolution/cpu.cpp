@@ -1,11 +1,12 @@
-// oneDNN has no 16-bit convolution for most processors, so all are done in float32. One reorder
-// both widens an operand and gives it the order that the chosen kernel wants.
+// oneDNN has no fast 16-bit convolution for most processors, and there they are done in float32.
+// One reorder both widens an operand and gives it the order that the chosen kernel wants.
 
 #include <fmt/format.h>
 #include <oneapi/dnnl/dnnl.hpp>
 
 #include <algorithm>
 #include <array>
+#include <optional>
 #include <unordered_map>
 #include <utility>
 #include <vector>
@@ -13,6 +14,8 @@
 #include "base/layout.h"
 #include "base/log.h"
 #include "ops/convolution/convolution.h"
+#include "ops/convolution/cpu_depthwise.h"
+#include "ops/convolution/cpu_unfolded.h"
 #include "ops/kernel/onednn.h"
 #include "ops/kernel/parallel.h"
 #include "reprise/error.h"
@@ -31,11 +34,6 @@ dnnl::primitive_attr attributes() {
   return result;
 }
 
-Memory::data_type type_of(DType dtype) {
-  if (dtype == DType::bfloat16) return Memory::data_type::bf16;
-  return dtype == DType::float16 ? Memory::data_type::f16 : Memory::data_type::f32;
-}
-
 // A filter of several groups has an axis for them in front.
 Memory::dims sizes_of(const ConvolutionProblem& problem, Role role) {
   const auto [count, channels, height, width] = problem.shape(role);
@@ -46,19 +44,19 @@ Memory::dims sizes_of(const ConvolutionProblem& problem, Role role) {
 
 Memory::desc channels_last(const ConvolutionProblem& problem, Role role, DType dtype) {
   const Memory::dims sizes = sizes_of(problem, role);
-  return {sizes, type_of(dtype),
+  return {sizes, onednn_type(dtype),
           sizes.size() == 4 ? Memory::format_tag::nhwc : Memory::format_tag::gohwi};
 }
 
 enum class ImageOrder : std::uint8_t { channels_last, any };
 
+// With 16 bits it is empty if oneDNN has no kernel.
 dnnl::primitive_desc describe(const dnnl::engine& engine, const ConvolutionProblem& problem,
-                              ImageOrder order) {
+                              ImageOrder order, DType dtype) {
   const auto layout = [&](Role role) {
     return role == Role::filter || order == ImageOrder::any
-               ? Memory::desc(sizes_of(problem, role), Memory::data_type::f32,
-                              Memory::format_tag::any)
-               : channels_last(problem, role, DType::float32);
+               ? Memory::desc(sizes_of(problem, role), onednn_type(dtype), Memory::format_tag::any)
+               : channels_last(problem, role, dtype);
   };
   const Memory::desc image = layout(Role::image);
   const Memory::desc filter = layout(Role::filter);
@@ -68,19 +66,20 @@ dnnl::primitive_desc describe(const dnnl::engine& engine, const ConvolutionProbl
   const Memory::dims padding{sweep.padding[0], sweep.padding[1]};
   const Memory::dims gaps{sweep.dilation[0] - 1, sweep.dilation[1] - 1};
   constexpr auto kDirect = dnnl::algorithm::convolution_direct;
+  const bool may_fail = dtype != DType::float32;
 
   dnnl::convolution_forward::primitive_desc forward(engine, dnnl::prop_kind::forward_training,
                                                     kDirect, image, filter, result, stride, gaps,
-                                                    padding, padding, attributes());
+                                                    padding, padding, attributes(), may_fail);
+  if (!forward) return forward;
   if (problem.op.computed == Role::image) {
     return dnnl::convolution_backward_data::primitive_desc(engine, kDirect, image, filter, result,
-                                                           stride, gaps, padding, padding, forward,
-                                                           attributes());
+                                                           stride, gaps, padding, padding, forward, attributes(), may_fail);
   }
   if (problem.op.computed == Role::filter) {
     return dnnl::convolution_backward_weights::primitive_desc(engine, kDirect, image, filter,
                                                               result, stride, gaps, padding,
-                                                              padding, forward, attributes());
+                                                              padding, forward, attributes(), may_fail);
   }
   return forward;
 }
@@ -111,20 +110,30 @@ struct Primitive {
   /// Follows the copies in the workspace, and serves the reorders and the convolution in turn.
   Memory::desc scratchpad;
   std::size_t scratchpad_offset_bytes = 0;
+  bool is_reference = false;
 };
+
+dnnl::primitive_desc fastest(const dnnl::engine& engine, const ConvolutionProblem& problem) {
+  dnnl::primitive_desc description =
+      describe(engine, problem, ImageOrder::channels_last,
+               multiplies_natively(problem.dtype) ? problem.dtype : DType::float32);
+  // A reference kernel is slower by far than widening or reordering the images for another.
+  for (const ImageOrder order : {ImageOrder::channels_last, ImageOrder::any}) {
+    if (!lacks_fast_kernel(description)) break;
+    description = describe(engine, problem, order, DType::float32);
+  }
+  return description;
+}
 
 Primitive choose(const Device& device, const ConvolutionProblem& problem) {
   const dnnl::engine& engine = onednn_engine(device);
-  dnnl::primitive_desc description = describe(engine, problem, ImageOrder::channels_last);
-  // A reference kernel is slower by far than reordering the images for another.
-  if (std::string_view(description.impl_info_str()).starts_with("ref")) {
-    description = describe(engine, problem, ImageOrder::any);
-  }
+  const dnnl::primitive_desc description = fastest(engine, problem);
   VLOG(kLogAlgorithms) << fmt::format("convolution, {}: oneDNN's {}", problem.description(),
                                       description.impl_info_str());
   Primitive primitive{.engine = engine,
                       .convolution = dnnl::primitive(description),
-                      .scratchpad = description.scratchpad_desc()};
+                      .scratchpad = description.scratchpad_desc(),
+                      .is_reference = lacks_fast_kernel(description)};
   const Role computed = problem.op.computed;
   std::size_t bytes = 0;
   for (const Role role : kRoles) {
@@ -209,7 +218,9 @@ std::vector<Meeting> few_meetings(const ConvolutionProblem& problem) {
       meetings.push_back({y * image[3] + x, tap, pixel});
     }
   }
-  if (2 * std::ssize(meetings) > pairs) return {};
+  // With a small batch, a product is too short to be shared among threads.
+  constexpr std::int64_t kLeastBatch = 8;
+  if (2 * std::ssize(meetings) > pairs || (image[0] < kLeastBatch && meetings.size() > 1)) return {};
   return meetings;
 }
 
@@ -255,16 +266,19 @@ Kernel by_meetings(const ConvolutionProblem& problem, std::vector<Meeting> meeti
 Kernel Convolution::cpu(const Device& device, const Signature& signature) const {
   const auto problem = ConvolutionProblem::of(*this, signature);
   if (problem.is_empty()) return problem.zeros();
+  if (std::optional<Kernel> kernel = depthwise_convolution(problem)) return *std::move(kernel);
   if (std::vector<Meeting> meetings = few_meetings(problem); !meetings.empty()) {
     return by_meetings(problem, std::move(meetings));
   }
+  if (std::optional<Kernel> kernel = unfolded_convolution(device, problem)) return *std::move(kernel);
   const auto primitive = cached_primitive(device, problem, [&] { return choose(device, problem); });
   const auto run = [op = *this, primitive](const Launch& launch) {
     calling_onednn([&] { execute(op, *primitive, launch); });
   };
   return {.launch = run,
           .workspace_bytes = primitive->scratchpad_offset_bytes + primitive->scratchpad.get_size(),
-          .held_bytes = Primitive::kMostBytes};
+          .held_bytes = Primitive::kMostBytes,
+          .slow_path = primitive->is_reference ? "oneDNN has only its reference kernel for this convolution" : ""};
 }
 
 }  // namespace reprise::ops
