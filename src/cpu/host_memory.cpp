@@ -62,6 +62,17 @@ class AddressAllocator final : public Allocator {
 
 }  // namespace
 
+void prefer_huge_pages(std::span<std::byte> memory) noexcept {
+  if (memory.size() < kLeastBytesForHugePages) return;
+  // Only whole huge pages within it, since its neighbours may be the host's.
+  constexpr std::size_t kHugePage = kLeastBytesForHugePages / 2;
+  void* first = memory.data();
+  std::size_t bytes = memory.size();
+  std::align(kHugePage, kHugePage, first, bytes);
+  // A refusal only leaves the pages as they were.
+  (void)madvise(first, bytes - bytes % kHugePage, MADV_HUGEPAGE);
+}
+
 std::shared_ptr<Allocator> address_allocator() {
   return std::make_shared<AddressAllocator>();
 }

@@ -1,9 +1,12 @@
 #include "cpu/stream.h"
 
+#include <algorithm>
 #include <atomic>
 #include <chrono>
+#include <cstddef>
 #include <cstring>
 
+#include "device/forks.h"
 #include "reprise/error.h"
 
 namespace reprise::cpu {
@@ -45,7 +48,17 @@ class CpuStream final : public backend::Stream {
   }
 
   void clear(void* to, std::size_t bytes) override {
-    if (bytes > 0) std::memset(to, 0, bytes);
+    constexpr std::size_t kPieceBytes = std::size_t{256} << 10U;
+    if (bytes < 4 * kPieceBytes) {
+      if (bytes > 0) std::memset(to, 0, bytes);
+      return;
+    }
+    with_live_team([=] {
+#pragma omp parallel for schedule(static)
+      for (std::size_t start = 0; start < bytes; start += kPieceBytes) {
+        std::memset(static_cast<std::byte*>(to) + start, 0, std::min(kPieceBytes, bytes - start));
+      }
+    });
   }
 };
 

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "base/text.h"
+#include "cpu/host_memory.h"
 #include "device/device_state.h"
 #include "device/tool_range.h"
 #include "runtime/checks.h"
@@ -64,6 +65,22 @@ std::function<void(backend::Stream&)> bind_kernel(const graph::Node& node, const
     } catch (...) {
       rethrow_within(describe(node.operation->kind(), node.label));
     }
+  };
+}
+
+// A host's allocator often takes a large result fresh from the system at each step, even at the
+// address of the last one, and its page faults would take longer than computing it.
+void begin_with_huge_pages(backend::Task& task, const PreparedStep& step,
+                           std::span<std::byte* const> bases) {
+  std::vector<std::span<std::byte>> results;
+  for (const Port& port : step.boundary.outputs) {
+    const std::size_t bytes = step.plan->graph.buffers[port.buffer].bytes;
+    if (bytes >= cpu::kLeastBytesForHugePages) results.emplace_back(bases[port.buffer], bytes);
+  }
+  if (results.empty()) return;
+  task.enqueue = [results, enqueue = std::move(task.enqueue)](backend::Stream& stream) {
+    std::ranges::for_each(results, cpu::prefer_huge_pages);
+    enqueue(stream);
   };
 }
 
@@ -146,6 +163,10 @@ Executor::Executor(const PreparedStep& step, const Addresses& addresses, const D
     // A kernel that starts early would blur its own reading and that of the one before.
     const bool early = step.launches_early && timer == nullptr && !checked;
     task.enqueue = bind_kernel(node, kernels[id], bases, early);
+    if (id == 0 && device.id().kind == DeviceKind::cpu) {
+      cpu::prefer_huge_pages({addresses.arena, plan.arena_bytes});
+      begin_with_huge_pages(task, step, bases);
+    }
     task.fills_cores = !op_of(node).opaque() && !node.operation->communicates();
     if (view == View::as_run) {
       task.lane = slot.lane;
