@@ -1,2 +1,2 @@
-reprise_family(SOURCES cpu.cpp matmul.cpp
+reprise_family(SOURCES cpu.cpp cpu_skinny.cpp matmul.cpp
                CUDA_SOURCES cuda.cpp small_cuda.cu)

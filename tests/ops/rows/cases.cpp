@@ -115,6 +115,7 @@ std::vector<OpCase> cases() {
       along("softmax of many columns", softmax, probabilities, {3, 8200}, 0, 2),
       along("softmax of nothing", softmax, probabilities, {3, 0}, 1),
       along("log_softmax", log_softmax, log_probabilities, {7, 24}, 1),
+      along("log_softmax of ragged strips", log_softmax, log_probabilities, {2, 5, 70}, 1),
       along("log_softmax of columns", log_softmax, log_probabilities, {301, 3}, 0, 4),
       along("cumsum", cumsum, running_sums, {13, 10}, 1),
       along("cumsum of one element", cumsum, running_sums, {3, 1}, 1),
