@@ -115,7 +115,11 @@ def check(name: str, task: Task, options: argparse.Namespace) -> bool:
     model = task.model.to(options.device).train()
     eager, exact = copy.deepcopy(model), copy.deepcopy(model).double()
     # With this option, PyTorch draws the masks of dropout as it does for the other two.
-    calls = (eager, torch.compile(model, backend="reprise", options={"fallback_random": True}), exact)
+    calls = (
+        eager,
+        torch.compile(model, backend="reprise", options={"fallback_random": True}),
+        exact,
+    )
     optimizers = [torch.optim.SGD(side.parameters(), lr=1e-4) for side in (eager, model, exact)]
     agrees = True
     print(f"{name}\n| Step | Eager's loss | Reprise's | Eager's gradient error | Reprise's |")

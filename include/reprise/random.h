@@ -25,10 +25,10 @@ void fill_normal(const Tensor& tensor, double mean = 0, double deviation = 1,
 void fill_bernoulli(const Tensor& tensor, double probability,
                     SourceLine where = SourceLine::current());
 
-/// While it lives, this thread's draws follow from `key` and leave the device's sequence alone. That
-/// holds for fills, dropout, attention and sampling. They are numbered from `first`, and the same
-/// key and number give the same bits. So a host with a generator of its own can pass a step a new
-/// key as an input, and have a later step draw the same mask again.
+/// While it lives, this thread's draws follow from `key` and leave the device's sequence alone.
+/// That holds for fills, dropout, attention and sampling. They are numbered from `first`, and the
+/// same key and number give the same bits. So a host with a generator of its own can pass a step a
+/// new key as an input, and have a later step draw the same mask again.
 class KeyedDraws {
  public:
   /// `key` is two adjacent int64 of any values. They are read when a draw runs.

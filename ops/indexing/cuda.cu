@@ -45,7 +45,8 @@ bool is_multiple(const void* address, std::size_t bytes) {
   return reinterpret_cast<std::uintptr_t>(address) % bytes == 0;
 }
 
-// It goes by the addresses, as `Signature::aligned` is also false for a column of a batch's indices.
+// It goes by the addresses, as `Signature::aligned` is also false for a column of a batch's
+// indices.
 std::size_t widest_word_bytes(const Runs& runs, std::size_t element_bytes, const Launch& launch) {
   std::size_t bytes = sizeof(uint4);
   while (bytes > element_bytes &&

@@ -94,7 +94,8 @@ struct PackedRuns {
     return at;
   }
 
-  /// Starts to load the index, and does not wait for it, so that a thread can have several under way.
+  /// Starts to load the index, and does not wait for it, so that a thread can have several under
+  /// way.
   __device__ Place place_of(const void* indices, std::int64_t run, std::int64_t column) const {
     const Offsets at = offsets_of(run);
     const std::int64_t index = int64_indices ? static_cast<const std::int64_t*>(indices)[at.index]

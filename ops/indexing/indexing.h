@@ -72,8 +72,8 @@ struct Gather {
   bool operator==(const Gather& other) const { return axis == other.axis; }
 };
 
-/// Reads updates, their indices, and a dense table to start from unless that is zeros. The output is
-/// dense too, and has that table's dtype.
+/// Reads updates, their indices, and a dense table to start from unless that is zeros. The output
+/// is dense too, and has that table's dtype.
 struct TableUpdate {
   int axis = 0;
   IndexSite site{};

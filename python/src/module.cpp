@@ -141,7 +141,8 @@ The device's own sequence stays as it is. The same key and number give the same 
             if (OpenBlocks<OpenKey>::exit(&self)) return;
             throw InvalidState(
                 "a KeyedDraws block ended while a later one was open, so some draws had the wrong "
-                "key: the key belongs to the thread, so do not `yield` or `await` inside the block");
+                "key: the key belongs to the thread, so do not `yield` or `await` inside the "
+                "block");
           },
           nb::sig("def __exit__(self, *exception: object) -> None"));
 }

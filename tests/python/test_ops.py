@@ -57,6 +57,7 @@ CASES = [
     *as_in_torch("broadcast_to", X, [2, 3, 4]),
     *as_in_torch("gather", X, 1, INDICES),
     *as_in_torch("scatter_add", X, 1, INDICES, Y[:, :2]),
+    *as_in_torch("scatter", X, 1, INDICES[::2], Y[:2, :2]),
     *as_in_torch("matmul", X, Y.T),
     *as_in_torch("linear", X, Y, GAINS[:3]),
     *as_in_torch("group_norm", IMAGES, 2, GAINS, SHIFTS, 0.1),
@@ -211,3 +212,15 @@ def test_autocast_blocks_that_interleave_are_refused(cpu):
     with pytest.raises(rp.InvalidState, match="`yield`"):
         generator.close()
     assert (x @ x).dtype == rp.float32
+
+
+def test_keyed_draws_follow_from_their_key_and_number(device) -> None:
+    key, x = rp.arange(device, 2), rp.full(device, [200], 1)
+
+    def masks(first):
+        with rp.KeyedDraws(key, first):
+            return [rp.dropout(x).numpy().tolist() for _ in range(2)]
+
+    assert masks(0)[0] != masks(0)[1] == masks(1)[0]
+    with pytest.raises(rp.InvalidArgument, match=r"int64\[2\]"), rp.KeyedDraws(x):
+        pass

@@ -199,7 +199,7 @@ def backend(
     """Compiles a graph of Dynamo's. `torch.compile(model, backend="reprise")` finds it by name.
 
     The keywords are those that `torch.compile` passes on. They are Inductor's, and change nothing,
-    save that with the option `fallback_random` PyTorch draws the random numbers, as it does eagerly.
+    save that with the option `fallback_random` PyTorch draws the random numbers, as in eager.
     """
     check_options(mode, options)
     takes_draws = not leaves_draws_to_pytorch(options)

@@ -37,7 +37,9 @@ class Draws:
     Until `draw_key_in`, the key is an input, which no partitioner would compute a second time.
     """
 
-    def __init__(self, graph: fx.Graph, ops: Iterable[fx.Node], learned: Iterable[int] = ()) -> None:
+    def __init__(
+        self, graph: fx.Graph, ops: Iterable[fx.Node], learned: Iterable[int] = ()
+    ) -> None:
         """`ops` are those whose draws may be taken, and `learned` the inputs with gradients."""
         self._graph = graph
         self._key: fx.Node | None = None
@@ -66,7 +68,7 @@ class Draws:
         return self._key, self._numbers[node]
 
     def follows_from_learned_input(self, node: fx.Node) -> bool:
-        """Returns whether a gradient may be asked of the value, in this run or in a repeated one."""
+        """Returns whether a gradient may be asked of the value, in this run or a repeated one."""
         pending, seen = [node], {node}
         while pending:
             node = pending.pop()

@@ -59,12 +59,14 @@ def _resize(op: Any, traced: Op, x: Tensor, size: Sequence[int] | None, *options
     # A weight of zero would spread NaN.
     if size and all(statically_known_true(a == b) for a, b in zip(size, x.shape[2:], strict=False)):
         return x.clone()
-    whole = _RESIZED_WHOLE.get(op.overloadpacket)
-    if whole and x.dtype != torch.float64 and all(scale % 1 == 0 for scale in scales):
-        factors = (side * int(scale) for side, scale in zip(x.shape[2:], scales, strict=True))
-        flags = options[:1] if whole is aten.upsample_bilinear2d.default else ()
-        if not size or not scales:
-            return eager_kernel(whole)(x, size or list(factors), *flags)
+    goes_by_sizes = not scales if size else all(scale % 1 == 0 for scale in scales)
+    if op.overloadpacket in _RESIZED_WHOLE and goes_by_sizes and x.dtype != torch.float64:
+        sides = size or [side * int(by) for side, by in zip(x.shape[2:], scales, strict=True)]
+        if op.overloadpacket is aten.upsample_nearest2d:
+            return eager_kernel(aten.upsample_nearest2d.default)(x, sides)
+        # PyTorch cannot trace this one whole with symbolic sizes.
+        if all(isinstance(side, int) for side in (*x.shape, *sides)):
+            return eager_kernel(aten.upsample_bilinear2d.default)(x, sides, options[0])
     return traced(x, size, *options)
 
 
@@ -87,7 +89,7 @@ _RESIZES = (
 )
 
 # Reprise has these as single ops, where they go by the sizes alone.
-_RESIZED_WHOLE = {op: op.default for op in (aten.upsample_nearest2d, aten.upsample_bilinear2d)}
+_RESIZED_WHOLE = (aten.upsample_nearest2d, aten.upsample_bilinear2d)
 
 REPLACEMENTS: dict[Any, Op] = {
     aten.dropout.default: _dropout,

@@ -18,10 +18,13 @@ aten = torch.ops.aten
 KEY_SHAPE = (2,)
 
 
-@fx.node.has_side_effect
 def draw_key(device: torch.device) -> Tensor:
-    """All that one run of a graph takes from PyTorch's generator. A CUDA graph can capture it."""
+    """All that one run of a graph takes from PyTorch's generator."""
     return torch.randint(2**63 - 1, KEY_SHAPE, device=device)
+
+
+# Even if nothing uses the key, the generator moves on.
+fx.node.has_side_effect(draw_key)
 
 
 def _only_in_reprise(name: str) -> NoReturn:

@@ -94,7 +94,8 @@ TEST_P(Indices, AStepUpdatesALargeTemporaryWhereItLiesUnlessItIsTheUpdatesToo) {
       const Tensor table = x + 1;
       const Tensor updates = count == kCount ? table : slice(x, 0, 0, count);
       const Tensor indices = slice(reversed, 0, 0, count);
-      return scatter_add(scatter(table, 0, indices, updates), 0, indices, slice(x, 0, 0, count)) * 2;
+      return scatter_add(scatter(table, 0, indices, updates), 0, indices, slice(x, 0, 0, count)) *
+             2;
     };
     Program step = device.record(body);
     EXPECT_TRUE(identical(download(step()), download(body())));

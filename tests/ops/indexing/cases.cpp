@@ -60,8 +60,9 @@ OpCase write_of(std::string name, const Shape& shape, int axis, const Shape& upd
   const auto run = [=](In x) {
     Shape column{updates[axis]};
     for (int later = axis + 1; later < updates.rank(); ++later) column.push_back(1);
-    const Tensor places = reshape(arange(x[0].device(), static_cast<double>(updates[axis])), column);
-    const Tensor indices = remainder(places * 3 + x[2], static_cast<double>(shape[axis]));
+    const Tensor places =
+        reshape(arange(x[0].device(), static_cast<double>(updates[axis])), column);
+    const Tensor indices = remainder(places * 3 + x[2], shape[axis]);
     return scatter(x[0], axis, broadcast_to(indices, updates), x[1]);
   };
   return {.name = std::move(name),

@@ -8,7 +8,14 @@ from typing import Any
 
 import pytest
 import torch
-from against_eager import EAGER_DRAWS, assert_close, compiled, fallback_ops, random, results_and_gradients
+from against_eager import (
+    EAGER_DRAWS,
+    assert_close,
+    compiled,
+    fallback_ops,
+    random,
+    results_and_gradients,
+)
 from torch import Tensor
 from torch.nn import functional as fn
 

@@ -128,7 +128,11 @@ def factories(x: Tensor) -> Any:
         *(x.new_zeros(2), x.new_ones(3, dtype=torch.bool), x.new_full((2,), 0.5)),
         *(torch.arange(5, **on), torch.arange(2, 9, **on), torch.arange(1, 0, -0.25, **on)),
         *(x.clone().fill_(2), x.clone().fill_(x[0, 0]), x.clone().zero_(), x.clone().copy_(x[0])),
-        *(torch.eye(2, **on), torch.eye(2, 3, **on), torch.empty(2, **on).masked_fill(x[0, :2] < 9, 1)),
+        *(
+            torch.eye(2, **on),
+            torch.eye(2, 3, **on),
+            torch.empty(2, **on).masked_fill(x[0, :2] < 9, 1),
+        ),
         *(y.masked_fill(x < 9, 1) for y in (torch.empty_like(x), x.new_empty(3, 5))),
         x.new_empty_strided((3, 5), (1, 3)).masked_fill(x < 9, 1),
         torch.empty_strided((3, 5), (1, 3), **on).masked_fill(x < 9, 1),
@@ -186,8 +190,20 @@ def reads_of_integers_and_of_axes_apart(x: Tensor, y: Tensor) -> Any:
     at, n = indices(y, 3), indices(x, 50)
     last = x.contiguous(memory_format=torch.channels_last)
     return (
-        *(n[at], n.int()[:, at - 3], (x > 0)[at, at], n[0, 0].gather(1, at), n.index_select(2, at[0])),
-        *(x[at, :, at[0] - 2], x[:, at, :, at[:, :1]], last[:, :, at, at], last[:, at], last[at, :, at]),
+        *(
+            n[at],
+            n.int()[:, at - 3],
+            (x > 0)[at, at],
+            n[0, 0].gather(1, at),
+            n.index_select(2, at[0]),
+        ),
+        *(
+            x[at, :, at[0] - 2],
+            x[:, at, :, at[:, :1]],
+            last[:, :, at, at],
+            last[:, at],
+            last[at, :, at],
+        ),
         fn.embedding(at, n[0, 0]),
     )
 
@@ -204,9 +220,16 @@ def writes_at_indices(x: Tensor, y: Tensor, keys: Tensor) -> Any:
         *(x.scatter(0, each, y), x.scatter(0, each[:2, :3], 2.5), x.scatter_add(0, each % 2, y)),
         *(x.index_add(0, repeated, y, alpha=2), x.index_copy(0, distinct, y), apart, masked),
         *(x.index_fill(1, repeated - 1, 7), x.index_put((repeated,), y[0], accumulate=True)),
-        *(x.mT.index_put((distinct,), y.mT), n.scatter(0, each, each), (x > 0).scatter(0, each, True)),
+        *(
+            x.mT.index_put((distinct,), y.mT),
+            n.scatter(0, each, each),
+            (x > 0).scatter(0, each, True),
+        ),
         n.index_put((repeated, repeated), n[0, 0], accumulate=True),
-        *(x.masked_scatter(is_chosen[..., None], x * 2), x.masked_scatter(x > 0, y.repeat(2, 1, 1))),
+        *(
+            x.masked_scatter(is_chosen[..., None], x * 2),
+            x.masked_scatter(x > 0, y.repeat(2, 1, 1)),
+        ),
     )
 
 
@@ -231,7 +254,10 @@ def rearrangements(x: Tensor) -> Any:
 def resizing(x: Tensor) -> Any:
     return (
         *(fn.interpolate(x, (7, 4)), fn.interpolate(x, scale_factor=(3, 2), mode="bilinear")),
-        *(fn.interpolate(x, (3, 9), mode=mode, align_corners=True) for mode in ("bilinear", "bicubic")),
+        *(
+            fn.interpolate(x, (3, 9), mode=mode, align_corners=True)
+            for mode in ("bilinear", "bicubic")
+        ),
         *(fn.interpolate(x, scale_factor=0.7, mode=mode) for mode in ("nearest", "bilinear")),
         *(fn.interpolate(x[0], 9, mode=mode) for mode in ("nearest", "linear")),
     )
@@ -388,6 +414,14 @@ def test_what_reprise_would_do_differently_stays_in_pytorch(device_name: str) ->
         *("aten::sin", "aten::max_pool2d_with_indices"),
         *("aten::avg_pool2d", "aten::convolution", "aten::as_strided", "aten::native_layer_norm"),
     }
+
+
+def test_images_of_symbolic_sizes_are_resized(device_name: str) -> None:
+    def function(x: Tensor) -> Any:
+        return [fn.interpolate(x, scale_factor=2, mode=mode) for mode in ("nearest", "bilinear")]
+
+    coverage = check_function(function, random(2, 3, 5, 6, device=device_name), dynamic=True)
+    assert coverage.lowered["aten::upsample_nearest2d_backward"] == 1
 
 
 def test_a_number_that_is_assigned_stays_on_the_device(device_name: str) -> None:

@@ -52,7 +52,11 @@ def test_gpt2_fine_tunes(device_name: str) -> None:
     config = transformers.GPT2Config(**SIZES, attn_pdrop=dropout, bos_token_id=0, eos_token_id=0)
     model = transformers.GPT2LMHeadModel(config).to(device_name)
     coverage = check_training(
-        model, text_loss, [text_batch(device_name) for _ in range(3)], fullgraph=False, **EAGER_DRAWS
+        model,
+        text_loss,
+        [text_batch(device_name) for _ in range(3)],
+        fullgraph=False,
+        **EAGER_DRAWS,
     )
     assert coverage.lowered["aten::addmm"] == 4
     assert fallback_ops(coverage) <= {"aten::native_dropout"}
@@ -81,13 +85,17 @@ LANGUAGE_MODELS: dict[str, Callable[[], nn.Module]] = {
 def test_other_language_models_train(name: str, device_name: str) -> None:
     torch.manual_seed(0)
     model = LANGUAGE_MODELS[name]().to(device_name)
-    coverage = check_training(model, text_loss, [text_batch(device_name)], fullgraph=False, **EAGER_DRAWS)
+    coverage = check_training(
+        model, text_loss, [text_batch(device_name)], fullgraph=False, **EAGER_DRAWS
+    )
     assert coverage.lowered["attention_backward"] == 1
     assert not [op for op in fallback_ops(coverage) if any(word in op for word in HEAVY)]
 
 
 @pytest.mark.parametrize("name", ["bert", "t5"])
-def test_models_with_dropout_and_padding_leave_nothing_in_pytorch(name: str, device_name: str) -> None:
+def test_models_with_dropout_and_padding_leave_nothing_in_pytorch(
+    name: str, device_name: str
+) -> None:
     torch.manual_seed(0)
     model: Any
     if name == "bert":

@@ -132,7 +132,9 @@ def test_one_batch_norm_serves_twice_in_a_graph(device_name: str) -> None:
 
 
 def test_dropout_can_draw_eagers_masks_from_the_seed(device_name: str) -> None:
-    coverage = check_training(network(device_name, 0.4), square_loss, [images(device_name)] * 2, **EAGER_DRAWS)
+    coverage = check_training(
+        network(device_name, 0.4), square_loss, [images(device_name)] * 2, **EAGER_DRAWS
+    )
     assert fallback_ops(coverage) == {"aten::bernoulli", "aten::native_dropout"}
     # The masks are drawn first, so they cut neither the forward nor the backward in two.
     assert coverage.programs == 2

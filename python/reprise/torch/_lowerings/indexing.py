@@ -63,13 +63,16 @@ def _index(_: Call, x: rp.Tensor, indices: list[rp.Tensor | None]) -> rp.Tensor:
 
 
 def _showing_errors(call: Call, write: Write) -> Write:
-    """A write out of range is dropped, so on a GPU it makes NaN of all that is not overwritten."""
+    """A write out of range is dropped, so on a GPU it makes NaN of the result's first element."""
 
     def showing(x: rp.Tensor, axis: int, indices: rp.Tensor, updates: rp.Tensor) -> rp.Tensor:
+        result = write(x, axis, indices, updates)
         if 0 not in indices.shape:
             distinct = without_repeats(indices)
-            x = rp.where(rp.max((distinct < 0) | (distinct >= x.shape[axis])), math.nan, x)
-        return write(x, axis, indices, updates)
+            is_bad = rp.max((distinct < 0) | (distinct >= x.shape[axis]))
+            first = result[(0,) * len(x.shape)]
+            rp.assign(first, rp.where(is_bad, math.nan, first))
+        return result
 
     # A gradient is written at the indices that its forward op has read.
     is_late = call.form.device.type == "cuda" and not is_of_backward(call.node)
@@ -110,9 +113,7 @@ def _scatter(call: Call, *args: Any) -> rp.Tensor:
     return _scatter_with(call, rp.scatter, *args)
 
 
-def _write_along(
-    call: Call, write: Write, selection: Selection, updates: rp.Tensor
-) -> rp.Tensor:
+def _write_along(call: Call, write: Write, selection: Selection, updates: rp.Tensor) -> rp.Tensor:
     """For ops that do not broadcast their updates."""
     require(updates.shape == selection.shape, "its updates do not have the shape of their place")
     return selection.write(_showing_errors(call, write), _as_updates(call, updates))

@@ -12,7 +12,15 @@ from reprise.torch import _keyed as keyed
 from reprise.torch import _twins as twins
 from reprise.torch._lowerings.pooling import pair
 from reprise.torch._lowerings.reductions import softmax_or_zeros
-from reprise.torch._lowerings.registry import Call, gradients_of, lowers, require, to, wide, without_repeats
+from reprise.torch._lowerings.registry import (
+    Call,
+    gradients_of,
+    lowers,
+    require,
+    to,
+    wide,
+    without_repeats,
+)
 from reprise.torch._masks import SWAMPING_MASK
 
 aten = torch.ops.aten
@@ -61,7 +69,9 @@ def _convolution(
     if len(x.shape) == 5:
         is_plain = not transposed and groups == 1 and not any(padding) and set(dilation) == {1}
         are_apart = weight.shape[2:] in (x.shape[2:], (*stride, *stride, *stride)[:3])
-        require(is_plain and are_apart, "in 3-D, Reprise convolves only patches that lie side by side")
+        require(
+            is_plain and are_apart, "in 3-D, Reprise convolves only patches that lie side by side"
+        )
         return _embed_patches(x, weight, bias)
     require(len(x.shape) == 4, "Reprise has no convolution of so many axes")
     in_2d = rp.conv_transpose2d if transposed else rp.conv2d
@@ -150,7 +160,9 @@ def _attend_with_key(*args: Any) -> rp.Tensor:
 def _attention_with_dropout(_: Call, *args: Any) -> rp.Tensor:
     """Takes the arguments of `_attend`, a key and a number."""
     tracked = _tracked_for_dropout(args)
-    operands = (rp.track_gradient(x) if tracks else x for x, tracks in zip(args, tracked, strict=False))
+    operands = (
+        rp.track_gradient(x) if tracks else x for x, tracks in zip(args, tracked, strict=False)
+    )
     return rp.stop_gradient(_attend_with_key(*operands, *args[len(tracked) :]))
 
 

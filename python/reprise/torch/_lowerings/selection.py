@@ -56,7 +56,9 @@ def along(x: rp.Tensor, axis: int, indices: rp.Tensor, *, wraps: bool = False) -
     require(x.shape, "it indexes a single number")
     require(len(indices.shape) <= 1, "its indices are no list")
     skipped: list[rp.Tensor | None] = [None] * (axis % len(x.shape))
-    return Selection(x, [*skipped, rp.reshape(indices, [indices.layout.element_count])], wraps=wraps)
+    return Selection(
+        x, [*skipped, rp.reshape(indices, [indices.layout.element_count])], wraps=wraps
+    )
 
 
 def _inverse(order: Sequence[int]) -> list[int]:

@@ -33,7 +33,9 @@ def _in_reverse_order(x: rp.Tensor) -> rp.Tensor:
 
 
 @lowers(aten.topk.default)
-def _top_k(_: Call, x: rp.Tensor, count: int, axis: int, largest: bool, sort: bool) -> list[rp.Tensor]:
+def _top_k(
+    _: Call, x: rp.Tensor, count: int, axis: int, largest: bool, sort: bool
+) -> list[rp.Tensor]:
     require(x.dtype != rp.DType.boolean, "PyTorch ranks no booleans")
     return _ranked(x, count, axis, largest)
 
@@ -44,5 +46,7 @@ def _sort(_: Call, x: rp.Tensor, axis: int, descending: bool) -> list[rp.Tensor]
 
 
 @lowers(aten.sort.stable)
-def _stable_sort(call: Call, x: rp.Tensor, _: bool | None, axis: int, descending: bool) -> list[rp.Tensor]:
+def _stable_sort(
+    call: Call, x: rp.Tensor, _: bool | None, axis: int, descending: bool
+) -> list[rp.Tensor]:
     return _sort(call, x, axis, descending)
