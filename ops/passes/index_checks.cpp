@@ -61,7 +61,7 @@ class FlagWriter final : public runtime::Op {
 // All of these have their indices or labels as their second input.
 bool checks_indices(const Node& node) {
   return settings_of<Gather>(node) != nullptr || settings_of<ScatterAdd>(node) != nullptr ||
-         settings_of<CrossEntropy>(node) != nullptr ||
+         settings_of<Scatter>(node) != nullptr || settings_of<CrossEntropy>(node) != nullptr ||
          settings_of<CrossEntropyGradient>(node) != nullptr ||
          settings_of<Accuracy>(node) != nullptr;
 }
