@@ -36,6 +36,7 @@ set_source_files_properties(attention/cuda.cpp PROPERTIES
 
 # Embeds the headers of generated kernels, under the names by which they are included.
 foreach(path ops/codegen/elements.cuh ops/convolution/cuda_direct.cuh
+             ops/convolution/cuda_grouped.cuh ops/convolution/cuda_tiles.cuh
              ops/elementwise/cuda_flat.cuh ops/elementwise/cuda_table.cuh
              ops/elementwise/cuda_tile.cuh ops/elementwise/cuda_values.cuh
              ops/elementwise/scalar.h src/random/philox.h)

@@ -16,7 +16,7 @@
 #include "cuda/stream.h"
 #include "ops/convolution/convolution.h"
 #include "ops/convolution/cuda_descriptor.h"
-#include "ops/convolution/direct.h"
+#include "ops/convolution/generated.h"
 #include "ops/kernel/cache.h"
 #include "ops/kernel/cuda_planning.h"
 #include "ops/kernel/cuda_tuning.h"
@@ -269,7 +269,7 @@ class Chooser {
     constexpr std::size_t kMostCandidates = 24;
     std::vector<Configuration> configurations = suggest(CUDNN_HEUR_MODE_A);
     std::erase_if(configurations, [](const Configuration& own) {
-      return !std::getenv("DW_RTC") && compiles_at_run_time(engine_of(*own));
+      return compiles_at_run_time(engine_of(*own));
     });
     configurations.resize(std::min(configurations.size(), kMostCandidates));
     const auto candidate = [&](std::size_t number) -> std::optional<Kernel> {
@@ -312,25 +312,25 @@ class Chooser {
   std::shared_ptr<const Graph> graph_;
 };
 
-std::optional<DirectConvolution> direct_for(const Device& device, const ConvolutionProblem& problem,
+std::optional<GeneratedConvolution> generated_for(const Device& device, const ConvolutionProblem& problem,
                                             const Signature& signature) {
   if (problem.is_empty() || std::getenv("DW_OFF")) return std::nullopt;
-  return DirectConvolution::of(problem, signature.aligned, device.properties().processors);
+  return GeneratedConvolution::of(problem, signature.aligned, device.properties().processors);
 }
 
 }  // namespace
 
 std::vector<std::string> Convolution::sources(const Device& device,
                                               const Signature& signature) const {
-  const auto direct = direct_for(device, ConvolutionProblem::of(*this, signature), signature);
-  return direct ? std::vector{direct->source} : std::vector<std::string>();
+  const auto generated = generated_for(device, ConvolutionProblem::of(*this, signature), signature);
+  return generated ? std::vector{generated->source} : std::vector<std::string>();
 }
 
 Kernel Convolution::cuda(const Device& device, const Signature& signature) const {
   const auto problem = ConvolutionProblem::of(*this, signature);
   if (problem.is_empty()) return problem.zeros();
-  if (const auto direct = direct_for(device, problem, signature)) {
-    return direct->kernel(device, problem);
+  if (const auto generated = generated_for(device, problem, signature)) {
+    return generated->kernel(device, problem);
   }
   const auto plan = Cache<std::pair<ConvolutionProblem, bool>, SharedPlan>::of(device).get(
       {problem, signature.tune}, kCachedConvolutions, [&] {

@@ -2,65 +2,16 @@
 // of the result, or of the image for that one's gradient, and takes tiles of their pixels. It loads
 // each pixel of the other tensor once for a tile, and uses it with every tap that links the two.
 // `kLanes` threads side by side are a team, and cover a strip of the channels.
-//
-// The generated source defines the element type `T` and the constants of direct.cpp.
 
-#include "ops/codegen/elements.cuh"
+#include "ops/convolution/cuda_tiles.cuh"
 
-constexpr int kThreads = kTeams * kLanes;
+constexpr int kTeams = kThreads / kLanes;
 constexpr int kStrip = kLanes * kOwn;
 constexpr int kStrips = (kOwnChannels + kStrip - 1) / kStrip;
-constexpr int kTaps = kTapRows * kTapColumns;
 constexpr int kChunks = kTapRows / kChunkRows;
 /// The channels that a thread reads: those of its own channels' groups.
 constexpr int kRead = (kOwn > kOwnOfGroup ? kOwn / kOwnOfGroup : 1) * kReadOfGroup;
 constexpr int kReadChannels = kOwnChannels / kOwnOfGroup * kReadOfGroup;
-
-struct Extent {
-  int read;
-  int own;
-  int padding;
-  int tiles;
-};
-struct Geometry {
-  Extent vertical;
-  Extent horizontal;
-  int tiles;  ///< Of all images.
-  int turns;  ///< The tiles that one team takes.
-  int parts;
-};
-
-/// The height or the width. Pixels of a tile and of its window are `kDilation` apart, which is 1
-/// unless the stride is.
-template <int kTapCount, int kStride, int kDilation, int kTile>
-struct Axis {
-  static constexpr int kBack = (kTapCount - 1) / kStride;
-  static constexpr int kWindow =
-      kOfImage ? (kTile - 1) / kStride + kBack + 1 : (kTile - 1) * kStride + kTapCount;
-
-  int own;   ///< The tile's first pixel.
-  int read;  ///< The window's.
-
-  /// For an image's gradient, every tile starts where the first tap of a result does.
-  __device__ Axis(const Extent& extent, int tile) {
-    own = tile / kDilation * (kTile * kDilation) + tile % kDilation;
-    if constexpr (kOfImage) {
-      read = (own + extent.padding) / kStride - kBack * kDilation;
-      own -= extent.padding % kStride;
-    } else {
-      read = own * kStride - extent.padding;
-    }
-  }
-
-  /// The tap that links pixels of the tile and of the window, or else -1.
-  __device__ static constexpr int tap(int in_tile, int in_window) {
-    const int number =
-        kOfImage ? in_tile - (in_window - kBack) * kStride : in_window - in_tile * kStride;
-    return number >= 0 && number < kTapCount ? number : -1;
-  }
-};
-using Vertical = Axis<kChunkRows, kRowStride, kRowDilation, kTileRows>;
-using Horizontal = Axis<kTapColumns, kColumnStride, kColumnDilation, kTileColumns>;
 
 __device__ constexpr int alignment_of(int bytes) {
   return (bytes & -bytes) < 16 ? bytes & -bytes : 16;
@@ -80,7 +31,7 @@ class Channels {
     const auto word = words_.lane[i / kInWord];
     if constexpr (sizeof(T) == 4) {
       return __uint_as_float(word);
-    } else if constexpr (kInWord == 2 && kIsBfloat16) {
+    } else if constexpr (kInWord == 2 && REPRISE_BFLOAT16) {
       return __uint_as_float(i % 2 == 0 ? word << 16U : word & 0xffff0000U);
     } else {
       const auto bits = static_cast<unsigned short>(word >> (i % kInWord * 16));
@@ -128,27 +79,9 @@ struct Thread {
   /// Calls `visit(image, vertical, horizontal)` for each of its tiles.
   template <class Visit>
   __device__ void for_each_tile(const Geometry& geometry, const Visit& visit) const {
-    if (channel >= kOwnChannels) return;
-    const unsigned end = min(static_cast<unsigned>(part + 1) * geometry.turns * kTeams,
-                             static_cast<unsigned>(geometry.tiles));
-#pragma unroll 1
-    for (unsigned tile = part * geometry.turns * kTeams + team; tile < end; tile += kTeams) {
-      const unsigned row = tile / geometry.horizontal.tiles;
-      visit(static_cast<int>(row / geometry.vertical.tiles),
-            Vertical(geometry.vertical, row % geometry.vertical.tiles),
-            Horizontal(geometry.horizontal, tile % geometry.horizontal.tiles));
-    }
+    if (channel < kOwnChannels) ::for_each_tile(geometry, part, team, kTeams, visit);
   }
 };
-
-__device__ inline bool is_within(int index, int size) {
-  return static_cast<unsigned>(index) < static_cast<unsigned>(size);
-}
-
-/// In pixels. It may lie outside the tensor.
-__device__ inline long long offset_of(int image, int y, int x, int height, int width) {
-  return (static_cast<long long>(image) * height + y) * width + x;
-}
 
 /// Calls `link(pixel of the tile, tap, own channel, channel of its group that is read, value)` for
 /// each term of one chunk of the filter's rows.
@@ -211,7 +144,7 @@ __device__ void for_each_cell(const Geometry& geometry, const Thread& thread, in
 
 #if REPRISE_OF_FILTER
 
-/// Leaves `partials` [parts, taps, kReadOfGroup, kOwnChannels]. `blockIdx.y` is the chunk.
+/// `blockIdx.y` is the chunk.
 extern "C" __global__ __launch_bounds__(kThreads, kResidentBlocks) void reprise_convolve(
     const __grid_constant__ Geometry geometry, const T* images, float* partials, const T* results) {
   await_predecessors();
@@ -257,19 +190,6 @@ extern "C" __global__ __launch_bounds__(kThreads, kResidentBlocks) void reprise_
   }
 }
 
-/// A block adds up the parts of 32 weights.
-extern "C" __global__ __launch_bounds__(1024) void reprise_finish_filter(const float* partials,
-                                                                         int parts, T* filter) {
-  await_predecessors();
-  constexpr unsigned kOfChannel = kTaps * kReadOfGroup;
-  constexpr unsigned kWeights = kOfChannel * kOwnChannels;
-  const unsigned number = blockIdx.x * 32 + threadIdx.x % 32;
-  const float total = add_parts(partials + number, number < kWeights ? parts : 0, kWeights);
-  if (threadIdx.x < 32 && number < kWeights) {
-    narrow(filter[number % kOwnChannels * kOfChannel + number / kOwnChannels], total);
-  }
-}
-
 #else
 
 /// The weights of a block's strip, as floats.
@@ -283,10 +203,7 @@ class Weights {
       const int tap = i / kReadOfGroup % kTaps;
       const int read = i % kReadOfGroup;
       const int channel = min(thread.strip_start + own, kOwnChannels - 1);
-      const int offset =
-          kOfImage ? ((channel / kOwnOfGroup * kReadOfGroup + read) * kTaps + tap) * kOwnOfGroup +
-                         channel % kOwnOfGroup
-                   : (channel * kTaps + tap) * kReadOfGroup + read;
+      const int offset = filter_offset(channel / kOwnOfGroup, channel % kOwnOfGroup, tap, read);
       all()[(tap * kReadOfGroup + read) * kPitch + own / kOwn].lane[own % kOwn] =
           widen(filter[offset]);
     }

@@ -1,171 +1,97 @@
-#include "ops/convolution/direct.h"
+// Chooses the constants of cuda_direct.cuh, each from those before it.
 
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cstdlib>
 #include <limits>
-#include <numeric>
 
+#include "ops/convolution/tiles.h"
 #include "ops/kernel/walk.h"
 
 namespace reprise::ops {
 namespace {
 
-int knob(const char* name, int usual) { const char* t = std::getenv(name); return t ? std::atoi(t) : usual; }
-
 constexpr int kMostThreads = 128;
 constexpr int kSharedFloats = 8192;
-/// Of the code for one tile, which is unrolled. More take seconds to compile.
-constexpr int kMostTerms = 1500;
 
-/// The height or the width of a problem.
-struct Side {
-  std::int64_t taps = 1;
-  std::int64_t stride = 1;
-  std::int64_t dilation = 1;
-  std::int64_t padding = 0;
-  std::int64_t read = 1;
-  std::int64_t own = 1;
-  bool of_image = false;
-
-  Side(const ConvolutionProblem& problem, std::size_t which)
-      : taps(problem.shape(Role::filter)[2 + which]),
-        stride(problem.op.sweep.stride[which]),
-        dilation(taps == 1 ? 1 : problem.op.sweep.dilation[which]),
-        padding(problem.op.sweep.padding[which]),
-        read(problem.shape(Role::image)[2 + which]),
-        own(problem.shape(Role::result)[2 + which]),
-        of_image(problem.op.computed == Role::image) {
-    if (of_image) std::swap(read, own);
-  }
-
-  [[nodiscard]] bool is_usual() const {
-    constexpr std::int64_t kMostTaps = 63;
-    constexpr std::int64_t kFarthest = 1 << 20;
-    return taps <= kMostTaps && stride <= 4 && (stride == 1 || dilation == 1) &&
-           std::max(dilation, padding) <= kFarthest && std::max(read, own) <= kFarthest << 9U;
-  }
-
-  /// A tile's size is a multiple of this.
-  [[nodiscard]] int grain() const { return of_image ? static_cast<int>(stride) : 1; }
-
-  [[nodiscard]] std::int64_t tiles(int tile) const {
-    const std::int64_t covered = own + (of_image ? padding % stride : 0);
-    return divide_up(covered, tile * dilation) * std::min(dilation, covered);
-  }
-
-  [[nodiscard]] std::int64_t window(int tile, std::int64_t of_taps) const {
-    return of_image ? (tile - 1) / stride + (of_taps - 1) / stride + 1
-                    : (tile - 1) * stride + of_taps;
-  }
-
-  [[nodiscard]] DirectConvolution::Extent extent(int tile) const {
-    return {.read = static_cast<int>(read),
-            .own = static_cast<int>(own),
-            .padding = static_cast<int>(padding),
-            .tiles = static_cast<int>(tiles(tile))};
-  }
-};
-
-/// The constants of the template, each chosen from those before it.
-class Design {
+class DirectDesign {
  public:
-  explicit Design(const ConvolutionProblem& problem)
-      : role_(problem.op.computed),
-        dtype_(problem.dtype),
-        rows_(problem, 0),
-        columns_(problem, 1),
-        images_(problem.shape(Role::image)[0]),
-        channels_(problem.shape(rows_.of_image ? Role::image : Role::result)[1]),
-        own_of_group_(channels_ / problem.op.sweep.groups),
-        read_of_group_(problem.shape(rows_.of_image ? Role::result : Role::image)[1] /
-                       problem.op.sweep.groups) {}
+  explicit DirectDesign(const TiledProblem& problem)
+      : p_(&problem), of_filter_(problem.role == Role::filter) {}
 
   /// Returns whether the template takes the problem.
   [[nodiscard]] bool choose() {
-    constexpr std::int64_t kWidestGroup = 8;
-    if (!rows_.is_usual() || !columns_.is_usual() ||
-        std::max(own_of_group_, read_of_group_) > kWidestGroup) {
-      return false;
-    }
     choose_own_channels();
     return choose_chunk() && choose_lanes() && choose_tile();
   }
 
-  [[nodiscard]] std::optional<DirectConvolution> finish(bool aligned, int processors) const {
-    DirectConvolution result{.source = source(aligned), .threads = teams() * lanes_};
-    const std::int64_t tiles = images_ * rows_.tiles(tile_rows_) * columns_.tiles(tile_columns_);
-    const std::int64_t strips = divide_up(channels_, std::int64_t{lanes_} * own_);
-    if (role_ == Role::filter) result.chunks = static_cast<unsigned>(rows_.taps / chunk_rows_);
-    // Each part of a filter's gradient is one more for the second launch to add.
-    const int waves = role_ == Role::filter ? 1 : knob("DW_WAVES", 4);
-    const std::int64_t wanted = std::int64_t{processors} * resident_blocks() * waves;
-    const std::int64_t rounds = divide_up(tiles, teams());
-    const std::int64_t turns =
-        divide_up(rounds, std::max<std::int64_t>(wanted / (strips * result.chunks), 1));
-    const std::int64_t parts = divide_up(rounds, turns);
-    if (std::max(tiles, strips * parts) > std::numeric_limits<int>::max() / 2) return std::nullopt;
-    result.geometry = {.extents = {rows_.extent(tile_rows_), columns_.extent(tile_columns_)},
-                       .tiles = static_cast<int>(tiles),
-                       .turns = static_cast<int>(turns),
-                       .parts = static_cast<int>(parts)};
-    result.blocks = static_cast<unsigned>(strips * parts);
-    if (role_ == Role::filter) {
-      result.workspace_bytes = parts * channels_ * weights_of_channel() * sizeof(float);
-    }
-    return result;
+  [[nodiscard]] std::optional<GeneratedConvolution> finish(bool aligned, int processors) {
+    cover_.strips = divide_up(p_->channels, std::int64_t{lanes_} * own_);
+    cover_.tiles_at_once = kMostThreads / lanes_;
+    cover_.threads = cover_.tiles_at_once * lanes_;
+    // As many as leave a thread the registers for its sums, its weights and a few rows of pixels.
+    const std::int64_t held =
+        std::int64_t{cover_.tile_rows} * cover_.tile_columns * own_ + weights_of_chunk();
+    cover_.resident_blocks = held > 72 ? 3 : 4;
+    if (of_filter_ && held > 100) cover_.resident_blocks = 2;
+    // Each block loads its weights first, or leaves sums for the second launch to add.
+    const bool is_light = !of_filter_ && p_->weights_of_channel() <= kFewWeights;
+    cover_.wanted_blocks = std::int64_t{processors} * cover_.resident_blocks * (is_light ? 8 : 1);
+    return p_->finish(cover_,
+                      fmt::format("constexpr bool kAligned = {};\n"
+                                  "constexpr int kOwn = {}, kLanes = {};\n"
+                                  "#include \"ops/convolution/cuda_direct.cuh\"\n",
+                                  aligned, own_, lanes_));
   }
 
  private:
-  [[nodiscard]] std::int64_t weights_of_channel() const {
-    return rows_.taps * columns_.taps * read_of_group_;
+  static constexpr std::int64_t kFewWeights = 9;
+
+  [[nodiscard]] std::int64_t weights_of_row() const {
+    return p_->columns.taps * p_->read_of_group * own_;
   }
   [[nodiscard]] std::int64_t weights_of_chunk() const {
-    return chunk_rows_ * columns_.taps * read_of_group_ * own_;
+    return cover_.chunk_rows * weights_of_row();
   }
   [[nodiscard]] std::int64_t read_channels() const {
-    return std::max<std::int64_t>(own_ / own_of_group_, 1) * read_of_group_;
+    return std::max<std::int64_t>(own_ / p_->own_of_group, 1) * p_->read_of_group;
   }
-  [[nodiscard]] int teams() const { return kMostThreads / lanes_; }
 
-  // Few taps leave the time to the loads, which are then worth making wider.
+  // Wider loads are worth their registers where a pixel serves few taps, or several channels.
   void choose_own_channels() {
-    constexpr std::int64_t kFewWeights = 9;
-    const bool is_wide = role_ != Role::filter && read_of_group_ > 1;
-    own_ = knob("DW_OWN", weights_of_channel() <= kFewWeights ? 4 : 2);
-    if (is_wide) own_ = 4;
-    while (channels_ % own_ != 0 || (own_ % own_of_group_ != 0 && own_of_group_ % own_ != 0)) {
-      own_ /= 2;
-    }
+    const bool strides = p_->role == Role::result && p_->columns.stride > 1;
+    const bool is_wide =
+        of_filter_ ? p_->weights_of_channel() <= kFewWeights : strides || p_->read_of_group > 1;
+    own_ = is_wide ? 4 : 2;
+    const std::int64_t group = p_->own_of_group;
+    while (p_->channels % own_ != 0 || (own_ % group != 0 && group % own_ != 0)) own_ /= 2;
   }
 
   // A filter that is too large for the registers goes row by row.
   bool choose_chunk() {
-    constexpr std::int64_t kMostWeights = 100;
     constexpr std::int64_t kMostOfRow = kSharedFloats / kMostThreads;
-    chunk_rows_ = rows_.taps;
-    const bool may_split = !rows_.of_image || rows_.stride == 1;
-    const std::int64_t most = role_ == Role::filter ? kMostWeights : may_split ? 3 * kMostWeights / 2 : 4 * kMostWeights;
-    if (weights_of_chunk() > most && may_split) chunk_rows_ = 1;
-    if (role_ != Role::filter) return weights_of_chunk() <= 4 * kMostWeights;
-    while (own_ > 1 && weights_of_chunk() / chunk_rows_ > kMostOfRow) own_ /= 2;
-    return weights_of_chunk() / chunk_rows_ <= kMostOfRow;
+    cover_.chunk_rows = p_->rows.taps;
+    if (weights_of_chunk() > (of_filter_ ? 100 : 150) && p_->rows.grain() == 1) {
+      cover_.chunk_rows = 1;
+    }
+    if (!of_filter_) return weights_of_chunk() <= 400;
+    while (own_ > 1 && weights_of_row() > kMostOfRow) own_ /= 2;
+    return weights_of_row() <= kMostOfRow;
   }
 
   // The number that leaves the fewest threads idle, and the fewest bytes of each sector unused.
   bool choose_lanes() {
     constexpr int kSectorBytes = 32;
-    const std::int64_t all = channels_ / own_;
-    std::int64_t most = std::min<std::int64_t>(all, knob("DW_LANES", 32));
-    if (role_ != Role::filter) {
-      most = std::min(most, kSharedFloats / (weights_of_channel() * own_) - 1);
-    }
+    const std::int64_t all = p_->channels / own_;
+    std::int64_t most = std::min<std::int64_t>(all, 32);
+    if (!of_filter_) most = std::min(most, kSharedFloats / (p_->weights_of_channel() * own_) - 1);
     double best = 0;
     for (int lanes = 1; lanes <= most; ++lanes) {
-      const auto bytes = static_cast<int>(size_bytes(dtype_)) * lanes * own_;
-      const int waste = lanes == all ? 0 : kSectorBytes / (bytes % kSectorBytes == 0 ? 4 : 1);
-      const double share = static_cast<double>(all * (kMostThreads / lanes) * bytes) /
+      const int bytes = static_cast<int>(size_bytes(p_->dtype)) * lanes * own_;
+      int waste = bytes % kSectorBytes == 0 ? kSectorBytes / 4 : kSectorBytes;
+      if (lanes == all) waste = 0;
+      const std::int64_t useful = all * (kMostThreads / lanes) * bytes;
+      const double share = static_cast<double>(useful) /
                            static_cast<double>(divide_up(all, lanes) * (bytes + waste));
       if (share >= best) lanes_ = lanes;
       best = std::max(best, share);
@@ -173,76 +99,59 @@ class Design {
     return most > 0;
   }
 
+  // About how many instructions a tile takes, unless it is too large.
+  [[nodiscard]] std::optional<std::int64_t> instructions_of(int height, int width) const {
+    // The code for one tile is unrolled, and more would take seconds to compile.
+    constexpr std::int64_t kMostTerms = 1500;
+    constexpr std::int64_t kMostRowBytes = 192;
+    constexpr std::int64_t kOfAnyTile = 100;
+    const int grain = p_->rows.grain() * p_->columns.grain();
+    const std::int64_t terms = height * width / grain * weights_of_chunk();
+    const std::int64_t row = p_->columns.window(width, p_->columns.taps);
+    const std::int64_t pixel_bytes =
+        std::max<std::int64_t>(read_channels() * static_cast<std::int64_t>(size_bytes(p_->dtype)), 4);
+    const bool fits = height * width * own_ <= (of_filter_ ? 32 : 56) && terms <= kMostTerms &&
+                      row * pixel_bytes <= kMostRowBytes;
+    if (!fits && height * width > grain) return std::nullopt;
+    const std::int64_t loads = p_->rows.window(height, cover_.chunk_rows) * row;
+    return terms + loads * (4 + read_channels()) + kOfAnyTile;
+  }
+
   // The shape that takes the fewest instructions for the whole image.
   bool choose_tile() {
-    const std::int64_t most_cells = std::max<std::int64_t>(knob("DW_SUMS", 32) / own_, rows_.grain() * columns_.grain());
-    std::int64_t least = std::numeric_limits<std::int64_t>::max();
+    constexpr std::int64_t kNone = std::numeric_limits<std::int64_t>::max();
+    std::int64_t least = kNone;
     for (const int height : {1, 2, 3, 4}) {
       for (const int width : {1, 2, 3, 4, 6, 7, 8, 14, 16}) {
-        if (height % rows_.grain() != 0 || width % columns_.grain() != 0) continue;
-        const std::int64_t terms =
-            height / rows_.grain() * width / columns_.grain() * weights_of_chunk();
-        const std::int64_t row = columns_.window(width, columns_.taps);
-        const bool is_least = height * width == rows_.grain() * columns_.grain();
-        const std::int64_t row_words = row * divide_up(read_channels() * static_cast<std::int64_t>(size_bytes(dtype_)), 4);
-        if (!is_least && (height * width > most_cells || terms > knob("DW_TERMS", kMostTerms) || row_words > 48)) continue;
-        constexpr std::int64_t kOfTile = 100;
-        const std::int64_t loads = rows_.window(height, chunk_rows_) * row;
-        const std::int64_t price = rows_.tiles(height) * columns_.tiles(width) *
-                                   (terms + loads * (4 + read_channels()) + kOfTile);
+        if (height % p_->rows.grain() != 0 || width % p_->columns.grain() != 0) continue;
+        const std::optional<std::int64_t> each = instructions_of(height, width);
+        const std::int64_t price =
+            each ? p_->rows.tiles(height) * p_->columns.tiles(width) * *each : kNone;
         if (price >= least) continue;
         least = price;
-        tile_rows_ = height;
-        tile_columns_ = width;
+        cover_.tile_rows = height;
+        cover_.tile_columns = width;
       }
     }
-    return tile_rows_ > 0;
+    return least != kNone;
   }
 
-  // As many as leave a thread the registers for its sums, its weights and a few rows of pixels.
-  [[nodiscard]] int resident_blocks() const {
-    const std::int64_t held = std::int64_t{tile_rows_} * tile_columns_ * own_ + weights_of_chunk();
-    if (held > 100) return role_ == Role::filter ? 2 : 3;
-    return held > 72 ? 3 + knob("DW_MID", 0) : knob("DW_RES", 4);
-  }
-
-  [[nodiscard]] std::string source(bool aligned) const {
-    return fmt::format(
-        "#define T {}\n#define REPRISE_OF_FILTER {:d}\n"
-        "constexpr bool kOfImage = {}, kAligned = {}, kIsBfloat16 = {};\n"
-        "constexpr int kOwnChannels = {}, kOwnOfGroup = {}, kReadOfGroup = {}, kOwn = {};\n"
-        "constexpr int kTeams = {}, kLanes = {}, kResidentBlocks = {}, kChunkRows = {};\n"
-        "constexpr int kTapRows = {}, kRowStride = {}, kRowDilation = {}, kTileRows = {};\n"
-        "constexpr int kTapColumns = {}, kColumnStride = {}, kColumnDilation = {}, "
-        "kTileColumns = {};\n#include \"ops/convolution/cuda_direct.cuh\"\n",
-        to_string(dtype_), role_ == Role::filter, rows_.of_image, aligned,
-        dtype_ == DType::bfloat16, channels_, own_of_group_, read_of_group_, own_, teams(), lanes_,
-        resident_blocks(), chunk_rows_, rows_.taps, rows_.stride, rows_.dilation, tile_rows_,
-        columns_.taps, columns_.stride, columns_.dilation, tile_columns_);
-  }
-
-  Role role_;
-  DType dtype_;
-  Side rows_;
-  Side columns_;
-  std::int64_t images_;
-  std::int64_t channels_;
-  std::int64_t own_of_group_;
-  std::int64_t read_of_group_;
+  const TiledProblem* p_;
+  bool of_filter_;
   int own_ = 1;
-  std::int64_t chunk_rows_ = 1;
   int lanes_ = 1;
-  int tile_rows_ = 0;
-  int tile_columns_ = 0;
+  TiledProblem::Cover cover_;
 };
 
 }  // namespace
 
-std::optional<DirectConvolution> DirectConvolution::of(const ConvolutionProblem& problem,
-                                                       bool aligned, int processors) {
-  Design design(problem);
-  if (problem.op.sweep.groups == 1 || !design.choose()) return std::nullopt;
-  return design.finish(aligned, processors);
+std::optional<GeneratedConvolution> design_direct(const TiledProblem& problem, bool aligned,
+                                                  int processors) {
+  // Wider groups have more terms than the time of their bytes holds.
+  constexpr std::int64_t kWidestGroup = 8;
+  if (std::max(problem.own_of_group, problem.read_of_group) > kWidestGroup) return std::nullopt;
+  DirectDesign design(problem);
+  return design.choose() ? design.finish(aligned, processors) : std::nullopt;
 }
 
 }  // namespace reprise::ops

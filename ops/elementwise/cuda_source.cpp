@@ -73,6 +73,7 @@ class Writer {
          table.column_runs, table.row_runs);
     line("constexpr int kResidentBlocks = {}, kSlabAxes = {}, kSums = {};", table.resident_blocks,
          table.slabs.axes, sums);
+    line("constexpr bool kWholeRows = {};", expression_->reduces_rows());
     line("#include \"ops/elementwise/cuda_table.cuh\"");
     line("__device__ void evaluate(Table& at, const Constants& constants) {{");
     write_values(false);

@@ -70,9 +70,9 @@ class Table {
         parts_(parts),
         rows_(rows_of_slab(geometry)),
         columns_(static_cast<Index>(geometry.sizes[kRank - 1])),
-        part_(blockIdx.x / parts.strips),
+        part_(kWholeRows ? blockIdx.x : blockIdx.x / parts.strips),
         slab_(kSlabAxes > 0 ? part_ / parts.parts : 0),
-        strip_start_(static_cast<Index>(blockIdx.x % parts.strips) * kStrip),
+        strip_start_(kWholeRows ? 0 : static_cast<Index>(blockIdx.x % parts.strips) * kStrip),
         first_row_(static_cast<Index>(part_ - slab_ * parts.parts) * kTeams) {}
 
   /// The same for the whole block.
@@ -89,9 +89,8 @@ class Table {
     Pack<T, kEach> runs[kLoads];
 #pragma unroll
     for (int run = 0; run < kLoads; ++run) {
-      const Index nearest_column = has_column(run) ? column(run) : 0;
-      runs[run] = load_run<T, kAccess, kEach>(
-          start_of_row<T, kByRow>(operand, run) + nearest_column * step, step);
+      const T* const row = start_of_row<T, kByRow>(operand, run);
+      runs[run] = load_run<T, kAccess, kEach>(has_column(run) ? in_row(row, run, step) : row, step);
     }
     return widened(runs);
   }
@@ -103,7 +102,7 @@ class Table {
     for (int run = 0; run < kRuns; ++run) {
       const Pack<T, kWidth> elements = narrowed<T, kWidth>(values, run);
       if (!has_row(run) || !has_column(run)) continue;
-      store_run<T, kAccess>(start_of_row<T, true>(operand, run) + column(run) * step, step,
+      store_run<T, kAccess>(in_row(start_of_row<T, true>(operand, run), run, step), step,
                             elements);
     }
   }
@@ -184,7 +183,15 @@ class Table {
   __device__ Index column(int run) const {
     return strip_start_ + (run % kColumnRuns * kLanes + lane()) * kWidth;
   }
-  __device__ bool has_column(int run) const { return column(run) < columns_; }
+  __device__ bool has_column(int run) const {
+    return (kWholeRows && run + 1 < kColumnRuns) || column(run) < columns_;
+  }
+
+  // In two steps, so that the second can be a constant of the instruction.
+  template <class T>
+  __device__ T* in_row(T* row, int run, Index step) const {
+    return row + column(0) * step + static_cast<Word>(run % kColumnRuns * kLanes * kWidth) * step;
+  }
 
   template <class T, bool kByRow>
   __device__ T* start_of_row(int operand, int run) const {

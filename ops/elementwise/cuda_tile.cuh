@@ -44,16 +44,14 @@ class Tile {
       Pack<T, kCrossWidth> crossing[kCrossRuns];
 #pragma unroll
       for (int run = 0; run < kCrossRuns; ++run) {
-        const Place place = nearest(cross_place(run), kCrossWidth, 1);
         crossing[run] =
-            load_run<T, Access::packed, kCrossWidth>(start + offset<kAccess>(operand, place), 1);
+            load_run<T, Access::packed, kCrossWidth>(start + nearest_offset<kAccess>(operand, cross_place(run)), 1);
       }
       exchange<true>(crossing, runs);
     } else {
 #pragma unroll
       for (int run = 0; run < kRuns; ++run) {
-        const Place place = nearest(own_place(run), 1, kWidth);
-        runs[run] = load_run<T, kAccess, kWidth>(start + offset<kAccess>(operand, place),
+        runs[run] = load_run<T, kAccess, kWidth>(start + nearest_offset<kAccess>(operand, own_place(run)),
                                                  step_of<kAccess>(geometry_, operand));
       }
     }
@@ -122,18 +120,25 @@ class Tile {
     int column;
   };
 
-  __device__ static Place own_place(int run) {
-    const unsigned first = (run * kThreads + threadIdx.x) * kWidth;
-    return {static_cast<int>(first / kTileColumns), static_cast<int>(first % kTileColumns)};
+  // The sizes are powers of two, so a later run lies a constant away from the first.
+  __device__ static Place place_in(unsigned length, unsigned width, int run) {
+    const unsigned first = threadIdx.x * width;
+    const unsigned ahead = run * kThreads * width;
+    return {static_cast<int>(first / length + ahead / length),
+            static_cast<int>(first % length + ahead % length)};
   }
+  __device__ static Place own_place(int run) { return place_in(kTileColumns, kWidth, run); }
   __device__ static Place cross_place(int run) {
-    const unsigned first = (run * kThreads + threadIdx.x) * kCrossWidth;
-    return {static_cast<int>(first % kTileRows), static_cast<int>(first / kTileRows)};
+    const Place turned = place_in(kTileRows, kCrossWidth, run);
+    return {turned.column, turned.row};
   }
 
   __device__ bool exists(Place place) const { return place.row < rows_ && place.column < columns_; }
-  __device__ Place nearest(Place place, int height, int width) const {
-    return {min(place.row, rows_ - height), min(place.column, columns_ - width)};
+
+  template <Access kAccess>
+  __device__ Index nearest_offset(int operand, Place place) const {
+    const Index own = offset<kAccess>(operand, place);
+    return exists(place) ? own : offset<kAccess>(operand, {0, 0});
   }
 
   template <Access kAccess>

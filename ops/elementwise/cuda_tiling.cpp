@@ -38,11 +38,11 @@ struct Operands {
   }
 };
 
-// Enough elements for a 16-byte access of the narrowest dtype and for a group of random words, or
-// as many as every operand allows. Several runs then make up for narrow ones.
+// Enough elements for a 16-byte access of the narrowest dtype, or as many as every operand allows.
+// Several runs then make up for narrow ones.
 Tiling flat(const Operands& in) {
   int widest = 1;
-  int wanted = 4;
+  int wanted = 2;
   for (std::size_t operand = 0; operand < in.walks.size(); ++operand) {
     if (in.walks[operand].inner_stride() == 0) continue;
     widest = std::max(widest, in.element_bytes(operand));
@@ -65,7 +65,7 @@ Tiling flat(const Operands& in) {
 
 Tiling in_whole_rows(const Operands& in, const Slabs& slabs, int processors) {
   constexpr int kMostCells = 16;
-  constexpr int kLeastSpan = 16;  // Of the elements of a row that one instruction moves.
+  constexpr int kLeastLanes = 8;  // With fewer, narrow runs would not fill a sector.
   const bool sums = in.expression->column_sum_count() > 0;
   Tiling tiling{.width = static_cast<int>(std::gcd(in.columns(), 4))};
   const std::int64_t packs = in.columns() / tiling.width;
@@ -73,9 +73,7 @@ Tiling in_whole_rows(const Operands& in, const Slabs& slabs, int processors) {
   TableTiling table{.resident_blocks = sums ? 2 : 3, .slabs = slabs};
   table.lanes = power_of_two_from(divide_up(packs, kMostCells / tiling.width));
   if (tiling.width < 4) {
-    table.lanes =
-        std::max({table.lanes, std::min(power_of_two_from(packs), kLeastSpan / tiling.width),
-                  std::min(2 * table.lanes, kWarp)});
+    table.lanes = std::max(table.lanes, std::min(power_of_two_from(packs), kLeastLanes));
   }
   table.column_runs = static_cast<int>(divide_up(packs, table.lanes));
   if (table.lanes > tiling.threads) {
@@ -90,13 +88,14 @@ Tiling in_whole_rows(const Operands& in, const Slabs& slabs, int processors) {
   return tiling;
 }
 
-// The widest strip, from one cache line of 16-bit elements up, of those that leave fewest idle.
+// The widest strip of whole cache lines that leaves no lane idle. If there is none, the strips are
+// as few as a warp's lanes allow, and equally wide.
 int lanes_for(std::int64_t packs, int width) {
-  const int narrowest = std::min(64 / width, kWarp);
-  if (packs <= narrowest) return power_of_two_from(packs);
-  int lanes = kWarp;
-  while (divide_up(packs, lanes) * lanes > divide_up(packs, narrowest) * narrowest) lanes /= 2;
-  return lanes;
+  for (int lanes = kWarp; lanes * width >= 64; lanes /= 2) {
+    if (packs % lanes == 0) return lanes;
+  }
+  const auto lanes = static_cast<int>(divide_up(packs, divide_up(packs, kWarp)));
+  return lanes == packs ? lanes : lanes + lanes % 2;
 }
 
 int count_streamed_inputs(const Operands& in, const Slabs& slabs) {
@@ -124,11 +123,12 @@ Tiling in_strips(const Operands& in, const Slabs& slabs, int processors) {
   if (one_part && count_blocks(table.lanes) < processors) {
     table.lanes = std::min(table.lanes, (rows > 64 ? 16 : 64) / tiling.width);
   }
-  while (table.lanes < std::min<std::int64_t>(packs, tiling.threads) &&
+  while (table.lanes < packs && 2 * table.lanes <= tiling.threads &&
          tiling.threads / table.lanes * kLeastRowsOfTeam > rows &&
          count_blocks(2 * table.lanes) >= resident) {
     table.lanes *= 2;
   }
+  tiling.threads -= tiling.threads % table.lanes;
   table.column_runs = static_cast<int>(std::clamp<std::int64_t>(
       count_blocks(table.lanes) / (one_part ? resident : slabs.count), 1,
       std::min<std::int64_t>(divide_up(4, tiling.width), divide_up(packs, table.lanes))));

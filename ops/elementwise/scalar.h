@@ -175,8 +175,24 @@ REPRISE_SCALAR float silu_slope(float x) {
 }
 
 REPRISE_SCALAR float normal_distribution(float x) {
+#ifdef __CUDACC_RTC__
+  // A third of the instructions of `erff`, which would keep GELU from the memory's speed. The tail
+  // is 2 to the power of a minimax polynomial that falls all the way, and is within 2e-7.
+  const float size = ::fabsf(x);
+  float power = ::fmaf(-2.33320839e-6f, size, 3.37187521e-5f);
+  power = ::fmaf(power, size, -1.61211748e-4f);
+  power = ::fmaf(power, size, -1.9188087e-4f);
+  power = ::fmaf(power, size, 7.12706801e-3f);
+  power = ::fmaf(power, size, -5.25337309e-2f);
+  power = ::fmaf(power, size, -0.459198236f);
+  power = ::fmaf(power, size, -1.151106f);
+  float tail = ::fmaf(power, size, -1.0f);
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(tail));
+  return x < 0.0f ? tail : 1.0f - tail;
+#else
   constexpr float kRootOfHalf = 0.70710678f;
   return 0.5f + 0.5f * ::erff(x * kRootOfHalf);
+#endif
 }
 REPRISE_SCALAR float gelu(float x) {
   return x * normal_distribution(x);

@@ -4,10 +4,13 @@
 
 #include <cuda_runtime.h>
 
+#include <algorithm>
 #include <bit>
 #include <cstdint>
+#include <limits>
 
 #include "ops/indexing/indexing.h"
+#include "ops/kernel/reciprocal.h"
 
 namespace reprise::ops {
 
@@ -16,14 +19,17 @@ struct InvariantDivisor {
   std::int64_t value = 1;
   std::uint64_t multiplier = 1;
   int shift = 0;
+  Reciprocal narrow;  ///< For numbers below 2^31, if `value` is one too.
 
   /// For a `value` of at least 1.
   static InvariantDivisor of(std::int64_t value) {
     const auto divisor = static_cast<std::uint64_t>(value);
     const auto shift = static_cast<int>(std::bit_width(divisor - 1));
     const __uint128_t excess = (std::uint64_t{1} << shift) - divisor;
-    return {value, static_cast<std::uint64_t>((excess << 64U) / divisor) + 1, shift};
+    return {value, static_cast<std::uint64_t>((excess << 64U) / divisor) + 1, shift, Reciprocal::of(value)};
   }
+
+  __device__ std::uint32_t quotient(std::uint32_t number) const { return narrow.quotient(number); }
 
   __device__ std::int64_t quotient(std::int64_t number) const {
     const auto dividend = static_cast<std::uint64_t>(number);
@@ -55,6 +61,9 @@ struct PackedRuns {
   std::int64_t axis_size = 0;
   std::int64_t axis_stride = 0;
   bool int64_indices = true;
+  /// Whether the numbers of all packs, and all `Offsets`, are below 2^31. Finding a run then takes a
+  /// quarter of the instructions.
+  bool is_narrow = false;
   IndexGuard guard;
 
   /// For at least one run, and `runs.has_packs_of(pack)`.
@@ -72,26 +81,37 @@ struct PackedRuns {
     packed.axis_stride = runs.axis_stride / pack;
     packed.int64_indices = runs.int64_indices;
     packed.guard = runs.guard;
+    const std::int64_t last = runs.count() - 1;
+    packed.is_narrow =
+        std::max({packed.pack_count(), runs.indices.offset(last), runs.table.offset(last),
+                  runs.values.offset(last)}) <= std::numeric_limits<std::int32_t>::max();
     return packed;
   }
 
   __host__ __device__ std::int64_t pack_count() const { return count * packs.value; }
 
   __device__ Offsets offsets_of(std::int64_t run) const {
-    Offsets at;
-    const auto move = [&](int axis, std::int64_t steps) {
-      at.index += steps * strides[axis].index;
-      at.table += steps * strides[axis].table;
-      at.value += steps * strides[axis].value;
+    return is_narrow ? offsets_in(static_cast<std::uint32_t>(run)) : offsets_in(run);
+  }
+
+  template <class Number>
+  __device__ Offsets offsets_in(Number run) const {
+    Number index = 0;
+    Number table = 0;
+    Number value = 0;
+    const auto move = [&](int axis, Number steps) {
+      index += steps * static_cast<Number>(strides[axis].index);
+      table += steps * static_cast<Number>(strides[axis].table);
+      value += steps * static_cast<Number>(strides[axis].value);
     };
 #pragma unroll 1
     for (int axis = rank - 1; axis > 0; --axis) {
-      const std::int64_t outer = sizes[axis].quotient(run);
-      move(axis, run - outer * sizes[axis].value);
+      const Number outer = sizes[axis].quotient(run);
+      move(axis, run - outer * static_cast<Number>(sizes[axis].value));
       run = outer;
     }
     move(0, run);
-    return at;
+    return {index, table, value};
   }
 
   /// Starts to load the index, and does not wait for it, so that a thread can have several under

@@ -238,6 +238,14 @@ Kernel kernel_of(const Matmul& op, const Choice& choice, const Device& device,
   return op.relu && !choice.applies_relu ? with_separate_relu(kernel, device, signature) : kernel;
 }
 
+std::string key_of(const Matmul& op, const Device& device, const Signature& signature) {
+  std::string key =
+      fmt::format("cuBLASLt {} matmul{}{}", cublasLtGetVersion(), op.relu ? " with relu" : "",
+                  device.impl().tf32() ? " in TF32" : "");
+  for (const Layout& input : signature.inputs) key += ", " + to_string(input);
+  return key + fmt::format(" to {}", to_string(signature.outputs[0].dtype));
+}
+
 Kernel choose(const Matmul& op, const Device& device, const Signature& signature) {
   const Product product = Product::of(signature);
   const bool tunes = signature.tune && signature.aligned;
@@ -247,11 +255,7 @@ Kernel choose(const Matmul& op, const Device& device, const Signature& signature
   for (const Choice& choice : list.choices) {
     kernels.push_back(kernel_of(op, choice, device, signature));
   }
-  std::string key =
-      fmt::format("cuBLASLt {} matmul{}{}", cublasLtGetVersion(), op.relu ? " with relu" : "",
-                  device.impl().tf32() ? " in TF32" : "");
-  for (const Layout& input : signature.inputs) key += ", " + to_string(input);
-  key += fmt::format(" to {}", to_string(product.result_dtype));
+  std::string key = key_of(op, device, signature);
   // The cache holds a place in the list, which means nothing in a list with other gaps.
   if (list.faulty > 0) key += fmt::format(", without {} faulty", list.faulty);
   if (!tunes) {
@@ -264,16 +268,25 @@ Kernel choose(const Matmul& op, const Device& device, const Signature& signature
   return kernels[find_fastest(device, signature, {key, kernels.size(), candidate}).value_or(0)];
 }
 
+// The library's kernel, on padded copies if that pays, unless one for unaligned rows proves faster.
+Kernel choose_for_any_rows(const Matmul& op, const Device& device, const Signature& signature) {
+  const auto prepare = [&](const Signature& own) { return choose(op, device, own); };
+  std::optional<Kernel> padded = padded_product(device, signature, prepare);
+  std::vector kernels{padded ? *std::move(padded) : prepare(signature)};
+  std::optional<Kernel> own = unaligned_product_kernel(op, Product::of(signature));
+  if (!own || !signature.tune) return kernels.front();
+  kernels.push_back(*std::move(own));
+  const std::string key = key_of(op, device, signature) + ", or unaligned";
+  const auto candidate = [&](std::size_t number) { return kernels[number]; };
+  return kernels[find_fastest(device, signature, {key, kernels.size(), candidate}).value_or(0)];
+}
+
 }  // namespace
 
 Kernel Matmul::cuda(const Device& device, const Signature& signature) const {
   return *Cache<std::tuple<Product, bool, bool>, Kernel>::of(device).get(
-      {Product::of(signature), relu, signature.tune}, kCachedProducts, [&] {
-        const auto prepare = [&](const Signature& own) { return choose(*this, device, own); };
-        std::optional<Kernel> padded =
-            std::getenv("NO_PAD") ? std::nullopt : padded_product(device, signature, prepare);
-        return padded ? *std::move(padded) : prepare(signature);
-      });
+      {Product::of(signature), relu, signature.tune}, kCachedProducts,
+      [&] { return choose_for_any_rows(*this, device, signature); });
 }
 
 }  // namespace reprise::ops

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string_view>
 #include <vector>
 
@@ -71,6 +72,10 @@ struct Matmul {
 /// and its long start take most of the time. There are none for any other product.
 [[nodiscard]] std::vector<Kernel> small_product_kernels(const Matmul& op, const Device& device,
                                                         const Product& product);
+
+/// One that may beat it on a 16-bit product whose rows do not start at multiples of 16 bytes.
+[[nodiscard]] std::optional<Kernel> unaligned_product_kernel(const Matmul& op,
+                                                             const Product& product);
 
 /// `product`, and then relu of its output in place.
 [[nodiscard]] Kernel with_separate_relu(Kernel product, const Device& device,

@@ -7,6 +7,7 @@
 #include <array>
 #include <cmath>
 #include <cstdint>
+#include <functional>
 #include <limits>
 
 #include "base/element.h"
@@ -150,7 +151,8 @@ struct Max {
   REPRISE_HOST_DEVICE void take(const Loaded& values, Link link) {
     for (int k = 0; k < kWidth; ++k) {
       const float value = to_float(values.lane[k]);
-      const bool wins = value > largest.sums[k] || std::isnan(value);
+      // Both at once, since `||` would become a branch for each channel.
+      const bool wins = std::bit_or<bool>()(value > largest.sums[k], std::isnan(value));
       largest.sums[k] = wins ? value : largest.sums[k];
       numbers[k] = wins ? link.number : numbers[k];
     }

@@ -71,5 +71,47 @@ TEST_F(SmallProducts, EveryKernelIsRightInEveryLayout) {
   }
 }
 
+void expect_unaligned_right(const Device& device, Sizes sizes, DType dtype, int layouts) {
+  constexpr std::int64_t kBatch = 3;
+  const auto [m, n, k] = sizes;
+  const Array a = random_array({kBatch, m, k}, -1, 1, DType::bfloat16, 1);
+  const Array b = random_array({kBatch, k, n}, -1, 1, DType::bfloat16, 2);
+  const auto place = [&](const Array& array, bool by_columns) {
+    Layout layout = Layout::dense(array.shape, dtype);
+    if (by_columns) layout.strides = {layout.strides[0], 1, array.shape[1]};
+    return Guarded(device, layout, 0, &array).tensor();
+  };
+  const Tensor left = place(a, layouts % 2 == 1);
+  const Tensor right = place(b, layouts / 2 == 1);
+  const Array expected = tabulate({kBatch, m, n}, [&](const Position& at) {
+    double total = 0;
+    for (std::int64_t i = 0; i < sizes.k; ++i) total += a[{at[0], at[1], i}] * b[{at[0], i, at[2]}];
+    return total;
+  });
+  const runtime::Signature signature{.inputs = {left.layout(), right.layout()},
+                                     .outputs = {Layout::dense({kBatch, m, n}, dtype)}};
+  const auto kernel = ops::unaligned_product_kernel({}, ops::Product::of(signature));
+  ASSERT_TRUE(kernel.has_value());
+  const Guarded result(device, signature.outputs[0], 0);
+  kernel.value_or(runtime::Kernel{})
+      .launch({*device.compute_stream().impl(), std::array{left.data(), right.data()},
+               std::array{result.tensor().data()}});
+  EXPECT_EQ(first_difference(download(result.tensor()), expected, 0x1p-8), "");
+  EXPECT_TRUE(result.guards_intact());
+}
+
+TEST_F(SmallProducts, TheKernelForUnalignedRowsIsRightInEveryLayout) {
+  const Device device = Device::open("cuda");
+  for (const Sizes sizes : {Sizes{2, 3, 2}, Sizes{49, 49, 32}, Sizes{72, 131, 80},
+                            Sizes{67, 21, 197}, Sizes{16, 129, 64}}) {
+    for (int layouts = 0; layouts < 4; ++layouts) {
+      SCOPED_TRACE(fmt::format("{} × {} × {}, layouts {}", sizes.m, sizes.k, sizes.n, layouts));
+      expect_unaligned_right(device, sizes, DType::bfloat16, layouts);
+      expect_unaligned_right(device, sizes, DType::float16, layouts);
+    }
+  }
+  expect_unaligned_right(device, {49, 32, 49}, DType::bfloat16, 0);
+}
+
 }  // namespace
 }  // namespace reprise::test

@@ -117,7 +117,7 @@ Problem grouped_norm(unsigned seed) {
 Problem narrow_groups(unsigned seed) {
   Dice dice(seed);
   const std::int64_t groups = dice.among({3, 8, 36, 67, 160});
-  const std::int64_t inputs = dice.among({1, 1, 1, 1, 2, 3, 4, 8, 16});
+  const std::int64_t inputs = dice.among({1, 1, 1, 1, 2, 3, 4, 8});
   const std::int64_t outputs = dice.among({inputs, inputs, inputs, 1, 2});
   const std::int64_t height = dice.among({1, 2, 3, 3, 5, 7, 9});
   const std::int64_t width = dice.among({height, height, height, 1, 4, 31});
@@ -136,6 +136,26 @@ Problem narrow_groups(unsigned seed) {
                   options.padding.height, options.padding.width, dilation),
       {dice.shuffled(image), dice.dense({groups * outputs, inputs, height, width})},
       [=](In x) { return conv2d(x[0], x[1], {}, options); }};
+}
+
+Problem groups_of_packs(unsigned seed) {
+  Dice dice(seed * 3 + 1 + seed % 2);
+  const std::int64_t groups = dice.among({2, 5, 11, 16});
+  const std::int64_t inputs = dice.among({8, 16, 24, 32, 56});
+  const std::int64_t outputs = dice.among({inputs, inputs, 8, 24});
+  const std::int64_t height = dice.among({1, 2, 3, 3, 3});
+  const std::int64_t width = dice.among({height, height, 5});
+  const std::int64_t stride = dice.among({1, 1, 2, 2, 3});
+  const std::int64_t dilation = stride == 1 ? dice.among({1, 2}) : 1;
+  const Conv2dOptions options{.stride = {stride, dice.among({stride, stride, 1})},
+                              .padding = {dice.among({0, 1}), dice.among({0, 1, 2})},
+                              .dilation = dilation,
+                              .groups = groups};
+  const Shape image{dice.among({1, 3}), groups * inputs, dice.among({5, 14, 19}),
+                    dice.among({9, 14, 37})};
+  return {fmt::format("stride {} and {}, dilation {}", stride, options.stride.width, dilation),
+          {dice.dense(image), dice.dense({groups * outputs, inputs, height, width})},
+          [=](In x) { return conv2d(x[0], x[1], {}, options); }};
 }
 
 Problem unaligned_matmul(unsigned seed) {
@@ -202,7 +222,7 @@ std::vector<Tensor> Problem::with_gradients(std::span<const Tensor> given) const
   const Tensor numbers =
       arange(result.device(), static_cast<double>(result.layout().element_count()),
              {.dtype = DType::int32});
-  const Tensor weights = cast(reshape(remainder(numbers, 7) - 2, result.shape()), result.dtype());
+  const Tensor weights = cast(reshape(remainder(numbers, 11) - 4, result.shape()), result.dtype());
   std::vector<Tensor> results = pull_back(result, weights, tracked);
   results.insert(results.begin(), result);
   for (Tensor& one : results) one = contiguous(stop_gradient(one));
@@ -216,7 +236,7 @@ std::vector<ProblemKind> problem_kinds() {
           {"GroupNorm", grouped_norm},
           {"NarrowGroups", narrow_groups},
           {"UnalignedMatmuls", unaligned_matmul},
-          {"MaskedAttention", masked_attention},
+          {"GroupsOfPacks", groups_of_packs}, {"MaskedAttention", masked_attention},
           {"Resampling", resampling}};
 }
 

@@ -2,11 +2,12 @@
 
 #include <gmock/gmock.h>
 
+#include <fstream> // TEMP
 #include <set>
 #include <string>
 
 #include "ops/codegen/compiler.h"
-#include "ops/convolution/direct.h"
+#include "ops/convolution/generated.h"
 #include "ops/elementwise/cuda_source.h"
 #include "reprise/ops.h"
 #include "runtime/program_state.h"
@@ -42,9 +43,9 @@ std::set<std::string> sources_of(const Problem& problem) {
       sources.insert(
           generate_kernel(op->expression, op->walks(signature), true, kProcessors).source);
     } else if (const auto* const convolution = ops::settings_of<ops::Convolution>(node)) {
-      const auto direct = ops::DirectConvolution::of(
+      const auto generated = ops::GeneratedConvolution::of(
           ops::ConvolutionProblem::of(*convolution, signature), true, kProcessors);
-      if (direct) sources.insert(direct->source);
+      if (generated) sources.insert(generated->source);
     }
   }
   return sources;
@@ -58,18 +59,14 @@ TEST(SourcesOfShapes, ReachEveryFrameAndCompile) {
   for (const char* const part :
        {"kCrossWidth = 4", "kCrossWidth = 1", "store<float16, Access::transposed", "kRuns = 4",
         "kSlabAxes = 1, kSums = 2", "kSlabAxes = 1, kSums = 0", "at.row_max", "kOfImage = true",
-        "REPRISE_OF_FILTER 1", "kReadOfGroup = 3", "kRowDilation = 5", "kTapColumns = 31"}) {
+        "REPRISE_OF_FILTER 1", "kReadOfGroup = 3", "kRowDilation = 5", "kTapColumns = 31",
+ "kWarpPacks = 1", "kWarpPacks = 2", "kWarpPacks = 3"}) {
     const auto found = std::ranges::find_if(
         sources, [&](const std::string& source) { return source.find(part) != std::string::npos; });
     ASSERT_NE(found, sources.end()) << part;
     EXPECT_NE(ops::compile_kernel(*found, 90), "");
   }
-  if (std::getenv("ALL"))
-    for (auto& s : sources) {
-      auto t = clock();
-      (void)ops::compile_kernel(s, 90);
-      if (clock() - t > 1200000) std::cout << (clock() - t) / 1000 << s.substr(0, 600) << "\n";
-    }
+  if (const char* a = std::getenv("ALL")) { int i = 0; for (auto& s : sources) if (s.find(a) != s.npos) std::ofstream("/tmp/w/dump/c" + std::to_string(i++) + ".cu") << s; } // TEMP
 }
 
 Problem plain(std::vector<Layout> operands, decltype(Problem::run) run) {

@@ -1,12 +1,12 @@
 #include "ops/codegen/jit.h"
-#include "ops/convolution/direct.h"
+#include "ops/convolution/generated.h"
 #include "ops/kernel/walk.h"
 
 namespace reprise::ops {
 
-Kernel DirectConvolution::kernel(const Device& device, const ConvolutionProblem& problem) const {
+Kernel GeneratedConvolution::kernel(const Device& device, const ConvolutionProblem& problem) const {
   const bool of_filter = problem.op.computed == Role::filter;
-  auto convolve = [op = problem.op, compiled = CompiledKernel(device, source, kDirectKernelName),
+  auto convolve = [op = problem.op, compiled = CompiledKernel(device, source, "reprise_convolve"),
                    grid = dim3(blocks, chunks), threads = threads, geometry = geometry,
                    of_filter](const Launch& launch) {
     Geometry own = geometry;
@@ -22,7 +22,7 @@ Kernel DirectConvolution::kernel(const Device& device, const ConvolutionProblem&
   constexpr int kWarp = 32;
   const auto weights =
       static_cast<std::int64_t>(problem.bytes(Role::filter) / size_bytes(problem.dtype));
-  const auto both = [convolve, compiled = CompiledKernel(device, source, kFinishFilterKernelName),
+  const auto both = [convolve, compiled = CompiledKernel(device, source, "reprise_finish_filter"),
                      grid = static_cast<unsigned>(divide_up(weights, kWarp)),
                      parts = geometry.parts](const Launch& launch) {
     convolve(launch);
