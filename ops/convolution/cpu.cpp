@@ -74,12 +74,13 @@ dnnl::primitive_desc describe(const dnnl::engine& engine, const ConvolutionProbl
   if (!forward) return forward;
   if (problem.op.computed == Role::image) {
     return dnnl::convolution_backward_data::primitive_desc(engine, kDirect, image, filter, result,
-                                                           stride, gaps, padding, padding, forward, attributes(), may_fail);
+                                                           stride, gaps, padding, padding, forward,
+                                                           attributes(), may_fail);
   }
   if (problem.op.computed == Role::filter) {
-    return dnnl::convolution_backward_weights::primitive_desc(engine, kDirect, image, filter,
-                                                              result, stride, gaps, padding,
-                                                              padding, forward, attributes(), may_fail);
+    return dnnl::convolution_backward_weights::primitive_desc(
+        engine, kDirect, image, filter, result, stride, gaps, padding, padding, forward,
+        attributes(), may_fail);
   }
   return forward;
 }
@@ -220,7 +221,8 @@ std::vector<Meeting> few_meetings(const ConvolutionProblem& problem) {
   }
   // With a small batch, a product is too short to be shared among threads.
   constexpr std::int64_t kLeastBatch = 8;
-  if (2 * std::ssize(meetings) > pairs || (image[0] < kLeastBatch && meetings.size() > 1)) return {};
+  if (2 * std::ssize(meetings) > pairs || (image[0] < kLeastBatch && meetings.size() > 1))
+    return {};
   return meetings;
 }
 
@@ -270,7 +272,8 @@ Kernel Convolution::cpu(const Device& device, const Signature& signature) const 
   if (std::vector<Meeting> meetings = few_meetings(problem); !meetings.empty()) {
     return by_meetings(problem, std::move(meetings));
   }
-  if (std::optional<Kernel> kernel = unfolded_convolution(device, problem)) return *std::move(kernel);
+  if (std::optional<Kernel> kernel = unfolded_convolution(device, problem))
+    return *std::move(kernel);
   const auto primitive = cached_primitive(device, problem, [&] { return choose(device, problem); });
   const auto run = [op = *this, primitive](const Launch& launch) {
     calling_onednn([&] { execute(op, *primitive, launch); });
@@ -278,7 +281,9 @@ Kernel Convolution::cpu(const Device& device, const Signature& signature) const 
   return {.launch = run,
           .workspace_bytes = primitive->scratchpad_offset_bytes + primitive->scratchpad.get_size(),
           .held_bytes = Primitive::kMostBytes,
-          .slow_path = primitive->is_reference ? "oneDNN has only its reference kernel for this convolution" : ""};
+          .slow_path = primitive->is_reference
+                           ? "oneDNN has only its reference kernel for this convolution"
+                           : ""};
 }
 
 }  // namespace reprise::ops

@@ -145,32 +145,41 @@ void sum_row(const Problem& p, const Launch& launch, std::int64_t image, const T
     const std::int64_t count = std::min<std::int64_t>(end - first, 4 * Vectors::kWidth);
     const auto with = [&]<int kVectors>() {
       Vectors::run([&] {
-        sum_pixels<Vectors, kVectors>(
-            inputs, row, p.columns, count - Vectors::kWidth,
-            [store, first](std::int64_t x, std::int64_t i, float sum) { store(x, first + i, sum); });
+        sum_pixels<Vectors, kVectors>(inputs, row, p.columns, count - Vectors::kWidth,
+                                      [store, first](std::int64_t x, std::int64_t i, float sum) {
+                                        store(x, first + i, sum);
+                                      });
       });
     };
     switch (divide_up(count, Vectors::kWidth)) {
-      case 1: with.template operator()<1>(); break;
-      case 2: with.template operator()<2>(); break;
-      case 3: with.template operator()<3>(); break;
-      default: with.template operator()<4>();
+      case 1:
+        with.template operator()<1>();
+        break;
+      case 2:
+        with.template operator()<2>();
+        break;
+      case 3:
+        with.template operator()<3>();
+        break;
+      default:
+        with.template operator()<4>();
     }
   }
 }
 
 template <class Vectors, class T>
 void apply_filter(const Problem& p, const Launch& launch) {
-  parallel_for(p.blocks, p.taps * kBlockChannels, [&](std::int64_t begin, std::int64_t end) noexcept {
-    const auto* const from = static_cast<const T*>(p.op.address(Role::filter, launch));
-    auto* const to = static_cast<T*>(launch.workspace);
-    const std::int64_t last = std::min(p.channels, end * kBlockChannels);
-    for (std::int64_t tap = 0; tap < p.taps; ++tap) {
-      for (std::int64_t i = begin * kBlockChannels; i < last; ++i) {
-        to[tap * p.channels + i] = from[i * p.taps + tap];
-      }
-    }
-  });
+  parallel_for(p.blocks, p.taps * kBlockChannels,
+               [&](std::int64_t begin, std::int64_t end) noexcept {
+                 const auto* const from = static_cast<const T*>(p.op.address(Role::filter, launch));
+                 auto* const to = static_cast<T*>(launch.workspace);
+                 const std::int64_t last = std::min(p.channels, end * kBlockChannels);
+                 for (std::int64_t tap = 0; tap < p.taps; ++tap) {
+                   for (std::int64_t i = begin * kBlockChannels; i < last; ++i) {
+                     to[tap * p.channels + i] = from[i * p.taps + tap];
+                   }
+                 }
+               });
   const std::int64_t height = std::ssize(p.rows);
   const std::int64_t tasks = p.batch * height * p.blocks;
   parallel_for(tasks, p.work() / tasks, [&](std::int64_t begin, std::int64_t end) noexcept {
@@ -194,10 +203,11 @@ void sum_part(const Problem& p, const Launch& launch, std::int64_t part, std::in
   const std::int64_t all = p.batch * p.bands;
   for (std::int64_t band = part * all / p.parts(); band < (part + 1) * all / p.parts(); ++band) {
     for (std::int64_t y = 0; y < height; ++y) {
-      sum_row<Vectors, T>(p, launch, band / p.bands, p.rows[band % p.bands * height + y], block,
-                          [sums, start = y * width - block](std::int64_t x, std::int64_t i, float sum) {
-                            sums[(start + x) * kBlockChannels + i] += sum;
-                          });
+      sum_row<Vectors, T>(
+          p, launch, band / p.bands, p.rows[band % p.bands * height + y], block,
+          [sums, start = y * width - block](std::int64_t x, std::int64_t i, float sum) {
+            sums[(start + x) * kBlockChannels + i] += sum;
+          });
     }
   }
 }
@@ -214,13 +224,15 @@ void sum_filter(const Problem& p, const Launch& launch) {
   const auto add_parts = [&](std::int64_t begin, std::int64_t end) noexcept {
     for (std::int64_t run = begin; run < end; ++run) {
       std::array<float, kBlockChannels> totals{};
-      with_wide_vectors([&totals, runs, parts = p.parts(),
-                         sums = static_cast<const float*>(launch.workspace) + run * kBlockChannels] {
-        for (std::int64_t part = 0; part < parts; ++part) {
+      with_wide_vectors(
+          [&totals, runs, parts = p.parts(),
+           sums = static_cast<const float*>(launch.workspace) + run * kBlockChannels] {
+            for (std::int64_t part = 0; part < parts; ++part) {
 #pragma omp simd
-          for (int i = 0; i < kBlockChannels; ++i) totals[i] += sums[part * runs * kBlockChannels + i];
-        }
-      });
+              for (int i = 0; i < kBlockChannels; ++i)
+                totals[i] += sums[part * runs * kBlockChannels + i];
+            }
+          });
       const std::int64_t first = run / p.taps * kBlockChannels;
       T* const to = static_cast<T*>(launch.outputs[0]) + first * p.taps + run % p.taps;
       for (std::int64_t i = 0; i < std::min(kBlockChannels, p.channels - first); ++i) {

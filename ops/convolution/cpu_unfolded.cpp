@@ -51,7 +51,8 @@ void unfold(const Problem& p, const void* image, std::byte* patches) {
         continue;
       }
       const std::int64_t from = (row / p.result[2] * p.image[2] + y) * p.image[3] + x;
-      std::memcpy(patches + run * bytes, static_cast<const std::byte*>(image) + from * bytes, bytes);
+      std::memcpy(patches + run * bytes, static_cast<const std::byte*>(image) + from * bytes,
+                  bytes);
     }
   });
 }
@@ -91,7 +92,8 @@ void fold(const Problem& p, const void* patches, void* image) {
                  [&](std::int64_t begin, std::int64_t end) noexcept {
                    with_wide_vectors([&] {
                      for (std::int64_t pixel = begin; pixel < end; ++pixel) {
-                       fold_pixel(p, static_cast<const float*>(patches), static_cast<T*>(image), pixel);
+                       fold_pixel(p, static_cast<const float*>(patches), static_cast<T*>(image),
+                                  pixel);
                      }
                    });
                  });
@@ -114,8 +116,9 @@ std::optional<Kernel> unfolded_convolution(const Device& device,
     return std::nullopt;
   }
   // The image's gradient is rounded once, after its terms are added.
-  const Layout patches = Layout::dense({p.pixels, p.taps * p.channels},
-                                       computed == Role::image && copies ? DType::float32 : p.dtype);
+  const Layout patches =
+      Layout::dense({p.pixels, p.taps * p.channels},
+                    computed == Role::image && copies ? DType::float32 : p.dtype);
   const Layout filter = Layout::dense({p.filter[0], p.taps * p.channels}, p.dtype);
   const Layout result = Layout::dense({p.pixels, p.filter[0]}, p.dtype);
   // For each role, in their order.

@@ -37,7 +37,8 @@ struct Tasks {
     const std::int64_t most_parts = expression.column_sum_count() > 0 ? 64 : 256;
     const std::int64_t least_tiles = transposes ? kPanelTiles : 8;
     part_rows = tile_rows * std::max(least_tiles, divide_up(rows, tile_rows * most_parts));
-    if (transposes) part_rows = divide_up(part_rows, kPanelTiles * tile_rows) * kPanelTiles * tile_rows;
+    if (transposes)
+      part_rows = divide_up(part_rows, kPanelTiles * tile_rows) * kPanelTiles * tile_rows;
   }
 
   [[nodiscard]] std::int64_t strips() const { return divide_up(columns, strip); }

@@ -49,7 +49,8 @@ struct Exponential {
     const float whole = shifted - kFloatShift;
     const float r = (x - whole * kLn2High) + (small - whole * kLn2Low);
     n = std::bit_cast<std::uint32_t>(shifted);
-    rest = r + r * r * polynomial(r, 0.5f, 1.0f / 6, 1.0f / 24, 1.0f / 120, 1.0f / 720, 1.0f / 5040);
+    rest =
+        r + r * r * polynomial(r, 0.5f, 1.0f / 6, 1.0f / 24, 1.0f / 120, 1.0f / 720, 1.0f / 5040);
   }
 
   /// 2^(n + `more`), which must be a normal number.
@@ -69,7 +70,8 @@ struct Split {
     constexpr auto kLeast = std::bit_cast<std::uint32_t>(std::numbers::sqrt2_v<float> / 2);
     const std::uint32_t above = bits - kLeast;
     fraction = std::bit_cast<float>(kLeast + (above & 0x7fffffU));
-    exponent = static_cast<float>(static_cast<std::int32_t>(above) >> 23) - (is_subnormal ? 24.0f : 0.0f);
+    exponent =
+        static_cast<float>(static_cast<std::int32_t>(above) >> 23) - (is_subnormal ? 24.0f : 0.0f);
   }
 };
 
@@ -103,7 +105,7 @@ inline float sine(float x, double half_turns) {
 
 /// The standard normal distribution at `x`, which stays accurate far into its lower tail.
 struct Normal {
-  float below;           ///< The probability of less than `x`.
+  float below;  ///< The probability of less than `x`.
   float density_times_x;
 
   explicit Normal(float x) {
@@ -139,9 +141,7 @@ struct Division {
     rest = std::copysign(static_cast<float>(a - quotient * b), a);
   }
 
-  [[nodiscard]] bool is_above_floor(float b) const {
-    return rest * std::copysign(1.0f, b) < 0.0f;
-  }
+  [[nodiscard]] bool is_above_floor(float b) const { return rest * std::copysign(1.0f, b) < 0.0f; }
 };
 
 }  // namespace detail

@@ -16,6 +16,7 @@ using Kind = Instruction::Kind;
 using OutputKind = Expression::Output::Kind;
 
 constexpr std::size_t kCacheLineBytes = 64;
+constexpr std::int64_t kLeastRepeats = 64;
 
 template <class T>
 using Held = std::conditional_t<std::is_integral_v<T>, scalar::Integer, float>;
@@ -88,7 +89,8 @@ void transpose(Held<T>* to, const T* from, const Walk& walk, std::int64_t first,
     for (std::int64_t x = 0; x < width; ++x) {
       prefetch(corner + std::min(x + kColumnsAhead, width - 1) * stride + count - 1, 1);
 #pragma GCC unroll 4
-      for (std::int64_t y = 0; y < count; ++y) to[(row + y) * width + x] = widen(corner[x * stride + y]);
+      for (std::int64_t y = 0; y < count; ++y)
+        to[(row + y) * width + x] = widen(corner[x * stride + y]);
     }
     row += count;
   }
@@ -122,6 +124,13 @@ void add_to_columns(double* sums, const float* terms, Tile tile, std::int64_t co
       for (std::int64_t i = 0; i < width; ++i) own[i] += terms[start + i];
     }
   });
+}
+
+// Whether repeating its result `kLeastRepeats` times is faster than computing them all.
+bool is_costly(const Instruction& instruction) {
+  using enum Function;
+  constexpr std::array kCostly{divide, sqrt, rsqrt, exp, log, sigmoid, tanh, pow};
+  return instruction.kind == Kind::apply && std::ranges::count(kCostly, instruction.function) > 0;
 }
 
 Walk on_fewest_axes(const Walk& walk) {
@@ -165,6 +174,9 @@ TileProgram::TileProgram(const Expression& code, const std::vector<Walk>& operan
   std::ranges::transform(operands, std::back_inserter(walks), on_fewest_axes);
   for (const Variation own : variations(code, operands)) {
     invariant.push_back(!own.by_row && (tabular || !own.by_column));
+    const Instruction& instruction = code.instructions[once_a_row.size()];
+    once_a_row.push_back(tabular && columns >= kLeastRepeats && !own.by_column &&
+                         is_costly(instruction));
   }
   slots = assign_slots(code, invariant);
   const bool has_integers =
@@ -259,11 +271,28 @@ const void* TileInterpreter::evaluate(std::size_t value, Tile tile) const {
       sum_rows(reals, static_cast<const float*>(values_[a]), tile.count, program_->columns);
       break;
     case Kind::apply:
+      if (program_->once_a_row[value]) {
+        apply_once_a_row(instruction, reals, tile);
+        break;
+      }
       traits_of(instruction.function)
           .over_tile(slot, {values_[a], values_[b], values_[c]}, tile.count);
       break;
   }
   return slot;
+}
+
+void TileInterpreter::apply_once_a_row(const Instruction& instruction, float* to, Tile tile) const {
+  const std::int64_t width = std::min<std::int64_t>(program_->columns, tile.count);
+  for (std::int64_t start = 0; start < tile.count; start += width) {
+    std::array<const void*, 3> operands{};
+    std::ranges::transform(instruction.arguments(), operands.begin(), [&](int argument) {
+      return static_cast<const float*>(values_[argument]) + start;
+    });
+    float result = 0;
+    traits_of(instruction.function).over_tile(&result, operands, 1);
+    with_wide_vectors([=] { std::fill_n(to + start, width, result); });
+  }
 }
 
 const void* TileInterpreter::load(std::size_t value, void* slot, Tile tile) const {
@@ -280,7 +309,8 @@ const void* TileInterpreter::load(std::size_t value, void* slot, Tile tile) cons
     const auto* const from = static_cast<const T*>(launch_->inputs[input]);
     auto* const to = static_cast<Held<T>*>(slot);
     with_wide_vectors([=, &walk] {
-      for_each_element(walk, tile, [=](std::int64_t i, std::int64_t at) { to[i] = widen(from[at]); });
+      for_each_element(walk, tile,
+                       [=](std::int64_t i, std::int64_t at) { to[i] = widen(from[at]); });
     });
   });
   return slot;
@@ -305,7 +335,9 @@ const void* TileInterpreter::load_from_panel(std::size_t value, Tile tile) const
 
 void TileInterpreter::store(std::size_t output, Tile tile) const {
   const Expression::Output& result = program_->expression.outputs[output];
-  if (std::cmp_equal(program_->homes[result.value], output) && home_of(result.value, tile) != nullptr) return;
+  if (std::cmp_equal(program_->homes[result.value], output) &&
+      home_of(result.value, tile) != nullptr)
+    return;
   const Walk& walk = program_->walks[program_->expression.inputs.size() + output];
   with_element_type(result.dtype, [&]<class T>(T) {
     const auto* const from = static_cast<const Held<T>*>(values_[result.value]);

@@ -30,7 +30,8 @@ struct PlainVectors {
 
 #ifdef __x86_64__
 
-// NOLINTBEGIN(portability-simd-intrinsics): compilers widen 16-bit numbers by halves, or one by one.
+// NOLINTBEGIN(portability-simd-intrinsics): compilers widen 16-bit numbers by halves, or one by
+// one.
 
 struct Avx2Vectors {
   using Vector [[gnu::vector_size(32)]] = float;

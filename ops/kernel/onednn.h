@@ -45,7 +45,8 @@ inline bool has_instructions(dnnl::cpu_isa set) {
 /// does not, oneDNN has no 16-bit kernel, or one that is slower than widening the operands.
 inline bool multiplies_natively(DType dtype) {
   if (dtype == DType::float32) return true;
-  return has_instructions(dtype == DType::bfloat16 ? dnnl::cpu_isa::avx512_core_bf16 : dnnl::cpu_isa::avx512_core_amx_fp16);
+  return has_instructions(dtype == DType::bfloat16 ? dnnl::cpu_isa::avx512_core_bf16
+                                                   : dnnl::cpu_isa::avx512_core_amx_fp16);
 }
 
 /// Whether oneDNN has no kernel for it, or only the plain loops that its others are tested against.

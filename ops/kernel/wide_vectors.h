@@ -55,7 +55,8 @@ void with_strides(bool dense, const Body& body) {
   }
 }
 
-/// Starts to fetch `count` elements into the cache, for runs too short for the processor to foresee.
+/// Starts to fetch `count` elements into the cache, for runs too short for the processor to
+/// foresee.
 template <class T>
 void prefetch(const T* first, std::int64_t count) {
   constexpr std::int64_t kLine = 64 / sizeof(T);

@@ -182,7 +182,10 @@ Kernel through_float32(const Device& device, const Signature& signature) {
     product.launch({launch.stream, {copies.data(), inputs.size()}, {&result, 1}, workspace});
     output.convert.launch({launch.stream, {&result, 1}, launch.outputs});
   };
-  return {.launch = run, .workspace_bytes = bytes, .held_bytes = product.held_bytes, .slow_path = product.slow_path};
+  return {.launch = run,
+          .workspace_bytes = bytes,
+          .held_bytes = product.held_bytes,
+          .slow_path = product.slow_path};
 }
 
 // Up to these, reading the large matrix once beats oneDNN, which reorders it or needs it widened.

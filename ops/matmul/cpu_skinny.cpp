@@ -74,7 +74,9 @@ struct Problem : Product {
 
   // The workspace holds the left operand, and then perhaps each task's sums.
   [[nodiscard]] std::int64_t left_floats() const { return batch * m * left_stride; }
-  [[nodiscard]] std::int64_t block_floats() const { return std::min(m, kBlockRows) * block_columns; }
+  [[nodiscard]] std::int64_t block_floats() const {
+    return std::min(m, kBlockRows) * block_columns;
+  }
   [[nodiscard]] std::size_t workspace_bytes() const {
     return sizeof(float) *
            (left_floats() + (parts() == 1 ? 0 : blocks() * parts() * block_floats()));

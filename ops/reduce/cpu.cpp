@@ -109,8 +109,9 @@ class Folding {
 #pragma omp simd
       for (int lane = 0; lane < kLanes; ++lane) take(lanes[lane], first[i + lane], term + i + lane);
     }
-    State total = i == 0 ? fold_.nothing()
-                         : fold_lanes(lanes, [this](State a, State b) { return fold_.merge(a, b); });
+    State total = i == 0
+                      ? fold_.nothing()
+                      : fold_lanes(lanes, [this](State a, State b) { return fold_.merge(a, b); });
     for (; i < count; ++i) take(total, first[i * stride], term + i);
     return total;
   }

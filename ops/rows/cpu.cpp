@@ -51,7 +51,7 @@ void dense_softmax(const In* x, float* y, std::int64_t length) {
   with_wide_vectors([=] {
     const float largest = largest_of(length, [=](std::int64_t i) { return to_float(x[i]); });
 #pragma omp simd
-    for (std::int64_t i = 0; i < length; ++i) y[i] = scalar::exp(to_float(x[i]) - largest);
+    for (std::int64_t i = 0; i < length; ++i) y[i] = softmax_term(to_float(x[i]) - largest);
     const auto sum = static_cast<float>(sum_in_lanes(length, [=](std::int64_t i) { return y[i]; }));
 #pragma omp simd
     for (std::int64_t i = 0; i < length; ++i) y[i] /= sum;
@@ -73,7 +73,7 @@ void softmax_row(const Softmax& op, Row<const In> x, Row<Out> y) {
     for (std::int64_t i = 0; i < x.length; ++i) {
       const float shifted = to_float(x.at(i, dense)) - normalizer.largest;
       y.at(i, dense) =
-          from_float<Out>(logarithm ? shifted - log_sum : scalar::exp(shifted) / normalizer.sum);
+          from_float<Out>(logarithm ? shifted - log_sum : softmax_term(shifted) / normalizer.sum);
     }
   });
 }
@@ -147,8 +147,9 @@ void softmax_strip(const Softmax& op, Row<const In> x, Row<Out> y, std::int64_t 
     across_strip(x.length, count, [&](auto i, auto row) {
       largest[row] = logit(i, row) > largest[row] ? logit(i, row) : largest[row];
     });
-    across_strip(x.length, count,
-                 [&](auto i, auto row) { sums[row] += scalar::exp(logit(i, row) - largest[row]); });
+    across_strip(x.length, count, [&](auto i, auto row) {
+      sums[row] += softmax_term(logit(i, row) - largest[row]);
+    });
     for (std::int64_t row = 0; row < count; ++row) {
       const auto sum = static_cast<float>(sums[row]);
       scales[row] = op.logarithm ? std::log(sum) : sum;
@@ -162,7 +163,7 @@ void softmax_strip(const Softmax& op, Row<const In> x, Row<Out> y, std::int64_t 
     if (op.logarithm) {
       write(std::minus());
     } else {
-      write([](float shifted, float sum) { return scalar::exp(shifted) / sum; });
+      write([](float shifted, float sum) { return softmax_term(shifted) / sum; });
     }
   });
 }
@@ -256,10 +257,12 @@ Kernel SoftmaxGradient::cpu(const Device& /*device*/, const Signature& signature
   const RowLayout dx = RowLayout::of(signature.outputs[0], axis);
   const auto prepare = [&]<class In, class Out>(In, Out) {
     if (const std::int64_t run = run_of_neighbours({y, dy, dx}); run >= kLeastStripRows) {
-      return over_strips(y, run, [op = *this, y, dy, dx](const Launch& launch, auto row, auto count) {
-        softmax_gradient_strip<In, Out>(op, {launch.inputs[0], y, row}, {launch.inputs[1], dy, row},
-                                        {launch.outputs[0], dx, row}, count);
-      });
+      return over_strips(y, run,
+                         [op = *this, y, dy, dx](const Launch& launch, auto row, auto count) {
+                           softmax_gradient_strip<In, Out>(op, {launch.inputs[0], y, row},
+                                                           {launch.inputs[1], dy, row},
+                                                           {launch.outputs[0], dx, row}, count);
+                         });
     }
     return over_rows(
         y, kWorkPerLogit, [op = *this, y, dy, dx](const Launch& launch, std::int64_t row) {

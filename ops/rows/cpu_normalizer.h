@@ -8,6 +8,15 @@
 
 namespace reprise::ops {
 
+/// e^x of a logit less the largest, but zero in place of a subnormal number. Masks such as -100
+/// make many of those, and each slows a multiplication a hundredfold, here and in the matmul that
+/// follows.
+[[nodiscard]] inline float softmax_term(float shifted) {
+  constexpr float kLeast = -87.33f;
+  const float term = scalar::exp(shifted < kLeast ? kLeast : shifted);
+  return shifted < kLeast ? 0 : term;
+}
+
 /// Passes over NaN.
 template <class Logit>
 [[nodiscard]] float largest_of(std::int64_t count, const Logit& logit) {
@@ -21,7 +30,7 @@ template <class T>
   with_strides(stride == 1, [&](auto dense) {
     const auto logit = [=](std::int64_t i) { return to_float(logits[dense ? i : i * stride]); };
     const float largest = largest_of(count, logit);
-    const auto power = [=](std::int64_t i) { return scalar::exp(logit(i) - largest); };
+    const auto power = [=](std::int64_t i) { return softmax_term(logit(i) - largest); };
     result = {.largest = largest, .sum = static_cast<float>(sum_in_lanes(count, power))};
   });
   return result;
