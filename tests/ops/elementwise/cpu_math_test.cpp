@@ -71,11 +71,10 @@ TEST(CpuMath, FunctionsOfOneNumberAreWithinAFewUnitsOfTheLastPlace) {
     double units = 3;
   };
   const Floats x = arguments();
-  for (const Case& own :
-       {Case{Function::exp, std::exp}, Case{Function::expm1, std::expm1},
-        Case{Function::log, std::log}, Case{Function::log1p, std::log1p},
-        Case{Function::tanh, std::tanh}, Case{Function::erf, std::erf},
-        Case{Function::sin, std::sin}, Case{Function::cos, std::cos}}) {
+  for (const Case& own : {Case{Function::exp, std::exp}, Case{Function::expm1, std::expm1},
+                          Case{Function::log, std::log}, Case{Function::log1p, std::log1p},
+                          Case{Function::tanh, std::tanh}, Case{Function::erf, std::erf},
+                          Case{Function::sin, std::sin}, Case{Function::cos, std::cos}}) {
     const Floats y = applied(own.function, x, x);
     for (std::size_t i = 0; i < x.size(); ++i) {
       const double exact = own.exact(x[i]);
@@ -93,7 +92,8 @@ TEST(CpuMath, GeluAndItsSlopeStayAccurateInTheLowerTail) {
     const double at = x[i];
     const double below = normal_below(at);
     // A subnormal probability has lost digits before it is multiplied.
-    ASSERT_LE(error_of(values[i], at * below, at * std::max<double>(below, Limits::min())), 7) << at;
+    ASSERT_LE(error_of(values[i], at * below, at * std::max<double>(below, Limits::min())), 7)
+        << at;
     // The slope has a zero, where its two terms cancel.
     const double term = at * std::exp(-at * at / 2) / std::sqrt(2 * std::numbers::pi);
     ASSERT_LE(error_of(slopes[i], below + term, below + std::abs(term)), 7) << at;
@@ -139,8 +139,10 @@ TEST(CpuMath, RemaindersAndFlooredQuotientsAreThoseOfTheScalarFunctions) {
   const Floats rests = applied(Function::remainder, a, b);
   const Floats quotients = applied(Function::floor_divide, a, b);
   for (std::size_t i = 0; i < a.size(); ++i) {
-    ASSERT_EQ(error_of(rests[i], ops::scalar::remainder(a[i], b[i]), 0x1p-126), 0) << a[i] << " % " << b[i];
-    ASSERT_EQ(error_of(quotients[i], ops::scalar::floor_divide(a[i], b[i]), 1), 0) << a[i] << " / " << b[i];
+    ASSERT_EQ(error_of(rests[i], ops::scalar::remainder(a[i], b[i]), 0x1p-126), 0)
+        << a[i] << " % " << b[i];
+    ASSERT_EQ(error_of(quotients[i], ops::scalar::floor_divide(a[i], b[i]), 1), 0)
+        << a[i] << " / " << b[i];
   }
 }
 

@@ -33,7 +33,8 @@ TEST(CpuTiles, OperandsMayDifferInTheOrderOfTheirAxes) {
       std::vector axes{0, 1, 2};
       const Tensor dense = laid_out(device, a, dtype, axes);
       while (std::ranges::next_permutation(axes).found) {
-        EXPECT_EQ(first_difference(download(dense - laid_out(device, b, dtype, axes)), expected, 0), "")
+        EXPECT_EQ(first_difference(download(dense - laid_out(device, b, dtype, axes)), expected, 0),
+                  "")
             << to_string(shape) << testing::PrintToString(axes);
       }
     }
