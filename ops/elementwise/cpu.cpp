@@ -41,8 +41,8 @@ struct Tasks {
     const std::int64_t most_parts = divide_up(expression.column_sum_count() > 0 ? 64 : 256, slabs);
     const std::int64_t least_tiles = transposes ? kPanelTiles : 8;
     part_rows = tile_rows * std::max(least_tiles, divide_up(rows, tile_rows * most_parts));
-    if (transposes)
-      part_rows = divide_up(part_rows, kPanelTiles * tile_rows) * kPanelTiles * tile_rows;
+    const std::int64_t panel_rows = kPanelTiles * tile_rows;
+    if (transposes) part_rows = divide_up(part_rows, panel_rows) * panel_rows;
   }
 
   [[nodiscard]] std::int64_t strips() const { return divide_up(columns, strip); }
@@ -123,22 +123,26 @@ class Job {
 
   template <class T>
   void add_parts(const double* sums, T* to, const Walk& walk) const {
+    constexpr std::int64_t kStrip = 64;
     const std::int64_t parts = tasks_.parts();
-    const auto add_some = [&](std::int64_t begin, std::int64_t end) noexcept {
-      for (std::int64_t i = begin; i < end;) {
-        const std::int64_t slab = i / tasks_.columns;
+    const std::int64_t strips = divide_up(tasks_.columns, kStrip);
+    const auto add_strips = [&](std::int64_t begin, std::int64_t end) noexcept {
+      for (std::int64_t index = begin; index < end; ++index) {
+        const std::int64_t slab = index / strips;
+        const std::int64_t column = index % strips * kStrip;
+        const std::int64_t width = std::min(kStrip, tasks_.columns - column);
+        const double* const own = sums + slab * parts * part_sums_ + column;
+        std::array<double, kStrip> totals{};
+        for (std::int64_t part = 0; part < parts; ++part) {
+          for (std::int64_t i = 0; i < width; ++i) totals[i] += own[part * part_sums_ + i];
+        }
         T* const row = to + walk.offset(slab * tasks_.rows * tasks_.columns);
-        const double* const own = sums + slab * parts * part_sums_;
-        for (std::int64_t column = i % tasks_.columns; column < tasks_.columns && i < end;
-             ++column, ++i) {
-          double total = own[column];
-          for (std::int64_t part = 1; part < parts; ++part)
-            total += own[part * part_sums_ + column];
-          row[column * walk.inner_stride()] = from_float<T>(static_cast<float>(total));
+        for (std::int64_t i = 0; i < width; ++i) {
+          row[(column + i) * walk.inner_stride()] = from_float<T>(static_cast<float>(totals[i]));
         }
       }
     };
-    parallel_for(tasks_.slabs * tasks_.columns, parts, add_some);
+    parallel_for(tasks_.slabs * strips, parts * std::min(kStrip, tasks_.columns), add_strips);
   }
 
   Tasks tasks_;

@@ -75,7 +75,8 @@ TEST_P(MeasuredProfile, NamesTheSlowPathOfAnOpAndOfItsGradientAsThePlanDoes) {
       }
       y = matmul(y, given);
     }
-    return gradients(sum(matmul(y, given)), {x}).front();
+    const Tensor loss = sum(matmul(y, given));
+    return std::vector{loss, gradients(loss, {x}).front()};
   });
   const Tensor x = device.zeros({64, 64});
   EXPECT_THAT(step.plan({x}).text(),

@@ -124,7 +124,7 @@ TEST(Table, AddsUpTheNodesOfEachSlowPath) {
 }
 
 TEST(Table, ListsTheEightLongestSlowPathsAndAddsUpTheRest) {
-  Profile profile;
+  Profile profile{.step = timings(55)};
   for (int time = 1; time <= 10; ++time) {
     const std::string name = std::to_string(time);
     profile.nodes.push_back({.name = name, .slow_path = "cause " + name, .time = timings(time)});

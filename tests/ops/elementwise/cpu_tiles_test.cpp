@@ -50,8 +50,9 @@ TEST(CpuTiles, SumsOverRowsAndColumnsTakeAnOperandThatLiesByColumns) {
     Program step = device.record([&](const Tensor& factor) {
       return gradients(sum(layer_norm(x, weight, {}) * factor), {x, weight});
     });
-    const std::vector<Tensor> by_rows = step(laid_out(device, given, DType::float32, {0, 1}));
-    const std::vector<Tensor> by_columns = step(laid_out(device, given, DType::float32, {1, 0}));
+    const std::vector<Tensor> by_rows = step.run({laid_out(device, given, DType::float32, {0, 1})});
+    const std::vector<Tensor> by_columns =
+        step.run({laid_out(device, given, DType::float32, {1, 0})});
     for (const std::size_t i : {0U, 1U}) {
       EXPECT_EQ(first_difference(download(by_columns[i]), download(by_rows[i]), 1e-5), "");
     }

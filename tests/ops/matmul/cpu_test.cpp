@@ -12,8 +12,8 @@ namespace {
 TEST(CpuMatmul, ASkinnyOneMakesNoCopyOfItsLargeMatrix) {
   const Device device = Device::open("cpu");
   for (const DType dtype : {DType::bfloat16, DType::float16}) {
-    const Tensor weight = device.zeros({1024, 1024}, dtype);
-    const Tensor rows = device.zeros({2, 1024}, dtype);
+    const Tensor weight = device.zeros({1024, 1024}, {.dtype = dtype});
+    const Tensor rows = device.zeros({2, 1024}, {.dtype = dtype});
     Program product = device.record([](const Tensor& a, const Tensor& b) { return matmul(a, b); });
     const std::size_t limit = weight.layout().extent_bytes() / 16;
     EXPECT_LT(product.plan({rows, transpose(weight)}).arena_bytes(), limit);
