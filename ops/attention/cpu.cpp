@@ -5,6 +5,7 @@
 #include <atomic>
 #include <cstdlib>
 #include <limits>
+#include <span>
 #include <vector>
 
 #include "ops/attention/cpu_blocks.h"
@@ -193,6 +194,7 @@ class Gradient {
     read(layouts.size() - 1, given_);
     read(layouts.size() - 1, given_transposed_.transposed());
     fill(query_gradient_, 0);
+    for (float& sum : std::span(normalizers_.row(1), block.count)) sum = 1 / sum;
     with_wide_vectors([&] {
       for (std::int64_t q = 0; q < block.count; ++q) {
         const auto term = [a = result_.row(q), b = given_.row(q)](auto i) { return a[i] * b[i]; };
@@ -205,17 +207,16 @@ class Gradient {
   void find_slopes() {
     const Panel& weights = scorer_.scores();
     slopes_.rows = weights.rows;
-    fill(slopes_, 0);
-    add_product(slopes_, scorer_.values(), given_transposed_);
+    set_product(slopes_, scorer_.values(), given_transposed_);
     with_wide_vectors([weights, slopes = slopes_, largest = normalizers_.row(0),
-                       sums = normalizers_.row(1), means = mean_slopes_.first,
+                       shares = normalizers_.row(1), means = mean_slopes_.first,
                        scale = problem_->op.scale] {
       for (std::int64_t key = 0; key < weights.rows; ++key) {
         float* const weight = weights.row(key);
         float* const slope = slopes.row(key);
 #pragma omp simd
         for (std::int64_t q = 0; q < weights.columns; ++q) {
-          weight[q] = weight_of(weight[q] - largest[q]) / sums[q];
+          weight[q] = weight_of(weight[q] - largest[q]) * shares[q];
           slope[q] = weight[q] * (slope[q] - means[q]) * scale;
         }
       }
@@ -225,7 +226,7 @@ class Gradient {
   const Problem* problem_;
   Cut cut_;
   Scorer scorer_;
-  Panel normalizers_;
+  Panel normalizers_;  // The largest score of each query, and one over the sum of its weights.
   Panel mean_slopes_;  // Of each query's weights, by those weights.
   Panel slopes_;
   Panel queries_;

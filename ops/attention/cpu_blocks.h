@@ -160,11 +160,10 @@ class Scorer {
   /// False if the bias hides them all from these queries. Nothing is computed then.
   [[nodiscard]] bool take_keys(const Launch& launch, const Block& block) {
     keys_.rows = values_.rows = scores_.rows = block.count;
-    fill(scores_, 0);
     if (problem_->op.bias && !take_bias(launch, block)) return false;
     input(launch, 1).read(block, keys_);
     input(launch, 2).read(block, values_);
-    add_product(scores_, keys_, queries_);
+    (problem_->op.bias ? add_product : set_product)(scores_, keys_, queries_);
     if (problem_->op.causal && block.first == query_block_.first) {
       for (std::int64_t key = 0; key < block.count; ++key) {
         std::fill_n(scores_.row(key), key, kHidden);
@@ -185,6 +184,7 @@ class Scorer {
   }
 
   [[nodiscard]] bool take_bias(const Launch& launch, const Block& block) const {
+    fill(scores_, 0);
     input(launch, 3).read(query_block_, scores_.transposed(), block.first);
     for (std::int64_t key = 0; key < block.count; ++key) {
       const float* const row = scores_.row(key);

@@ -36,4 +36,7 @@ struct Panel {
 /// pads them is computed too. Unlike oneDNN, it copies nothing, allocates nothing and cannot fail.
 void add_product(const Panel& to, const Panel& a, const Panel& b) noexcept;
 
+/// Likewise, but what `to` held does not count.
+void set_product(const Panel& to, const Panel& a, const Panel& b) noexcept;
+
 }  // namespace reprise::ops
