@@ -9,7 +9,7 @@
 #include <limits>
 #include <numbers>
 
-namespace reprise::ops::cpu_math {
+namespace reprise::ops::series {
 namespace detail {
 
 inline constexpr float kInfinity = std::numeric_limits<float>::infinity();
@@ -238,4 +238,4 @@ inline float floor_divide(float a, float b) {
   return division.is_above_floor(b) ? division.truncated - 1.0f : division.truncated;
 }
 
-}  // namespace reprise::ops::cpu_math
+}  // namespace reprise::ops::series

@@ -33,33 +33,10 @@ void over_tile(void* result, const std::array<const void*, 3>& operands, int cou
   });
 }
 
-template <auto kFunction>
-auto at(const std::array<const void*, 3>& operands, int i) {
-  const float first = static_cast<const float*>(operands[0])[i];
-  if constexpr (std::is_invocable_v<decltype(kFunction), float>) {
-    return kFunction(first);
-  } else {
-    return kFunction(first, static_cast<const float*>(operands[1])[i]);
-  }
-}
-
-// `kQuick` on all elements, and then `kGeneral` on the rare ones where `kHolds` says that it must.
-template <auto kQuick, auto kHolds, auto kGeneral>
-void over_tile_mostly(void* result, const std::array<const void*, 3>& operands,
-                      int count) noexcept {
-  auto* const out = static_cast<float*>(result);
-  int held = 0;
-  with_wide_vectors([=, &held] {
-#pragma omp simd
-    for (int i = 0; i < count; ++i) out[i] = at<kQuick>(operands, i);
-    int sum = 0;
-    for (int i = 0; i < count; ++i) sum += at<kHolds>(operands, i) ? 1 : 0;
-    held = sum;
-  });
-  if (held == count) return;
-  for (int i = 0; i < count; ++i) {
-    if (!at<kHolds>(operands, i)) out[i] = at<kGeneral>(operands, i);
-  }
+template <Function kFunction>
+void over_tile_at_cost(void* result, const std::array<const void*, 3>& operands,
+                       int count) noexcept {
+  costly_over_tile(kFunction, result, operands, count);
 }
 
 template <auto kFunction, class Result, class Operand, class... Others>
@@ -72,49 +49,50 @@ constexpr FunctionTraits traits(std::string_view name, Result (*)(Operand, Other
           .over_tile = over_tile<kFunction, Result, Operand, kArity>};
 }
 
+template <Function kFunction, class... Operands>
+constexpr FunctionTraits costly_traits(std::string_view name, float (*)(Operands...)) {
+  return {.name = name, .arity = sizeof...(Operands), .over_tile = over_tile_at_cost<kFunction>};
+}
+
 constexpr auto kTraits = [] {
   std::array<FunctionTraits, kFunctionCount> table{};
 #define REPRISE_DESCRIBE(name) \
   table[static_cast<int>(Function::name)] = traits<scalar::name>(#name, scalar::name)
-#define REPRISE_DESCRIBE_OWN(name) \
-  table[static_cast<int>(Function::name)] = traits<cpu_math::name>(#name, scalar::name)
-#define REPRISE_DESCRIBE_MOSTLY_OWN(name, holds)      \
-  REPRISE_DESCRIBE_OWN(name);                         \
-  table[static_cast<int>(Function::name)].over_tile = \
-      over_tile_mostly<cpu_math::name, cpu_math::holds, scalar::name>
+#define REPRISE_DESCRIBE_COSTLY(name) \
+  table[static_cast<int>(Function::name)] = costly_traits<Function::name>(#name, scalar::name)
   REPRISE_DESCRIBE(add);
   REPRISE_DESCRIBE(subtract);
   REPRISE_DESCRIBE(multiply);
   REPRISE_DESCRIBE(divide);
   REPRISE_DESCRIBE(negate);
   REPRISE_DESCRIBE(relu);
-  REPRISE_DESCRIBE(sigmoid);
-  REPRISE_DESCRIBE(tanh);
-  REPRISE_DESCRIBE(exp);
-  REPRISE_DESCRIBE_OWN(expm1);
-  REPRISE_DESCRIBE_OWN(log);
+  REPRISE_DESCRIBE_COSTLY(sigmoid);
+  REPRISE_DESCRIBE_COSTLY(tanh);
+  REPRISE_DESCRIBE_COSTLY(exp);
+  REPRISE_DESCRIBE_COSTLY(expm1);
+  REPRISE_DESCRIBE_COSTLY(log);
   REPRISE_DESCRIBE(sqrt);
   REPRISE_DESCRIBE(rsqrt);
-  REPRISE_DESCRIBE_OWN(log1p);
-  REPRISE_DESCRIBE_MOSTLY_OWN(pow, are_finite);
-  REPRISE_DESCRIBE_MOSTLY_OWN(sin, is_small_angle);
-  REPRISE_DESCRIBE_MOSTLY_OWN(cos, is_small_angle);
-  REPRISE_DESCRIBE_OWN(erf);
+  REPRISE_DESCRIBE_COSTLY(log1p);
+  REPRISE_DESCRIBE_COSTLY(pow);
+  REPRISE_DESCRIBE_COSTLY(sin);
+  REPRISE_DESCRIBE_COSTLY(cos);
+  REPRISE_DESCRIBE_COSTLY(erf);
   REPRISE_DESCRIBE(abs);
   REPRISE_DESCRIBE(sign);
   REPRISE_DESCRIBE(floor);
   REPRISE_DESCRIBE(ceil);
   REPRISE_DESCRIBE(round);
-  REPRISE_DESCRIBE_MOSTLY_OWN(remainder, has_small_quotient);
-  REPRISE_DESCRIBE_MOSTLY_OWN(floor_divide, has_small_quotient);
+  REPRISE_DESCRIBE_COSTLY(remainder);
+  REPRISE_DESCRIBE_COSTLY(floor_divide);
   REPRISE_DESCRIBE(maximum);
   REPRISE_DESCRIBE(minimum);
-  REPRISE_DESCRIBE(silu);
-  REPRISE_DESCRIBE(silu_slope);
-  REPRISE_DESCRIBE_OWN(gelu);
-  REPRISE_DESCRIBE_OWN(gelu_slope);
-  REPRISE_DESCRIBE(gelu_tanh);
-  REPRISE_DESCRIBE(gelu_tanh_slope);
+  REPRISE_DESCRIBE_COSTLY(silu);
+  REPRISE_DESCRIBE_COSTLY(silu_slope);
+  REPRISE_DESCRIBE_COSTLY(gelu);
+  REPRISE_DESCRIBE_COSTLY(gelu_slope);
+  REPRISE_DESCRIBE_COSTLY(gelu_tanh);
+  REPRISE_DESCRIBE_COSTLY(gelu_tanh_slope);
   REPRISE_DESCRIBE(equal);
   REPRISE_DESCRIBE(not_equal);
   REPRISE_DESCRIBE(less);
@@ -143,8 +121,7 @@ constexpr auto kTraits = [] {
   REPRISE_DESCRIBE(truth_to_integer);
   REPRISE_DESCRIBE(to_real);
   REPRISE_DESCRIBE(to_integer);
-#undef REPRISE_DESCRIBE_MOSTLY_OWN
-#undef REPRISE_DESCRIBE_OWN
+#undef REPRISE_DESCRIBE_COSTLY
 #undef REPRISE_DESCRIBE
   return table;
 }();

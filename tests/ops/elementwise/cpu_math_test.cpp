@@ -84,6 +84,16 @@ TEST(CpuMath, FunctionsOfOneNumberAreWithinAFewUnitsOfTheLastPlace) {
   }
 }
 
+TEST(CpuMath, AResultDoesNotDependOnItsPlaceInATile) {
+  const Floats x = arguments();
+  for (const Function function : {Function::gelu, Function::silu_slope, Function::sin}) {
+    const Floats y = applied(function, x, x);
+    for (std::size_t i = 0; i < x.size(); i += 97) {
+      ASSERT_EQ(error_of(applied(function, {x[i]}, {x[i]})[0], y[i], 1), 0) << x[i];
+    }
+  }
+}
+
 TEST(CpuMath, GeluAndItsSlopeStayAccurateInTheLowerTail) {
   const Floats x = arguments();
   const Floats values = applied(Function::gelu, x, x);
