@@ -28,8 +28,8 @@ set_source_files_properties(attention/cpu.cpp elementwise/cpu_program.cpp elemen
   PROPERTIES COMPILE_OPTIONS "-fno-math-errno;-fno-trapping-math" SKIP_PRECOMPILE_HEADERS ON)
 # Products take half the time with fused multiply-adds, and oneDNN's bits follow the processor too.
 set_source_files_properties(attention/cpu_panel.cpp convolution/cpu_depthwise.cpp
-                            matmul/cpu_skinny.cpp
-  PROPERTIES COMPILE_OPTIONS "-ffp-contract=fast;-fno-trapping-math" SKIP_PRECOMPILE_HEADERS ON)
+                            elementwise/cpu_math.cpp matmul/cpu_skinny.cpp
+  PROPERTIES COMPILE_OPTIONS "-ffp-contract=fast;-fno-math-errno;-fno-trapping-math" SKIP_PRECOMPILE_HEADERS ON)
 # It only describes graphs to cuDNN, and full optimization of the frontend doubles its compile time.
 set_source_files_properties(attention/cuda.cpp PROPERTIES
   COMPILE_OPTIONS -Og SKIP_PRECOMPILE_HEADERS ON)
