@@ -33,7 +33,8 @@ TEST(CpuTiles, OperandsMayDifferInTheOrderOfTheirAxes) {
       std::vector axes{0, 1, 2};
       const Tensor dense = laid_out(device, a, dtype, axes);
       while (std::ranges::next_permutation(axes).found) {
-        EXPECT_EQ(first_difference(download(dense - laid_out(device, b, dtype, axes)), expected, 0), "")
+        EXPECT_EQ(first_difference(download(dense - laid_out(device, b, dtype, axes)), expected, 0),
+                  "")
             << to_string(shape) << testing::PrintToString(axes);
       }
     }
@@ -49,8 +50,9 @@ TEST(CpuTiles, SumsOverRowsAndColumnsTakeAnOperandThatLiesByColumns) {
     Program step = device.record([&](const Tensor& factor) {
       return gradients(sum(layer_norm(x, weight, {}) * factor), {x, weight});
     });
-    const std::vector<Tensor> by_rows = step(laid_out(device, given, DType::float32, {0, 1}));
-    const std::vector<Tensor> by_columns = step(laid_out(device, given, DType::float32, {1, 0}));
+    const std::vector<Tensor> by_rows = step.run({laid_out(device, given, DType::float32, {0, 1})});
+    const std::vector<Tensor> by_columns =
+        step.run({laid_out(device, given, DType::float32, {1, 0})});
     for (const std::size_t i : {0U, 1U}) {
       EXPECT_EQ(first_difference(download(by_columns[i]), download(by_rows[i]), 1e-5), "");
     }

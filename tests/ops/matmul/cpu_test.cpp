@@ -12,8 +12,8 @@ namespace {
 TEST(CpuMatmul, ASkinnyOneMakesNoCopyOfItsLargeMatrix) {
   const Device device = Device::open("cpu");
   for (const DType dtype : {DType::bfloat16, DType::float16}) {
-    const Tensor weight = device.zeros({1024, 1024}, dtype);
-    const Tensor rows = device.zeros({2, 1024}, dtype);
+    const Tensor weight = device.zeros({1024, 1024}, {.dtype = dtype});
+    const Tensor rows = device.zeros({2, 1024}, {.dtype = dtype});
     Program product = device.record([](const Tensor& a, const Tensor& b) { return matmul(a, b); });
     const std::size_t limit = weight.layout().extent_bytes() / 16;
     EXPECT_LT(product.plan({rows, transpose(weight)}).arena_bytes(), limit);
@@ -44,7 +44,8 @@ TEST(CpuMatmul, ALargeOneIsRightWhicheverWayItsRightOperandLies) {
   const Array b = random_array({1030, 1025}, -9, 9, DType::int32, 2);
   const Array expected = tabulate({9, 1025}, [&](const Position& p) {
     double total = 3;
-    for (std::int64_t k = 0; k < 1030; ++k) total += a.values[p[0] * 1030 + k] * b.values[k * 1025 + p[1]];
+    for (std::int64_t k = 0; k < 1030; ++k)
+      total += a.values[p[0] * 1030 + k] * b.values[k * 1025 + p[1]];
     return total;
   });
   const Tensor by_rows = transpose(upload(device, b));
