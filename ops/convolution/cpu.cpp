@@ -221,8 +221,9 @@ std::vector<Meeting> few_meetings(const ConvolutionProblem& problem) {
   }
   // With a small batch, a product is too short to be shared among threads.
   constexpr std::int64_t kLeastBatch = 8;
-  if (2 * std::ssize(meetings) > pairs || (image[0] < kLeastBatch && meetings.size() > 1))
+  if (2 * std::ssize(meetings) > pairs || (image[0] < kLeastBatch && meetings.size() > 1)) {
     return {};
+  }
   return meetings;
 }
 
@@ -272,8 +273,9 @@ Kernel Convolution::cpu(const Device& device, const Signature& signature) const 
   if (std::vector<Meeting> meetings = few_meetings(problem); !meetings.empty()) {
     return by_meetings(problem, std::move(meetings));
   }
-  if (std::optional<Kernel> kernel = unfolded_convolution(device, problem))
+  if (std::optional<Kernel> kernel = unfolded_convolution(device, problem)) {
     return *std::move(kernel);
+  }
   const auto primitive = cached_primitive(device, problem, [&] { return choose(device, problem); });
   const auto run = [op = *this, primitive](const Launch& launch) {
     calling_onednn([&] { execute(op, *primitive, launch); });

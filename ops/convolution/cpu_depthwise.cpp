@@ -26,6 +26,12 @@ struct Terms {
   std::int64_t count = 0;
   std::array<std::int64_t, 2> first{};
   std::array<std::int64_t, 2> step{};
+
+  /// Where the next term lies in one input.
+  void note(std::size_t input, std::int64_t offset) {
+    if (count == 0) first[input] = offset;
+    if (count == 1) step[input] = offset - first[input];
+  }
 };
 
 /// For each position of the output along `axis`, from the result's positions in [begin, end).
@@ -47,8 +53,7 @@ std::vector<Terms> terms_along(const ConvolutionProblem& problem, std::size_t ax
         const std::int64_t offset = positions[static_cast<std::size_t>(role)] *
                                     problem.shape(Role::image)[1] *
                                     (axis == 0 ? problem.shape(role)[3] : 1);
-        if (terms.count == 0) terms.first[input] = offset;
-        if (terms.count == 1) terms.step[input] = offset - terms.first[input];
+        terms.note(input, offset);
       }
       ++terms.count;
     }
@@ -88,6 +93,20 @@ struct Problem : ConvolutionProblem {
   [[nodiscard]] std::int64_t work() const { return batch * strides(Role::result)[0] * taps / 4; }
 };
 
+/// Calls `visit(lane, value)` for all but the first `skipped`, which are seldom any.
+template <class Vector, class Visit>
+void for_each_lane(const Vector& vector, std::int64_t skipped, const Visit& visit) {
+  constexpr int kWidth = sizeof(Vector) / sizeof(float);
+  std::array<float, kWidth> values{};
+  std::memcpy(values.data(), &vector, sizeof values);
+  if (skipped == 0) {
+#pragma omp simd
+    for (int i = 0; i < kWidth; ++i) visit(i, values[i]);
+  } else {
+    for (std::int64_t i = skipped; i < kWidth; ++i) visit(i, values[i]);
+  }
+}
+
 /// One row of the output, from `kVectors` vectors of channels.
 template <class Vectors, int kVectors, class T, class Store>
 void sum_pixels(const std::array<const T*, 2> inputs, const Terms row,
@@ -114,15 +133,8 @@ void sum_pixels(const std::array<const T*, 2> inputs, const Terms row,
     }
 #pragma GCC unroll 4
     for (int j = 0; j < kVectors; ++j) {
-      const std::int64_t repeated = j * Vectors::kWidth - start(j);
-      std::array<float, Vectors::kWidth> totals{};
-      std::memcpy(totals.data(), &sums[j], sizeof totals);
-      if (repeated == 0) {
-#pragma omp simd
-        for (int i = 0; i < Vectors::kWidth; ++i) store(x, start(j) + i, totals[i]);
-      } else {
-        for (auto i = repeated; i < Vectors::kWidth; ++i) store(x, start(j) + i, totals[i]);
-      }
+      for_each_lane(sums[j], j * Vectors::kWidth - start(j),
+                    [&](std::int64_t i, float sum) { store(x, start(j) + i, sum); });
     }
   }
 }
@@ -229,8 +241,9 @@ void sum_filter(const Problem& p, const Launch& launch) {
            sums = static_cast<const float*>(launch.workspace) + run * kBlockChannels] {
             for (std::int64_t part = 0; part < parts; ++part) {
 #pragma omp simd
-              for (int i = 0; i < kBlockChannels; ++i)
+              for (int i = 0; i < kBlockChannels; ++i) {
                 totals[i] += sums[part * runs * kBlockChannels + i];
+              }
             }
           });
       const std::int64_t first = run / p.taps * kBlockChannels;

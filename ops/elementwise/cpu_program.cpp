@@ -90,8 +90,9 @@ void transpose(Held<T>* to, const T* from, const Walk& walk, std::int64_t first,
     for (std::int64_t x = 0; x < width; ++x) {
       prefetch(corner + std::min(x + kColumnsAhead, width - 1) * stride + count - 1, 1);
 #pragma GCC unroll 4
-      for (std::int64_t y = 0; y < count; ++y)
+      for (std::int64_t y = 0; y < count; ++y) {
         to[(row + y) * width + x] = widen(corner[x * stride + y]);
+      }
     }
     row += count;
   }

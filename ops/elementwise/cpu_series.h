@@ -113,7 +113,7 @@ struct Normal {
     const float near = clamped(x, -15.0f, 9.0f);
     const float a = std::fabs(near);
     // The square of the upper 12 bits is exact.
-    const float high = std::bit_cast<float>(std::bit_cast<std::uint32_t>(a) & 0xfffff000U);
+    const auto high = std::bit_cast<float>(std::bit_cast<std::uint32_t>(a) & 0xfffff000U);
     const Exponential e(-0.5f * high * high, -0.5f * (a - high) * (a + high));
     const float bell = (1.0f + e.rest) * e.power(64);  // 2^64 e^(-a² / 2)
     // A least-squares fit of (a + 3) e^(a² / 2) times the tail.

@@ -248,30 +248,27 @@ void widen_left(const Problem& p, const Launch& launch) {
 }
 
 // Adds the bias and rounds.
+template <class T, class Result>
+void store_as(const Problem& p, const Launch& launch, const Block& block, float* sums) {
+  const T* const bias = p.bias ? static_cast<const T*>(launch.inputs[2]) : nullptr;
+  with_strides(!p.flipped, [&, block](auto dense) {
+    const std::int64_t down = dense ? p.n : 1;
+    const std::int64_t across = dense ? 1 : p.m;
+    for (std::int64_t row = block.row; row < block.row + block.rows; ++row) {
+      float* const own = sums + (row - block.row) * p.block_columns;
+      for (std::int64_t i = 0; bias != nullptr && i < block.columns; ++i) {
+        own[i] += to_float(bias[dense ? block.column + i : row]);
+      }
+      Result* const to = static_cast<Result*>(launch.outputs[0]) + block.matrix * p.m * p.n +
+                         row * down + block.column * across;
+      for (std::int64_t i = 0; i < block.columns; ++i) to[i * across] = from_float<Result>(own[i]);
+    }
+  });
+}
+
 template <class T>
 void store(const Problem& p, const Launch& launch, const Block& block, float* sums) {
-  const auto store_as = [&]<class Result>(Result) {
-    const std::int64_t step = p.flipped ? p.m : 1;
-    const T* const bias = p.bias ? static_cast<const T*>(launch.inputs[2]) : nullptr;
-    with_strides(!p.flipped, [&, block](auto dense) {
-      for (std::int64_t row = block.row; row < block.row + block.rows; ++row) {
-        float* const own = sums + (row - block.row) * p.block_columns;
-        for (std::int64_t i = 0; bias != nullptr && i < block.columns; ++i) {
-          own[i] += to_float(bias[dense ? block.column + i : row]);
-        }
-        Result* const to = static_cast<Result*>(launch.outputs[0]) + block.matrix * p.m * p.n +
-                           row * (dense ? p.n : 1) + block.column * step;
-        for (std::int64_t i = 0; i < block.columns; ++i) {
-          to[dense ? i : i * step] = from_float<Result>(own[i]);
-        }
-      }
-    });
-  };
-  if (p.result_dtype == p.dtype) {
-    store_as(T{});
-  } else {
-    store_as(float{});
-  }
+  (p.result_dtype == p.dtype ? store_as<T, T> : store_as<T, float>)(p, launch, block, sums);
 }
 
 template <class Vectors, class T>

@@ -35,14 +35,14 @@ struct Parts {
 
 template <class T>
 void sum_strip(const Parts& parts, const Launch& launch, std::int64_t part, std::int64_t start) {
-  const auto [rows, channels] = parts.matrix;
+  const std::int64_t channels = parts.matrix.channels;
   const std::int64_t width = std::min(kStrip, channels - start);
   const T* x = static_cast<const T*>(launch.inputs[0]) + start;
   std::array<double, kStrip> center{};
   std::array<double, kStrip> first{};
   std::array<double, kStrip> second{};
   for (std::int64_t i = 0; i < width; ++i) center[i] = to_float(x[i]);
-  const std::int64_t end = std::min(rows, (part + 1) * parts.rows_each);
+  const std::int64_t end = std::min(parts.matrix.rows, (part + 1) * parts.rows_each);
   with_wide_vectors([&] {
     for (std::int64_t row = part * parts.rows_each; row < end; ++row) {
       prefetch(x + std::min(row + kRowsAhead, end - 1) * channels, width);

@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <ranges>
 #include <vector>
 
 #include "reprise/reprise.h"
@@ -16,9 +17,9 @@ Tensor laid_out(const Device& device, const Array& array, DType dtype,
                 const std::vector<int>& axes) {
   Layout layout = Layout::dense(array.shape, dtype);
   std::int64_t stride = 1;
-  for (auto axis = axes.rbegin(); axis != axes.rend(); ++axis) {
-    layout.strides[*axis] = stride;
-    stride *= array.shape[*axis];
+  for (const int axis : std::views::reverse(axes)) {
+    layout.strides[axis] = stride;
+    stride *= array.shape[axis];
   }
   return Guarded(device, layout, 1, &array).tensor();
 }

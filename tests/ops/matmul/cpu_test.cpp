@@ -44,8 +44,9 @@ TEST(CpuMatmul, ALargeOneIsRightWhicheverWayItsRightOperandLies) {
   const Array b = random_array({1030, 1025}, -9, 9, DType::int32, 2);
   const Array expected = tabulate({9, 1025}, [&](const Position& p) {
     double total = 3;
-    for (std::int64_t k = 0; k < 1030; ++k)
+    for (std::int64_t k = 0; k < 1030; ++k) {
       total += a.values[p[0] * 1030 + k] * b.values[k * 1025 + p[1]];
+    }
     return total;
   });
   const Tensor by_rows = transpose(upload(device, b));
