@@ -93,17 +93,17 @@ struct Problem : ConvolutionProblem {
   [[nodiscard]] std::int64_t work() const { return batch * strides(Role::result)[0] * taps / 4; }
 };
 
-/// Calls `visit(lane, value)` for all but the first `skipped`, which are seldom any.
-template <class Vector, class Visit>
-void for_each_lane(const Vector& vector, std::int64_t skipped, const Visit& visit) {
-  constexpr int kWidth = sizeof(Vector) / sizeof(float);
-  std::array<float, kWidth> values{};
-  std::memcpy(values.data(), &vector, sizeof values);
-  if (skipped == 0) {
+/// Stores `count` channels from the lanes of vectors, of which the last ends with the last channel.
+template <int kWidth, std::size_t kCount, class Store>
+void store_lanes(const std::array<float, kCount>& lanes, std::int64_t count, const Store& store) {
+  constexpr int kWhole = kCount - kWidth;
 #pragma omp simd
-    for (int i = 0; i < kWidth; ++i) visit(i, values[i]);
+  for (int i = 0; i < kWhole; ++i) store(i, lanes[i]);
+  if (count == kCount) {
+#pragma omp simd
+    for (int i = kWhole; i < kWhole + kWidth; ++i) store(i, lanes[i]);
   } else {
-    for (std::int64_t i = skipped; i < kWidth; ++i) visit(i, values[i]);
+    for (std::int64_t i = kWhole; i < count; ++i) store(i, lanes[i + kCount - count]);
   }
 }
 
@@ -131,11 +131,10 @@ void sum_pixels(const std::array<const T*, 2> inputs, const Terms row,
         }
       }
     }
-#pragma GCC unroll 4
-    for (int j = 0; j < kVectors; ++j) {
-      for_each_lane(sums[j], j * Vectors::kWidth - start(j),
-                    [&](std::int64_t i, float sum) { store(x, start(j) + i, sum); });
-    }
+    std::array<float, kVectors * Vectors::kWidth> lanes{};
+    std::memcpy(lanes.data(), sums.data(), sizeof lanes);
+    store_lanes<Vectors::kWidth>(lanes, last + Vectors::kWidth,
+                                 [&](std::int64_t i, float sum) { store(x, i, sum); });
   }
 }
 
