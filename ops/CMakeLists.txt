@@ -24,7 +24,7 @@ endforeach()
 
 # Neither changes a result. They let loops with a square root or a comparison use vectors.
 set_source_files_properties(attention/cpu.cpp elementwise/cpu_program.cpp elementwise/expression.cpp
-                            loss/cpu.cpp rows/cpu.cpp
+                            loss/cpu.cpp resampling/cpu.cpp rows/cpu.cpp
   PROPERTIES COMPILE_OPTIONS "-fno-math-errno;-fno-trapping-math" SKIP_PRECOMPILE_HEADERS ON)
 # Products take half the time with fused multiply-adds, and oneDNN's bits follow the processor too.
 set_source_files_properties(attention/cpu_panel.cpp convolution/cpu_depthwise.cpp

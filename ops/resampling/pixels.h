@@ -4,8 +4,10 @@
 // second writes each pixel, in bundles of neighbouring channels. Gradients gather from the outputs
 // that read a pixel, so no two threads write one place.
 
+#include <algorithm>
 #include <array>
 #include <cmath>
+#include <cstddef>
 #include <cstdint>
 #include <functional>
 #include <limits>
@@ -15,9 +17,9 @@
 
 namespace reprise::ops::resampling {
 
-/// Channels of one pixel that one instruction moves.
+/// Channels of one pixel that are moved together: on a GPU, by one instruction.
 template <class T, int kWidth>
-struct alignas(sizeof(T) * kWidth) Bundle {
+struct alignas(std::min<std::size_t>(sizeof(T) * kWidth, runtime::kOperandAlignment)) Bundle {
   std::array<T, kWidth> lane;
 };
 

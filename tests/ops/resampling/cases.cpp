@@ -121,6 +121,7 @@ std::vector<OpCase> cases() {
   // clang-format off
   return {
       sliding("max of bundles", max, {2, 16, 8, 7}, {4, 4}, overlapping),
+      sliding("max of wide bundles", max, {2, 64, 8, 7}, {4, 4}, overlapping),
       sliding("max of odd channels", max, {2, 3, 5, 6}, {3, 3}, overlapping),
       sliding("max of long rows", max, {1, 3, 2, 701}, {1, 350}, {.kernel = 2}),
       sliding("max that skips pixels", max, {1, 2, 8, 9}, {3, 2}, {.kernel = {1, 2}, .stride = Size2d(3, 4)}),
@@ -128,6 +129,7 @@ std::vector<OpCase> cases() {
               {.kernel = {3, 2}, .stride = 2, .padding = {0, 1}, .ceil_mode = true}),
       sliding("max of no images", max, {0, 2, 4, 4}, 2, {.kernel = 2}),
       sliding("average of bundles", average, {2, 8, 5, 6}, {3, 3}, overlapping),
+      sliding("average of wide bundles", average, {2, 64, 5, 6}, {3, 3}, overlapping),
       sliding("average with ceil_mode", average, {1, 3, 6, 2}, {4, 1},
               {.kernel = 3, .stride = 2, .padding = {1, 0}, .ceil_mode = true}),
       sliding("average without the padding", average, {2, 8, 5, 6}, {3, 3},
