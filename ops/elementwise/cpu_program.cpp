@@ -349,8 +349,9 @@ const void* TileInterpreter::load_from_panel(std::size_t value, Tile tile) const
 void TileInterpreter::store(std::size_t output, Tile tile) const {
   const Expression::Output& result = program_->expression.outputs[output];
   if (std::cmp_equal(program_->homes[result.value], output) &&
-      home_of(result.value, tile) != nullptr)
+      home_of(result.value, tile) != nullptr) {
     return;
+  }
   const Walk& walk = program_->walks[program_->expression.inputs.size() + output];
   with_element_type(result.dtype, [&]<class T>(T) {
     const auto* const from = static_cast<const Held<T>*>(values_[result.value]);

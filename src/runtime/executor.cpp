@@ -71,9 +71,10 @@ std::function<void(backend::Stream&)> bind_kernel(const graph::Node& node, const
 
 // A host's allocator often takes a large result fresh from the system at each step, even at the
 // address of the last one, and its page faults would take longer than computing it.
-void begin_with_huge_pages(backend::Task& task, const Device& device, const PreparedStep& step,
-                           std::span<std::byte* const> bases, std::byte* arena) {
-  if (device.id().kind != DeviceKind::cpu) return;
+void begin_with_huge_pages(backend::Task& task, graph::NodeId id, const Device& device,
+                           const PreparedStep& step, std::span<std::byte* const> bases,
+                           std::byte* arena) {
+  if (id != 0 || device.id().kind != DeviceKind::cpu) return;
   cpu::prefer_huge_pages({arena, step.plan->arena_bytes});
   std::vector<std::span<std::byte>> results;
   for (const Port& port : step.boundary.outputs) {
@@ -166,7 +167,7 @@ Executor::Executor(const PreparedStep& step, const Addresses& addresses, const D
     // A kernel that starts early would blur its own reading and that of the one before.
     const bool early = step.launches_early && timer == nullptr && !checked;
     task.enqueue = bind_kernel(node, kernels[id], bases, early);
-    if (id == 0) begin_with_huge_pages(task, device, step, bases, addresses.arena);
+    begin_with_huge_pages(task, id, device, step, bases, addresses.arena);
     task.fills_cores = !op_of(node).opaque() && !node.operation->communicates();
     if (view == View::as_run) {
       task.lane = slot.lane;
