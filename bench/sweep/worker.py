@@ -107,7 +107,10 @@ class Worker:
         ours = self._prepared[problem.key].bind(inputs)
         ours()  # It builds a graph for these addresses.
         our_reading = self._clock.microseconds(ours)
-        theirs = self._clock.replayed(in_pytorch(problem, inputs, self._device))
+        theirs = in_pytorch(problem, inputs, self._device)
+        # The forward op ran outside any capture, and so left its dropout's seed on the host.
+        if not (problem.gradient and problem.arguments.get("dropout_p")):
+            theirs = self._clock.replayed(theirs)
         return our_reading, self._clock.microseconds(theirs)
 
     def _inputs(self, problem: Problem) -> list[torch.Tensor]:

@@ -177,7 +177,8 @@ std::vector<Tensor> cudnn_inputs(const AttentionOperands& in, SourceLine where) 
     const std::int64_t columns = up_to_packs(x.shape()[3]);
     return for_cudnn(rows + columns == 0 ? x : pad(x, {0, columns, 0, rows}, 0, where), where);
   };
-  std::vector inputs{filled(in.query, 0), filled(in.key, more_keys), filled(in.value, more_keys)};
+  const std::int64_t keys = is_learned(in.bias) || !std::getenv("STRIDED") ? more_keys : 0; // TEMP
+  std::vector inputs{filled(in.query, 0), filled(in.key, keys), filled(in.value, keys)};
   if (!in.bias.defined()) return inputs;
   const Call narrow("bias", {in.bias}, where);
   const Shape shape{in.bias.shape()[0], in.bias.shape()[1], scores[2], scores[3]};
@@ -187,7 +188,7 @@ std::vector<Tensor> cudnn_inputs(const AttentionOperands& in, SourceLine where) 
   Tensor bias = formula.evaluate(narrow, select(given < lowest, lowest, given),
                                  dense_layout(narrow, shape, in.query.dtype()));
   if (more_keys > 0) bias = pad(bias, {0, more_keys}, kLowestBias, where);
-  inputs.push_back(bias);
+  inputs.push_back(keys == more_keys ? bias : slice(bias, 3, 0, scores[3], where));
   return inputs;
 }
 

@@ -25,6 +25,11 @@
 namespace reprise::ops {
 namespace {
 
+// In channels of a group. From the first on cuDNN may beat a generated kernel, and below the second
+// it fills a small part of its tiles.
+constexpr std::int64_t kLeastContestedGroup = 8;
+constexpr std::int64_t kLeastFullGroup = 16;
+
 /// The attributes of the operation that computes one role.
 struct Pass {
   cudnnBackendDescriptorType_t type;
@@ -240,6 +245,11 @@ Kernel kernel_of(const ConvolutionProblem& problem, const SharedPlan& plan, bool
           .workspace_bytes = bytes};
 }
 
+std::string key_of(const Device& device, const ConvolutionProblem& problem) {
+  return fmt::format("cuDNN {} {}{}", cudnnGetVersion(), problem.description(),
+                     device.impl().tf32() ? " in TF32" : "");
+}
+
 /// Finds the plan of one problem.
 class Chooser {
  public:
@@ -276,8 +286,7 @@ class Chooser {
       const SharedPlan plan = build(configurations[number]);
       return plan ? std::optional(kernel_of(*problem_, plan, true)) : std::nullopt;
     };
-    const std::string key = fmt::format("cuDNN {} {}{}", cudnnGetVersion(), problem_->description(),
-                                        device_->impl().tf32() ? " in TF32" : "");
+    const std::string key = key_of(*device_, *problem_);
     const auto number = find_fastest(*device_, signature, {key, configurations.size(), candidate});
     const SharedPlan plan = number ? build(configurations[*number]) : nullptr;
     return plan ? plan : first();
@@ -312,9 +321,31 @@ class Chooser {
   std::shared_ptr<const Graph> graph_;
 };
 
-std::optional<GeneratedConvolution> generated_for(const Device& device, const ConvolutionProblem& problem,
-                                            const Signature& signature) {
-  if (problem.is_empty() || std::getenv("DW_OFF")) return std::nullopt;
+Kernel from_cudnn(const Device& device, const ConvolutionProblem& problem,
+                  const Signature& signature) {
+  const auto plan = Cache<std::pair<ConvolutionProblem, bool>, SharedPlan>::of(device).get(
+      {problem, signature.tune}, kCachedConvolutions, [&] {
+        const Chooser chooser(device, problem);
+        SharedPlan chosen = signature.tune ? chooser.fastest(signature) : chooser.first();
+        VLOG(kLogAlgorithms) << fmt::format(
+            "convolution, {}: cuDNN's engine {}, {} bytes of workspace", problem.description(),
+            engine_of(*chosen->configuration).integer(CUDNN_ATTR_ENGINE_GLOBAL_INDEX),
+            chosen->workspace_bytes);
+        return chosen;
+      });
+  return kernel_of(problem, *plan, signature.aligned);
+}
+
+// The channels of a group, on the side that has more.
+std::int64_t group_width(const ConvolutionProblem& problem) {
+  const ConvolutionProblem::Axes& filter = problem.shape(Role::filter);
+  return std::max(filter[0] / problem.op.sweep.groups, filter[1]);
+}
+
+std::optional<GeneratedConvolution> generated_for(const Device& device,
+                                                  const ConvolutionProblem& problem,
+                                                  const Signature& signature) {
+  if (problem.is_empty()) return std::nullopt;
   return GeneratedConvolution::of(problem, signature.aligned, device.properties().processors);
 }
 
@@ -329,20 +360,25 @@ std::vector<std::string> Convolution::sources(const Device& device,
 Kernel Convolution::cuda(const Device& device, const Signature& signature) const {
   const auto problem = ConvolutionProblem::of(*this, signature);
   if (problem.is_empty()) return problem.zeros();
-  if (const auto generated = generated_for(device, problem, signature)) {
-    return generated->kernel(device, problem);
+  const std::int64_t width = group_width(problem);
+  const std::optional<GeneratedConvolution> generated = generated_for(device, problem, signature);
+  if (!generated) {
+    Kernel kernel = from_cudnn(device, problem, signature);
+    if (sweep.groups > 1 && width < kLeastFullGroup) {
+      kernel.slow_path = "cuDNN runs narrow groups, since no generated kernel takes their width, "
+                         "filter or stride";
+    }
+    return kernel;
   }
-  const auto plan = Cache<std::pair<ConvolutionProblem, bool>, SharedPlan>::of(device).get(
-      {problem, signature.tune}, kCachedConvolutions, [&] {
-        const Chooser chooser(device, problem);
-        SharedPlan chosen = signature.tune ? chooser.fastest(signature) : chooser.first();
-        VLOG(kLogAlgorithms) << fmt::format(
-            "convolution, {}: cuDNN's engine {}, {} bytes of workspace", problem.description(),
-            engine_of(*chosen->configuration).integer(CUDNN_ATTR_ENGINE_GLOBAL_INDEX),
-            chosen->workspace_bytes);
-        return chosen;
-      });
-  return kernel_of(problem, *plan, signature.aligned);
+  std::vector kernels{generated->kernel(device, problem)};
+  if (!signature.tune || width < kLeastContestedGroup) return kernels.front();
+  kernels.push_back(from_cudnn(device, problem, signature));
+  const auto winner = Cache<ConvolutionProblem, std::size_t>::of(device).get(problem, kCachedConvolutions, [&] {
+    const auto candidate = [&](std::size_t number) { return kernels[number]; };
+    const std::string key = key_of(device, problem) + ", or generated";
+    return find_fastest(device, signature, {key, kernels.size(), candidate}).value_or(0);
+  });
+  return kernels[*winner];
 }
 
 }  // namespace reprise::ops

@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cstdlib>
 #include <limits>
 
 #include "ops/convolution/tiles.h"
@@ -11,8 +10,6 @@
 
 namespace reprise::ops {
 namespace {
-
-int knob(const char* name, int usual) { const char* t = std::getenv(name); return t ? std::atoi(t) : usual; } // TEMP
 
 constexpr int kWarp = 32;
 constexpr std::int64_t kPackChannels = 8;
@@ -42,9 +39,11 @@ struct WarpShare {
     share.registers = share.packs * of_pack;
     share.warps = all / share.packs * (of_filter ? divide_up(own, 2) : 1);
     if (share.warps > kMostWarps) return std::nullopt;
-    // About a cache line of channels, in strips of equal width.
+    // About a cache line of channels, in strips of equal width. Gradients of wide filters take half
+    // of that, which leaves half as many sums for the second launch.
+    const std::int64_t most_packs = of_filter && read > 2 ? 5 : 9;
     const std::int64_t groups = p.channels / p.own_of_group;
-    const std::int64_t most = std::clamp<std::int64_t>((knob("DW_LINE", 8) + 1) / std::max(own, read), 1,
+    const std::int64_t most = std::clamp<std::int64_t>(most_packs / std::max(own, read), 1,
                                                        kMostWarps / share.warps);
     share.groups = divide_up(groups, divide_up(groups, most));
     return share;
@@ -52,15 +51,14 @@ struct WarpShare {
 };
 
 // The tile that moves the fewest packs and leaves the fewest rows of its matrices idle, among those
-// that shared memory holds. Returns its bytes there, or zero if there is none.
-std::int64_t choose_tile(const TiledProblem& p, std::int64_t groups, TiledProblem::Cover& cover) {
+// that shared memory holds. Returns whether there is one.
+bool choose_tile(const TiledProblem& p, std::int64_t groups, TiledProblem::Cover& cover) {
   constexpr std::int64_t kOfAnyTile = 48;
   const auto pitch = [&](std::int64_t of_group) {
     return (groups * of_group / kPackChannels | 1) * kPackBytes;
   };
   const std::int64_t phases = std::int64_t{p.rows.grain()} * p.columns.grain();
   std::int64_t least = std::numeric_limits<std::int64_t>::max();
-  std::int64_t chosen_bytes = 0;
   for (const int cell_rows : {1, 2, 4, 7, 8}) {
     for (const int cell_columns : {4, 7, 8, 14, 16, 32, 64}) {
       const int height = cell_rows * p.rows.grain();
@@ -72,21 +70,20 @@ std::int64_t choose_tile(const TiledProblem& p, std::int64_t groups, TiledProble
       const std::int64_t bytes = window * pitch(p.read_of_group) + held * pitch(p.own_of_group);
       const std::int64_t price =
           p.rows.tiles(height) * p.columns.tiles(width) * (window + cells * (1 + phases) + kOfAnyTile);
-      if (bytes > knob("DW_SHARED", kSharedBytes) || price >= least) continue;
+      if (bytes > kSharedBytes || price >= least) continue;
       least = price;
-      chosen_bytes = bytes;
       cover.tile_rows = height;
       cover.tile_columns = width;
     }
   }
-  return chosen_bytes;
+  return least < std::numeric_limits<std::int64_t>::max();
 }
 
 }  // namespace
 
 std::optional<GeneratedConvolution> design_grouped(const TiledProblem& problem, int processors) {
-  // From here on, cuDNN's kernels fill their tiles.
-  const std::int64_t kWidestGroup = knob("DW_WIDEST", 64);
+  // Above this, cuDNN's kernels fill their tiles.
+  constexpr std::int64_t kWidestGroup = 56;
   constexpr std::int64_t kRegisters = 1 << 16;
   constexpr std::int64_t kOtherRegisters = 64;
   const auto suits = [&](std::int64_t group) {
@@ -102,9 +99,9 @@ std::optional<GeneratedConvolution> design_grouped(const TiledProblem& problem, 
       .chunk_rows = problem.rows.taps,
       .strips = divide_up(problem.channels / problem.own_of_group, share->groups),
       .threads = static_cast<int>(share->groups * share->warps * kWarp)};
-  if (choose_tile(problem, share->groups, cover) == 0) return std::nullopt;
+  if (!choose_tile(problem, share->groups, cover)) return std::nullopt;
   cover.resident_blocks = static_cast<int>(std::clamp<std::int64_t>(
-      kRegisters / (cover.threads * (share->registers + kOtherRegisters)), 1, knob("DW_RES", 4)));
+      kRegisters / (cover.threads * (share->registers + kOtherRegisters)), 1, 4));
   cover.wanted_blocks = std::int64_t{processors} * cover.resident_blocks;
   return problem.finish(cover, fmt::format("constexpr int kGroups = {}, kWarpPacks = {};\n"
                                            "#include \"ops/convolution/cuda_grouped.cuh\"\n",

@@ -191,7 +191,9 @@ void shape_tile(TransposingTiling& tile, std::int64_t rows, std::int64_t columns
   tile.columns = elements / tile.rows;
 }
 
-Tiling transposing(const Operands& in, int across) {
+// There is none where the two axes are so short that most threads would idle. What they span then
+// stays in the L1 cache by itself.
+std::optional<Tiling> transposing(const Operands& in, int across) {
   constexpr int kWidth = 4;
   TransposingTiling tile{.across = across};
   const std::int64_t rows = in.any().sizes[across];
@@ -212,12 +214,15 @@ Tiling transposing(const Operands& in, int across) {
   }
   tile.cross_width = crosses_in_packs ? kWidth : 1;
   Tiling tiling{.width = packs ? kWidth : 1};
-  const int cells = in.walks.size() > 4 || widest > 4 ? 8 : 16;
-  shape_tile(tile, rows, in.columns(), cells * tiling.threads);
-  tiling.blocks =
-      in.rows() / rows * divide_up(rows, tile.rows) * divide_up(in.columns(), tile.columns);
-  tiling.frame = tile;
-  return tiling;
+  for (int cells = in.walks.size() > 4 || widest > 4 ? 8 : 16; cells >= kWidth; cells /= 2) {
+    shape_tile(tile, rows, in.columns(), cells * tiling.threads);
+    tiling.blocks =
+        in.rows() / rows * divide_up(rows, tile.rows) * divide_up(in.columns(), tile.columns);
+    tiling.frame = tile;
+    const std::int64_t places = tiling.blocks * cells * tiling.threads;
+    if (places <= in.any().count * (cells > kWidth ? 2 : 4)) return tiling;
+  }
+  return std::nullopt;
 }
 
 }  // namespace
@@ -228,7 +233,9 @@ Tiling Tiling::of(const Expression& expression, std::span<const Walk> walks, boo
   const Slabs of_sums = Slabs::of_sums(expression, walks);
   if (expression.reduces_rows()) return in_whole_rows(in, of_sums, processors);
   if (expression.has_sums()) return in_strips(in, of_sums, processors);
-  if (const std::optional<int> across = find_cross_axis(in)) return transposing(in, *across);
+  if (const std::optional<int> across = find_cross_axis(in)) {
+    if (const std::optional<Tiling> tiles = transposing(in, *across)) return *tiles;
+  }
   const Tiling plain = flat(in);
   // Without packs, neighbouring threads had better take neighbouring elements.
   if (plain.width < 4 || expression.has(Instruction::Kind::position)) return plain;

@@ -23,12 +23,14 @@ constexpr int kMerged = 8;
 /// The floats of the widest atomic addition.
 constexpr int kAtomicWidth = 4;
 
-dim3 blocks_for(std::int64_t items, int items_per_thread = 1) {
-  return {static_cast<unsigned>(divide_up(items, kThreads * items_per_thread))};
+using Moves = Turns<kMoved>;
+
+dim3 blocks_for(std::int64_t items) {
+  return {static_cast<unsigned>(divide_up(items, kThreads))};
 }
 
-__device__ std::int64_t own_item(int turn = 0, int items_per_thread = 1) {
-  return (std::int64_t{blockIdx.x} * items_per_thread + turn) * kThreads + threadIdx.x;
+__device__ std::int64_t own_item() {
+  return std::int64_t{blockIdx.x} * kThreads + threadIdx.x;
 }
 
 /// The bytes that one instruction moves, whatever elements they hold.
@@ -58,17 +60,12 @@ std::size_t widest_word_bytes(const Runs& runs, std::size_t element_bytes, const
 }
 
 template <class Word>
-__global__ void gather_words(const __grid_constant__ PackedRuns runs, const Word* table,
-                             const void* indices, Word outside, Word* output) {
+__global__ void gather_words(const __grid_constant__ PackedRuns runs, Moves moves,
+                             const Word* table, const void* indices, Word outside, Word* output) {
   Place places[kMoved];
+  const int count = moves.find(runs, indices, own_item(), places);
+  if (count == 0) return;
   Word words[kMoved];
-  // A thread past the end reads the last pack again, which keeps branches from between the loads.
-  const std::int64_t last = runs.pack_count() - 1;
-#pragma unroll
-  for (int k = 0; k < kMoved; ++k) {
-    const std::int64_t item = own_item(k, kMoved);
-    places[k] = runs.place_of(indices, item < last ? item : last);
-  }
 #pragma unroll
   for (int k = 0; k < kMoved; ++k) {
     words[k] = outside;
@@ -76,33 +73,41 @@ __global__ void gather_words(const __grid_constant__ PackedRuns runs, const Word
   }
 #pragma unroll
   for (int k = 0; k < kMoved; ++k) {
-    if (own_item(k, kMoved) > last) return;
-    output[own_item(k, kMoved)] = words[k];
+    if (k == count) return;
+    output[places[k].value] = words[k];
     if (!runs.is_inside(places[k])) runs.report(places[k]);
   }
 }
 
-template <class Word>
-__global__ void write_words(const __grid_constant__ PackedRuns runs, const Word* updates,
-                            const void* indices, Word* output) {
+// With `kAdds`, a word is one update.
+template <bool kAdds, class Word, class Element>
+__global__ void update_words(const __grid_constant__ PackedRuns runs, Moves moves,
+                             const Word* updates, const void* indices, Element* output) {
   Place places[kMoved];
+  const int count = moves.find(runs, indices, own_item(), places);
+  if (count == 0) return;
   Word words[kMoved];
-  const std::int64_t last = runs.pack_count() - 1;
+#pragma unroll
+  for (int k = 0; k < kMoved; ++k) words[k] = updates[places[k].value];
 #pragma unroll
   for (int k = 0; k < kMoved; ++k) {
-    const std::int64_t item = own_item(k, kMoved);
-    places[k] = runs.place_of(indices, item < last ? item : last);
-    words[k] = updates[places[k].value];
-  }
-#pragma unroll
-  for (int k = 0; k < kMoved; ++k) {
-    if (own_item(k, kMoved) > last) return;
-    if (runs.is_inside(places[k])) {
-      output[runs.target(places[k])] = words[k];
-    } else {
+    if (k == count) return;
+    if (!runs.is_inside(places[k])) {
       runs.report(places[k]);
+    } else if constexpr (kAdds) {
+      atomicAdd(output + runs.target(places[k]), as_term(words[k]));
+    } else {
+      output[runs.target(places[k])] = words[k];
     }
   }
+}
+
+template <bool kAdds, class Word, class Element>
+void enqueue_updates(const Launch& launch, const PackedRuns& runs, void* output) {
+  const Moves moves(runs);
+  enqueue(launch, update_words<kAdds, Word, Element>, blocks_for(moves.threads), kThreads, runs,
+          moves, static_cast<const Word*>(launch.inputs[0]), launch.inputs[1],
+          static_cast<Element*>(output));
 }
 
 template <class Sum, int kWidth>
@@ -119,25 +124,25 @@ __device__ void add_atomically(Pack<Sum, kWidth>* sums, const Pack<Sum, kWidth>&
   }
 }
 
-// A thread has one column of packs, in `kRuns` neighbouring runs.
-template <class T, int kWidth, int kRuns>
+// A thread has one column of packs, in `kMerged` neighbouring runs.
+template <class T, int kWidth>
 __global__ void add_packs(const __grid_constant__ PackedRuns runs, const Pack<T, kWidth>* updates,
                           const void* indices, Pack<SumOf<T>, kWidth>* output) {
   const std::int64_t group = runs.packs.quotient(own_item());
   const std::int64_t column = own_item() - group * runs.packs.value;
-  const std::int64_t first = group * kRuns;
+  const std::int64_t first = group * kMerged;
   if (first >= runs.count) return;
-  Place places[kRuns];
-  Pack<T, kWidth> packs[kRuns];
+  Place places[kMerged];
+  Pack<T, kWidth> packs[kMerged];
 #pragma unroll
-  for (int k = 0; k < kRuns; ++k) {
+  for (int k = 0; k < kMerged; ++k) {
     places[k] = runs.place_of(indices, first + k < runs.count ? first + k : first, column);
     packs[k] = updates[places[k].value];
   }
   std::int64_t pending = Runs::kOutside;
   Pack<SumOf<T>, kWidth> sum{};
 #pragma unroll
-  for (int k = 0; k < kRuns; ++k) {
+  for (int k = 0; k < kMerged; ++k) {
     if (first + k >= runs.count) break;
     if (!runs.is_inside(places[k])) {
       runs.report(places[k]);
@@ -175,16 +180,13 @@ __global__ void cast_touched(const __grid_constant__ PackedRuns runs,
 
 template <class T, int kWidth>
 void enqueue_sums(const Launch& launch, const PackedRuns& runs, void* sums) {
-  const auto run = [&](auto kernel, int merged) {
-    enqueue(launch, kernel, blocks_for(divide_up(runs.count, merged) * runs.packs.value), kThreads,
-            runs, static_cast<const Pack<T, kWidth>*>(launch.inputs[0]), launch.inputs[1],
-            static_cast<Pack<SumOf<T>, kWidth>*>(sums));
-  };
   if constexpr (kWidth == 1) {
     // Runs of single elements are read fastest by neighbouring threads.
-    if (runs.packs.value == 1) return run(add_packs<T, 1, 1>, 1);
+    if (runs.packs.value == 1) return enqueue_updates<true, T, SumOf<T>>(launch, runs, sums);
   }
-  run(add_packs<T, kWidth, kMerged>, kMerged);
+  enqueue(launch, add_packs<T, kWidth>, blocks_for(divide_up(runs.count, kMerged) * runs.packs.value),
+          kThreads, runs, static_cast<const Pack<T, kWidth>*>(launch.inputs[0]), launch.inputs[1],
+          static_cast<Pack<SumOf<T>, kWidth>*>(sums));
 }
 
 template <class From, class To, int kWidth>
@@ -349,7 +351,8 @@ Kernel Gather::cuda(const Device& device, const Signature& signature) const {
       using Word = decltype(word);
       std::memcpy(&word, &missing, sizeof(Word));
       const PackedRuns packed = PackedRuns::of(all, sizeof(Word) / element_bytes);
-      enqueue(launch, gather_words<Word>, blocks_for(packed.pack_count(), kMoved), kThreads, packed,
+      const Moves moves(packed);
+      enqueue(launch, gather_words<Word>, blocks_for(moves.threads), kThreads, packed, moves,
               static_cast<const Word*>(launch.inputs[0]), launch.inputs[1], word,
               static_cast<Word*>(launch.outputs[0]));
     });
@@ -381,9 +384,7 @@ Kernel Scatter::cuda(const Device& device, const Signature& signature) const {
     with_word_type(widest_word_bytes(all, element_bytes, launch), [&](auto word) {
       using Word = decltype(word);
       const PackedRuns packed = PackedRuns::of(all, sizeof(Word) / element_bytes);
-      enqueue(launch, write_words<Word>, blocks_for(packed.pack_count(), kMoved), kThreads, packed,
-              static_cast<const Word*>(launch.inputs[0]), launch.inputs[1],
-              static_cast<Word*>(launch.outputs[0]));
+      enqueue_updates<false, Word, Word>(launch, packed, launch.outputs[0]);
     });
   }};
 }

@@ -116,11 +116,14 @@ struct PackedRuns {
 
   /// Starts to load the index, and does not wait for it, so that a thread can have several under
   /// way.
-  __device__ Place place_of(const void* indices, std::int64_t run, std::int64_t column) const {
-    const Offsets at = offsets_of(run);
+  __device__ Place place_at(const void* indices, const Offsets& at, std::int64_t column) const {
     const std::int64_t index = int64_indices ? static_cast<const std::int64_t*>(indices)[at.index]
                                              : static_cast<const std::int32_t*>(indices)[at.index];
     return {index, at.table + column, at.value + column};
+  }
+
+  __device__ Place place_of(const void* indices, std::int64_t run, std::int64_t column) const {
+    return place_at(indices, offsets_of(run), column);
   }
 
   /// Of the pack with this row-major number.
@@ -139,6 +142,56 @@ struct PackedRuns {
   }
 
   __device__ void report(const Place& place) const { guard.report(place.index, axis_size); }
+};
+
+/// Gives each thread `kCount` packs, so that a warp takes neighbours.
+template <int kCount>
+struct Turns {
+  static constexpr int kWarp = 32;
+  static constexpr int kOfWarp = kCount * kWarp;
+
+  /// Of a row of single elements with indices of their own, or else zero. A warp then keeps to one
+  /// row, and its threads search the axes only once.
+  InvariantDivisor warps_in_row{.value = 0};
+  std::int64_t threads = 0;
+
+  explicit Turns(const PackedRuns& runs) : threads(divide_up(runs.pack_count(), kOfWarp) * kWarp) {
+    const std::int64_t length = runs.sizes[runs.rank - 1].value;
+    if (runs.packs.value > 1 || length < kOfWarp / 2) return;
+    warps_in_row = InvariantDivisor::of(divide_up(length, kOfWarp));
+    threads = runs.count / length * warps_in_row.value * kWarp;
+  }
+
+  /// Returns how many of `places` exist. The others repeat one of those, which keeps branches from
+  /// between the loads.
+  __device__ int find(const PackedRuns& runs, const void* indices, std::int64_t thread,
+                      PackedRuns::Place (&places)[kCount]) const {
+    if (thread >= threads) return 0;
+    const std::int64_t warp = thread / kWarp;
+    const bool by_rows = warps_in_row.value > 0;
+    const std::int64_t row = by_rows ? warps_in_row.quotient(warp) : 0;
+    const std::int64_t length = by_rows ? runs.sizes[runs.rank - 1].value : runs.pack_count();
+    const std::int64_t first = (warp - row * warps_in_row.value) * kOfWarp + thread % kWarp;
+    if (first >= length) return 0;
+    const auto count = static_cast<int>(min(divide_up(length - first, kWarp), std::int64_t{kCount}));
+    if (by_rows) {
+      const PackedRuns::Offsets& along = runs.strides[runs.rank - 1];
+      PackedRuns::Offsets at = runs.offsets_of(row * length + first);
+#pragma unroll
+      for (int k = 0; k < kCount; ++k) {
+        places[k] = runs.place_at(indices, at, 0);
+        const int step = k + 1 < count ? kWarp : 0;
+        at = {at.index + step * along.index, at.table + step * along.table,
+              at.value + step * along.value};
+      }
+    } else {
+#pragma unroll
+      for (int k = 0; k < kCount; ++k) {
+        places[k] = runs.place_of(indices, k < count ? first + k * kWarp : first);
+      }
+    }
+    return count;
+  }
 };
 
 }  // namespace reprise::ops

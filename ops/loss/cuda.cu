@@ -23,6 +23,7 @@ constexpr std::int64_t kBlockPacks = 8192;
 /// Each warp of the gradient counts up to this many labels for itself. For more, a launch before it
 /// leaves `kCounts` partial counts.
 constexpr std::int64_t kFewLabels = 512;
+constexpr std::int64_t kManyRows = 1 << 16;
 constexpr int kCounts = kWarp;
 /// A row of at least this many bytes is worth a block that holds it in shared memory.
 constexpr std::size_t kLeastHeldBytes = 16384;
@@ -347,7 +348,9 @@ struct Cover {
     packed = aligned && rows.class_stride == 1 && rows.classes % width == 0 &&
              rows.row_stride % width == 0;
     const std::int64_t packs = std::max<std::int64_t>(rows.classes / (packed ? width : 1), 1);
-    grid = teams::Grid::of(rows.count, teams::team_for(packs));
+    // Many rows fill the GPU with small teams, which spend less of their time on merging.
+    const bool has_many = rows.count >= kManyRows && packs <= kWarp;
+    grid = teams::Grid::of(rows.count, teams::team_for(has_many ? divide_up(packs, 8) : packs));
     if (prefers_one_block && grid.team <= kWarp && rows.count * packs <= kBlockPacks) {
       grid.threads = kMaxThreads;
       grid.blocks = 1;

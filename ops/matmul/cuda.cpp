@@ -88,8 +88,8 @@ struct Descriptors {
 std::uint32_t alignment_of(const Product& p, DType dtype, Matrix matrix) {
   const std::size_t element = size_bytes(dtype);
   const std::int64_t step = std::gcd(matrix.leading, matrix.batch_stride);
-  const bool wide = p.aligned && step * element % runtime::kOperandAlignment == 0;
-  return static_cast<std::uint32_t>(wide ? runtime::kOperandAlignment : element);
+  return static_cast<std::uint32_t>(p.aligned ? std::gcd(step * element, runtime::kOperandAlignment)
+                                              : element);
 }
 
 void set_preferences(cublasLtMatmulPreferenceOpaque_t& preferences, const Product& p) {
@@ -256,6 +256,12 @@ Kernel choose(const Matmul& op, const Device& device, const Signature& signature
     kernels.push_back(kernel_of(op, choice, device, signature));
   }
   std::string key = key_of(op, device, signature);
+  if (const std::uint32_t least = std::min({alignment_of(product, product.dtype, product.a),
+                                            alignment_of(product, product.dtype, product.b),
+                                            alignment_of(product, product.result_dtype, product.result())});
+      least < runtime::kOperandAlignment) {
+    key += fmt::format(", aligned to {}", least);
+  }
   // The cache holds a place in the list, which means nothing in a list with other gaps.
   if (list.faulty > 0) key += fmt::format(", without {} faulty", list.faulty);
   if (!tunes) {

@@ -44,7 +44,7 @@ Shape with_ones_for(Shape shape, std::bitset<Dims::kMaxRank> axes) {
   return shape;
 }
 
-// These two take an `x` without history, and their results keep its axes.
+// From here to `issue`, `x` has no history, and a result keeps all its axes.
 Tensor reduce_keeping_axes(const Call& call, const Reduce& op, const Tensor& x, DType dtype);
 
 // What lies beyond the rows of `space` is left to a second node.
@@ -83,13 +83,13 @@ std::optional<Tensor> as_elementwise(const Call& call, const Reduce& op, const T
   constexpr std::int64_t kLeastRows = 16;
   if (op.statistic != Statistic::sum && op.statistic != Statistic::max) return std::nullopt;
   if (const std::optional<Space> space = space_of_reduced_rows(x, op.axes)) {
-    return reduced_rows(call, op, runtime::without_history(x), dtype, *space);
+    return reduced_rows(call, op, x, dtype, *space);
   }
   const std::optional<Space> space = space_of_summed_columns(x, op.axes);
   if (!space || op.statistic != Statistic::sum || op.walks(x.layout()).terms.count < kLeastRows) {
     return std::nullopt;
   }
-  return summed_columns(call, op, runtime::without_history(x), dtype, *space);
+  return summed_columns(call, op, x, dtype, *space);
 }
 
 Tensor reduce_keeping_axes(const Call& call, const Reduce& op, const Tensor& x, DType dtype) {
@@ -97,12 +97,43 @@ Tensor reduce_keeping_axes(const Call& call, const Reduce& op, const Tensor& x, 
   return call.apply(make_op(op), {&x, 1}, Layout::dense(with_ones_for(x.shape(), op.axes), dtype));
 }
 
-// Issues `op`, or nodes that do the same.
-Tensor issue(const Call& call, const Reduce& op, const Tensor& x, const Layout& layout,
+// The axes of `x`, of which those that `op` keeps have traded places so that they are in the order
+// of the memory.
+Dims with_kept_axes_in_order(const Reduce& op, const Layout& x) {
+  const auto is_kept = [&](std::int64_t axis) { return !op.axes[axis] && x.shape[static_cast<int>(axis)] > 1; };
+  const Dims in_memory = axes_in_memory(x.shape, {&x, 1});
+  const auto* next = in_memory.begin();
+  Dims order;
+  for (int axis = 0; axis < x.shape.rank(); ++axis) {
+    if (is_kept(axis)) next = std::find_if(next, in_memory.end(), is_kept);
+    order.push_back(is_kept(axis) ? *next++ : axis);
+  }
+  return order;
+}
+
+// Issues `op`, or nodes that do the same. The result has the shape of `layout`, and its axes in the
+// order that they have in `x`, so that neighbouring results come from neighbouring terms.
+Tensor issue(const Call& call, const Reduce& op, const Tensor& x, Layout layout,
              GradientRule gradient) {
-  const std::optional<Tensor> found = as_elementwise(call, op, x, layout.dtype);
-  if (!found) return call.apply(make_op(op), {&x, 1}, layout, std::move(gradient));
   using runtime::TensorAccess;
+  const Dims order = with_kept_axes_in_order(op, x.layout());
+  const Layout turned{.dtype = x.dtype(),
+                      .shape = permuted(x.shape(), order),
+                      .strides = permuted(x.layout().strides, order)};
+  const Tensor terms = runtime::without_history(x).view(turned);
+  std::optional<Tensor> found = as_elementwise(call, op, terms, layout.dtype);
+  if (!found && std::ranges::is_sorted(order)) {
+    return call.apply(make_op(op), {&x, 1}, layout, std::move(gradient));
+  }
+  if (!found) found = reduce_keeping_axes(call, op, terms, layout.dtype);
+
+  // `layout` may lack axes of size 1, and has the others in their order.
+  for (int axis = 0, own = 0; axis < order.rank(); ++axis) {
+    if (op.axes[axis] || x.shape()[axis] <= 1) continue;
+    while (layout.shape[own] <= 1) ++own;
+    const auto place = static_cast<int>(std::ranges::find(order, axis) - order.begin());
+    layout.strides[own++] = found->layout().strides[place];
+  }
   Tensor result = runtime::as_base(TensorAccess::make(TensorAccess::storage(*found), layout, 0));
   runtime::remember(Reduce::kKind, call.label(), {&x, 1}, {&result, 1}, std::move(gradient));
   return result;
@@ -168,10 +199,10 @@ Tensor divided_sum(const Call& call, const Grouping& grouping, const Tensor& x, 
     Tensor gradient = back.output_gradients[0];
     const DType original = back.inputs[0].dtype();
     if (divisor != 1 || gradient.dtype() != original) {
+      const Call own("gradient", {gradient}, back.where);
       Formula formula;
-      gradient = formula.evaluate(Call("gradient", {gradient}, back.where),
-                                  formula.read(gradient) / divisor,
-                                  Layout::dense(grouping.reduced, original));
+      gradient = formula.evaluate(own, formula.read(gradient) / divisor,
+                                  layout_like(own, gradient, original));
     }
     return std::vector{grouping.repeat(gradient, back.where)};
   };

@@ -45,8 +45,7 @@ Kernel Resample::cpu(const Device& /*device*/, const Signature& signature) const
   const Layout& written = signature.outputs[0];
   if (signature.aligned && written.shape[1] % kWideBundle == 0 && winner_dtype() == DType::uint8) {
     return with_floating_type(written.dtype, [&]<class T>(T) {
-      return resampling::kernel_of_width<OnCores, T, kWideBundle, std::uint8_t>(*this,
-                                                                                written.shape);
+      return resampling::kernel_of_width<OnCores, T, kWideBundle, std::uint8_t>(*this, signature);
     });
   }
   return resampling::kernel_of<OnCores>(*this, signature);

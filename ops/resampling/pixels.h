@@ -135,32 +135,52 @@ struct MaxGradient : Sums<T, kWidth> {
   }
 };
 
-template <class T, int kWidth, class Winner>
-struct Max {
+/// For a result that needs no gradient.
+template <class T, int kWidth>
+struct Max : Sums<T, kWidth> {
   using Loaded = Bundle<T, kWidth>;
   static constexpr bool kGradient = false;
   static constexpr int kChannels = kWidth;
 
-  Sums<T, kWidth> largest;
-  std::array<int, kWidth> numbers{};
-
   REPRISE_HOST_DEVICE Max() {
-    for (float& value : largest.sums) value = -std::numeric_limits<float>::infinity();
+    for (float& value : this->sums) value = -std::numeric_limits<float>::infinity();
   }
   REPRISE_HOST_DEVICE static Loaded load(const Job& job, int offset) {
     return static_cast<const Loaded*>(job.from)[offset];
   }
+  REPRISE_HOST_DEVICE void take(const Loaded& values, Link /*link*/) {
+    for (int k = 0; k < kWidth; ++k) {
+      const float value = to_float(values.lane[k]);
+      float& largest = this->sums[k];
+#ifdef __CUDA_ARCH__
+      asm("max.NaN.f32 %0, %0, %1;" : "+f"(largest) : "f"(value));
+#else
+      largest = wins(value, largest) ? value : largest;
+#endif
+    }
+  }
+  // Both at once, since `||` would become a branch for each channel.
+  REPRISE_HOST_DEVICE static bool wins(float value, float largest) {
+    return std::bit_or<bool>()(value > largest, std::isnan(value));
+  }
+};
+
+template <class T, int kWidth, class Winner>
+struct NumberedMax : Max<T, kWidth> {
+  using Loaded = Bundle<T, kWidth>;
+
+  std::array<int, kWidth> numbers{};
+
   REPRISE_HOST_DEVICE void take(const Loaded& values, Link link) {
     for (int k = 0; k < kWidth; ++k) {
       const float value = to_float(values.lane[k]);
-      // Both at once, since `||` would become a branch for each channel.
-      const bool wins = std::bit_or<bool>()(value > largest.sums[k], std::isnan(value));
-      largest.sums[k] = wins ? value : largest.sums[k];
+      const bool wins = this->wins(value, this->sums[k]);
+      this->sums[k] = wins ? value : this->sums[k];
       numbers[k] = wins ? link.number : numbers[k];
     }
   }
   REPRISE_HOST_DEVICE void store(const Job& job, int offset) const {
-    largest.store(job, offset);
+    Sums<T, kWidth>::store(job, offset);
     Bundle<Winner, kWidth> winners{};
     for (int k = 0; k < kWidth; ++k) winners.lane[k] = static_cast<Winner>(numbers[k]);
     static_cast<Bundle<Winner, kWidth>*>(job.winners)[offset] = winners;
@@ -210,10 +230,12 @@ REPRISE_HOST_DEVICE void write_site(const Job& job, const Site<kBundles>& site) 
 
 /// `Runner<Fold>::run(job, launch)` fills the tables and writes all pixels on one backend.
 template <template <class> class Runner, class T, int kWidth, class Winner>
-Kernel kernel_of_width(const Resample& op, const Shape& written) {
+Kernel kernel_of_width(const Resample& op, const Signature& signature) {
+  const Shape& written = signature.outputs[0].shape;
   auto* run = &Runner<Blend<T, kWidth, false>>::run;
   if (op.pass == Resample::Pass::blend_gradient) run = &Runner<Blend<T, kWidth, true>>::run;
-  if (op.pass == Resample::Pass::max) run = &Runner<Max<T, kWidth, Winner>>::run;
+  if (op.pass == Resample::Pass::max) run = &Runner<Max<T, kWidth>>::run;
+  if (signature.outputs.size() == 2) run = &Runner<NumberedMax<T, kWidth, Winner>>::run;
   if (op.pass == Resample::Pass::max_gradient) run = &Runner<MaxGradient<T, kWidth, Winner>>::run;
   const Job shared{.vertical = {op.vertical},
                    .horizontal = {op.horizontal},
@@ -244,11 +266,11 @@ Kernel kernel_of(const Resample& op, const Signature& signature) {
     using T = decltype(element);
     constexpr int kWidth = runtime::kOperandAlignment / sizeof(T);
     if (op.winner_dtype() == DType::int32) {
-      return kernel_of_width<Runner, T, 1, std::int32_t>(op, written.shape);
+      return kernel_of_width<Runner, T, 1, std::int32_t>(op, signature);
     }
     return signature.aligned && written.shape[1] % kWidth == 0
-               ? kernel_of_width<Runner, T, kWidth, std::uint8_t>(op, written.shape)
-               : kernel_of_width<Runner, T, 1, std::uint8_t>(op, written.shape);
+               ? kernel_of_width<Runner, T, kWidth, std::uint8_t>(op, signature)
+               : kernel_of_width<Runner, T, 1, std::uint8_t>(op, signature);
   });
 }
 

@@ -12,6 +12,7 @@
 #include "reprise/autocast.h"
 #include "reprise/ops/reductions.h"
 #include "reprise/ops/resampling.h"
+#include "runtime/history.h"
 
 namespace reprise {
 namespace ops {
@@ -62,7 +63,9 @@ Tensor resample(const Call& call, const Resample& op, const Tensor& x, SourceLin
   const bool pools = rule == Rule::sliding || rule == Rule::adaptive;
   const DType dtype = pools ? x.dtype() : widened(x.dtype());
   std::vector outputs{image_layout(call, shape, dtype)};
-  if (op.pass == Pass::max) outputs.push_back(image_layout(call, shape, op.winner_dtype()));
+  if (op.pass == Pass::max && runtime::any_tracked({&x, 1})) {
+    outputs.push_back(image_layout(call, shape, op.winner_dtype()));
+  }
   const std::array inputs{arranged(x, image_layout(call, x.shape(), dtype), where)};
   const auto gradient = [op](const Backward& back) { return input_gradient(op, back); };
   return call.apply(make_op(op), inputs, outputs, gradient).front();

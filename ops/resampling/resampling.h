@@ -15,7 +15,7 @@ struct Resample {
   enum class Pass : std::uint8_t {
     blend,           ///< The weighted sum of each output's sources.
     blend_gradient,  ///< From the gradient of the outputs to that of the inputs.
-    max,             ///< A second output numbers the winner among the sources, row by row.
+    max,             ///< Any second output numbers the winner among the sources, row by row.
     max_gradient,    ///< Takes those numbers as a second input.
   };
 

@@ -81,20 +81,32 @@ Tensor padded(const Call& call, const Tensor& x, std::span<const std::int64_t> w
               double value) {
   Tensor result =
       call.allocate(layout_like(call, {&x, 1}, padded_shape(call, x.shape(), widths), x.dtype()));
+  // A small result takes less time to fill than its borders would to launch.
+  constexpr std::int64_t kLeastBordered = 1 << 22;
+  const bool by_borders = result.layout().element_count() >= kLeastBordered;
+  if (!is_floating(x.dtype())) require_value(call, value, x.dtype());
+  const auto fill = [&](const Tensor& part) {
+    if (part.layout().element_count() == 0) return;
+    Formula border;
+    border.assign(call, {{part, value_of(call, border, value, x.dtype())}});
+  };
   Tensor from = x;
   Tensor to = result;
   for (int i = 0; i < std::ssize(widths); i += 2) {
     const int axis = -1 - i / 2;
+    const std::int64_t whole = to.shape()[axis];
     const std::int64_t cropped = std::max<std::int64_t>(-widths[i], 0);
-    const std::int64_t added = std::max<std::int64_t>(widths[i], 0);
+    const std::int64_t added = std::clamp<std::int64_t>(widths[i], 0, whole);
     const std::int64_t size =
-        std::max<std::int64_t>(std::min(from.shape()[axis] - cropped, to.shape()[axis] - added), 0);
+        std::max<std::int64_t>(std::min(from.shape()[axis] - cropped, whole - added), 0);
+    if (by_borders) {
+      fill(piece_of(call, to, axis, 0, added));
+      fill(piece_of(call, to, axis, added + size, whole - added - size));
+    }
     from = piece_of(call, from, axis, cropped, size);
     to = piece_of(call, to, axis, added, size);
   }
-  Formula border;
-  const Value filling = value_of(call, border, value, x.dtype());
-  if (to.shape() != result.shape()) border.assign(call, {{result, filling}});
+  if (!by_borders && to.shape() != result.shape()) fill(result);
   Formula inside;
   inside.assign(call, {{to, inside.read(from)}});
 

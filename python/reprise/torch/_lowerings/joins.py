@@ -5,6 +5,7 @@ from typing import Any
 import torch
 
 import reprise as rp
+from reprise.torch._forms import empty_like
 from reprise.torch._lowerings.registry import Call, lowers, require, to
 
 aten = torch.ops.aten
@@ -42,11 +43,20 @@ def _repeat(call: Call, x: rp.Tensor, counts: list[int]) -> rp.Tensor:
 @lowers(aten.roll.default)
 def _roll(_: Call, x: rp.Tensor, shifts: list[int], axes: list[int]) -> rp.Tensor:
     require(axes and 0 not in x.shape and x.shape, "it rolls no axis")
-    for shift, axis in zip(shifts, axes, strict=True):
-        size = x.shape[axis]
-        cut = -shift % size
-        x = rp.concat([rp.slice(x, axis, cut, size), rp.slice(x, axis, 0, cut)], axis)
-    return x
+    result = empty_like(x)
+    moves = [(result, x)]
+    for axis, size in enumerate(x.shape):
+        own = [n for n, a in zip(shifts, axes, strict=True) if a % len(x.shape) == axis]
+        if shift := sum(own) % size:
+            spans = [(shift, 0, size - shift), (0, size - shift, shift)]
+            moves = [
+                (rp.slice(into, axis, place, place + count), rp.slice(part, axis, at, at + count))
+                for into, part in moves
+                for place, at, count in spans
+            ]
+    for into, part in moves:
+        rp.assign(into, part)
+    return result
 
 
 def _bounds(size: int, begin: int | None, end: int | None) -> tuple[int, int]:
@@ -63,7 +73,9 @@ def _spread(x: rp.Tensor, axis: int, begin: int, step: int, size: int) -> rp.Ten
     axis %= len(x.shape)
     before, count, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
     if step > 1 and count > 1:
-        apart = _padded_along(rp.reshape(x, (*before, count, 1, *after)), axis + 1, 0, step - 1)
+        places = rp.reshape(rp.arange(x.device, step), (step, *[1] * len(after)))
+        zero = rp.full(x.device, [], 0, x.dtype)
+        apart = rp.where(rp.equal(places, 0), rp.reshape(x, (*before, count, 1, *after)), zero)
         x = rp.reshape(apart, (*before, count * step, *after))
     rest = size - begin - x.shape[axis]
     return _padded_along(x, axis, begin, rest) if begin or rest else x
