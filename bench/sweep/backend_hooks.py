@@ -14,8 +14,26 @@ from torch._subclasses import FakeTensorMode
 import reprise.torch
 from reprise.torch import _assembly, _private
 from reprise.torch._eager_tracing import REPLACEMENTS
+from reprise.torch._lowerings import LOWERINGS
 
 Function = Callable[..., Sequence[Tensor]]
+
+
+@torch.library.custom_op("reprise_sweep::once_known", mutates_args=())
+def once_known(value: Tensor, start: Tensor) -> Tensor:
+    """Returns `value` as a function of `start`, at no cost in Reprise.
+
+    The partitioner moves whatever does not depend on a gradient into the forward graph.
+    """
+    return value.clone()
+
+
+@once_known.register_fake
+def _trace_once_known(value: Tensor, start: Tensor) -> Tensor:
+    return torch.empty_like(value)
+
+
+LOWERINGS[torch.ops.reprise_sweep.once_known.default] = lambda _, value, start: value
 
 
 def intercepting(ops: Mapping[Any, Callable[..., Any]]) -> contextlib.AbstractContextManager[None]:

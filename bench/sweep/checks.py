@@ -49,10 +49,14 @@ def find_fault(
 
 
 def widened(inputs: Sequence[Tensor]) -> list[Tensor]:
-    """Returns the floating inputs in one dtype that is wider than their narrowest."""
+    """Returns the floating inputs in one dtype that is wider than their narrowest.
+
+    They are row-major, which PyTorch gives to other kernels. In 2.11, its gradient of an average
+    with padding is wrong on a GPU when the channels are last.
+    """
     has_half = any(x.is_floating_point() and x.itemsize < 4 for x in inputs)
     dtype = torch.float32 if has_half else torch.float64
-    return [x.to(dtype) if x.is_floating_point() else x for x in inputs]
+    return [x.to(dtype).contiguous() if x.is_floating_point() else x for x in inputs]
 
 
 def _form(x: Tensor) -> str:

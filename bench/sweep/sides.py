@@ -90,5 +90,5 @@ class _WithGradient(torch.autograd.Function):
         return result.new_zeros(())
 
     @staticmethod
-    def backward(context: Any, _: Tensor) -> tuple[Tensor, None]:
-        return context.saved_tensors[0], None
+    def backward(context: Any, start: Tensor) -> tuple[Tensor, None]:
+        return backend_hooks.once_known(context.saved_tensors[0], start), None

@@ -168,16 +168,16 @@ std::int64_t up_to_packs(std::int64_t size) {
   return -size & (kPack - 1);
 }
 
-// The query, the key, the value and any bias. Zeros fill the heads up to whole packs, and so do
-// keys that nothing looks at the rows of a bias.
+// The query, the key, the value and any bias. Zeros fill the heads up to whole packs, and a gap the
+// rows of a bias. Its gradient has no gaps, so there they become keys that nothing looks at.
 std::vector<Tensor> cudnn_inputs(const AttentionOperands& in, SourceLine where) {
   const Shape scores = in.scores_shape();
-  const std::int64_t more_keys = in.bias.defined() ? up_to_packs(scores[3]) : 0;
+  const std::int64_t gap = in.bias.defined() ? up_to_packs(scores[3]) : 0;
   const auto filled = [&](const Tensor& x, std::int64_t rows) {
     const std::int64_t columns = up_to_packs(x.shape()[3]);
     return for_cudnn(rows + columns == 0 ? x : pad(x, {0, columns, 0, rows}, 0, where), where);
   };
-  const std::int64_t keys = is_learned(in.bias) || !std::getenv("STRIDED") ? more_keys : 0; // TEMP
+  const std::int64_t keys = is_learned(in.bias) ? gap : 0;
   std::vector inputs{filled(in.query, 0), filled(in.key, keys), filled(in.value, keys)};
   if (!in.bias.defined()) return inputs;
   const Call narrow("bias", {in.bias}, where);
@@ -187,8 +187,8 @@ std::vector<Tensor> cudnn_inputs(const AttentionOperands& in, SourceLine where) 
   const Value lowest = formula.real(kLowestBias);
   Tensor bias = formula.evaluate(narrow, select(given < lowest, lowest, given),
                                  dense_layout(narrow, shape, in.query.dtype()));
-  if (more_keys > 0) bias = pad(bias, {0, more_keys}, kLowestBias, where);
-  inputs.push_back(keys == more_keys ? bias : slice(bias, 3, 0, scores[3], where));
+  if (gap > 0) bias = pad(bias, {0, gap}, kLowestBias, where);
+  inputs.push_back(keys == gap ? bias : slice(bias, 3, 0, scores[3], where));
   return inputs;
 }
 

@@ -13,7 +13,7 @@ namespace reprise::ops {
 /// seed and an offset unless `dropout` is zero. Its outputs are the result and what its gradient
 /// needs of each query's softmax.
 ///
-/// For cuDNN all are aligned, the bias is a dense [1 or batch, 1 or heads, queries, keys], and a
+/// For cuDNN all are aligned, the bias is [1 or batch, 1 or heads, queries, keys], and a
 /// query keeps its log-sum-exp. The CPU takes any strides, a bias of the scores' shape and no
 /// dropout, and a query keeps the two numbers of a `Normalizer`.
 struct FusedAttention {

@@ -1,8 +1,6 @@
 #include "ops/passes/passes.h"
 
 #include <utility>
-#include <fstream> // TEMP
-#include "ops/elementwise/cuda_source.h" // TEMP
 
 #include "graph/passes.h"
 #include "ops/codegen/ahead.h"
@@ -27,7 +25,6 @@ graph::Graph run_passes(graph::Graph graph, const Rewriting& rewriting) {
   if (runs(Pass::fuse_elementwise)) graph = fuse_elementwise(std::move(graph), rewriting);
   if (runs(Pass::recompute_cheap)) graph = recompute_cheap(std::move(graph), rewriting);
   if (runs(Pass::elide_copies)) graph = elide_copies(std::move(graph), rewriting);
-  if (const char* d = std::getenv("DUMP")) { int i = 0; for (auto& n : graph.nodes) if (auto* op = settings_of<Elementwise>(n)) { auto s = rewriting.signature_of(n); auto k = generate_kernel(op->expression, op->walks(s), s.aligned, 132); std::ofstream(std::string(d) + "/" + std::to_string(100 + i++) + ".cu") << "// " << n.label.name << " blocks " << k.tiling.blocks << "\n" << k.source; } } // TEMP
   if constexpr (kCudaBuilt) {
     if (rewriting.device().id().kind == DeviceKind::cuda) compile_ahead(graph, rewriting);
   }

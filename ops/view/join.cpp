@@ -77,13 +77,23 @@ Shape padded_shape(const Call& call, const Shape& from, std::span<const std::int
   return shape;
 }
 
+// A small result takes less time to fill than its borders would to launch, and so does one whose
+// borders lie in nearly every cache line.
+bool fills_only_borders(const Layout& result, std::span<const std::int64_t> widths) {
+  constexpr std::int64_t kLeastElements = 1 << 22;
+  constexpr std::int64_t kLeastRun = 32;
+  for (int i = 0; i < std::ssize(widths); ++i) {
+    const int axis = -1 - i / 2;
+    if (widths[i] > 0 && result.shape[axis] * result.strides[axis] < kLeastRun) return false;
+  }
+  return result.element_count() >= kLeastElements;
+}
+
 Tensor padded(const Call& call, const Tensor& x, std::span<const std::int64_t> widths,
               double value) {
   Tensor result =
       call.allocate(layout_like(call, {&x, 1}, padded_shape(call, x.shape(), widths), x.dtype()));
-  // A small result takes less time to fill than its borders would to launch.
-  constexpr std::int64_t kLeastBordered = 1 << 22;
-  const bool by_borders = result.layout().element_count() >= kLeastBordered;
+  const bool by_borders = fills_only_borders(result.layout(), widths);
   if (!is_floating(x.dtype())) require_value(call, value, x.dtype());
   const auto fill = [&](const Tensor& part) {
     if (part.layout().element_count() == 0) return;

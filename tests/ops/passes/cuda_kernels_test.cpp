@@ -39,7 +39,7 @@ TEST(FusedKernels, CompileInEveryTiling) {
     };
     add_sources({{{3, width}, {width}}, loss}, sources);
   }
-  for (const char* const part : {"kLanes = 16, kColumnRuns = 3", "kRowRuns = 2", "kLanes = 512",
+  for (const char* const part : {"kLanes = 8, kColumnRuns = 5", "kRowRuns = 2", "kLanes = 512",
                                  "at.uniform", "at.store_per_row", "at.finish(1"}) {
     EXPECT_THAT(sources, testing::Contains(testing::HasSubstr(part)));
   }

@@ -2,7 +2,6 @@
 
 #include <gmock/gmock.h>
 
-#include <fstream> // TEMP
 #include <set>
 #include <string>
 
@@ -66,7 +65,6 @@ TEST(SourcesOfShapes, ReachEveryFrameAndCompile) {
     ASSERT_NE(found, sources.end()) << part;
     EXPECT_NE(ops::compile_kernel(*found, 90), "");
   }
-  if (const char* a = std::getenv("ALL")) { int i = 0; for (auto& s : sources) if (s.find(a) != s.npos) std::ofstream("/tmp/w/dump/c" + std::to_string(i++) + ".cu") << s; } // TEMP
 }
 
 Problem plain(std::vector<Layout> operands, decltype(Problem::run) run) {

@@ -323,6 +323,7 @@ def pooling(x: Tensor) -> Any:
     return (
         *(fn.max_pool2d(x.relu(), 3, 2, 1), fn.max_pool2d(x, 2, ceil_mode=True)),
         *(fn.avg_pool2d(x, 3, 2, 1, ceil_mode=True), fn.avg_pool2d(x, (2, 3))),
+        fn.avg_pool2d(x, 3, 2, 1, ceil_mode=True, count_include_pad=False),
         *(fn.adaptive_avg_pool2d(x, (3, 4)), fn.adaptive_avg_pool2d(last, 1).flatten(1)),
         fn.adaptive_max_pool2d(x.detach(), 3),
     )
@@ -399,7 +400,7 @@ def test_what_reprise_would_do_differently_stays_in_pytorch(device_name: str) ->
             ),
             *(x.view(1, 1, 1, 1, 1, *x.shape).sin()),
             *(fn.max_pool2d(x, 2, dilation=2), *fn.max_pool2d(x, 2, return_indices=True)),
-            *(fn.avg_pool2d(x, 3, 1, 1, count_include_pad=False),),
+            *(fn.avg_pool2d(x, 3, 1, 1, divisor_override=2),),
             *(
                 fn.conv3d(x[None], x[None, :, :2, :2, :2]),
                 (x * 2).as_strided((2, 2), (1, 1), 3) + 1,

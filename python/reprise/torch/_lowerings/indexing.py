@@ -69,7 +69,8 @@ def _showing_errors(call: Call, write: Write) -> Write:
         result = write(x, axis, indices, updates)
         if 0 not in indices.shape:
             distinct = without_repeats(indices)
-            is_bad = rp.max((distinct < 0) | (distinct >= x.shape[axis]))
+            # The largest of floats joins the kernel that compares.
+            is_bad = rp.max(rp.where((distinct < 0) | (distinct >= x.shape[axis]), 1.0, 0.0)) > 0
             first = result[(0,) * len(x.shape)]
             rp.assign(first, rp.where(is_bad, math.nan, first))
         return result
