@@ -278,9 +278,8 @@ class Chooser {
   [[nodiscard]] SharedPlan fastest(const Signature& signature) const {
     constexpr std::size_t kMostCandidates = 24;
     std::vector<Configuration> configurations = suggest(CUDNN_HEUR_MODE_A);
-    std::erase_if(configurations, [](const Configuration& own) {
-      return compiles_at_run_time(engine_of(*own));
-    });
+    std::erase_if(configurations,
+                  [](const Configuration& own) { return compiles_at_run_time(engine_of(*own)); });
     configurations.resize(std::min(configurations.size(), kMostCandidates));
     const auto candidate = [&](std::size_t number) -> std::optional<Kernel> {
       const SharedPlan plan = build(configurations[number]);
@@ -365,19 +364,21 @@ Kernel Convolution::cuda(const Device& device, const Signature& signature) const
   if (!generated) {
     Kernel kernel = from_cudnn(device, problem, signature);
     if (sweep.groups > 1 && width < kLeastFullGroup) {
-      kernel.slow_path = "cuDNN runs narrow groups, since no generated kernel takes their width, "
-                         "filter or stride";
+      kernel.slow_path =
+          "cuDNN runs narrow groups, since no generated kernel takes their width, "
+          "filter or stride";
     }
     return kernel;
   }
   std::vector kernels{generated->kernel(device, problem)};
   if (!signature.tune || width < kLeastContestedGroup) return kernels.front();
   kernels.push_back(from_cudnn(device, problem, signature));
-  const auto winner = Cache<ConvolutionProblem, std::size_t>::of(device).get(problem, kCachedConvolutions, [&] {
-    const auto candidate = [&](std::size_t number) { return kernels[number]; };
-    const std::string key = key_of(device, problem) + ", or generated";
-    return find_fastest(device, signature, {key, kernels.size(), candidate}).value_or(0);
-  });
+  const auto winner =
+      Cache<ConvolutionProblem, std::size_t>::of(device).get(problem, kCachedConvolutions, [&] {
+        const auto candidate = [&](std::size_t number) { return kernels[number]; };
+        const std::string key = key_of(device, problem) + ", or generated";
+        return find_fastest(device, signature, {key, kernels.size(), candidate}).value_or(0);
+      });
   return kernels[*winner];
 }
 

@@ -59,7 +59,8 @@ struct Patch {
 
   /// Calls `visit(pack, its offset in the tensor, whether it is there)`, in the whole block.
   template <class Visit>
-  __device__ void for_each(int image, int top, int left, int height, int width, const Visit& visit) {
+  __device__ void for_each(int image, int top, int left, int height, int width,
+                           const Visit& visit) {
     const int first = blockIdx.x % kStrips * kPacks;
     constexpr int kOfPixel = kAllGroups * kPacksOfGroup;
     const long long corner = offset_of(image, top, left, height, width) * kOfPixel + first;
@@ -98,7 +99,7 @@ __device__ inline void await_copies() {
 /// The place of one thread in the grid.
 struct Thread {
   int lane = threadIdx.x % kWarp;
-  int warp = threadIdx.x / kWarp % kWarpsOfGroup;  ///< Within its group.
+  int warp = threadIdx.x / kWarp % kWarpsOfGroup;   ///< Within its group.
   int group = threadIdx.x / kWarp / kWarpsOfGroup;  ///< Within the block.
   int part = blockIdx.x / kStrips;
   /// Among all. Past the last group, a warp works on zeros.
@@ -160,7 +161,7 @@ extern "C" __global__ __launch_bounds__(kThreads, kResidentBlocks) void reprise_
 #pragma unroll
         for (int pack = 0; pack < kWarpPacks; ++pack) {
           const Packed b = load_matrices<true>(start + distance + pack);
-          float(&c)[4] = sums[tap][pack];
+          float (&c)[4] = sums[tap][pack];
 #pragma unroll
           for (int half = 0; half < 2; ++half) {
             asm("mma.sync.aligned.m16n8k16.row.col.f32." REPRISE_TYPE "." REPRISE_TYPE
@@ -177,9 +178,10 @@ extern "C" __global__ __launch_bounds__(kThreads, kResidentBlocks) void reprise_
 
   if (thread.global_group >= kAllGroups) return;
   const int read = first_read * kPack + thread.lane % 4 * 2;
-  float* const to = partials +
-                    (static_cast<long long>(thread.part) * kTaps * kReadOfGroup + read) * kOwnChannels +
-                    thread.global_group * kOwnOfGroup + first_own * kPack + thread.lane / 4;
+  float* const to =
+      partials +
+      (static_cast<long long>(thread.part) * kTaps * kReadOfGroup + read) * kOwnChannels +
+      thread.global_group * kOwnOfGroup + first_own * kPack + thread.lane / 4;
 #pragma unroll
   for (int i = 0; i < kTaps * kWarpPacks * 4; ++i) {
     const int tap = i / (kWarpPacks * 4);
@@ -215,8 +217,9 @@ extern "C" __global__ __launch_bounds__(kThreads, kResidentBlocks) void reprise_
     const int tap = i / (kReadPacks * kWarpPacks);
     const int read = i / kWarpPacks % kReadPacks;
     const T* const pair = own_weights + filter_offset(0, i % kWarpPacks * kPack, tap, read * kPack);
-    weights[tap][read][i % kWarpPacks] = kOfImage ? pair_of(pair[0], pair[filter_offset(0, 0, 0, 1)])
-                                                  : *reinterpret_cast<const unsigned*>(pair);
+    weights[tap][read][i % kWarpPacks] = kOfImage
+                                             ? pair_of(pair[0], pair[filter_offset(0, 0, 0, 1)])
+                                             : *reinterpret_cast<const unsigned*>(pair);
   }
 
   const auto convolve_cells = [&](int first, int phase_row, int phase_column) {
@@ -228,7 +231,7 @@ extern "C" __global__ __launch_bounds__(kThreads, kResidentBlocks) void reprise_
         const Packed a = load_matrices<false>(start + distance + read);
 #pragma unroll
         for (int i = 0; i < kWarpPacks * 2; ++i) {
-          float(&c)[4] = sums[i / 2][i % 2];
+          float (&c)[4] = sums[i / 2][i % 2];
           asm("mma.sync.aligned.m16n8k8.row.col.f32." REPRISE_TYPE "." REPRISE_TYPE
               ".f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
               : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])

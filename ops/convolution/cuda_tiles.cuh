@@ -71,8 +71,8 @@ __device__ constexpr int filter_offset(int group, int own, int tap, int read) {
 
 /// Calls `visit(image, vertical, horizontal)` for each tile that one of a part's teams takes.
 template <class Visit>
-__device__ void for_each_tile(const Geometry& geometry, unsigned part, unsigned team, unsigned teams,
-                              const Visit& visit) {
+__device__ void for_each_tile(const Geometry& geometry, unsigned part, unsigned team,
+                              unsigned teams, const Visit& visit) {
   const unsigned end =
       min((part + 1) * geometry.turns * teams, static_cast<unsigned>(geometry.tiles));
 #pragma unroll 1

@@ -37,11 +37,10 @@ class DirectDesign {
     // Each block loads its weights first, or leaves sums for the second launch to add.
     const bool is_light = !of_filter_ && p_->weights_of_channel() <= kFewWeights;
     cover_.wanted_blocks = std::int64_t{processors} * cover_.resident_blocks * (is_light ? 8 : 1);
-    return p_->finish(cover_,
-                      fmt::format("constexpr bool kAligned = {};\n"
-                                  "constexpr int kOwn = {}, kLanes = {};\n"
-                                  "#include \"ops/convolution/cuda_direct.cuh\"\n",
-                                  aligned, own_, lanes_));
+    return p_->finish(cover_, fmt::format("constexpr bool kAligned = {};\n"
+                                          "constexpr int kOwn = {}, kLanes = {};\n"
+                                          "#include \"ops/convolution/cuda_direct.cuh\"\n",
+                                          aligned, own_, lanes_));
   }
 
  private:
@@ -108,8 +107,8 @@ class DirectDesign {
     const int grain = p_->rows.grain() * p_->columns.grain();
     const std::int64_t terms = height * width / grain * weights_of_chunk();
     const std::int64_t row = p_->columns.window(width, p_->columns.taps);
-    const std::int64_t pixel_bytes =
-        std::max<std::int64_t>(read_channels() * static_cast<std::int64_t>(size_bytes(p_->dtype)), 4);
+    const std::int64_t pixel_bytes = std::max<std::int64_t>(
+        read_channels() * static_cast<std::int64_t>(size_bytes(p_->dtype)), 4);
     const bool fits = height * width * own_ <= (of_filter_ ? 32 : 56) && terms <= kMostTerms &&
                       row * pixel_bytes <= kMostRowBytes;
     if (!fits && height * width > grain) return std::nullopt;

@@ -18,7 +18,8 @@ constexpr std::int64_t kSharedBytes = 48 << 10;
 
 /// How a block's warps share its groups.
 struct WarpShare {
-  std::int64_t packs = 1;  ///< Of one warp: its own, or for a filter's gradient those that it reads.
+  std::int64_t packs =
+      1;  ///< Of one warp: its own, or for a filter's gradient those that it reads.
   std::int64_t warps = 1;  ///< Of one group.
   std::int64_t groups = 1;
   std::int64_t registers = 0;  ///< That hold a thread's weights or their gradients.
@@ -43,8 +44,8 @@ struct WarpShare {
     // of that, which leaves half as many sums for the second launch.
     const std::int64_t most_packs = of_filter && read > 2 ? 5 : 9;
     const std::int64_t groups = p.channels / p.own_of_group;
-    const std::int64_t most = std::clamp<std::int64_t>(most_packs / std::max(own, read), 1,
-                                                       kMostWarps / share.warps);
+    const std::int64_t most =
+        std::clamp<std::int64_t>(most_packs / std::max(own, read), 1, kMostWarps / share.warps);
     share.groups = divide_up(groups, divide_up(groups, most));
     return share;
   }
@@ -68,8 +69,8 @@ bool choose_tile(const TiledProblem& p, std::int64_t groups, TiledProblem::Cover
       const std::int64_t cells = divide_up(std::int64_t{cell_rows} * cell_columns, kWarp) * kWarp;
       const std::int64_t held = p.role == Role::filter ? cells : std::int64_t{height} * width;
       const std::int64_t bytes = window * pitch(p.read_of_group) + held * pitch(p.own_of_group);
-      const std::int64_t price =
-          p.rows.tiles(height) * p.columns.tiles(width) * (window + cells * (1 + phases) + kOfAnyTile);
+      const std::int64_t price = p.rows.tiles(height) * p.columns.tiles(width) *
+                                 (window + cells * (1 + phases) + kOfAnyTile);
       if (bytes > kSharedBytes || price >= least) continue;
       least = price;
       cover.tile_rows = height;

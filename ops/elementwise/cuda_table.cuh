@@ -102,8 +102,7 @@ class Table {
     for (int run = 0; run < kRuns; ++run) {
       const Pack<T, kWidth> elements = narrowed<T, kWidth>(values, run);
       if (!has_row(run) || !has_column(run)) continue;
-      store_run<T, kAccess>(in_row(start_of_row<T, true>(operand, run), run, step), step,
-                            elements);
+      store_run<T, kAccess>(in_row(start_of_row<T, true>(operand, run), run, step), step, elements);
     }
   }
 

@@ -44,15 +44,16 @@ class Tile {
       Pack<T, kCrossWidth> crossing[kCrossRuns];
 #pragma unroll
       for (int run = 0; run < kCrossRuns; ++run) {
-        crossing[run] =
-            load_run<T, Access::packed, kCrossWidth>(start + nearest_offset<kAccess>(operand, cross_place(run)), 1);
+        crossing[run] = load_run<T, Access::packed, kCrossWidth>(
+            start + nearest_offset<kAccess>(operand, cross_place(run)), 1);
       }
       exchange<true>(crossing, runs);
     } else {
 #pragma unroll
       for (int run = 0; run < kRuns; ++run) {
-        runs[run] = load_run<T, kAccess, kWidth>(start + nearest_offset<kAccess>(operand, own_place(run)),
-                                                 step_of<kAccess>(geometry_, operand));
+        runs[run] =
+            load_run<T, kAccess, kWidth>(start + nearest_offset<kAccess>(operand, own_place(run)),
+                                         step_of<kAccess>(geometry_, operand));
       }
     }
     return widened(runs);

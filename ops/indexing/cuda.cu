@@ -184,8 +184,9 @@ void enqueue_sums(const Launch& launch, const PackedRuns& runs, void* sums) {
     // Runs of single elements are read fastest by neighbouring threads.
     if (runs.packs.value == 1) return enqueue_updates<true, T, SumOf<T>>(launch, runs, sums);
   }
-  enqueue(launch, add_packs<T, kWidth>, blocks_for(divide_up(runs.count, kMerged) * runs.packs.value),
-          kThreads, runs, static_cast<const Pack<T, kWidth>*>(launch.inputs[0]), launch.inputs[1],
+  enqueue(launch, add_packs<T, kWidth>,
+          blocks_for(divide_up(runs.count, kMerged) * runs.packs.value), kThreads, runs,
+          static_cast<const Pack<T, kWidth>*>(launch.inputs[0]), launch.inputs[1],
           static_cast<Pack<SumOf<T>, kWidth>*>(sums));
 }
 

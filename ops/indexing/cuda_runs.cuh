@@ -26,7 +26,8 @@ struct InvariantDivisor {
     const auto divisor = static_cast<std::uint64_t>(value);
     const auto shift = static_cast<int>(std::bit_width(divisor - 1));
     const __uint128_t excess = (std::uint64_t{1} << shift) - divisor;
-    return {value, static_cast<std::uint64_t>((excess << 64U) / divisor) + 1, shift, Reciprocal::of(value)};
+    return {value, static_cast<std::uint64_t>((excess << 64U) / divisor) + 1, shift,
+            Reciprocal::of(value)};
   }
 
   __device__ std::uint32_t quotient(std::uint32_t number) const { return narrow.quotient(number); }
@@ -61,8 +62,8 @@ struct PackedRuns {
   std::int64_t axis_size = 0;
   std::int64_t axis_stride = 0;
   bool int64_indices = true;
-  /// Whether the numbers of all packs, and all `Offsets`, are below 2^31. Finding a run then takes a
-  /// quarter of the instructions.
+  /// Whether the numbers of all packs, and all `Offsets`, are below 2^31. Finding a run then takes
+  /// a quarter of the instructions.
   bool is_narrow = false;
   IndexGuard guard;
 
@@ -173,7 +174,8 @@ struct Turns {
     const std::int64_t length = by_rows ? runs.sizes[runs.rank - 1].value : runs.pack_count();
     const std::int64_t first = (warp - row * warps_in_row.value) * kOfWarp + thread % kWarp;
     if (first >= length) return 0;
-    const auto count = static_cast<int>(min(divide_up(length - first, kWarp), std::int64_t{kCount}));
+    const auto count =
+        static_cast<int>(min(divide_up(length - first, kWarp), std::int64_t{kCount}));
     if (by_rows) {
       const PackedRuns::Offsets& along = runs.strides[runs.rank - 1];
       PackedRuns::Offsets at = runs.offsets_of(row * length + first);

@@ -256,9 +256,10 @@ Kernel choose(const Matmul& op, const Device& device, const Signature& signature
     kernels.push_back(kernel_of(op, choice, device, signature));
   }
   std::string key = key_of(op, device, signature);
-  if (const std::uint32_t least = std::min({alignment_of(product, product.dtype, product.a),
-                                            alignment_of(product, product.dtype, product.b),
-                                            alignment_of(product, product.result_dtype, product.result())});
+  if (const std::uint32_t least =
+          std::min({alignment_of(product, product.dtype, product.a),
+                    alignment_of(product, product.dtype, product.b),
+                    alignment_of(product, product.result_dtype, product.result())});
       least < runtime::kOperandAlignment) {
     key += fmt::format(", aligned to {}", least);
   }

@@ -125,11 +125,13 @@ class SharedTile {
     Word words[kTurns] = {};
 #pragma unroll
     for (int turn = 0; turn < kTurns; ++turn) {
-      if (!kLoads || turn * kLinesAtOnce < lines_left) words[turn] = *(kLoads ? in_memory(turn) : in_tile(turn));
+      if (!kLoads || turn * kLinesAtOnce < lines_left)
+        words[turn] = *(kLoads ? in_memory(turn) : in_tile(turn));
     }
 #pragma unroll
     for (int turn = 0; turn < kTurns; ++turn) {
-      if (kLoads || turn * kLinesAtOnce < lines_left) *(kLoads ? in_tile(turn) : in_memory(turn)) = words[turn];
+      if (kLoads || turn * kLinesAtOnce < lines_left)
+        *(kLoads ? in_tile(turn) : in_memory(turn)) = words[turn];
     }
   }
 
@@ -139,10 +141,10 @@ class SharedTile {
 
 template <class T>
 __device__ void multiply_add(float (&c)[4], const Fragments& a, unsigned b0, unsigned b1) {
-#define REPRISE_MMA(type)                                                                   \
-  asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                                \
-      ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                \
-      : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])                                      \
+#define REPRISE_MMA(type)                                                    \
+  asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                 \
+      ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+      : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])                       \
       : "r"(a.lane[0]), "r"(a.lane[1]), "r"(a.lane[2]), "r"(a.lane[3]), "r"(b0), "r"(b1))
   if constexpr (std::is_same_v<T, BFloat16>) {
     REPRISE_MMA("bf16");
@@ -213,7 +215,8 @@ auto* kernel_for_layouts(const Product& p) {
 }  // namespace
 
 std::optional<Kernel> unaligned_product_kernel(const Matmul& op, const Product& p) {
-  // A longer inner axis wants the library's pipelines. Within the other, a tile's offsets fit an int.
+  // A longer inner axis wants the library's pipelines. Within the other, a tile's offsets fit an
+  // int.
   constexpr std::int64_t kLongestInner = 2048;
   constexpr std::int64_t kLongestLeading = 1 << 24;
   const std::int64_t blocks = p.batch * divide_up(p.m, kTile) * divide_up(p.n, kTile);

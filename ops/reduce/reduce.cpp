@@ -100,7 +100,9 @@ Tensor reduce_keeping_axes(const Call& call, const Reduce& op, const Tensor& x, 
 // The axes of `x`, of which those that `op` keeps have traded places so that they are in the order
 // of the memory.
 Dims with_kept_axes_in_order(const Reduce& op, const Layout& x) {
-  const auto is_kept = [&](std::int64_t axis) { return !op.axes[axis] && x.shape[static_cast<int>(axis)] > 1; };
+  const auto is_kept = [&](std::int64_t axis) {
+    return !op.axes[axis] && x.shape[static_cast<int>(axis)] > 1;
+  };
   const Dims in_memory = axes_in_memory(x.shape, {&x, 1});
   const auto* next = in_memory.begin();
   Dims order;

@@ -187,30 +187,37 @@ struct NumberedMax : Max<T, kWidth> {
   }
 };
 
+/// The pixels along one axis that are read for the one written at `written`.
+template <bool kGradient>
+struct Reach {
+  const Side* side;
+  int written;
+  Window own = (kGradient ? side->readers : side->windows)[written];
+
+  /// Of the tensor that is read.
+  [[nodiscard]] REPRISE_HOST_DEVICE int size() const {
+    return kGradient ? side->axis.outputs : side->axis.inputs;
+  }
+
+  [[nodiscard]] REPRISE_HOST_DEVICE Link link(int read) const {
+    const Window window = kGradient ? side->windows[read] : own;
+    const int number = (kGradient ? written : read) - window.pixels.begin;
+    return {.weight = number == 0 ? window.first_weight : window.other_weight, .number = number};
+  }
+};
+
 /// Loads `kAbreast` pixels of a row before it uses any, the last one again where there are fewer.
 template <class Fold, int kAbreast, int kBundles>
 REPRISE_HOST_DEVICE void write_site(const Job& job, const Site<kBundles>& site) {
-  constexpr bool kGradient = Fold::kGradient;
-  const auto window_of = [](const Side& side, int written) {
-    return (kGradient ? side.readers : side.windows)[written];
-  };
-  const auto link_of = [](const Side& side, const Window& own, int written, int read) {
-    const Window window = kGradient ? side.windows[read] : own;
-    const int number = (kGradient ? written : read) - window.pixels.begin;
-    return Link{.weight = number == 0 ? window.first_weight : window.other_weight,
-                .number = number};
-  };
-  const Window rows = window_of(job.vertical, site.y);
-  const Window columns = window_of(job.horizontal, site.x);
-  const int height = kGradient ? job.vertical.axis.outputs : job.vertical.axis.inputs;
-  const int width = kGradient ? job.horizontal.axis.outputs : job.horizontal.axis.inputs;
-  const int end = columns.pixels.end;
+  const Reach<Fold::kGradient> rows{&job.vertical, site.y};
+  const Reach<Fold::kGradient> columns{&job.horizontal, site.x};
+  const int end = columns.own.pixels.end;
 
   std::array<Fold, kBundles> folds{};
-  for (int y = rows.pixels.begin; y < rows.pixels.end; ++y) {
-    const Link row = link_of(job.vertical, rows, site.y, y);
-    const int row_start = (site.image * height + y) * width;
-    for (int first = columns.pixels.begin; first < end; first += kAbreast) {
+  for (int y = rows.own.pixels.begin; y < rows.own.pixels.end; ++y) {
+    const Link row = rows.link(y);
+    const int row_start = (site.image * rows.size() + y) * columns.size();
+    for (int first = columns.own.pixels.begin; first < end; first += kAbreast) {
       std::array<typename Fold::Loaded, kAbreast * kBundles> loaded;  // NOLINT(*-member-init)
       for (int i = 0; i < kAbreast * kBundles; ++i) {
         const int x = std::min(first + i / kBundles, end - 1);
@@ -218,7 +225,7 @@ REPRISE_HOST_DEVICE void write_site(const Job& job, const Site<kBundles>& site) 
       }
       for (int i = 0; i < kAbreast; ++i) {
         if (first + i >= end) continue;
-        const Link column = link_of(job.horizontal, columns, site.x, first + i);
+        const Link column = columns.link(first + i);
         const Link link{.weight = row.weight * column.weight,
                         .number = row.number * job.most_columns + column.number};
         for (int k = 0; k < kBundles; ++k) folds[k].take(loaded[i * kBundles + k], link);

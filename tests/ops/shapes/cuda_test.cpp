@@ -51,7 +51,11 @@ TEST_P(GpuShapes, GiveTheResultsAndGradientsOfTheCpu) {
     const std::vector<Array> expected = solve(problem, cpu, skew);
     const std::vector<Array> found = solve(problem, multiplies ? quick : exact, skew);
     for (std::size_t i = 0; i < found.size(); ++i) {
-      EXPECT_EQ(first_difference(found[i], expected[i], is_wide ? 2e-4 : i == 4 ? of_mask : 0.06), "")
+      EXPECT_EQ(first_difference(found[i], expected[i],
+                                 is_wide  ? 2e-4
+                                 : i == 4 ? of_mask
+                                          : 0.06),
+                "")
           << "result " << i;
     }
   }

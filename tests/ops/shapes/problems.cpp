@@ -230,12 +230,9 @@ std::vector<Tensor> Problem::with_gradients(std::span<const Tensor> given) const
 }
 
 std::vector<ProblemKind> problem_kinds() {
-  return {{"MixedOrders", mixed_orders},
-          {"Reductions", reduction},
-          {"Softmax", softmax_along},
-          {"GroupNorm", grouped_norm},
-          {"NarrowGroups", narrow_groups},
-          {"UnalignedMatmuls", unaligned_matmul},
+  return {{"MixedOrders", mixed_orders},      {"Reductions", reduction},
+          {"Softmax", softmax_along},         {"GroupNorm", grouped_norm},
+          {"NarrowGroups", narrow_groups},    {"UnalignedMatmuls", unaligned_matmul},
           {"GroupsOfPacks", groups_of_packs}, {"MaskedAttention", masked_attention},
           {"Resampling", resampling}};
 }

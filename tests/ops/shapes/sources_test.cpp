@@ -59,7 +59,7 @@ TEST(SourcesOfShapes, ReachEveryFrameAndCompile) {
        {"kCrossWidth = 4", "kCrossWidth = 1", "store<float16, Access::transposed", "kRuns = 4",
         "kSlabAxes = 1, kSums = 2", "kSlabAxes = 1, kSums = 0", "at.row_max", "kOfImage = true",
         "REPRISE_OF_FILTER 1", "kReadOfGroup = 3", "kRowDilation = 5", "kTapColumns = 31",
- "kWarpPacks = 1", "kWarpPacks = 2", "kWarpPacks = 3"}) {
+        "kWarpPacks = 1", "kWarpPacks = 2", "kWarpPacks = 3"}) {
     const auto found = std::ranges::find_if(
         sources, [&](const std::string& source) { return source.find(part) != std::string::npos; });
     ASSERT_NE(found, sources.end()) << part;

@@ -24,6 +24,8 @@ from report import Row, goals, ranked, read_rows  # noqa: E402
 from sampling import spread_over_kinds  # noqa: E402
 from sides import InReprise  # noqa: E402
 
+import reprise.torch  # noqa: E402
+
 
 def dense(*shape, dtype="float32"):
     return Operand(dtype, shape, torch.empty(shape, device="meta").stride())
@@ -77,6 +79,15 @@ def test_the_command_checks_and_times_every_recorded_problem(recorded, device_na
     rows = read_rows(files[1:])
     assert {row.key for row in rows} == {entry.problem.key for entry in recorded}
     assert all(row.reprise_us and row.pytorch_us and not row.fault for row in rows)
+
+
+def test_a_backward_problem_does_its_work_in_the_timed_call(recorded):
+    problem = next(e.problem for e in recorded if e.problem.kind == "batch_norm backward")
+    inputs = random_inputs(problem, "cpu")
+    call = InReprise(problem, inputs, "cpu").bind(inputs)
+    with reprise.torch.coverage() as covered:
+        call()
+    assert covered.lowered["batch_norm_backward"] == 1
 
 
 def test_a_file_gives_back_its_problems(recorded, tmp_path):
