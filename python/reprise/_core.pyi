@@ -481,6 +481,22 @@ class Array:
     @property
     def dtype(self) -> DType: ...
 
+class KeyedDraws:
+    """
+    Inside a `with` block, this thread's random draws follow from a key.
+
+    The device's own sequence stays as it is. The same key and number give the same bits.
+    """
+
+    def __init__(self, key: Tensor, first: int = 0) -> None:
+        """
+        `key` is two int64 of any values. The block's draws are numbered from `first`.
+        """
+
+    def __enter__(self) -> None: ...
+
+    def __exit__(self, *exception: object) -> None: ...
+
 def abs(x: Tensor) -> Tensor: ...
 
 def sign(x: Tensor) -> Tensor: ...
@@ -640,6 +656,11 @@ def scatter_add(x: Tensor, axis: int, indices: Tensor, updates: Tensor) -> Tenso
     A copy of `x` where, for `axis` 0, each updates[i][j] was added at [indices[i][j]][j].
     """
 
+def scatter(x: Tensor, axis: int, indices: Tensor, updates: Tensor) -> Tensor:
+    """
+    Like `scatter_add`, but it writes. Of several updates with one index, any may win.
+    """
+
 def embedding(indices: Tensor, table: Tensor) -> Tensor:
     """The row of `table` for each of `indices`."""
 
@@ -737,8 +758,8 @@ def group_norm(x: Tensor, groups: int, weight: Tensor | None = None, bias: Tenso
 def max_pool2d(x: Tensor, kernel: int | tuple[int, int], *, stride: int | tuple[int, int] | None = None, padding: int | tuple[int, int] = 0, ceil_mode: bool = False) -> Tensor:
     """The stride is the kernel's size by default."""
 
-def avg_pool2d(x: Tensor, kernel: int | tuple[int, int], *, stride: int | tuple[int, int] | None = None, padding: int | tuple[int, int] = 0, ceil_mode: bool = False) -> Tensor:
-    """Like `max_pool2d`. Padding counts as zeros."""
+def avg_pool2d(x: Tensor, kernel: int | tuple[int, int], *, stride: int | tuple[int, int] | None = None, padding: int | tuple[int, int] = 0, ceil_mode: bool = False, count_include_pad: bool = True) -> Tensor:
+    """Like `max_pool2d`. Padding counts as zeros, or else is left out."""
 
 class Interpolation(enum.Enum):
     nearest = 0
@@ -998,6 +1019,12 @@ class NodeProfile:
 
     @property
     def writes(self) -> list[str]: ...
+
+    @property
+    def slow_path(self) -> str:
+        """
+        Empty, unless it runs a fallback that is known to be slow. Then this is the reason.
+        """
 
     @property
     def segment(self) -> int: ...
