@@ -56,6 +56,8 @@ def main() -> None:
     """Runs the command line."""
     parser = _parser()
     options = parser.parse_args()
+    if options.device == "cpu" and options.side_by_side > 1:
+        parser.error("on the CPU each job uses every core: leave out --side-by-side")
     runs = _runs(options, parser) * options.rounds
     shared = ["--device", options.device, "--window", str(options.window)]
     if options.profiles:

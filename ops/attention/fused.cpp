@@ -169,7 +169,8 @@ std::int64_t up_to_packs(std::int64_t size) {
 }
 
 // The query, the key, the value and any bias. Zeros fill the heads up to whole packs, and a gap the
-// rows of a bias. Its gradient has no gaps, so there they become keys that nothing looks at.
+// rows of a bias. Its gradient has no gaps, so there they become keys that nothing looks at. So they
+// do with any dropout, whose draws follow the number of keys.
 std::vector<Tensor> cudnn_inputs(const AttentionOperands& in, SourceLine where) {
   const Shape scores = in.scores_shape();
   const std::int64_t gap = in.bias.defined() ? up_to_packs(scores[3]) : 0;
@@ -177,7 +178,7 @@ std::vector<Tensor> cudnn_inputs(const AttentionOperands& in, SourceLine where) 
     const std::int64_t columns = up_to_packs(x.shape()[3]);
     return for_cudnn(rows + columns == 0 ? x : pad(x, {0, columns, 0, rows}, 0, where), where);
   };
-  const std::int64_t keys = is_learned(in.bias) ? gap : 0;
+  const std::int64_t keys = is_learned(in.bias) || in.dropout > 0 ? gap : 0;
   std::vector inputs{filled(in.query, 0), filled(in.key, keys), filled(in.value, keys)};
   if (!in.bias.defined()) return inputs;
   const Call narrow("bias", {in.bias}, where);
@@ -244,7 +245,7 @@ std::variant<Tensor, std::string> fused_attention(const Call& call,
   if (operands.query.layout().element_count() == 0 || width == 0 || operands.key.shape()[2] < 2) {
     return "it has nothing to weigh";
   }
-  // With dropout, a call without gradients must draw what the same call with them does.
+  // With dropout, tracking the query, key or value must not change the kernel and so the draws.
   const bool of_bias = is_learned(operands.bias);
   const bool needs_gradient =
       of_bias || operands.dropout > 0 ||

@@ -372,7 +372,13 @@ Kernel Convolution::cuda(const Device& device, const Signature& signature) const
   }
   std::vector kernels{generated->kernel(device, problem)};
   if (!signature.tune || width < kLeastContestedGroup) return kernels.front();
-  kernels.push_back(from_cudnn(device, problem, signature));
+  try {
+    kernels.push_back(from_cudnn(device, problem, signature));
+  } catch (const BackendError& error) {
+    cuda::check_not_lost("cuDNN's planning");
+    VLOG(kLogAlgorithms) << "the generated convolution has no rival: " << error.what();
+    return kernels.front();
+  }
   const auto winner =
       Cache<ConvolutionProblem, std::size_t>::of(device).get(problem, kCachedConvolutions, [&] {
         const auto candidate = [&](std::size_t number) { return kernels[number]; };

@@ -94,7 +94,8 @@ __device__ void for_each_term(const Geometry& geometry, const T* from, const Thr
                  thread.channel / kOwnOfGroup * kReadOfGroup;
 #pragma unroll
   for (int y = 0; y < Vertical::kWindow; ++y) {
-    const int limit = is_within(top + y * kRowDilation, height) ? width : 0;
+    const int limit =
+        is_within(top + y * kRowDilation, geometry.vertical.used) ? geometry.horizontal.used : 0;
     Channels<kRead> pixels[Horizontal::kWindow];
 #pragma unroll
     for (int x = 0; x < Horizontal::kWindow; ++x) {

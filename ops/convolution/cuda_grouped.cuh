@@ -48,6 +48,22 @@ __device__ Packed load_matrices(const Packed* row) {
   return r;
 }
 
+/// The images of one tensor.
+struct Plane {
+  int height;
+  int width;
+  int used_height = height;
+  int used_width = width;
+
+  __device__ static Plane of_own(const Geometry& geometry) {
+    return {geometry.vertical.own, geometry.horizontal.own};
+  }
+  __device__ static Plane of_read(const Geometry& geometry) {
+    return {geometry.vertical.read, geometry.horizontal.read, geometry.vertical.used,
+            geometry.horizontal.used};
+  }
+};
+
 /// `kRows` × `kColumns` pixels of a block's groups in shared memory, and then zeros up to `kHeld`.
 template <int kRows, int kColumns, int kPacksOfGroup, int kHeld = kRows * kColumns>
 struct Patch {
@@ -59,11 +75,11 @@ struct Patch {
 
   /// Calls `visit(pack, its offset in the tensor, whether it is there)`, in the whole block.
   template <class Visit>
-  __device__ void for_each(int image, int top, int left, int height, int width,
-                           const Visit& visit) {
+  __device__ void for_each(int image, int top, int left, Plane plane, const Visit& visit) {
     const int first = blockIdx.x % kStrips * kPacks;
     constexpr int kOfPixel = kAllGroups * kPacksOfGroup;
-    const long long corner = offset_of(image, top, left, height, width) * kOfPixel + first;
+    const long long corner =
+        offset_of(image, top, left, plane.height, plane.width) * kOfPixel + first;
 #pragma unroll 4
     for (unsigned i = threadIdx.x; i < kHeld * kPacks; i += kThreads) {
       const int pixel = i / kPacks;
@@ -71,16 +87,17 @@ struct Patch {
       const int y = i / (kPacks * kColumns) * kRowDilation;
       const int x = i / kPacks % kColumns * kColumnDilation;
       const bool exists = (kHeld == kRows * kColumns || pixel < kRows * kColumns) &&
-                          is_within(top + y, height) && is_within(left + x, width) &&
+                          is_within(top + y, plane.used_height) &&
+                          is_within(left + x, plane.used_width) &&
                           (kAllGroups % kGroups == 0 || first + pack < kOfPixel);
       visit(packs[pixel * kPitch + pack],
-            corner + (static_cast<long long>(y) * width + x) * kOfPixel + pack, exists);
+            corner + (static_cast<long long>(y) * plane.width + x) * kOfPixel + pack, exists);
     }
   }
 
   /// Starts to copy the pixels, with zeros for those outside the image.
-  __device__ void fetch(const T* from, int image, int top, int left, int height, int width) {
-    for_each(image, top, left, height, width, [&](Packed& pack, long long offset, bool exists) {
+  __device__ void fetch(const T* from, int image, int top, int left, Plane plane) {
+    for_each(image, top, left, plane, [&](Packed& pack, long long offset, bool exists) {
       asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(&pack)),
                    "l"(reinterpret_cast<const Packed*>(from) + (exists ? offset : 0)),
                    "r"(exists ? 16 : 0)
@@ -147,10 +164,8 @@ extern "C" __global__ __launch_bounds__(kThreads, kResidentBlocks) void reprise_
       thread.group * kOwnPacks + min(first_own + thread.lane / 8 % 2, kOwnPacks - 1);
   float sums[kTaps][kWarpPacks][4] = {};
   for_each_tile(geometry, thread.part, 0, 1, [&](int image, Vertical rows, Horizontal columns) {
-    window.fetch(images, image, rows.read, columns.read, geometry.vertical.read,
-                 geometry.horizontal.read);
-    given.fetch(results, image, rows.own, columns.own, geometry.vertical.own,
-                geometry.horizontal.own);
+    window.fetch(images, image, rows.read, columns.read, Plane::of_read(geometry));
+    given.fetch(results, image, rows.own, columns.own, Plane::of_own(geometry));
     await_copies();
 #pragma unroll 1
     for (int first = 0; first < kCells; first += kWarp) {
@@ -259,7 +274,7 @@ extern "C" __global__ __launch_bounds__(kThreads, kResidentBlocks) void reprise_
   Packed* const to = reinterpret_cast<Packed*>(kOfImage ? images : results);
   for_each_tile(geometry, thread.part, 0, 1, [&](int image, Vertical rows, Horizontal columns) {
     window.fetch(kOfImage ? results : images, image, rows.read, columns.read,
-                 geometry.vertical.read, geometry.horizontal.read);
+                 Plane::of_read(geometry));
     await_copies();
 #pragma unroll 1
     for (int first = 0; first < kCells; first += kWarp) {
@@ -269,7 +284,7 @@ extern "C" __global__ __launch_bounds__(kThreads, kResidentBlocks) void reprise_
       }
     }
     __syncthreads();
-    made.for_each(image, rows.own, columns.own, geometry.vertical.own, geometry.horizontal.own,
+    made.for_each(image, rows.own, columns.own, Plane::of_own(geometry),
                   [&](const Packed& pack, long long offset, bool exists) {
                     if (exists) to[offset] = pack;
                   });

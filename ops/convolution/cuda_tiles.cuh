@@ -10,6 +10,8 @@ constexpr int kTaps = kTapRows * kTapColumns;
 
 struct Extent {
   int read;
+  /// The first of those that are read. The rest count as zeros, so a NaN there reaches nothing.
+  int used;
   int own;
   int padding;
   int tiles;

@@ -17,6 +17,7 @@ struct GeneratedConvolution {
   /// The `Extent` of cuda_tiles.cuh, along the height or the width.
   struct Extent {
     int read = 1;
+    int used = 1;
     int own = 1;
     int padding = 0;
     int tiles = 1;

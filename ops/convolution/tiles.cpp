@@ -12,7 +12,12 @@ namespace reprise::ops {
 namespace {
 
 GeneratedConvolution::Extent extent_of(const TiledSide& side, int tile) {
+  const std::int64_t reach =
+      (side.own - 1) * side.stride + (side.taps - 1) * side.dilation + 1 - side.padding;
+  const std::int64_t used =
+      side.of_image ? side.read : std::clamp<std::int64_t>(reach, 0, side.read);
   return {.read = static_cast<int>(side.read),
+          .used = static_cast<int>(used),
           .own = static_cast<int>(side.own),
           .padding = static_cast<int>(side.padding),
           .tiles = static_cast<int>(side.tiles(tile))};

@@ -128,6 +128,13 @@ Tiling in_strips(const Operands& in, const Slabs& slabs, int processors) {
          count_blocks(2 * table.lanes) >= resident) {
     table.lanes *= 2;
   }
+  if (slabs.count >= resident) {
+    // Blocks of small slabs do without the teams that would have no rows.
+    const std::int64_t busy =
+        std::int64_t{table.lanes} * power_of_two_from(std::min<std::int64_t>(
+                                        divide_up(rows, kLeastRowsOfTeam), tiling.threads));
+    tiling.threads = static_cast<int>(std::clamp<std::int64_t>(busy, kWarp, tiling.threads));
+  }
   tiling.threads -= tiling.threads % table.lanes;
   table.column_runs = static_cast<int>(std::clamp<std::int64_t>(
       count_blocks(table.lanes) / (one_part ? resident : slabs.count), 1,

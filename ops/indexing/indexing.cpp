@@ -10,6 +10,7 @@
 #include "ops/elementwise/copy.h"
 #include "ops/elementwise/promotion.h"
 #include "ops/kernel/operands.h"
+#include "ops/kernel/target.h"
 #include "reprise/autocast.h"
 #include "reprise/ops/indexing.h"
 #include "reprise/ops/views.h"
@@ -52,7 +53,7 @@ Tensor in_rows(const Tensor& updates, DType dtype, SourceLine where) {
 // For few updates, a GPU widens only the elements that they touch, and not the whole table.
 DType dtype_of_sums(const Tensor& updates, const Layout& table) {
   const Device& device = updates.device();
-  const bool widens_few = device.id().kind == DeviceKind::cuda && !device.impl().deterministic() &&
+  const bool widens_few = plans_for_gpu(device) && !device.impl().deterministic() &&
                           updates.layout().element_count() <= table.element_count() / 2;
   return is_floating(updates.dtype()) && !widens_few ? DType::float32 : updates.dtype();
 }

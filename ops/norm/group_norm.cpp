@@ -95,18 +95,29 @@ struct Cells {
 // leave no history, since the gradient rule of the next one covers the path through them.
 std::vector<Tensor> measure(const Cells& cells, const Tensor& x, const Tensor& weight,
                             double epsilon, SourceLine where) {
-  // Distances from a cell's first pixel are small, so that their squares do not cancel.
-  const Tensor firsts = slice(x, 3, 0, 1, where);
+  // Distances from a usual pixel are small, so that their squares do not cancel. The median of
+  // three is one even if the cell has outliers.
+  const auto usual_pixel = [&](Formula& formula, const Shape& shape) {
+    const auto pixel = [&](std::int64_t sevenths) {
+      const std::int64_t index = cells.shape[3] * sevenths / 7;
+      return formula.read(reshape(slice(x, 3, index, index + 1, where), shape, where));
+    };
+    const Value a = pixel(2);
+    const Value b = pixel(3);
+    const Value low = minimum(a, b);
+    const Value high = maximum(a, b);
+    return maximum(low, minimum(high, pixel(5)));
+  };
   Formula pass;
   const Value element = pass.read(x);
-  const Value distance = element - pass.read(firsts);
+  const Value distance = element - usual_pixel(pass, cells.of_cells());
   const std::vector<Tensor> sums =
       cells.sums(Call("sums", {x}, where), std::array{distance, distance * distance});
 
   Formula formula;
   const Value shift = formula.read(sums[0]) / cells.pixels();
   const Value spread = formula.read(sums[1]) / cells.pixels() - shift * shift;
-  const Value own_mean = formula.read(reshape(firsts, cells.of_groups(), where)) + shift;
+  const Value own_mean = usual_pixel(formula, cells.of_groups()) + shift;
   const Value mean = cells.group_mean(own_mean);
   const Value gap = own_mean - mean;
   const Value variance = cells.group_mean(maximum(spread, formula.real(0)) + gap * gap);

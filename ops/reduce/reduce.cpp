@@ -79,16 +79,21 @@ Tensor summed_columns(const Call& call, const Reduce& op, const Tensor& x, DType
 
 std::optional<Tensor> as_elementwise(const Call& call, const Reduce& op, const Tensor& x,
                                      DType dtype) {
-  // A block's teams share a slab's rows, and so need several.
+  // A block takes one slab, and its teams share the rows.
   constexpr std::int64_t kLeastRows = 16;
+  constexpr std::int64_t kLeastOfSlab = 4096;
   if (op.statistic != Statistic::sum && op.statistic != Statistic::max) return std::nullopt;
   if (const std::optional<Space> space = space_of_reduced_rows(x, op.axes)) {
     return reduced_rows(call, op, x, dtype, *space);
   }
   const std::optional<Space> space = space_of_summed_columns(x, op.axes);
-  if (!space || op.statistic != Statistic::sum || op.walks(x.layout()).terms.count < kLeastRows) {
-    return std::nullopt;
+  if (!space || op.statistic != Statistic::sum) return std::nullopt;
+  const std::int64_t rows = op.walks(x.layout()).terms.count;
+  std::int64_t of_slab = rows;
+  for (int i = 1; i <= space->column_axes; ++i) {
+    of_slab *= x.shape()[static_cast<int>(space->order[-i])];
   }
+  if (rows < kLeastRows || of_slab < kLeastOfSlab) return std::nullopt;
   return summed_columns(call, op, x, dtype, *space);
 }
 

@@ -73,6 +73,34 @@ TEST(PlannedAttention, OneQueryIsFusedUnlessItIsCausalWithGroupedHeads) {
   EXPECT_TRUE(is_fused(false, 2));
 }
 
+// The plan of a step of attention over 77 keys, with a mask that is learned or is not.
+std::string masked_plan(const Device& device, DType dtype, std::int64_t width, bool learned) {
+  Program step = device.record([=](std::span<const Tensor> in) {
+    const Tensor x = track_gradient(in[0]);
+    const Tensor mask = learned ? track_gradient(in[1]) : in[1];
+    return gradients(sum(attention(x, x, x, {.mask = mask, .dropout = 0.1})), {learned ? mask : x});
+  });
+  return step
+      .plan({device.zeros({2, 4, 77, width}, {.dtype = dtype}), device.zeros({1, 4, 77, 77})})
+      .text();
+}
+
+void expect_odd_sizes_fused(const Device& device) {
+  for (const bool learned : {false, true}) {
+    for (const std::int64_t width : {20, 64}) {
+      EXPECT_THAT(masked_plan(device, kHalf, width, learned),
+                  testing::AllOf(HasSubstr("fused_attention_gradient"),
+                                 testing::Not(HasSubstr("scores in memory"))));
+    }
+  }
+  EXPECT_THAT(masked_plan(device, DType::float32, 64, false),
+              HasSubstr("scores in memory, since cuDNN's kernels take no float32"));
+}
+
+TEST(PlannedAttention, OddSizesAndLearnedMasksAreFusedAndASlowPathSaysWhy) {
+  expect_odd_sizes_fused(Device::open("cpu", {.plan_only = true}));
+}
+
 TEST(CpuAttention, IsOneFusedNodeWithoutCopies) {
   expect_one_fused_node(Device::open("cpu"), true);
 }
@@ -133,6 +161,10 @@ using GpuAttention = OnGpu;
 
 TEST_F(GpuAttention, IsOneFusedNodeWithoutCopies) {
   expect_one_fused_node(Device::open("cuda"), false);
+}
+
+TEST_F(GpuAttention, OddSizesAndLearnedMasksAreFusedAndASlowPathSaysWhy) {
+  expect_odd_sizes_fused(Device::open("cuda"));
 }
 
 TEST_F(GpuAttention, FusedKernelsAgreeWithFloat32OverSeveralTiles) {

@@ -1,5 +1,6 @@
 #include "tests/ops/cases.h"
 
+#include <cmath>
 #include <string>
 #include <utility>
 
@@ -189,6 +190,19 @@ TEST_P(Convolutions, FoldingStridesIntoChannelsChangesNoResultOrGradient) {
     expect_same(conv2d(x, w), 1e-3);
     const Autocast policy(DType::bfloat16);
     expect_same(conv2d(operands[0], operands[1], {}, options), 0.02);
+  }
+}
+
+TEST_P(Convolutions, ANanThatNoResultReadsReachesNoGradient) {
+  const Device device = open();
+  for (const std::int64_t width : {1, 8}) {
+    const Array image =
+        tabulate({2, 4 * width, 8, 12}, [](At p) { return p[2] == 7 || p[3] == 11 ? NAN : 1; });
+    const Tensor filter =
+        track_gradient(full(device, {4 * width, width, 3, 3}, 1, DType::bfloat16));
+    const Tensor y =
+        conv2d(upload(device, image, DType::bfloat16), filter, {}, {.stride = 2, .groups = 4});
+    EXPECT_THAT(download(gradients(sum(y), {filter})[0]).values, testing::Each(2 * 3 * 5));
   }
 }
 

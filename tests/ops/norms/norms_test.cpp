@@ -111,6 +111,21 @@ TEST_P(Norms, ALargeMeanDoesNotCancelTheVariance) {
   EXPECT_EQ(first_difference(download(variance), expected, 1e-3), "");
 }
 
+TEST_P(Norms, NeitherAnOutlierNorALargeMeanCostsGroupNormItsDigits) {
+  const Device device = open();
+  constexpr std::int64_t kPixels = 128 * 128;
+  for (const std::int64_t outlier : {std::int64_t{0}, kPixels * 2 / 7, kPixels * 3 / 7}) {
+    Array x = random_array({1, 4, 128, 128}, 99, 101, DType::float32, 1);
+    for (std::int64_t channel = 0; channel < 4; ++channel)
+      x.values[channel * kPixels + outlier] = 1e4;
+    const Array expected = Moments::of(x, Sets::rows(x.shape, 2 * kPixels)).normalize(x);
+    const Tensor image = upload(device, x);
+    for (const Tensor& operand : {image, to_channels_last(image)}) {
+      EXPECT_EQ(first_difference(download(group_norm(operand, 2)), expected, 5e-5), "");
+    }
+  }
+}
+
 TEST_P(Norms, TrainingMovesTheRunningStatisticsOnceForEachCallOrReplay) {
   const Device device = open();
   const Tensor x = device.tensor(std::vector<float>{1, 10, 3, 10, 8, 10}, {3, 2});

@@ -108,7 +108,10 @@ Problem grouped_norm(unsigned seed) {
   Dice dice(seed);
   const std::int64_t groups = dice.among({1, 3, 8});
   const std::int64_t channels = groups * dice.among({1, 2, 5, 12});
-  const Shape shape{dice.among({1, 3}), channels, dice.among({3, 16, 97}), dice.among({2, 16, 90})};
+  const bool many = seed % 7 == 6;
+  const Shape shape =
+      many ? Shape{450, channels, 3, 4}
+           : Shape{dice.among({1, 3}), channels, dice.among({3, 16, 97}), dice.among({2, 16, 90})};
   return {fmt::format("{} groups", groups),
           {dice.shuffled(shape), dice.dense({channels}), dice.dense({channels})},
           [=](In x) { return silu(group_norm(x[0], groups, x[1], x[2])); }};

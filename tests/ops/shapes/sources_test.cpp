@@ -80,6 +80,19 @@ TEST(SourcesOfShapes, ADepthwiseConvolutionHasAKernelForEachOfItsThreePasses) {
   EXPECT_THAT(sources, Contains(HasSubstr("cuda_direct.cuh")).Times(3));
 }
 
+TEST(SourcesOfShapes, ManySmallSlabsAreNotGivenABlockEach) {
+  const auto kind_of_sum = [](const Shape& shape) {
+    const Problem problem =
+        plain({Layout::dense(shape)}, [](auto x) { return sum(x[0], {.axes = {1}}); });
+    const std::vector<graph::Node> nodes = nodes_of(problem);
+    const auto found =
+        std::ranges::find(nodes, "sum", [](const auto& node) { return node.label.name; });
+    return found == nodes.end() ? "" : std::string(found->operation->kind());
+  };
+  EXPECT_EQ(kind_of_sum({65536, 16, 64}), "reduce");
+  EXPECT_EQ(kind_of_sum({64, 196, 480}), "elementwise");
+}
+
 TEST(SourcesOfShapes, AGroupNormOfChannelsLastTurnsNothingAndHasNoWideTemporary) {
   const Layout image{DType::bfloat16, {8, 64, 32, 32}, {65536, 1, 2048, 64}};
   const Device device = Device::open("cpu", {.plan_only = true});

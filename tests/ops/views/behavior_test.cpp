@@ -114,5 +114,15 @@ TEST(BadPieces, AreRejectedByName) {
   EXPECT_REJECTED(pad(x, {INT64_MAX, 1}), "too large");
 }
 
+TEST_P(Pieces, ALargePadFillsEveryBorderAndNothingElse) {
+  const Device device = open();
+  Program step = device.record([](const Tensor& x) { return pad(x, {2, -1, 1, 3, 0, 1}, 2); });
+  const Tensor y = step(full(device, {63, 260, 256}, 1));
+  ASSERT_EQ(y.shape(), (Shape{64, 264, 257}));
+  const Tensor inside = slice(slice(slice(y, 2, 2, 257), 1, 1, 261), 0, 0, 63);
+  EXPECT_EQ(sum(equal(inside, 1)).item<std::int64_t>(), 63 * 260 * 255);
+  EXPECT_EQ(sum(equal(y, 2)).item<std::int64_t>(), 64 * 264 * 257 - 63 * 260 * 255);
+}
+
 }  // namespace
 }  // namespace reprise::test
