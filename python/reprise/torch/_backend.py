@@ -143,6 +143,8 @@ def _partition(
     joint: fx.GraphModule, inputs: Any, *, takes_draws: bool, num_fwd_outputs: int, **options: Any
 ) -> tuple[fx.GraphModule, fx.GraphModule]:
     _private.tag_custom_gradients(filter(is_draw, joint.graph.nodes))
+    # PyTorch runs the two parts of a region itself, and has no keyed ops.
+    takes_draws = takes_draws and not _private.is_nested_region(inputs)
     draws = _rewrite(joint, _private.learned_joint_inputs(inputs), takes_draws=takes_draws)
     forward, backward = _private.partition(
         joint,

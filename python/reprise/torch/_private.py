@@ -243,6 +243,11 @@ def take_inputs_as_list(compiled: Any) -> None:
     compiled._boxed_call = True
 
 
+def is_nested_region(joint_inputs: Any) -> bool:
+    """The partitioner gets no inputs with the graph of a `nested_compile_region`."""
+    return not joint_inputs
+
+
 def is_of_backward(node: fx.Node) -> bool:
     """Returns whether autograd issued the node, and not the user's forward code."""
     return bool(node.meta.get("partitioner_tag") == "is_backward")

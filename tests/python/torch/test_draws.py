@@ -160,6 +160,15 @@ def test_a_partitioner_that_saves_nothing_still_hands_on_the_key(device_name):
     assert_close(x.grad, 3 * result.detach())
 
 
+def test_a_nested_region_draws_in_pytorch(device_name):
+    region = torch.compiler.nested_compile_region(lambda x: fn.dropout(x))
+    x = ones(device_name)
+    result = compiled(lambda x: fn.dropout(region(region(x))))(x)
+    result.sum().backward()
+    assert result.count_nonzero() / result.numel() == pytest.approx(1 / 8, abs=0.04)
+    assert_close(x.grad, result.detach())
+
+
 class NoisyGradient(torch.autograd.Function):
     @staticmethod
     def forward(_, x):
