@@ -204,7 +204,8 @@ def backend(
     save that with the option `fallback_random` PyTorch draws the random numbers, as in eager.
     """
     check_options(mode, options)
-    takes_draws = not leaves_draws_to_pytorch(options)
+    # Compiled autograd could neither trace nor run a keyed op.
+    takes_draws = not (leaves_draws_to_pytorch(options) or _private.compiles_autograd())
     may_fill_blocks = _private.may_save_other_tensors(module.graph, example_inputs)
     compile_graph = _private.aot_autograd(
         fw_compiler=functools.partial(_compile_forward, may_fill_blocks=may_fill_blocks),

@@ -203,6 +203,11 @@ def inductor_falls_back_for_draws() -> bool:
     return bool(_INDUCTOR_CONFIG.fallback_random)
 
 
+def compiles_autograd() -> bool:
+    """Returns whether PyTorch will trace the ops of backward graphs a second time."""
+    return bool(_attribute(_DYNAMO_CONFIG, "compiled_autograd"))
+
+
 def traced_size(size: int | torch.SymInt) -> int:
     """Returns what a size or a stride was in the traced call, and adds no guard."""
     return size if isinstance(size, int) else int(_attribute(size.node, "hint"))
@@ -319,7 +324,7 @@ def may_save_other_tensors(traced: fx.Graph, inputs: object) -> bool:
     """
     values = _tree_leaves([inputs, list(map(example_value, traced.nodes))])
     return _VERSION in TESTED_VERSIONS and not (
-        _attribute(_DYNAMO_CONFIG, "compiled_autograd")
+        compiles_autograd()
         or _attribute(_AOT_CONFIG, "debug_assert")
         or any(map(_is_subclass, values))
     )

@@ -169,6 +169,19 @@ def test_a_nested_region_draws_in_pytorch(device_name):
     assert_close(x.grad, result.detach())
 
 
+def test_compiled_autograd_has_the_masks_of_the_forward_pass():
+    def step(x):
+        result = block(x)
+        result.sum().backward()
+        return result
+
+    x = ones("cpu")
+    with torch._dynamo.config.patch(compiled_autograd=True):
+        result = compiled(step, fullgraph=False)(x)
+    assert 0 < result.count_nonzero() < result.numel()
+    assert_close(x.grad, 3 * result.detach())
+
+
 class NoisyGradient(torch.autograd.Function):
     @staticmethod
     def forward(_, x):
