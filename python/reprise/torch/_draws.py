@@ -51,6 +51,10 @@ class Draws:
         self._numbers = {node: index * _NUMBERS_PER_OP for index, node in enumerate(drawing)}
         inputs = graph.find_nodes(op="placeholder")
         self._learned = {inputs[index] for index in learned}
+        if _private.is_deterministic() or _private.is_cudnn_deterministic():
+            # Attention then has another kernel for a learned mask. A value that a reentrant
+            # checkpoint computes before this graph needs a gradient only in the second run.
+            self._learned |= {x for x in inputs if _is_floating(x.meta.get("val"))}
 
     def take(self, node: fx.Node) -> tuple[fx.Node, int] | None:
         """Returns the key and the number of an op's draw, unless that has to stay in PyTorch."""
@@ -135,6 +139,10 @@ def _draws(node: fx.Node) -> bool:
         return False
     given = named_arguments(node)
     return given.get("dropout_p") != 0 and given.get("train") is not False
+
+
+def _is_floating(value: Any) -> bool:
+    return isinstance(value, Tensor) and value.is_floating_point()
 
 
 def _is_integral(value: Any) -> bool:

@@ -323,3 +323,14 @@ def test_inference_and_training_agree_on_whether_a_mask_is_learned(monkeypatch, 
         with torch.set_grad_enabled(trains):
             fast(random(1, 1, 8, 8), random(8).requires_grad_(is_learned))
         assert set(flags) == {is_learned}
+
+
+def test_a_deterministic_checkpoint_agrees_on_a_mask_from_outside_the_graph(monkeypatch):
+    flags, lowering = [], LOWERINGS[keyed.attention]
+    monkeypatch.setitem(
+        LOWERINGS, keyed.attention, lambda *args: flags.append(args[-3]) or lowering(*args)
+    )
+    monkeypatch.setattr(torch.backends.cudnn, "deterministic", True)
+    fast = compiled(lambda x, bias: attend(x, x, x, bias))
+    checkpoint(lambda x: fast(x, x.sin()), random(1, 1, 8, 8), use_reentrant=True).sum().backward()
+    assert set(flags) == {True}
