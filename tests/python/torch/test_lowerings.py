@@ -437,6 +437,15 @@ def test_a_number_that_is_assigned_stays_on_the_device(device_name: str) -> None
     assert not check_function(function, random(3, 4, device=device_name), rows).fallbacks
 
 
+def test_a_whole_quotient_is_rounded_where_pytorch_rounds_it(device_name: str) -> None:
+    def function(n: Tensor, wider: Tensor) -> Any:
+        of_halves = n.half().div(1.0001, rounding_mode="trunc")
+        return of_halves, wider // n, wider.div(n, rounding_mode="trunc"), 77 // n, 77 % n
+
+    n = torch.arange(1, 99, dtype=torch.uint8, device=device_name)
+    assert not check_function(function, n, torch.tensor(-300, device=device_name)).fallbacks
+
+
 def test_the_logarithm_of_a_power_of_two_is_whole(device_name: str) -> None:
     powers = torch.tensor([2.0**13, 2.0**15], device=device_name)
     assert compiled(lambda x: x.log2().floor())(powers).tolist() == [13, 15]

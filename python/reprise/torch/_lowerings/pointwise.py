@@ -157,18 +157,22 @@ def _toward_zero(_: Call, x: rp.Tensor) -> rp.Tensor:
 
 
 @lowers(aten.div.Tensor_mode, aten.div.Scalar_mode, aten.floor_divide.default)
-def _divide(call: Call, a: rp.Tensor, b: Term, mode: str | None = "floor") -> rp.Tensor:
+def _divide(call: Call, a: Any, b: Term, mode: str | None = "floor") -> rp.Tensor:
     b = _checked_divisor(call, b)
     if mode is None:
-        return a / b
-    if mode == "trunc" and is_floating(call.dtype):
-        return _toward_zero(call, a / b)
+        return to(a / b, call.dtype)
+    if not is_floating(call.dtype):
+        a = _term_in(a, call.form.dtype)
+    elif mode == "trunc":
+        # The quotient by a number is truncated before it is rounded to 16 bits.
+        is_by_number = isinstance(a, rp.Tensor) and not isinstance(b, rp.Tensor)
+        return to(_toward_zero(call, (wide(a) if is_by_number else a) / b), call.dtype)
     below = rp.floor_divide(a, b)
     return below if mode == "floor" else rp.where((below < 0) & (below * b != a), below + 1, below)
 
 
-@lowers(aten.remainder.Tensor, aten.remainder.Scalar)
-def _remainder(call: Call, a: rp.Tensor, b: Term) -> rp.Tensor:
+@lowers(aten.remainder.Tensor, aten.remainder.Scalar, aten.remainder.Scalar_Tensor)
+def _remainder(call: Call, a: Term, b: Term) -> rp.Tensor:
     return rp.remainder(*_in_common_dtype(a, _checked_divisor(call, b)))
 
 
