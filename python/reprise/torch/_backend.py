@@ -143,6 +143,8 @@ def _partition(
     joint: fx.GraphModule, inputs: Any, *, takes_draws: bool, num_fwd_outputs: int, **options: Any
 ) -> tuple[fx.GraphModule, fx.GraphModule]:
     _private.tag_custom_gradients(filter(is_draw, joint.graph.nodes))
+    # PyTorch runs the two parts of a region itself, and has no keyed ops.
+    takes_draws = takes_draws and not _private.is_nested_region(inputs)
     draws = _rewrite(joint, _private.learned_joint_inputs(inputs), takes_draws=takes_draws)
     forward, backward = _private.partition(
         joint,
@@ -202,7 +204,8 @@ def backend(
     save that with the option `fallback_random` PyTorch draws the random numbers, as in eager.
     """
     check_options(mode, options)
-    takes_draws = not leaves_draws_to_pytorch(options)
+    # Compiled autograd could neither trace nor run a keyed op.
+    takes_draws = not (leaves_draws_to_pytorch(options) or _private.compiles_autograd())
     may_fill_blocks = _private.may_save_other_tensors(module.graph, example_inputs)
     compile_graph = _private.aot_autograd(
         fw_compiler=functools.partial(_compile_forward, may_fill_blocks=may_fill_blocks),

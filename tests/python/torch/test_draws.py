@@ -160,6 +160,28 @@ def test_a_partitioner_that_saves_nothing_still_hands_on_the_key(device_name):
     assert_close(x.grad, 3 * result.detach())
 
 
+def test_a_nested_region_draws_in_pytorch(device_name):
+    region = torch.compiler.nested_compile_region(lambda x: fn.dropout(x))
+    x = ones(device_name)
+    result = compiled(lambda x: fn.dropout(region(region(x))))(x)
+    result.sum().backward()
+    assert result.count_nonzero() / result.numel() == pytest.approx(1 / 8, abs=0.04)
+    assert_close(x.grad, result.detach())
+
+
+def test_compiled_autograd_has_the_masks_of_the_forward_pass():
+    def step(x):
+        result = block(x)
+        result.sum().backward()
+        return result
+
+    x = ones("cpu")
+    with torch._dynamo.config.patch(compiled_autograd=True):
+        result = compiled(step, fullgraph=False)(x)
+    assert 0 < result.count_nonzero() < result.numel()
+    assert_close(x.grad, 3 * result.detach())
+
+
 class NoisyGradient(torch.autograd.Function):
     @staticmethod
     def forward(_, x):
@@ -301,3 +323,14 @@ def test_inference_and_training_agree_on_whether_a_mask_is_learned(monkeypatch, 
         with torch.set_grad_enabled(trains):
             fast(random(1, 1, 8, 8), random(8).requires_grad_(is_learned))
         assert set(flags) == {is_learned}
+
+
+def test_a_deterministic_checkpoint_agrees_on_a_mask_from_outside_the_graph(monkeypatch):
+    flags, lowering = [], LOWERINGS[keyed.attention]
+    monkeypatch.setitem(
+        LOWERINGS, keyed.attention, lambda *args: flags.append(args[-3]) or lowering(*args)
+    )
+    monkeypatch.setattr(torch.backends.cudnn, "deterministic", True)
+    fast = compiled(lambda x, bias: attend(x, x, x, bias))
+    checkpoint(lambda x: fast(x, x.sin()), random(1, 1, 8, 8), use_reentrant=True).sum().backward()
+    assert set(flags) == {True}
