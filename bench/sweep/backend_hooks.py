@@ -19,20 +19,14 @@ from reprise.torch._lowerings import LOWERINGS
 Function = Callable[..., Sequence[Tensor]]
 
 
-@torch.library.custom_op("reprise_sweep::once_known", mutates_args=())
-def once_known(value: Tensor, start: Tensor) -> Tensor:
-    """Returns `value` as a function of `start`, at no cost in Reprise.
-
-    The partitioner moves whatever does not depend on a gradient into the forward graph.
-    """
+def _copy(value: Tensor, start: Tensor) -> Tensor:
     return value.clone()
 
 
-@once_known.register_fake
-def _trace_once_known(value: Tensor, start: Tensor) -> Tensor:
-    return torch.empty_like(value)
-
-
+# `value` as a function of `start`, at no cost in Reprise. The partitioner moves whatever does not
+# depend on a gradient into the forward graph.
+once_known = torch.library.custom_op("reprise_sweep::once_known", _copy, mutates_args=())
+once_known.register_fake(_copy)
 LOWERINGS[torch.ops.reprise_sweep.once_known.default] = lambda _, value, start: value
 
 

@@ -169,8 +169,8 @@ std::int64_t up_to_packs(std::int64_t size) {
 }
 
 // The query, the key, the value and any bias. Zeros fill the heads up to whole packs, and a gap the
-// rows of a bias. Its gradient has no gaps, so there they become keys that nothing looks at. So they
-// do with any dropout, whose draws follow the number of keys.
+// rows of a bias. Its gradient has no gaps, so there they become keys that nothing looks at. So
+// they do with any dropout, whose draws follow the number of keys.
 std::vector<Tensor> cudnn_inputs(const AttentionOperands& in, SourceLine where) {
   const Shape scores = in.scores_shape();
   const std::int64_t gap = in.bias.defined() ? up_to_packs(scores[3]) : 0;

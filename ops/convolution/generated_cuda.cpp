@@ -10,9 +10,9 @@ Kernel GeneratedConvolution::kernel(const Device& device, const ConvolutionProbl
                    grid = dim3(blocks, chunks), threads = threads, geometry = geometry,
                    of_filter](const Launch& launch) {
     Geometry own = geometry;
-    void* image = op.address(Role::image, launch);
-    void* filter = of_filter ? launch.workspace : op.address(Role::filter, launch);
-    void* result = op.address(Role::result, launch);
+    const void* image = op.address(Role::image, launch);
+    const void* filter = of_filter ? launch.workspace : op.address(Role::filter, launch);
+    const void* result = op.address(Role::result, launch);
     std::array<void*, 4> arguments{&own, static_cast<void*>(&image), static_cast<void*>(&filter),
                                    static_cast<void*>(&result)};
     compiled.launch(launch, grid, threads, arguments);
@@ -26,9 +26,9 @@ Kernel GeneratedConvolution::kernel(const Device& device, const ConvolutionProbl
                      grid = static_cast<unsigned>(divide_up(weights, kWarp)),
                      parts = geometry.parts](const Launch& launch) {
     convolve(launch);
-    void* partials = launch.workspace;
+    const void* partials = launch.workspace;
     int count = parts;
-    void* filter = launch.outputs[0];
+    const void* filter = launch.outputs[0];
     std::array<void*, 3> arguments{static_cast<void*>(&partials), &count,
                                    static_cast<void*>(&filter)};
     compiled.launch(launch, grid, threads_to_add(parts), arguments);

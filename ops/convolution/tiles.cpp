@@ -110,8 +110,10 @@ std::optional<GeneratedConvolution> GeneratedConvolution::of(const ConvolutionPr
   if (problem.op.sweep.groups == 1 || !tiled.rows.is_usual() || !tiled.columns.is_usual()) {
     return std::nullopt;
   }
-  std::optional<GeneratedConvolution> grouped = design_grouped(tiled, processors);
-  return aligned && grouped ? grouped : design_direct(tiled, aligned, processors);
+  if (aligned) {
+    if (auto grouped = design_grouped(tiled, processors)) return grouped;
+  }
+  return design_direct(tiled, aligned, processors);
 }
 
 }  // namespace reprise::ops

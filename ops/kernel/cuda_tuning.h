@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <functional>
 #include <optional>
+#include <span>
 #include <string_view>
 
 #include "runtime/op.h"
@@ -24,5 +25,14 @@ struct Contest {
 [[nodiscard]] std::optional<std::size_t> find_fastest(const Device& device,
                                                       const runtime::Signature& signature,
                                                       const Contest& contest);
+
+/// Likewise among `kernels`, of which the first serves if there is no result.
+[[nodiscard]] inline std::size_t fastest_of(const Device& device,
+                                            const runtime::Signature& signature,
+                                            std::string_view key,
+                                            std::span<const runtime::Kernel> kernels) {
+  const auto candidate = [&](std::size_t number) { return kernels[number]; };
+  return find_fastest(device, signature, {key, kernels.size(), candidate}).value_or(0);
+}
 
 }  // namespace reprise::ops

@@ -271,8 +271,7 @@ Kernel choose(const Matmul& op, const Device& device, const Signature& signature
     return kernels.front();
   }
   std::ranges::move(small_product_kernels(op, device, product), std::back_inserter(kernels));
-  const auto candidate = [&](std::size_t number) { return kernels[number]; };
-  return kernels[find_fastest(device, signature, {key, kernels.size(), candidate}).value_or(0)];
+  return kernels[fastest_of(device, signature, key, kernels)];
 }
 
 // The library's kernel, on padded copies if that pays, unless one for unaligned rows proves faster.
@@ -284,8 +283,7 @@ Kernel choose_for_any_rows(const Matmul& op, const Device& device, const Signatu
   if (!own || !signature.tune) return kernels.front();
   kernels.push_back(*std::move(own));
   const std::string key = key_of(op, device, signature) + ", or unaligned";
-  const auto candidate = [&](std::size_t number) { return kernels[number]; };
-  return kernels[find_fastest(device, signature, {key, kernels.size(), candidate}).value_or(0)];
+  return kernels[fastest_of(device, signature, key, kernels)];
 }
 
 }  // namespace

@@ -89,8 +89,8 @@ void add_clearing(const Device& device, const Operand& operand, int axis,
 // The two matrices, any bias, and the result.
 std::vector<Operand> operands_of(const Product& p) {
   const auto pack = static_cast<std::int64_t>(runtime::kOperandAlignment / size_bytes(p.dtype));
-  const auto padded = [&](std::int64_t size, bool is_inner) {
-    return is_inner ? divide_up(size, pack) * pack : size;
+  const auto padded = [&](std::int64_t count, bool is_inner) {
+    return is_inner ? divide_up(count, pack) * pack : count;
   };
   const std::int64_t m = padded(p.m, p.a.by_columns);
   const std::int64_t n = padded(p.n, true);
@@ -102,6 +102,61 @@ std::vector<Operand> operands_of(const Product& p) {
   return operands;
 }
 
+/// The workspace holds the library's own, and then the copies.
+class PaddedProduct {
+ public:
+  PaddedProduct(const Device& device, std::vector<Operand> operands, Kernel multiply, bool aligned)
+      : operands_(std::move(operands)),
+        multiply_(std::move(multiply)),
+        workspace_bytes_(align_up(multiply_.workspace_bytes, kBlockAlignment)) {
+    for (std::size_t index = 0; index < operands_.size(); ++index) {
+      Operand& operand = operands_[index];
+      if (!operand.is_copied) continue;
+      operand.offset_bytes = workspace_bytes_;
+      workspace_bytes_ += align_up(operand.padded.extent_bytes(), kBlockAlignment);
+      if (index + 1 == operands_.size()) {
+        deliver_ = copier(device, operand.corner(), operand.given, aligned);
+        break;
+      }
+      if (index < 2) add_clearing(device, operand, index == 0 ? 2 : 1, moves_);
+      moves_.push_back({.kernel = copier(device, operand.given, operand.corner(), aligned),
+                        .input = index,
+                        .offset_bytes = operand.offset_bytes});
+    }
+  }
+
+  [[nodiscard]] std::size_t workspace_bytes() const { return workspace_bytes_; }
+
+  void operator()(const Launch& launch) const {
+    const auto within = [&](std::size_t offset_bytes) -> void* {
+      return static_cast<std::byte*>(launch.workspace) + offset_bytes;
+    };
+    for (const auto& [kernel, input, offset_bytes] : moves_) {
+      void* const to = within(offset_bytes);
+      kernel.launch({.stream = launch.stream,
+                     .inputs = launch.inputs.subspan(input.value_or(0), input ? 1 : 0),
+                     .outputs = {&to, 1},
+                     .early = launch.early});
+    }
+    std::array<void*, 4> addresses{};
+    const std::size_t inputs = launch.inputs.size();
+    for (std::size_t i = 0; i <= inputs; ++i) {
+      void* const given = i < inputs ? launch.inputs[i] : launch.outputs[0];
+      addresses[i] = operands_[i].is_copied ? within(operands_[i].offset_bytes) : given;
+    }
+    const std::span<void* const> made = std::span(addresses).subspan(inputs, 1);
+    multiply_.launch({launch.stream, std::span(addresses).first(inputs), made, launch.workspace});
+    if (deliver_.launch) deliver_.launch({launch.stream, made, launch.outputs, nullptr});
+  }
+
+ private:
+  std::vector<Operand> operands_;
+  Kernel multiply_;
+  std::size_t workspace_bytes_;
+  std::vector<Move> moves_;
+  Kernel deliver_;
+};
+
 }  // namespace
 
 std::optional<Kernel> padded_product(const Device& device, const Signature& signature,
@@ -110,52 +165,12 @@ std::optional<Kernel> padded_product(const Device& device, const Signature& sign
   if (!pays(device, product)) return std::nullopt;
   std::vector<Operand> operands = operands_of(product);
   if (std::ranges::none_of(operands, &Operand::is_copied)) return std::nullopt;
-
   Signature inner{.tune = signature.tune};
   for (const Operand& operand : operands) {
     (&operand == &operands.back() ? inner.outputs : inner.inputs).push_back(operand.padded);
   }
-  Kernel multiply = prepare(inner);
-  std::size_t bytes = align_up(multiply.workspace_bytes, kBlockAlignment);
-  std::vector<Move> moves;
-  for (std::size_t index = 0; index < operands.size(); ++index) {
-    Operand& operand = operands[index];
-    if (!operand.is_copied) continue;
-    operand.offset_bytes =
-        std::exchange(bytes, bytes + align_up(operand.padded.extent_bytes(), kBlockAlignment));
-    if (index + 1 == operands.size()) break;
-    if (index < 2) add_clearing(device, operand, index == 0 ? 2 : 1, moves);
-    moves.push_back({.kernel = copier(device, operand.given, operand.corner(), product.aligned),
-                     .input = index,
-                     .offset_bytes = operand.offset_bytes});
-  }
-  const Operand& result = operands.back();
-  Kernel deliver;
-  if (result.is_copied) deliver = copier(device, result.corner(), result.given, product.aligned);
-
-  const auto run = [=](const Launch& launch) {
-    const auto within = [&](std::size_t offset_bytes) -> void* {
-      return static_cast<std::byte*>(launch.workspace) + offset_bytes;
-    };
-    for (const Move& move : moves) {
-      void* const to = within(move.offset_bytes);
-      move.kernel.launch(
-          {.stream = launch.stream,
-           .inputs = launch.inputs.subspan(move.input.value_or(0), move.input ? 1 : 0),
-           .outputs = {&to, 1},
-           .early = launch.early});
-    }
-    std::array<void*, 4> addresses{};
-    const std::size_t inputs = launch.inputs.size();
-    for (std::size_t i = 0; i <= inputs; ++i) {
-      void* const given = i < inputs ? launch.inputs[i] : launch.outputs[0];
-      addresses[i] = operands[i].is_copied ? within(operands[i].offset_bytes) : given;
-    }
-    const std::span<void* const> made = std::span(addresses).subspan(inputs, 1);
-    multiply.launch({launch.stream, std::span(addresses).first(inputs), made, launch.workspace});
-    if (deliver.launch) deliver.launch({launch.stream, made, launch.outputs, nullptr});
-  };
-  return Kernel{.launch = run, .workspace_bytes = bytes};
+  const PaddedProduct padded(device, std::move(operands), prepare(inner), product.aligned);
+  return Kernel{.launch = padded, .workspace_bytes = padded.workspace_bytes()};
 }
 
 }  // namespace reprise::ops

@@ -1,8 +1,5 @@
 #include "ops/reduce/tabular.h"
 
-#include <algorithm>
-#include <vector>
-
 #include "ops/elementwise/order.h"
 #include "ops/kernel/target.h"
 
@@ -14,10 +11,14 @@ constexpr std::int64_t kLeastElements = 1 << 15;
 
 // `order` with those of its first `count` axes that `goes_first` marks before the others.
 Dims partitioned(const Dims& order, int count, const auto& goes_first) {
-  std::vector<std::int64_t> axes(order.begin(), order.end());
-  std::stable_partition(axes.begin(), axes.begin() + count,
-                        [&](std::int64_t axis) { return goes_first(static_cast<int>(axis)); });
-  return Dims(axes);
+  Dims result;
+  for (const bool first : {true, false}) {
+    for (int i = 0; i < count; ++i) {
+      if (goes_first(static_cast<int>(order[i])) == first) result.push_back(order[i]);
+    }
+  }
+  for (int i = count; i < order.rank(); ++i) result.push_back(order[i]);
+  return result;
 }
 
 /// The innermost axes of a layout, which it steps through as through one.

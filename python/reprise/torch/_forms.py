@@ -71,7 +71,7 @@ def is_packed(shape: Sequence[int], strides: Sequence[int]) -> bool:
 
 
 def _memory_order(strides: Sequence[int]) -> tuple[list[int], list[int]]:
-    """Returns the axes from the outermost to the innermost, and the permutation that undoes that."""
+    """Returns the axes from the outermost inward, and the permutation that undoes that."""
     order = sorted(range(len(strides)), key=lambda axis: -strides[axis])
     return order, [order.index(axis) for axis in range(len(order))]
 

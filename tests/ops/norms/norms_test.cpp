@@ -116,8 +116,9 @@ TEST_P(Norms, NeitherAnOutlierNorALargeMeanCostsGroupNormItsDigits) {
   constexpr std::int64_t kPixels = 128 * 128;
   for (const std::int64_t outlier : {std::int64_t{0}, kPixels * 2 / 7, kPixels * 3 / 7}) {
     Array x = random_array({1, 4, 128, 128}, 99, 101, DType::float32, 1);
-    for (std::int64_t channel = 0; channel < 4; ++channel)
+    for (std::int64_t channel = 0; channel < 4; ++channel) {
       x.values[channel * kPixels + outlier] = 1e4;
+    }
     const Array expected = Moments::of(x, Sets::rows(x.shape, 2 * kPixels)).normalize(x);
     const Tensor image = upload(device, x);
     for (const Tensor& operand : {image, to_channels_last(image)}) {

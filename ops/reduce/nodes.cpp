@@ -1,0 +1,127 @@
+#include "ops/reduce/nodes.h"
+
+#include <algorithm>
+#include <optional>
+#include <utility>
+
+#include "ops/elementwise/formula.h"
+#include "ops/reduce/tabular.h"
+#include "runtime/history.h"
+#include "runtime/storage.h"
+#include "runtime/view_base.h"
+
+namespace reprise::ops {
+namespace {
+
+using Statistic = Reduce::Statistic;
+
+Shape with_ones_for(Shape shape, std::bitset<Dims::kMaxRank> axes) {
+  for (int axis = 0; axis < shape.rank(); ++axis) {
+    if (axes[axis]) shape[axis] = 1;
+  }
+  return shape;
+}
+
+// In these functions `x` has no history, and a result keeps all its axes.
+Tensor reduce_keeping_axes(const Call& call, const Reduce& op, const Tensor& x, DType dtype);
+
+// What lies beyond the rows of `space` is left to a second node.
+Tensor reduced_rows(const Call& call, const Reduce& op, const Tensor& x, DType dtype,
+                    const Space& space) {
+  std::bitset<Dims::kMaxRank> of_rows;
+  for (int i = 1; i <= space.column_axes; ++i) of_rows.set(space.order[-i]);
+  const Shape shape = with_ones_for(x.shape(), of_rows);
+  const bool finishes = shape == with_ones_for(shape, op.axes);
+  Formula formula;
+  const Value term = formula.read(x);
+  Value value = op.statistic == Statistic::max ? formula.row_max(term) : formula.row_sum(term);
+  if (finishes && op.divisor != 1) value = value / op.divisor;
+  const Layout layout = Layout::dense(shape, finishes ? dtype : DType::float32);
+  const Tensor result =
+      formula.evaluate_all(call, space, {{value, layout, Expression::Output::Kind::per_row}})[0];
+  return finishes ? result : reduce_keeping_axes(call, op, result, dtype);
+}
+
+Tensor summed_columns(const Call& call, const Reduce& op, const Tensor& x, DType dtype,
+                      const Space& space) {
+  const Shape shape = with_ones_for(x.shape(), op.axes);
+  Formula formula;
+  const Formula::Result sums{formula.read(x),
+                             Layout::dense(shape, op.divisor == 1 ? dtype : DType::float32),
+                             Expression::Output::Kind::column_sum};
+  Tensor totals = formula.evaluate_all(call, space, {sums}).front();
+  if (op.divisor == 1) return totals;
+  Formula division;
+  return division.evaluate(call, division.read(totals) / op.divisor, Layout::dense(shape, dtype));
+}
+
+std::optional<Tensor> as_elementwise(const Call& call, const Reduce& op, const Tensor& x,
+                                     DType dtype) {
+  // A block takes one slab, and its teams share the rows.
+  constexpr std::int64_t kLeastRows = 16;
+  constexpr std::int64_t kLeastOfSlab = 4096;
+  if (op.statistic != Statistic::sum && op.statistic != Statistic::max) return std::nullopt;
+  if (const std::optional<Space> space = space_of_reduced_rows(x, op.axes)) {
+    return reduced_rows(call, op, x, dtype, *space);
+  }
+  const std::optional<Space> space = space_of_summed_columns(x, op.axes);
+  if (!space || op.statistic != Statistic::sum) return std::nullopt;
+  const std::int64_t rows = op.walks(x.layout()).terms.count;
+  std::int64_t of_slab = rows;
+  for (int i = 1; i <= space->column_axes; ++i) {
+    of_slab *= x.shape()[static_cast<int>(space->order[-i])];
+  }
+  if (rows < kLeastRows || of_slab < kLeastOfSlab) return std::nullopt;
+  return summed_columns(call, op, x, dtype, *space);
+}
+
+Tensor reduce_keeping_axes(const Call& call, const Reduce& op, const Tensor& x, DType dtype) {
+  if (std::optional<Tensor> result = as_elementwise(call, op, x, dtype)) return *std::move(result);
+  return call.apply(make_op(op), {&x, 1}, Layout::dense(with_ones_for(x.shape(), op.axes), dtype));
+}
+
+// The axes of `x`, of which those that `op` keeps have traded places so that they are in the order
+// of the memory.
+Dims with_kept_axes_in_order(const Reduce& op, const Layout& x) {
+  const auto is_kept = [&](std::int64_t axis) {
+    return !op.axes[axis] && x.shape[static_cast<int>(axis)] > 1;
+  };
+  const Dims in_memory = axes_in_memory(x.shape, {&x, 1});
+  const auto* next = in_memory.begin();
+  Dims order;
+  for (int axis = 0; axis < x.shape.rank(); ++axis) {
+    if (is_kept(axis)) next = std::find_if(next, in_memory.end(), is_kept);
+    order.push_back(is_kept(axis) ? *next++ : axis);
+  }
+  return order;
+}
+
+}  // namespace
+
+Tensor issue_reduction(const Call& call, const Reduce& op, const Tensor& x, Layout layout,
+                       GradientRule gradient) {
+  using runtime::TensorAccess;
+  const Dims order = with_kept_axes_in_order(op, x.layout());
+  const Layout turned{.dtype = x.dtype(),
+                      .shape = permuted(x.shape(), order),
+                      .strides = permuted(x.layout().strides, order)};
+  const Tensor terms = runtime::without_history(x).view(turned);
+  std::optional<Tensor> found = as_elementwise(call, op, terms, layout.dtype);
+  if (!found && std::ranges::is_sorted(order)) {
+    return call.apply(make_op(op), {&x, 1}, layout, std::move(gradient));
+  }
+  if (!found) found = reduce_keeping_axes(call, op, terms, layout.dtype);
+
+  // `layout` may lack axes of size 1, and has the others in their order.
+  for (int axis = 0, own = 0; axis < order.rank(); ++axis) {
+    if (op.axes[axis] || x.shape()[axis] <= 1) continue;
+    while (layout.shape[own] <= 1) ++own;
+    const auto place = static_cast<int>(std::ranges::find(order, axis) - order.begin());
+    layout.strides[own++] = found->layout().strides[place];
+  }
+  Tensor result = runtime::as_base(TensorAccess::make(TensorAccess::storage(*found), layout, 0));
+  runtime::remember(Reduce::kKind, call.label(), {&x, 1}, {&result, 1}, std::move(gradient));
+  return result;
+}
+
+}  // namespace reprise::ops
