@@ -3,6 +3,7 @@
 // What the CPU kernels on oneDNN share.
 
 #include <fmt/format.h>
+#include <omp.h>
 #include <oneapi/dnnl/dnnl.hpp>
 
 #include <cstddef>
@@ -89,7 +90,9 @@ template <class Problem, class Make, class Primitive = std::invoke_result_t<Make
 std::shared_ptr<const Primitive> cached_primitive(const Device& device, const Problem& problem,
                                                   const Make& make) {
   constexpr std::size_t kCapacity = kCachedPrimitiveBytes / Primitive::kMostBytes;
-  return Cache<Problem, Primitive>::of(device).get(problem, kCapacity, [&] {
+  // A primitive keeps to the number of threads that it was made for.
+  const std::pair key(problem, omp_get_max_threads());
+  return Cache<std::pair<Problem, int>, Primitive>::of(device).get(key, kCapacity, [&] {
     std::optional<Primitive> made;
     calling_onednn([&] {
       note_new_primitive(Primitive::kMostBytes);

@@ -36,6 +36,8 @@ def _number_in(module: fx.GraphModule, node: fx.Node) -> float | None:
     value: object = None
     if node.target is aten.scalar_tensor.default:
         value = node.args[0]
+    elif node.target is aten.zeros.default:  # Autograd's, for the places that were written.
+        value = 0
     elif node.target is aten.lift_fresh_copy.default and first_operand(node).op == "get_attr":
         value = getattr(module, str(first_operand(node).target)).item()
     return value if isinstance(value, int | float) else None

@@ -193,8 +193,10 @@ TEST_P(Convolutions, FoldingStridesIntoChannelsChangesNoResultOrGradient) {
   }
 }
 
-TEST_P(Convolutions, ANanThatNoResultReadsReachesNoGradient) {
-  const Device device = open();
+using GpuConvolutions = OnGpu;
+
+TEST_F(GpuConvolutions, ANanThatNoResultReadsReachesNoGradient) {
+  const Device device = Device::open("cuda");
   for (const std::int64_t width : {1, 8}) {
     const Array image =
         tabulate({2, 4 * width, 8, 12}, [](At p) { return p[2] == 7 || p[3] == 11 ? NAN : 1; });

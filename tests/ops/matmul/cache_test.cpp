@@ -2,6 +2,7 @@
 
 #include <gmock/gmock.h>
 #include <malloc.h>
+#include <omp.h>
 
 #include <memory>
 
@@ -29,6 +30,19 @@ TEST(PrimitiveCache, KeepsNoMoreThanItsBytesAndReusesWhatItKeeps) {
     EXPECT_EQ(get(key), made);
     EXPECT_LE(token.use_count() - 1, 4);
   }
+}
+
+TEST(PrimitiveCache, MakesAPrimitiveForEachNumberOfThreads) {
+  const Device device = Device::open("cpu");
+  const int threads = omp_get_max_threads();
+  const auto get = [&](int count) {
+    omp_set_num_threads(count);
+    return ops::cached_primitive(device, 0, [] { return Toy{}; });
+  };
+  const auto for_more = get(threads + 1);
+  const auto for_usual = get(threads);
+  EXPECT_NE(for_more, for_usual);
+  EXPECT_EQ(get(threads), for_usual);
 }
 
 TEST(PrimitiveCache, NewShapesFillNeitherCacheAndSpareALivePlanAndTheHostsCapacity) {

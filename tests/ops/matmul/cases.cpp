@@ -91,7 +91,12 @@ OpCase linear_of(std::string name, const Shape& shape, const Layer& layer) {
     const Tensor y = linear(x[0], x[1], layer.bias ? x[2] : Tensor());
     return layer.relu ? relu(y) : y;
   };
-  return {std::move(name), inputs, run, [layer](Ref x) { return layer_output(x, layer); }};
+  // For unaligned rows, cuBLASLt may round the product before it adds the bias.
+  return {.name = std::move(name),
+          .inputs = inputs,
+          .run = run,
+          .reference = [layer](Ref x) { return layer_output(x, layer); },
+          .roundings = layer.bias && shape[-1] % 8 != 0 ? 2.0 : 1.0};
 }
 
 std::vector<OpCase> cases() {

@@ -165,7 +165,7 @@ def test_a_nested_region_draws_in_pytorch(device_name):
     x = ones(device_name)
     result = compiled(lambda x: fn.dropout(region(region(x))))(x)
     result.sum().backward()
-    assert result.count_nonzero() / result.numel() == pytest.approx(1 / 8, abs=0.04)
+    assert int(result.count_nonzero()) / result.numel() == pytest.approx(1 / 8, abs=0.04)
     assert_close(x.grad, result.detach())
 
 

@@ -382,7 +382,8 @@ def test_attention_and_loss_are_fused_in_bfloat16_as_autocast_calls_them(device_
 
 def test_the_cases_reach_every_lowering() -> None:
     reached = {op for name in CASES for op in check_case(name, "cpu").lowered}
-    calls = {op.name().split(".")[0] for op in LOWERINGS if not getattr(op, "is_view", True)}
+    of_aten = [op for op in LOWERINGS if getattr(op, "namespace", None) == "aten"]
+    calls = {op.name().split(".")[0] for op in of_aten if not op.is_view}
     # The tests of GPU ops, of dropout and of writes have these.
     elsewhere = {"aten::_fused_rms_norm", "aten::native_dropout_backward", "aten::copy_"}
     assert calls - reached == elsewhere
