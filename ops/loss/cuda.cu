@@ -20,6 +20,8 @@ using teams::kWarp;
 
 /// The most packs of a batch that one block takes.
 constexpr std::int64_t kBlockPacks = 8192;
+/// From this length, a row gains from packs even if they do not fill it.
+constexpr std::int64_t kLeastRaggedClasses = 256;
 /// Each warp of the gradient counts up to this many labels for itself. For more, a launch before it
 /// leaves `kCounts` partial counts.
 constexpr std::int64_t kFewLabels = 512;
@@ -37,6 +39,8 @@ struct Batch {
 };
 
 /// One thread's share of a row. Past the last row it is empty, but still joins the merges.
+///
+/// Packs lie at aligned addresses. The classes before the first and after the last go one by one.
 template <class T, int kWidth>
 class Row {
  public:
@@ -51,23 +55,34 @@ class Row {
   __device__ int lane() const { return teams::lane_in(batch_.team); }
   __device__ bool leads() const { return exists() && lane() == 0; }
   __device__ float at_label() const { return to_float(logits_[label_ * batch_.rows.class_stride]); }
-  __device__ std::int64_t packs() const { return exists() ? batch_.rows.classes / kWidth : 0; }
 
-  /// Calls `visit(number of the pack, pack)`.
+  /// Calls `visit(first class of the pack, pack)`.
   template <class Visit>
   __device__ void for_each(const Visit& visit) const {
     const std::int64_t stride = kWidth == 1 ? batch_.rows.class_stride : kWidth;
     // Only a block skips a row: for a short one, waiting for the label costs more than the loads.
-    const bool skips = batch_.team > kWarp && label_ < 0;
+    if (batch_.team > kWarp && label_ < 0) return;
     for_each_pack<kWidth>(
-        logits_, lane(), skips ? 0 : packs(), batch_.team,
-        [&](std::int64_t pack) { return pack * stride; }, visit);
+        logits_ + lead(), lane(), packs(), batch_.team,
+        [&](std::int64_t number) { return number * stride; },
+        [&](std::int64_t number, const auto& pack) { visit(lead() + number * kWidth, pack); });
+    for_each_loose([&](std::int64_t at) { visit(at, Pack<T, 1>{logits_[at]}); });
+  }
+
+  /// `out` is a row that is aligned as this one is.
+  __device__ void fill(T* out, T value) const {
+    Pack<T, kWidth> pack;
+    for (T& each : pack.lane) each = value;
+    for (std::int64_t i = lane(); i < packs(); i += batch_.team) {
+      reinterpret_cast<Pack<T, kWidth>*>(out + lead())[i] = pack;
+    }
+    for_each_loose([&](std::int64_t at) { out[at] = value; });
   }
 
   /// It also adds this thread's logits to `own_sum`.
   __device__ Normalizer normalizer(float& own_sum) const {
     Normalizer own;
-    for_each([&](std::int64_t, const Pack<T, kWidth>& pack) {
+    for_each([&](std::int64_t, const auto& pack) {
       teams::take_logits(own, pack);
       for (const T logit : pack.lane) own_sum += to_float(logit);
     });
@@ -77,16 +92,33 @@ class Row {
   __device__ std::int64_t prediction() const {
     using Fold = FirstLargest<float>;
     Fold::State own = Fold::nothing();
-    for_each([&](std::int64_t number, const Pack<T, kWidth>& pack) {
-      for (int i = 0; i < kWidth; ++i) {
-        own = Fold::merge(own, Fold::term(to_float(pack.lane[i]), number * kWidth + i));
-      }
+    for_each([&](std::int64_t at, const auto& pack) {
+      for (const T logit : pack.lane) own = Fold::merge(own, Fold::term(to_float(logit), at++));
     });
     const auto merge = [](Fold::State a, Fold::State b) { return Fold::merge(a, b); };
     return teams::merge_team(own, batch_.team, Fold::nothing(), merge).index;
   }
 
  private:
+  /// The classes before the first pack.
+  __device__ int lead() const {
+    return static_cast<int>(-(index_ * batch_.rows.row_stride) & (kWidth - 1));
+  }
+
+  __device__ std::int64_t packs() const {
+    return exists() ? (batch_.rows.classes - lead()) / kWidth : 0;
+  }
+
+  /// Calls `visit(class)` for this thread's share of those that are in no pack.
+  template <class Visit>
+  __device__ void for_each_loose(const Visit& visit) const {
+    if (kWidth == 1 || !exists()) return;
+    const std::int64_t packed = packs() * kWidth;
+    for (int i = lane(); i < batch_.rows.classes - packed; i += batch_.team) {
+      visit(i < lead() ? i : i + packed);
+    }
+  }
+
   const Batch& batch_;
   std::int64_t index_;
   const T* logits_;
@@ -211,11 +243,9 @@ struct Losses {
 };
 
 /// The gradient of a row whose label is no class.
-template <class T, int kWidth>
-__device__ Pack<T, kWidth> unscored(std::int64_t label) {
-  Pack<T, kWidth> pack;
-  for (T& value : pack.lane) value = from_float<T>(label == kBadLabel ? kNaN : 0.0f);
-  return pack;
+template <class T>
+__device__ T unscored(std::int64_t label) {
+  return from_float<T>(label == kBadLabel ? kNaN : 0.0f);
 }
 
 /// Two instructions, where `__expf` takes five to keep results below 2^-126.
@@ -246,31 +276,30 @@ __global__ void __launch_bounds__(kThreads)
       __syncwarp();
       if (scores) losses.store(index, row.label(), rows.loss(normalizer, at_label, logit_sum));
     }
-    auto* const out = reinterpret_cast<Pack<T, kWidth>*>(gradient + index * rows.classes);
+    T* const out = gradient + index * rows.classes;
     if (row.label() < 0) {
       if (row.label() == kBadLabel && row.leads()) rows.report(batch.labels, index);
-      const Pack<T, kWidth> filler = unscored<T, kWidth>(row.label());
-      for (std::int64_t i = row.lane(); i < row.packs(); i += batch.team) out[i] = filler;
+      row.fill(out, unscored<T>(row.label()));
       return;
     }
     if (upstream.normalizers != nullptr) normalizer = upstream.normalizers[index];
     const float scale = upstream.loss_gradients[index * upstream.stride] / divisor;
     const float reciprocal = 1 / normalizer.sum;
-    row.for_each([&](std::int64_t number, Pack<T, kWidth> pack) {
-      const int labelled =
-          number == row.label() / kWidth ? static_cast<int>(row.label() % kWidth) : -1;
-      for (int i = 0; i < kWidth; ++i) {
+    row.for_each([&]<int kLanes>(std::int64_t at, Pack<T, kLanes> pack) {
+      const std::int64_t ahead = row.label() - at;
+      const int labelled = ahead >= 0 && ahead < kLanes ? static_cast<int>(ahead) : -1;
+      for (int i = 0; i < kLanes; ++i) {
         const float softmax = __expf(to_float(pack.lane[i]) - normalizer.largest) * reciprocal;
         const float target = i == labelled ? targets.at_label : targets.elsewhere;
         pack.lane[i] = from_float<T>((softmax - target) * scale);
       }
-      out[number] = pack;
+      *reinterpret_cast<Pack<T, kLanes>*>(out + at) = pack;
     });
   });
 }
 
-/// The same with the loss, for packed rows, of which each block holds one in shared memory. Every
-/// thread keeps to its own packs there, and all its loads are on their way at once.
+/// The same with the loss, for rows of whole packs, of which each block holds one in shared memory.
+/// Every thread keeps to its own packs there, and all its loads are on their way at once.
 template <class T>
 __global__ void __launch_bounds__(kHoldingThreads, 2)
     held_rows_gradient(const __grid_constant__ Batch batch, Upstream upstream, T* gradient,
@@ -318,7 +347,9 @@ __global__ void __launch_bounds__(kHoldingThreads, 2)
   auto* const out = reinterpret_cast<Packed*>(gradient + index * rows.classes);
   if (label < 0) {
     if (label == kBadLabel && threadIdx.x == 0) rows.report(batch.labels, index);
-    for_own_packs([&](int i) { out[i] = unscored<T, kWidth>(label); });
+    Packed filler;
+    for (T& value : filler.lane) value = unscored<T>(label);
+    for_own_packs([&](int i) { out[i] = filler; });
     return;
   }
   const Rows::Targets targets = rows.targets();
@@ -345,8 +376,9 @@ struct Cover {
   teams::Grid grid;
 
   Cover(const Rows& all, bool aligned, int width, bool prefers_one_block) : rows(all) {
-    packed = aligned && rows.class_stride == 1 && rows.classes % width == 0 &&
-             rows.row_stride % width == 0;
+    // A row of the gradient must be aligned as that of the logits is.
+    packed = aligned && rows.class_stride == 1 && (rows.row_stride - rows.classes) % width == 0 &&
+             (rows.classes % width == 0 || rows.classes >= kLeastRaggedClasses);
     const std::int64_t packs = std::max<std::int64_t>(rows.classes / (packed ? width : 1), 1);
     // Many rows fill the GPU with small teams, which spend less of their time on merging.
     const bool has_many = rows.count >= kManyRows && packs <= kWarp;
@@ -389,8 +421,8 @@ Kernel scores_of(const Rows& rows, bool aligned) {
 template <class T>
 bool can_hold_rows(const Cover& cover) {
   const std::size_t bytes = cover.rows.classes * sizeof(T);
-  if (!cover.packed || bytes < kLeastHeldBytes || cover.rows.count < 1 ||
-      cover.rows.count > std::numeric_limits<int>::max()) {
+  if (!cover.packed || cover.rows.classes % kPackWidth<T> != 0 || bytes < kLeastHeldBytes ||
+      cover.rows.count < 1 || cover.rows.count > std::numeric_limits<int>::max()) {
     return false;
   }
   int gpu = 0;

@@ -70,6 +70,8 @@ std::vector<OpCase> cases() {
       loss_of("cross_entropy of many rows", 701, 56),
       loss_of("cross_entropy of middling rows", 9, 264),
       loss_of("cross_entropy of long rows", 3, 8200),
+      loss_of("cross_entropy of ragged rows", 701, 263),
+      loss_of("cross_entropy of long ragged rows", 9, 8201),
       loss_of("cross_entropy of one class", 3, 1),
       loss_of("cross_entropy of no rows", 0, 4),
       loss_with("mean with ignored rows", 19, 10, Reduction::mean, 0),
@@ -79,9 +81,12 @@ std::vector<OpCase> cases() {
       loss_with("smoothed sum of many rows", 1101, 9, Reduction::sum, 1),
       loss_with("loss of each row", 19, 10, Reduction::none, 0.1),
       loss_with("loss of each long row", 9, 2056, Reduction::none, 0),
+      loss_with("loss of each ragged row", 37, 261, Reduction::none, 0.2),
+      loss_with("smoothed sum of long ragged rows", 19, 2059, Reduction::sum, 0.3),
       loss_with("loss of each of no rows", 0, 4, Reduction::none, 0),
       accuracy_of("accuracy", 131, 3),
       accuracy_of("accuracy of many rows", 4201, 16),
+      accuracy_of("accuracy of ragged rows", 2101, 257),
       accuracy_of("accuracy of no rows", 0, 4),
   };
   // clang-format on
