@@ -5,7 +5,7 @@ draw alike. So nothing here may depend on whether the graph has a backward pass.
 """
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
@@ -14,7 +14,7 @@ from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
 from reprise.torch import _keyed as keyed
 from reprise.torch import _private
-from reprise.torch._forms import DTYPES, MAX_RANK
+from reprise.torch._forms import DTYPES, MAX_RANK, memory_order
 from reprise.torch._nodes import (
     arguments,
     first_operand,
@@ -154,7 +154,8 @@ def _replace_dropout(node: fx.Node, draw: tuple[fx.Node, int]) -> None:
     is_valid = isinstance(probability, fx.Node) or 0 <= probability <= 1
     if not is_valid or _is_integral(x.meta["val"]):
         return
-    options = (probability, _axes_in_memory(node.meta["val"][0]), *draw)
+    order = memory_order(_private.traced_sizes(node.meta["val"][0].stride()))
+    options = (probability, order, *draw)
     for result in picks(node, 0):
         result.replace_all_uses_with(insert_before(result, keyed.dropout, x, *options))
     for mask in picks(node, 1):
@@ -176,14 +177,9 @@ def _gradients_through(mask: fx.Node, probability: Any) -> Iterator[fx.Node]:
             gradient, _, scale = arguments(user)
             is_own = isinstance(scale, float) and isinstance(probability, float)
             is_own = is_own and math.isclose(scale * (1 - probability), 1, rel_tol=1e-6)
-            fits = gradient.meta["val"].dim() == mask.meta["val"].dim()
-            if is_own and fits and _has_shape_of(gradient.meta["val"], mask.meta["val"]):
+            if is_own and _has_shape_of(gradient.meta["val"], mask.meta["val"]):
                 yield user
 
 
 def _has_shape_of(x: Tensor, other: Tensor) -> bool:
-    return list(map(_private.traced_size, x.shape)) == list(map(_private.traced_size, other.shape))
-
-
-def _axes_in_memory(x: Tensor) -> Sequence[int]:
-    return sorted(range(x.dim()), key=lambda axis: -_private.traced_size(x.stride(axis)))
+    return _private.traced_sizes(x.shape) == _private.traced_sizes(other.shape)

@@ -70,22 +70,27 @@ def is_packed(shape: Sequence[int], strides: Sequence[int]) -> bool:
     return True
 
 
-def _memory_order(strides: Sequence[int]) -> tuple[list[int], list[int]]:
-    """Returns the axes from the outermost inward, and the permutation that undoes that."""
-    order = sorted(range(len(strides)), key=lambda axis: -strides[axis])
-    return order, [order.index(axis) for axis in range(len(order))]
+def memory_order(strides: Sequence[int]) -> list[int]:
+    """Returns the axes from the outermost inward."""
+    return sorted(range(len(strides)), key=lambda axis: -strides[axis])
+
+
+def inverse(order: Sequence[int]) -> list[int]:
+    """Returns the permutation that undoes `order`."""
+    return [order.index(axis) for axis in range(len(order))]
 
 
 def arranged(x: rp.Tensor, strides: Sequence[int]) -> rp.Tensor:
     """Returns `x` without gaps, and with its axes in the order in memory that `strides` have."""
-    order, back = _memory_order(strides)
-    return rp.permute(rp.contiguous(rp.permute(x, order)), back)
+    order = memory_order(strides)
+    return rp.permute(rp.contiguous(rp.permute(x, order)), inverse(order))
 
 
 def empty_like(x: rp.Tensor) -> rp.Tensor:
     """Returns a tensor without gaps or values, with its axes in the order of those of `x`."""
-    order, back = _memory_order(x.layout.strides)
-    return rp.permute(x.device.empty([x.shape[axis] for axis in order], dtype=x.dtype), back)
+    order = memory_order(x.layout.strides)
+    dense = x.device.empty([x.shape[axis] for axis in order], dtype=x.dtype)
+    return rp.permute(dense, inverse(order))
 
 
 def conform(x: torch.Tensor, shape: tuple[int, ...], strides: tuple[int, ...]) -> torch.Tensor:

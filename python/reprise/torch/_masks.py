@@ -7,7 +7,7 @@ import torch
 from torch import fx
 
 from reprise.torch._nodes import arguments, first_operand, is_view, picks
-from reprise.torch._private import PrivateOps, traced_size
+from reprise.torch._private import PrivateOps, traced_sizes
 
 aten = torch.ops.aten
 
@@ -72,4 +72,4 @@ def _is_only_summed_to(gradient: fx.Node, like: fx.Node) -> bool:
     if [user.target for user in gradient.users] != [aten.sum.dim_IntList]:
         return False
     total, wanted = (node.meta["val"] for node in (*gradient.users, like))
-    return [*map(traced_size, total.shape)] == [*map(traced_size, wanted.shape)]
+    return traced_sizes(total.shape) == traced_sizes(wanted.shape)

@@ -208,9 +208,9 @@ def compiles_autograd() -> bool:
     return bool(_attribute(_DYNAMO_CONFIG, "compiled_autograd"))
 
 
-def traced_size(size: int | torch.SymInt) -> int:
-    """Returns what a size or a stride was in the traced call, and adds no guard."""
-    return size if isinstance(size, int) else int(_attribute(size.node, "hint"))
+def traced_sizes(sizes: Iterable[int | torch.SymInt]) -> list[int]:
+    """Returns what sizes or strides were in the traced call, and adds no guard."""
+    return [n if isinstance(n, int) else int(_attribute(n.node, "hint")) for n in sizes]
 
 
 @contextlib.contextmanager

@@ -7,6 +7,7 @@ import torch
 
 import reprise as rp
 from reprise.torch import _keyed as keyed
+from reprise.torch._forms import inverse
 from reprise.torch._lowerings.registry import Call, Term, is_floating, lowers, require, to, wide
 from reprise.torch._value_checks import zero_if_all
 
@@ -47,7 +48,7 @@ def _dropout(
     # Reprise numbers the elements as they lie in memory. A copy before it fuses with the dropout.
     with rp.KeyedDraws(key, number):
         dropped = rp.dropout(rp.contiguous(rp.permute(x, order)), probability)
-    return rp.permute(dropped, [order.index(axis) for axis in range(len(order))])
+    return rp.permute(dropped, inverse(order))
 
 
 @lowers(keyed.dropout_mask)

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 import reprise as rp
+from reprise.torch._forms import inverse
 from reprise.torch._lowerings.pooling import pair
 from reprise.torch._lowerings.registry import Call, gradients_of, is_floating, lowers, require
 from reprise.torch._lowerings.selection import Selection
@@ -150,7 +151,7 @@ def _diagonal_scatter(
     steps = rp.arange(call.device, values.shape[-1])
     indices = [*[None] * (len(x.shape) - 2), steps + max(-offset, 0), steps + max(offset, 0)]
     written = Selection(rp.permute(x, order), indices).write(rp.scatter, values)
-    return rp.permute(written, [order.index(axis) for axis in range(len(order))])
+    return rp.permute(written, inverse(order))
 
 
 @lowers(aten.diagonal_backward.default)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 
 import reprise as rp
+from reprise.torch._forms import inverse, memory_order
 from reprise.torch._lowerings.registry import require
 
 
@@ -46,9 +47,9 @@ class Selection:
         surplus = max(len(updates.shape) - len(self.shape), 0)
         if surplus and math.prod(updates.shape[:surplus]) == 1:
             updates = rp.reshape(updates, updates.shape[surplus:])
-        own = rp.permute(rp.broadcast_to(updates, self.shape), _inverse(self._to_theirs))
+        own = rp.permute(rp.broadcast_to(updates, self.shape), inverse(self._to_theirs))
         table = write(self._table, self._axis, self._indices, rp.reshape(own, self._indices.shape))
-        return rp.permute(rp.reshape(table, self._x.shape), _inverse(self._order))
+        return rp.permute(rp.reshape(table, self._x.shape), inverse(self._order))
 
 
 def along(x: rp.Tensor, axis: int, indices: rp.Tensor, *, wraps: bool = False) -> Selection:
@@ -61,15 +62,10 @@ def along(x: rp.Tensor, axis: int, indices: rp.Tensor, *, wraps: bool = False) -
     )
 
 
-def _inverse(order: Sequence[int]) -> list[int]:
-    return [order.index(axis) for axis in range(len(order))]
-
-
 def _around(x: rp.Tensor, indexed: Sequence[int]) -> tuple[list[int], list[int]]:
     """Returns the other axes from the outermost in memory on, split at the last indexed one."""
-    axes = list(range(len(x.shape)))
-    if 0 not in x.layout.strides:
-        axes.sort(key=lambda axis: -x.layout.strides[axis])
+    strides = x.layout.strides
+    axes = list(range(len(strides))) if 0 in strides else memory_order(strides)
     last = max(map(axes.index, indexed))
     return [axis for axis in axes[:last] if axis not in indexed], axes[last + 1 :]
 
