@@ -38,9 +38,15 @@ include(Layers)
 
 add_subdirectory(src/base)
 add_subdirectory(src/memory)
+add_subdirectory(src/backends)
 add_subdirectory(src/device)
 add_subdirectory(graph)
-add_subdirectory(src/runtime)
+add_subdirectory(src/tensor)
+add_subdirectory(src/debug)
+add_subdirectory(src/record)
+add_subdirectory(src/compile)
+add_subdirectory(src/timing)
+add_subdirectory(src/execute)
 add_subdirectory(src/random)
 add_subdirectory(src/collective)
 add_subdirectory(src/report)
@@ -51,7 +57,8 @@ add_subdirectory(src/io)
 
 # Devices, closures, programs, random numbers, collectives and profiles, for a framework with its own
 # kernels.
-set(device_layers base memory device graph runtime random collective report page profile)
+set(device_layers base memory backends device graph tensor debug record compile timing execute
+                  random collective report page profile)
 reprise_product(device reprise_device_shared reprise-device ${device_layers})
 # All of that, with ops, gradients, layers, optimizers and file readers.
 reprise_product(reprise reprise_shared reprise ${device_layers} ops nn io)

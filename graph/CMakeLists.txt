@@ -1,5 +1,6 @@
 reprise_layer(graph
-  SOURCES accesses.cpp dead_nodes.cpp dependences.cpp fusion.cpp gradients.cpp in_place.cpp lifetimes.cpp
-          memory_planner.cpp names.cpp plan.cpp printing.cpp 
-          rematerialization.cpp reordering.cpp scheduler.cpp uses.cpp verifier.cpp
+  SOURCES ir/accesses.cpp ir/dependences.cpp ir/gradients.cpp ir/uses.cpp lower/in_place.cpp
+          lower/rematerialization.cpp lower/reordering.cpp plan/lifetimes.cpp
+          plan/memory_planner.cpp plan/plan.cpp plan/printing.cpp plan/scheduler.cpp
+          rewrite/dead_nodes.cpp rewrite/fusion.cpp rewrite/names.cpp verify/verifier.cpp
   USES reprise_base)

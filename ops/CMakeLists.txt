@@ -1,14 +1,9 @@
 reprise_layer(ops
-  SOURCES autodiff/backward_pass.cpp autodiff/custom_op.cpp autodiff/gradient_sum.cpp
-          autodiff/gradients.cpp autodiff/history_tape.cpp
-          kernel/disk_cache.cpp kernel/fault_flag.cpp kernel/index_guard.cpp kernel/operands.cpp
-          kernel/precision.cpp kernel/walk.cpp
   USES reprise_collective reprise_random DNNL::dnnl glog::glog ZLIB::ZLIB
-  CUDA_SOURCES kernel/cuda_tuning.cpp
   # In CMake 3.25 CUDA::nvrtc also links the driver's library, which a machine with no GPU lacks.
   CUDA_USES CUDA::cudart CUDA::cublasLt ${CUDA_nvrtc_LIBRARY} CUDNN::frontend)
 
-# Adds the files of one family's folder. The CUDA ones count only in a build with that backend.
+# Adds the files of one folder. The CUDA ones count only in a build with that backend.
 function(reprise_family)
   cmake_parse_arguments(PARSE_ARGV 0 arg "" "" "SOURCES;CUDA_SOURCES")
   target_sources(reprise_ops PRIVATE ${arg_SOURCES})
@@ -17,18 +12,18 @@ function(reprise_family)
   endif()
 endfunction()
 
-foreach(family attention codegen convolution elementwise indexing loss matmul norm optimizer
-               passes reduce resampling rows view)
+foreach(family attention autodiff base codegen convolution elementwise formula index_check indexing
+               kernel libraries loss matmul norm optimizer passes reduce resampling rows view)
   add_subdirectory(${family})
 endforeach()
 
 # Neither changes a result. They let loops with a square root or a comparison use vectors.
-set_source_files_properties(attention/cpu.cpp elementwise/cpu_program.cpp elementwise/expression.cpp
+set_source_files_properties(attention/cpu.cpp codegen/cpu_program.cpp codegen/expression.cpp
                             loss/cpu.cpp resampling/cpu.cpp rows/cpu.cpp
   PROPERTIES COMPILE_OPTIONS "-fno-math-errno;-fno-trapping-math" SKIP_PRECOMPILE_HEADERS ON)
 # Products take half the time with fused multiply-adds, and oneDNN's bits follow the processor too.
 set_source_files_properties(attention/cpu_panel.cpp convolution/cpu_depthwise.cpp
-                            elementwise/cpu_math.cpp matmul/cpu_skinny.cpp
+                            codegen/cpu_math.cpp matmul/cpu_skinny.cpp
   PROPERTIES COMPILE_OPTIONS "-ffp-contract=fast;-fno-math-errno;-fno-trapping-math" SKIP_PRECOMPILE_HEADERS ON)
 # It only describes graphs to cuDNN, and full optimization of the frontend doubles its compile time.
 set_source_files_properties(attention/cuda.cpp PROPERTIES
@@ -37,9 +32,9 @@ set_source_files_properties(attention/cuda.cpp PROPERTIES
 # Embeds the headers of generated kernels, under the names by which they are included.
 foreach(path ops/codegen/elements.cuh ops/convolution/cuda_direct.cuh
              ops/convolution/cuda_grouped.cuh ops/convolution/cuda_tiles.cuh
-             ops/elementwise/cuda_flat.cuh ops/elementwise/cuda_table.cuh
-             ops/elementwise/cuda_tile.cuh ops/elementwise/cuda_values.cuh
-             ops/elementwise/scalar.h src/random/philox.h)
+             ops/codegen/cuda_flat.cuh ops/codegen/cuda_table.cuh
+             ops/codegen/cuda_tile.cuh ops/codegen/cuda_values.cuh
+             ops/codegen/scalar.h src/random/philox.h)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/${path}")
   file(READ "${PROJECT_SOURCE_DIR}/${path}" text)
   string(REGEX REPLACE "^src/" "" name "${path}")

@@ -8,9 +8,9 @@
 
 #include "base/slow_path.h"
 #include "ops/attention/fused.h"
-#include "ops/elementwise/copy.h"
-#include "ops/kernel/operands.h"
-#include "ops/kernel/precision.h"
+#include "ops/base/operands.h"
+#include "ops/base/precision.h"
+#include "ops/formula/copy.h"
 #include "reprise/autocast.h"
 #include "reprise/gradients.h"
 #include "reprise/ops/matmul.h"

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "ops/attention/cpu_blocks.h"
-#include "ops/elementwise/scalar.h"
+#include "ops/codegen/scalar.h"
 #include "ops/kernel/parallel.h"
 
 namespace reprise::ops {

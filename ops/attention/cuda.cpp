@@ -6,14 +6,14 @@
 #include <tuple>
 #include <unordered_map>
 
+#include "backends/cuda/lost_context.h"
+#include "backends/cuda/owned.h"
+#include "backends/cuda/stream.h"
 #include "base/log.h"
-#include "cuda/lost_context.h"
-#include "cuda/owned.h"
-#include "cuda/stream.h"
 #include "ops/attention/cuda_faults.h"
 #include "ops/attention/fused.h"
 #include "ops/kernel/cache.h"
-#include "ops/kernel/cuda_planning.h"
+#include "ops/libraries/cuda_planning.h"
 #include "reprise/error.h"
 
 namespace reprise::ops {

@@ -4,12 +4,12 @@
 #include <array>
 
 #include "device/device_state.h"
-#include "ops/elementwise/copy.h"
-#include "ops/kernel/operands.h"
-#include "ops/kernel/target.h"
+#include "ops/base/operands.h"
+#include "ops/base/target.h"
+#include "ops/formula/copy.h"
 #include "reprise/ops/views.h"
-#include "runtime/history.h"
-#include "runtime/storage.h"
+#include "tensor/history.h"
+#include "tensor/storage.h"
 
 namespace reprise::ops {
 namespace {

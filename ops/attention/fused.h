@@ -4,8 +4,8 @@
 #include <string_view>
 #include <variant>
 
-#include "ops/kernel/op_of.h"
-#include "ops/kernel/precision.h"
+#include "ops/base/op_of.h"
+#include "ops/base/precision.h"
 
 namespace reprise::ops {
 

@@ -9,11 +9,11 @@
 #include "base/strides.h"
 #include "ops/autodiff/gradient_sum.h"
 #include "ops/autodiff/history_tape.h"
+#include "record/recording.h"
 #include "reprise/autocast.h"
 #include "reprise/error.h"
 #include "reprise/ops/elementwise.h"
-#include "runtime/recording.h"
-#include "runtime/view_base.h"
+#include "tensor/view_base.h"
 
 namespace reprise::ops {
 namespace {

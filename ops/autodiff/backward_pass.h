@@ -4,8 +4,8 @@
 #include <span>
 #include <vector>
 
-#include "runtime/gradient_note.h"
-#include "runtime/issue.h"
+#include "record/issue.h"
+#include "tensor/gradient_note.h"
 
 namespace reprise::ops {
 

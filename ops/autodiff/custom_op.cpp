@@ -7,13 +7,13 @@
 #include <utility>
 
 #include "base/element.h"
-#include "ops/elementwise/copy.h"
+#include "ops/formula/copy.h"
+#include "record/issue.h"
+#include "record/recording.h"
 #include "reprise/error.h"
-#include "runtime/history.h"
-#include "runtime/issue.h"
-#include "runtime/recording.h"
-#include "runtime/storage.h"
-#include "runtime/view_base.h"
+#include "tensor/history.h"
+#include "tensor/storage.h"
+#include "tensor/view_base.h"
 
 namespace reprise {
 namespace {

@@ -2,14 +2,14 @@
 
 #include <utility>
 
-#include "ops/elementwise/formula.h"
+#include "ops/formula/formula.h"
 #include "ops/reduce/reduce.h"
 #include "reprise/ops/elementwise.h"
 #include "reprise/ops/views.h"
-#include "runtime/byte_ops.h"
-#include "runtime/history.h"
-#include "runtime/storage.h"
-#include "runtime/view_base.h"
+#include "tensor/byte_ops.h"
+#include "tensor/history.h"
+#include "tensor/storage.h"
+#include "tensor/view_base.h"
 
 namespace reprise::ops {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/issue.h"
+#include "record/issue.h"
 
 namespace reprise::ops {
 

@@ -7,17 +7,17 @@
 #include <unordered_set>
 #include <utility>
 
+#include "backends/forks.h"
 #include "base/element.h"
 #include "device/alarm.h"
 #include "device/device_state.h"
-#include "device/forks.h"
 #include "ops/autodiff/backward_pass.h"
+#include "record/recording.h"
 #include "reprise/ops/elementwise.h"
 #include "reprise/ops/views.h"
-#include "runtime/history.h"
-#include "runtime/recording.h"
-#include "runtime/storage.h"
-#include "runtime/view_base.h"
+#include "tensor/history.h"
+#include "tensor/storage.h"
+#include "tensor/view_base.h"
 
 namespace reprise {
 namespace {

@@ -6,7 +6,7 @@
 #include <unordered_set>
 #include <utility>
 
-#include "runtime/storage.h"
+#include "tensor/storage.h"
 
 namespace reprise::ops {
 namespace {

@@ -6,9 +6,9 @@
 #include <unordered_map>
 #include <vector>
 
-#include "graph/gradients.h"
-#include "runtime/history.h"
-#include "runtime/issue.h"
+#include "graph/ir/gradients.h"
+#include "record/issue.h"
+#include "tensor/history.h"
 
 namespace reprise::ops {
 

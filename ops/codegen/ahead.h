@@ -1,7 +1,7 @@
 #pragma once
 
-#include "graph/graph.h"
-#include "runtime/rewriting.h"
+#include "compile/rewriting.h"
+#include "graph/ir/graph.h"
 
 namespace reprise::ops {
 

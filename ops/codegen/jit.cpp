@@ -9,15 +9,15 @@
 #include <utility>
 #include <vector>
 
+#include "backends/cuda/check.h"
+#include "backends/cuda/owned.h"
+#include "backends/cuda/relaxed_capture.h"
 #include "base/log.h"
-#include "cuda/check.h"
-#include "cuda/owned.h"
-#include "cuda/relaxed_capture.h"
 #include "device/device_state.h"
 #include "ops/codegen/ahead.h"
 #include "ops/codegen/compiler.h"
+#include "ops/codegen/disk_cache.h"
 #include "ops/kernel/cache.h"
-#include "ops/kernel/disk_cache.h"
 
 namespace reprise::ops {
 namespace {

@@ -11,7 +11,7 @@
 #include <string>
 
 #include "ops/kernel/cuda_configuration.h"
-#include "runtime/op.h"
+#include "tensor/op.h"
 
 namespace reprise::ops {
 

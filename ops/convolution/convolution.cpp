@@ -8,9 +8,9 @@
 #include <utility>
 #include <vector>
 
+#include "ops/base/operands.h"
 #include "ops/convolution/folding.h"
-#include "ops/elementwise/copy.h"
-#include "ops/kernel/operands.h"
+#include "ops/formula/copy.h"
 #include "ops/reduce/reduce.h"
 #include "reprise/autocast.h"
 #include "reprise/ops/convolution.h"

@@ -16,8 +16,8 @@
 #include "ops/convolution/convolution.h"
 #include "ops/convolution/cpu_depthwise.h"
 #include "ops/convolution/cpu_unfolded.h"
-#include "ops/kernel/onednn.h"
 #include "ops/kernel/parallel.h"
+#include "ops/libraries/onednn.h"
 #include "reprise/error.h"
 
 namespace reprise::ops {

@@ -4,12 +4,12 @@
 #include <optional>
 #include <vector>
 
+#include "backends/cuda/lost_context.h"
 #include "base/log.h"
-#include "cuda/lost_context.h"
 #include "ops/convolution/cudnn.h"
 #include "ops/convolution/generated.h"
 #include "ops/kernel/cache.h"
-#include "ops/kernel/cuda_tuning.h"
+#include "ops/libraries/cuda_tuning.h"
 #include "reprise/error.h"
 
 namespace reprise::ops {

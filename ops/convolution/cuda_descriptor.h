@@ -5,8 +5,8 @@
 #include <cstdint>
 #include <span>
 
-#include "cuda/library_check.h"
-#include "cuda/owned.h"
+#include "backends/cuda/library_check.h"
+#include "backends/cuda/owned.h"
 
 namespace reprise::ops {
 

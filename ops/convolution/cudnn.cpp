@@ -11,15 +11,15 @@
 #include <utility>
 #include <vector>
 
+#include "backends/cuda/lost_context.h"
+#include "backends/cuda/relaxed_capture.h"
+#include "backends/cuda/stream.h"
 #include "base/layout.h"
 #include "base/log.h"
-#include "cuda/lost_context.h"
-#include "cuda/relaxed_capture.h"
-#include "cuda/stream.h"
 #include "ops/convolution/cuda_descriptor.h"
 #include "ops/kernel/cache.h"
-#include "ops/kernel/cuda_planning.h"
-#include "ops/kernel/cuda_tuning.h"
+#include "ops/libraries/cuda_planning.h"
+#include "ops/libraries/cuda_tuning.h"
 #include "reprise/error.h"
 
 namespace reprise::ops {

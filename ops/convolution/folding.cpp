@@ -1,8 +1,8 @@
 #include "ops/convolution/folding.h"
 
-#include "ops/elementwise/copy.h"
-#include "ops/kernel/operands.h"
-#include "ops/kernel/target.h"
+#include "ops/base/operands.h"
+#include "ops/base/target.h"
+#include "ops/formula/copy.h"
 #include "reprise/ops/views.h"
 
 namespace reprise::ops {

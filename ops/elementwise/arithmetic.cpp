@@ -1,11 +1,11 @@
 #include <array>
 #include <optional>
 
+#include "ops/base/broadcast_gradient.h"
+#include "ops/base/precision.h"
 #include "ops/elementwise/binary.h"
-#include "ops/elementwise/copy.h"
 #include "ops/elementwise/promotion.h"
-#include "ops/kernel/precision.h"
-#include "ops/reduce/reduce.h"
+#include "ops/formula/copy.h"
 
 namespace reprise {
 namespace ops {

@@ -1,7 +1,7 @@
 #include "ops/elementwise/binary.h"
 
-#include "ops/kernel/operands.h"
-#include "ops/reduce/reduce.h"
+#include "ops/base/broadcast_gradient.h"
+#include "ops/base/operands.h"
 #include "reprise/error.h"
 
 namespace reprise::ops {

@@ -5,7 +5,7 @@
 #include <array>
 #include <string_view>
 
-#include "ops/elementwise/formula.h"
+#include "ops/formula/formula.h"
 #include "reprise/ops/elementwise.h"
 
 namespace reprise::ops {

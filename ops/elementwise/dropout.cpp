@@ -2,8 +2,8 @@
 
 #include <cmath>
 
-#include "ops/elementwise/formula.h"
-#include "ops/kernel/operands.h"
+#include "ops/base/operands.h"
+#include "ops/formula/formula.h"
 #include "reprise/ops/elementwise.h"
 
 namespace reprise {

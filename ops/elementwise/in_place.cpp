@@ -2,12 +2,12 @@
 
 #include <fmt/format.h>
 
-#include "ops/elementwise/copy.h"
-#include "ops/kernel/operands.h"
+#include "ops/base/operands.h"
+#include "ops/formula/copy.h"
 #include "reprise/ops/views.h"
-#include "runtime/history.h"
-#include "runtime/storage.h"
-#include "runtime/writes.h"
+#include "tensor/history.h"
+#include "tensor/storage.h"
+#include "tensor/writes.h"
 
 namespace reprise {
 namespace ops {

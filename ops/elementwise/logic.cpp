@@ -6,10 +6,10 @@
 #include <optional>
 #include <vector>
 
+#include "ops/base/operands.h"
 #include "ops/elementwise/binary.h"
-#include "ops/elementwise/copy.h"
 #include "ops/elementwise/promotion.h"
-#include "ops/kernel/operands.h"
+#include "ops/formula/copy.h"
 
 namespace reprise {
 namespace ops {

@@ -1,10 +1,10 @@
 #include <numbers>
 #include <utility>
 
-#include "ops/elementwise/copy.h"
+#include "ops/base/operands.h"
+#include "ops/base/precision.h"
 #include "ops/elementwise/promotion.h"
-#include "ops/kernel/operands.h"
-#include "ops/kernel/precision.h"
+#include "ops/formula/copy.h"
 #include "reprise/error.h"
 
 namespace reprise {

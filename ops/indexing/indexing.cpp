@@ -7,10 +7,10 @@
 
 #include "base/layout.h"
 #include "device/device_state.h"
-#include "ops/elementwise/copy.h"
+#include "ops/base/operands.h"
+#include "ops/base/target.h"
 #include "ops/elementwise/promotion.h"
-#include "ops/kernel/operands.h"
-#include "ops/kernel/target.h"
+#include "ops/formula/copy.h"
 #include "reprise/autocast.h"
 #include "reprise/ops/indexing.h"
 #include "reprise/ops/views.h"

@@ -5,8 +5,8 @@
 #include <string_view>
 #include <type_traits>
 
-#include "ops/kernel/index_guard.h"
-#include "ops/kernel/op_of.h"
+#include "ops/base/op_of.h"
+#include "ops/index_check/index_guard.h"
 #include "ops/kernel/walk.h"
 
 namespace reprise::ops {

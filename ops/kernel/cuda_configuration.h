@@ -5,10 +5,10 @@
 #include <array>
 #include <cstddef>
 
-#include "cuda/check.h"
-#include "cuda/native.h"
-#include "cuda/relaxed_capture.h"
-#include "runtime/op.h"
+#include "backends/cuda/check.h"
+#include "backends/cuda/native.h"
+#include "backends/cuda/relaxed_capture.h"
+#include "tensor/op.h"
 
 namespace reprise::ops {
 

@@ -6,7 +6,7 @@
 
 #include <cstdint>
 
-#include "cuda/check.h"
+#include "backends/cuda/check.h"
 #include "ops/kernel/cuda_configuration.h"
 
 namespace reprise::ops {

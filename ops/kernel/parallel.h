@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <type_traits>
 
-#include "device/forks.h"
+#include "backends/forks.h"
 #include "ops/kernel/walk.h"
 
 namespace reprise::ops {

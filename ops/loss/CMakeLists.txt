@@ -1,2 +1,2 @@
-reprise_family(SOURCES cpu.cpp loss.cpp
+reprise_family(SOURCES cpu.cpp loss.cpp pointwise.cpp
                CUDA_SOURCES cuda.cu)

@@ -5,7 +5,7 @@
 #include <array>
 #include <cmath>
 
-#include "ops/kernel/operands.h"
+#include "ops/base/operands.h"
 #include "reprise/ops/losses.h"
 #include "reprise/ops/views.h"
 

@@ -4,8 +4,8 @@
 
 #include <array>
 
+#include "ops/base/operands.h"
 #include "ops/elementwise/binary.h"
-#include "ops/kernel/operands.h"
 #include "reprise/ops/losses.h"
 #include "reprise/ops/reductions.h"
 

@@ -6,10 +6,10 @@
 #include <limits>
 
 #include "base/element.h"
-#include "ops/kernel/index_guard.h"
+#include "ops/index_check/index_guard.h"
 #include "ops/rows/normalizer.h"
 #include "reprise/ops/losses.h"
-#include "runtime/op.h"
+#include "tensor/op.h"
 
 namespace reprise::ops {
 

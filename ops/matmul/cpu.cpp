@@ -8,9 +8,9 @@
 
 #include "base/layout.h"
 #include "base/log.h"
-#include "ops/elementwise/elementwise.h"
-#include "ops/kernel/onednn.h"
+#include "ops/codegen/elementwise.h"
 #include "ops/kernel/parallel.h"
+#include "ops/libraries/onednn.h"
 #include "ops/matmul/cpu_skinny.h"
 #include "ops/matmul/matmul.h"
 #include "reprise/error.h"

@@ -12,12 +12,12 @@
 #include <utility>
 #include <vector>
 
+#include "backends/cuda/library_check.h"
+#include "backends/cuda/stream.h"
 #include "base/log.h"
-#include "cuda/library_check.h"
-#include "cuda/stream.h"
 #include "ops/kernel/cache.h"
-#include "ops/kernel/cuda_planning.h"
-#include "ops/kernel/cuda_tuning.h"
+#include "ops/libraries/cuda_planning.h"
+#include "ops/libraries/cuda_tuning.h"
 #include "ops/matmul/cuda_faults.h"
 #include "ops/matmul/matmul.h"
 #include "ops/matmul/padding.h"

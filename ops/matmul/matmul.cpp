@@ -7,9 +7,9 @@
 #include <optional>
 #include <utility>
 
-#include "ops/elementwise/copy.h"
-#include "ops/kernel/operands.h"
-#include "ops/kernel/precision.h"
+#include "ops/base/operands.h"
+#include "ops/base/precision.h"
+#include "ops/formula/copy.h"
 #include "ops/reduce/reduce.h"
 #include "reprise/ops/elementwise.h"
 #include "reprise/ops/matmul.h"

@@ -9,7 +9,7 @@
 
 #include "base/layout.h"
 #include "device/device_state.h"
-#include "ops/elementwise/elementwise.h"
+#include "ops/codegen/elementwise.h"
 
 namespace reprise::ops {
 namespace {

@@ -4,7 +4,7 @@
 
 #include <cmath>
 
-#include "ops/kernel/operands.h"
+#include "ops/base/operands.h"
 #include "reprise/ops/views.h"
 
 namespace reprise::ops::norm {

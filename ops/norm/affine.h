@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "ops/elementwise/formula.h"
+#include "ops/formula/formula.h"
 
 namespace reprise::ops::norm {
 

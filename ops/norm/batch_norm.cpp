@@ -4,8 +4,8 @@
 
 #include <cmath>
 
-#include "ops/elementwise/copy.h"
-#include "ops/kernel/operands.h"
+#include "ops/base/operands.h"
+#include "ops/formula/copy.h"
 #include "ops/norm/affine.h"
 #include "ops/norm/statistics.h"
 #include "reprise/gradients.h"

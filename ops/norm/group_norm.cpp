@@ -5,9 +5,9 @@
 
 #include <algorithm>
 
-#include "ops/elementwise/copy.h"
-#include "ops/kernel/operands.h"
-#include "ops/kernel/precision.h"
+#include "ops/base/operands.h"
+#include "ops/base/precision.h"
+#include "ops/formula/copy.h"
 #include "ops/norm/affine.h"
 #include "reprise/autocast.h"
 #include "reprise/gradients.h"

@@ -4,9 +4,9 @@
 
 #include <limits>
 
-#include "ops/elementwise/copy.h"
-#include "ops/kernel/operands.h"
-#include "ops/kernel/precision.h"
+#include "ops/base/operands.h"
+#include "ops/base/precision.h"
+#include "ops/formula/copy.h"
 #include "ops/norm/affine.h"
 #include "reprise/ops/norms.h"
 #include "reprise/ops/reductions.h"

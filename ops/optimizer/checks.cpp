@@ -10,10 +10,10 @@
 #include <vector>
 
 #include "base/text.h"
-#include "ops/kernel/operands.h"
+#include "ops/base/operands.h"
 #include "reprise/error.h"
-#include "runtime/gradient_note.h"
-#include "runtime/storage.h"
+#include "tensor/gradient_note.h"
+#include "tensor/storage.h"
 
 namespace reprise::ops {
 namespace {

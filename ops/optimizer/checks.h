@@ -5,7 +5,7 @@
 #include <span>
 #include <string_view>
 
-#include "runtime/issue.h"
+#include "record/issue.h"
 
 namespace reprise::ops {
 

@@ -2,8 +2,8 @@
 
 #include <string_view>
 
-#include "ops/kernel/index_guard.h"
-#include "ops/kernel/op_of.h"
+#include "ops/base/op_of.h"
+#include "ops/index_check/index_guard.h"
 
 namespace reprise::ops {
 

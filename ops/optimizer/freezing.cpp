@@ -9,9 +9,9 @@
 #include "base/text.h"
 #include "base/weak_list.h"
 #include "device/device_state.h"
+#include "record/recording.h"
 #include "reprise/error.h"
-#include "runtime/recording.h"
-#include "runtime/storage.h"
+#include "tensor/storage.h"
 
 namespace reprise::ops {
 namespace {

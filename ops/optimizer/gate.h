@@ -8,7 +8,7 @@
 #include <string_view>
 #include <vector>
 
-#include "ops/elementwise/formula.h"
+#include "ops/formula/formula.h"
 #include "ops/optimizer/ledger.h"
 #include "reprise/optimizers.h"
 

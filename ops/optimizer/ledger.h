@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "ops/optimizer/saved_state.h"
-#include "runtime/issue.h"
+#include "record/issue.h"
 
 namespace reprise::ops {
 

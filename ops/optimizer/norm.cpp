@@ -6,9 +6,9 @@
 #include <vector>
 
 #include "base/strides.h"
-#include "ops/elementwise/copy.h"
+#include "ops/formula/copy.h"
 #include "ops/kernel/parallel.h"
-#include "runtime/history.h"
+#include "tensor/history.h"
 
 namespace reprise::ops {
 namespace {

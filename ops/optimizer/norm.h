@@ -3,7 +3,7 @@
 #include <span>
 #include <string_view>
 
-#include "ops/kernel/op_of.h"
+#include "ops/base/op_of.h"
 
 namespace reprise::ops {
 

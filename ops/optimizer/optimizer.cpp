@@ -5,18 +5,18 @@
 #include <algorithm>
 #include <utility>
 
+#include "debug/finite_check.h"
 #include "device/alarm.h"
 #include "device/device_state.h"
 #include "device/step_lock.h"
-#include "ops/elementwise/copy.h"
-#include "ops/kernel/fault_flag.h"
+#include "ops/formula/copy.h"
+#include "ops/index_check/fault_flag.h"
 #include "ops/optimizer/checks.h"
 #include "ops/optimizer/fault_relay.h"
 #include "ops/optimizer/norm.h"
+#include "record/recording.h"
 #include "reprise/error.h"
-#include "runtime/finite_check.h"
-#include "runtime/gradient_note.h"
-#include "runtime/recording.h"
+#include "tensor/gradient_note.h"
 
 namespace reprise {
 namespace ops {

@@ -10,7 +10,7 @@
 
 #include "device/step_lock.h"
 #include "ops/optimizer/checks.h"
-#include "runtime/storage.h"
+#include "tensor/storage.h"
 
 namespace reprise::ops {
 namespace {

@@ -11,11 +11,11 @@
 #include "collective/collectives.h"
 #include "device/alarm.h"
 #include "device/device_state.h"
-#include "ops/elementwise/copy.h"
+#include "ops/formula/copy.h"
 #include "ops/optimizer/fault_relay.h"
+#include "record/recording.h"
 #include "reprise/error.h"
-#include "runtime/history.h"
-#include "runtime/recording.h"
+#include "tensor/history.h"
 
 namespace reprise::ops {
 namespace {

@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "ops/optimizer/gate.h"
+#include "record/issue.h"
 #include "reprise/optimizers.h"
-#include "runtime/issue.h"
 
 namespace reprise::ops {
 

@@ -7,7 +7,7 @@
 
 #include "base/weak_list.h"
 #include "reprise/device.h"
-#include "runtime/storage.h"
+#include "tensor/storage.h"
 
 namespace reprise::ops {
 namespace {

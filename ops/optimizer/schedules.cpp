@@ -3,8 +3,8 @@
 #include <limits>
 #include <numbers>
 
-#include "ops/elementwise/formula.h"
-#include "ops/kernel/operands.h"
+#include "ops/base/operands.h"
+#include "ops/formula/formula.h"
 #include "reprise/error.h"
 #include "reprise/optimizers.h"
 

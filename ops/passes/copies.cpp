@@ -5,7 +5,7 @@
 #include <unordered_map>
 #include <utility>
 
-#include "graph/uses.h"
+#include "graph/ir/uses.h"
 #include "ops/attention/fused.h"
 #include "ops/passes/overlay.h"
 #include "ops/passes/passes.h"

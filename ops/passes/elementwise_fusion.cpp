@@ -11,7 +11,7 @@
 #include <tuple>
 #include <utility>
 
-#include "graph/uses.h"
+#include "graph/ir/uses.h"
 #include "ops/passes/overlay.h"
 #include "ops/passes/passes.h"
 

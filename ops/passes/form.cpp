@@ -4,9 +4,9 @@
 #include <bit>
 #include <utility>
 
-#include "ops/elementwise/order.h"
-#include "ops/kernel/operands.h"
-#include "runtime/rewriting.h"
+#include "compile/rewriting.h"
+#include "ops/base/operands.h"
+#include "ops/base/order.h"
 
 namespace reprise::ops {
 namespace {

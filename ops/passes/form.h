@@ -6,8 +6,8 @@
 #include <optional>
 #include <vector>
 
-#include "graph/graph.h"
-#include "ops/elementwise/elementwise.h"
+#include "graph/ir/graph.h"
+#include "ops/codegen/elementwise.h"
 
 namespace reprise::ops {
 

@@ -7,9 +7,9 @@
 #include <utility>
 #include <vector>
 
-#include "graph/uses.h"
+#include "graph/ir/uses.h"
+#include "ops/index_check/fault_flag.h"
 #include "ops/indexing/indexing.h"
-#include "ops/kernel/fault_flag.h"
 #include "ops/loss/loss.h"
 #include "ops/passes/passes.h"
 

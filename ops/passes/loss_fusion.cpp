@@ -2,8 +2,8 @@
 #include <optional>
 #include <utility>
 
-#include "graph/uses.h"
-#include "ops/kernel/fault_flag.h"
+#include "graph/ir/uses.h"
+#include "ops/index_check/fault_flag.h"
 #include "ops/loss/loss.h"
 #include "ops/passes/passes.h"
 

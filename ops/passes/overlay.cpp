@@ -5,8 +5,8 @@
 #include <utility>
 #include <vector>
 
-#include "graph/uses.h"
-#include "ops/elementwise/order.h"
+#include "graph/ir/uses.h"
+#include "ops/base/order.h"
 
 namespace reprise::ops {
 namespace {

@@ -2,9 +2,9 @@
 
 #include <utility>
 
-#include "graph/passes.h"
+#include "graph/rewrite/passes.h"
+#include "ops/base/op_of.h"
 #include "ops/codegen/ahead.h"
-#include "ops/kernel/op_of.h"
 
 namespace reprise::ops {
 

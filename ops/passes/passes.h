@@ -1,10 +1,11 @@
 #pragma once
 
 // The passes that know concrete ops. reprise/passes.h says what each is for. Like those of
-// graph/passes.h, they keep a graph's effect on external buffers, and buffers keep their ids.
+// graph/rewrite/passes.h, they keep a graph's effect on external buffers, and buffers keep their
+// ids.
 
-#include "graph/graph.h"
-#include "runtime/rewriting.h"
+#include "compile/rewriting.h"
+#include "graph/ir/graph.h"
 
 namespace reprise::ops {
 

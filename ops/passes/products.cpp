@@ -8,8 +8,8 @@
 #include <unordered_map>
 #include <utility>
 
-#include "graph/uses.h"
-#include "ops/elementwise/elementwise.h"
+#include "graph/ir/uses.h"
+#include "ops/codegen/elementwise.h"
 #include "ops/matmul/matmul.h"
 #include "ops/passes/passes.h"
 

@@ -5,9 +5,9 @@
 #include <optional>
 #include <utility>
 
-#include "graph/passes.h"
-#include "graph/uses.h"
-#include "ops/kernel/target.h"
+#include "graph/ir/uses.h"
+#include "graph/rewrite/passes.h"
+#include "ops/base/target.h"
 #include "ops/passes/overlay.h"
 #include "ops/passes/passes.h"
 

@@ -4,8 +4,8 @@
 #include <numeric>
 #include <utility>
 
-#include "graph/uses.h"
-#include "ops/elementwise/elementwise.h"
+#include "graph/ir/uses.h"
+#include "ops/codegen/elementwise.h"
 #include "ops/passes/passes.h"
 
 namespace reprise::ops {

@@ -4,11 +4,11 @@
 #include <optional>
 #include <utility>
 
-#include "ops/elementwise/formula.h"
+#include "ops/formula/formula.h"
 #include "ops/reduce/tabular.h"
-#include "runtime/history.h"
-#include "runtime/storage.h"
-#include "runtime/view_base.h"
+#include "tensor/history.h"
+#include "tensor/storage.h"
+#include "tensor/view_base.h"
 
 namespace reprise::ops {
 namespace {

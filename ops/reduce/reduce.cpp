@@ -8,9 +8,9 @@
 #include <limits>
 
 #include "base/layout.h"
-#include "ops/elementwise/formula.h"
-#include "ops/kernel/operands.h"
-#include "ops/kernel/precision.h"
+#include "ops/base/operands.h"
+#include "ops/base/precision.h"
+#include "ops/formula/formula.h"
 #include "ops/reduce/nodes.h"
 #include "reprise/gradients.h"
 #include "reprise/ops/reductions.h"

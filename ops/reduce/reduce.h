@@ -4,7 +4,8 @@
 #include <cstdint>
 #include <string_view>
 
-#include "ops/kernel/op_of.h"
+#include "ops/base/broadcast_gradient.h"
+#include "ops/base/op_of.h"
 #include "ops/kernel/walk.h"
 
 namespace reprise::ops {
@@ -40,9 +41,6 @@ struct Reduce {
 
   bool operator==(const Reduce&) const = default;
 };
-
-/// The gradient of a broadcast from `shape`. It is `gradient` itself if nothing was repeated.
-[[nodiscard]] Tensor sum_to(const Call& call, const Tensor& gradient, const Shape& shape);
 
 /// A view of `x` as `layout`, which adds or drops axes of size 1 and may repeat it along them.
 /// `once` is the shape of `layout` before that repeating.

@@ -1,7 +1,7 @@
 #include "ops/reduce/tabular.h"
 
-#include "ops/elementwise/order.h"
-#include "ops/kernel/target.h"
+#include "ops/base/order.h"
+#include "ops/base/target.h"
 
 namespace reprise::ops {
 namespace {

@@ -6,7 +6,7 @@
 #include <bitset>
 #include <optional>
 
-#include "ops/elementwise/elementwise.h"
+#include "ops/codegen/elementwise.h"
 
 namespace reprise::ops {
 

@@ -6,13 +6,13 @@
 #include <limits>
 #include <vector>
 
-#include "ops/elementwise/copy.h"
-#include "ops/kernel/operands.h"
-#include "ops/kernel/precision.h"
+#include "ops/base/operands.h"
+#include "ops/base/precision.h"
+#include "ops/formula/copy.h"
 #include "reprise/autocast.h"
 #include "reprise/ops/reductions.h"
 #include "reprise/ops/resampling.h"
-#include "runtime/history.h"
+#include "tensor/history.h"
 
 namespace reprise {
 namespace ops {

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <string_view>
 
-#include "ops/kernel/op_of.h"
+#include "ops/base/op_of.h"
 #include "ops/resampling/axis.h"
 
 namespace reprise::ops {

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "ops/elementwise/scalar.h"
+#include "ops/codegen/scalar.h"
 #include "ops/kernel/wide_vectors.h"
 #include "ops/rows/normalizer.h"
 

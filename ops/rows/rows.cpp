@@ -6,9 +6,9 @@
 #include <utility>
 
 #include "base/layout.h"
-#include "ops/elementwise/copy.h"
-#include "ops/kernel/operands.h"
-#include "ops/kernel/precision.h"
+#include "ops/base/operands.h"
+#include "ops/base/precision.h"
+#include "ops/formula/copy.h"
 #include "ops/reduce/tabular.h"
 #include "reprise/ops/reductions.h"
 

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <string_view>
 
-#include "ops/kernel/op_of.h"
+#include "ops/base/op_of.h"
 #include "ops/kernel/walk.h"
 
 namespace reprise::ops {

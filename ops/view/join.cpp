@@ -6,12 +6,12 @@
 #include <algorithm>
 #include <utility>
 
-#include "ops/elementwise/copy.h"
 #include "ops/elementwise/promotion.h"
+#include "ops/formula/copy.h"
 #include "ops/view/pieces.h"
 #include "reprise/error.h"
 #include "reprise/ops/views.h"
-#include "runtime/history.h"
+#include "tensor/history.h"
 
 namespace reprise {
 namespace ops {

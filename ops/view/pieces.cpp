@@ -4,9 +4,9 @@
 #include <vector>
 
 #include "base/layout.h"
-#include "ops/elementwise/formula.h"
+#include "ops/formula/formula.h"
 #include "reprise/ops/views.h"
-#include "runtime/history.h"
+#include "tensor/history.h"
 
 namespace reprise::ops {
 namespace {

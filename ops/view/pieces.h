@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <span>
 
-#include "runtime/issue.h"
+#include "record/issue.h"
 
 namespace reprise::ops {
 

@@ -4,12 +4,12 @@
 
 #include <algorithm>
 
-#include "ops/elementwise/formula.h"
+#include "ops/formula/formula.h"
 #include "ops/reduce/reduce.h"
 #include "ops/view/pieces.h"
 #include "reprise/ops/views.h"
-#include "runtime/history.h"
-#include "runtime/storage.h"
+#include "tensor/history.h"
+#include "tensor/storage.h"
 
 namespace reprise {
 namespace ops {

@@ -6,8 +6,8 @@
 #include <optional>
 #include <utility>
 
-#include "ops/elementwise/copy.h"
-#include "ops/kernel/operands.h"
+#include "ops/base/operands.h"
+#include "ops/formula/copy.h"
 #include "ops/reduce/reduce.h"
 #include "ops/view/pieces.h"
 #include "reprise/ops/views.h"

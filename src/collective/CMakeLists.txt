@@ -15,7 +15,7 @@ endif()
 reprise_layer(collective
   SOURCES buckets.cpp carrier.cpp collectives.cpp communicator.cpp group.cpp host_exchange.cpp
           message.cpp pattern.cpp wire.cpp
-  USES reprise_runtime ${CMAKE_DL_LIBS})
+  USES reprise_execute ${CMAKE_DL_LIBS})
 set_source_files_properties(wire.cpp PROPERTIES COMPILE_DEFINITIONS
   "REPRISE_MPI_LIBRARY=\"${mpi_library}\";REPRISE_OPEN_MPI=$<BOOL:${REPRISE_OPEN_MPI}>")
 set_source_files_properties(communicator.cpp group.cpp cuda/nccl_carrier.cpp PROPERTIES

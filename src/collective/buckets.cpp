@@ -3,9 +3,9 @@
 #include <utility>
 
 #include "collective/message.h"
-#include "graph/uses.h"
-#include "runtime/byte_ops.h"
-#include "runtime/rewriting.h"
+#include "compile/rewriting.h"
+#include "graph/ir/uses.h"
+#include "tensor/byte_ops.h"
 
 namespace reprise::collective {
 namespace {

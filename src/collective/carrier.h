@@ -5,7 +5,7 @@
 
 #include "collective/pattern.h"
 #include "collective/wire.h"
-#include "runtime/op.h"
+#include "tensor/op.h"
 
 namespace reprise::collective {
 

@@ -8,10 +8,10 @@
 
 #include "base/strides.h"
 #include "collective/message.h"
+#include "record/issue.h"
+#include "record/recording.h"
 #include "reprise/error.h"
-#include "runtime/history.h"
-#include "runtime/issue.h"
-#include "runtime/recording.h"
+#include "tensor/history.h"
 
 namespace reprise {
 namespace collective {

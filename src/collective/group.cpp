@@ -13,8 +13,8 @@
 #include "collective/nccl_carrier.h"
 #include "device/alarm.h"
 #include "device/device_state.h"
+#include "record/issue.h"
 #include "reprise/error.h"
-#include "runtime/issue.h"
 
 namespace reprise::collective {
 namespace {

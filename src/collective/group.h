@@ -7,7 +7,7 @@
 
 #include "collective/carrier.h"
 #include "collective/host_exchange.h"
-#include "runtime/meeting.h"
+#include "compile/meeting.h"
 
 namespace reprise::collective {
 

@@ -4,7 +4,7 @@
 #include <string>
 
 #include "collective/group.h"
-#include "runtime/meeting.h"
+#include "compile/meeting.h"
 
 namespace reprise::collective {
 

@@ -4,8 +4,8 @@
 
 #include <utility>
 
-#include "device/backend.h"
-#include "device/forks.h"
+#include "backends/backend.h"
+#include "backends/forks.h"
 #include "reprise/error.h"
 
 namespace reprise {

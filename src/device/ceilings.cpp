@@ -4,17 +4,15 @@
 
 #include <algorithm>
 #include <limits>
-#include <random>
 #include <utility>
 
+#include "backends/cpu/ceilings.h"
+#include "backends/cuda/allocators.h"
+#include "backends/cuda/ceilings.h"
+#include "backends/host_memory.h"
 #include "base/build.h"
 #include "base/text.h"
-#include "cpu/ceilings.h"
-#include "cpu/host_memory.h"
-#include "cuda/allocators.h"
-#include "cuda/ceilings.h"
 #include "device/device_state.h"
-#include "memory/poison.h"
 #include "reprise/error.h"
 
 namespace reprise {
@@ -22,7 +20,6 @@ namespace {
 
 constexpr std::string_view kBandwidth = "bandwidth";
 constexpr std::uint64_t kMeasuringStream = std::numeric_limits<std::uint64_t>::max() - 2;
-constexpr int kTries = 4;
 
 memory::Source raw_memory(DeviceId id) {
   if constexpr (kCudaBuilt) {
@@ -76,48 +73,6 @@ Ceilings CeilingMeter::get(DeviceState& device, const std::set<std::string>& ari
     }
   }
   return ceilings;
-}
-
-Loan::Loan(const memory::Source& source, std::size_t bytes) : allocator_(source.allocator.get()) {
-  const std::size_t free_bytes = source.capacity().free_bytes;
-  void* const data = bytes <= free_bytes / 2 ? allocator_->allocate(bytes) : nullptr;
-  if (data == nullptr) {
-    throw OutOfMemory(fmt::format("measuring it takes {}, and only {} are free",
-                                  readable_bytes(bytes), readable_bytes(free_bytes)),
-                      bytes, free_bytes);
-  }
-  bytes_ = {static_cast<std::byte*>(data), bytes};
-  if (source.poisoned) memory::unpoison(bytes_);
-}
-
-Loan::~Loan() {
-  allocator_->deallocate(bytes_.data(), bytes_.size());
-}
-
-Microseconds best_time(backend::Stream& stream, const std::function<void()>& work) {
-  // The first run loads code and touches pages, and lets the host get ahead of a GPU.
-  work();
-  std::vector<std::unique_ptr<backend::Event>> marks;
-  const auto mark = [&] {
-    marks.emplace_back(stream.make_event(backend::EventUse::timing))->record(stream);
-  };
-  mark();
-  for (int run = 0; run < kTries; ++run) {
-    work();
-    mark();
-  }
-  stream.wait();
-  Microseconds best = Microseconds::max();
-  for (int run = 0; run < kTries; ++run) best = std::min(best, marks[run + 1]->since(*marks[run]));
-  return best;
-}
-
-std::vector<float> random_operands(std::size_t count) {
-  std::minstd_rand random(count);
-  std::normal_distribution<float> normal;
-  std::vector<float> values(count);
-  std::ranges::generate(values, [&] { return normal(random); });
-  return values;
 }
 
 }  // namespace reprise

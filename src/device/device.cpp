@@ -6,11 +6,11 @@
 #include <cstdint>
 #include <utility>
 
+#include "backends/cpu/properties.h"
+#include "backends/forks.h"
 #include "base/weak_list.h"
-#include "cpu/properties.h"
 #include "device/alarm.h"
 #include "device/device_state.h"
-#include "device/forks.h"
 #include "device/inventory.h"
 #include "device/random_identity.h"
 #include "device/recording_mark.h"

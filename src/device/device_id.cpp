@@ -1,9 +1,9 @@
 #include "reprise/device_id.h"
 
+#include "backends/cpu/properties.h"
+#include "backends/cuda/current_device.h"
+#include "backends/cuda/location.h"
 #include "base/build.h"
-#include "cpu/properties.h"
-#include "cuda/current_device.h"
-#include "cuda/location.h"
 #include "device/inventory.h"
 
 namespace reprise {

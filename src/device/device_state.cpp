@@ -4,11 +4,11 @@
 
 #include <utility>
 
+#include "backends/cpu/backend.h"
+#include "backends/cuda/allocators.h"
+#include "backends/cuda/backend.h"
+#include "backends/host_memory.h"
 #include "base/build.h"
-#include "cpu/backend.h"
-#include "cpu/host_memory.h"
-#include "cuda/allocators.h"
-#include "cuda/backend.h"
 #include "device/alarm.h"
 #include "device/requested_checks.h"
 #include "memory/heap.h"

@@ -7,10 +7,10 @@
 #include <string>
 #include <string_view>
 
+#include "backends/backend.h"
+#include "backends/seed.h"
 #include "device/attachments.h"
-#include "device/backend.h"
 #include "device/pending_releases.h"
-#include "device/seed.h"
 #include "device/stream_set.h"
 #include "reprise/device.h"
 

@@ -7,29 +7,23 @@
 #include <system_error>
 #include <utility>
 
+#include "backends/cpu/properties.h"
+#include "backends/cuda/inventory.h"
 #include "base/build.h"
 #include "base/text.h"
-#include "cpu/properties.h"
-#include "cuda/inventory.h"
 #include "reprise/error.h"
 
 namespace reprise {
-namespace {
-
-GpuInventory take_inventory() {
-  if constexpr (kCudaBuilt) {
-    return cuda::take_inventory();
-  } else {
-    return {.absence = "this build of Reprise has no CUDA backend"};
-  }
-}
-
-}  // namespace
 
 const GpuInventory& gpu_inventory() {
-  // Never destroyed, since a device may be a static object of the host.
-  static const auto* const inventory = new GpuInventory(take_inventory());
-  return *inventory;
+  if constexpr (kCudaBuilt) {
+    return cuda::inventory();
+  } else {
+    // Never destroyed, since a device may be a static object of the host.
+    static const auto* const none =
+        new GpuInventory{.absence = "this build of Reprise has no CUDA backend"};
+    return *none;
+  }
 }
 
 std::optional<DeviceId> parse_device_name(std::string_view name) {

@@ -1,28 +1,14 @@
 #pragma once
 
 #include <optional>
-#include <string>
 #include <string_view>
-#include <vector>
 
-#include "reprise/device_id.h"
+#include "backends/gpu_inventory.h"
 
 namespace reprise {
 
-/// The GPUs that this process can see.
-struct GpuInventory {
-  std::vector<DeviceProperties> gpus;
-  /// Why there is none, if so.
-  std::string absence;
-};
-
 /// Asked once, and kept until the process ends.
 [[nodiscard]] const GpuInventory& gpu_inventory();
-
-/// Whether Reprise's kernels run on a GPU of this major compute capability.
-[[nodiscard]] constexpr bool supports_capability(int major) {
-  return major >= 8;
-}
 
 /// The hardware that `Device::open` is asked for, or nothing for "auto". Throws `InvalidArgument`.
 [[nodiscard]] std::optional<DeviceId> parse_device_name(std::string_view name);

@@ -4,7 +4,7 @@
 #include <memory>
 #include <mutex>
 
-#include "device/backend.h"
+#include "backends/backend.h"
 
 namespace reprise {
 

@@ -6,9 +6,9 @@
 #include <thread>
 #include <utility>
 
+#include "backends/forks.h"
 #include "device/alarm.h"
 #include "device/device_state.h"
-#include "device/forks.h"
 #include "reprise/error.h"
 
 namespace reprise {

@@ -4,8 +4,8 @@
 
 #include <utility>
 
+#include "backends/backend.h"
 #include "device/alarm.h"
-#include "device/backend.h"
 #include "device/recording_mark.h"
 #include "reprise/error.h"
 

@@ -7,7 +7,7 @@
 #include <optional>
 #include <vector>
 
-#include "device/backend.h"
+#include "backends/backend.h"
 #include "reprise/stream.h"
 
 namespace reprise {

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "backends/cuda/nvtx.h"
 #include "base/build.h"
-#include "cuda/nvtx.h"
 
 namespace reprise {
 

@@ -7,22 +7,22 @@
 #include <optional>
 #include <vector>
 
+#include "backends/backend.h"
 #include "base/element.h"
 #include "base/file.h"
 #include "base/label.h"
 #include "base/text.h"
-#include "device/backend.h"
 #include "device/step_lock.h"
 #include "io/element_reader.h"
 #include "io/safetensors.h"
 #include "io/state_names.h"
 #include "io/transfer.h"
-#include "ops/kernel/operands.h"
+#include "ops/base/operands.h"
+#include "record/issue.h"
 #include "reprise/device.h"
 #include "reprise/error.h"
-#include "runtime/issue.h"
-#include "runtime/storage.h"
-#include "runtime/validity.h"
+#include "tensor/storage.h"
+#include "tensor/validity.h"
 
 namespace reprise {
 namespace {

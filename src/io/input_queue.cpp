@@ -12,16 +12,16 @@
 #include <tuple>
 #include <utility>
 
+#include "backends/backend.h"
+#include "backends/forks.h"
 #include "base/log.h"
-#include "device/backend.h"
 #include "device/device_state.h"
-#include "device/forks.h"
+#include "record/issue.h"
 #include "reprise/device.h"
 #include "reprise/error.h"
-#include "runtime/issue.h"
-#include "runtime/sole_owner.h"
-#include "runtime/step_gap.h"
-#include "runtime/storage.h"
+#include "tensor/sole_owner.h"
+#include "tensor/storage.h"
+#include "timing/step_gap.h"
 
 namespace reprise {
 namespace {

@@ -8,14 +8,14 @@
 #include <type_traits>
 #include <utility>
 
+#include "backends/backend.h"
 #include "base/element.h"
 #include "device/alarm.h"
-#include "device/backend.h"
 #include "device/device_state.h"
+#include "record/issue.h"
 #include "reprise/device.h"
 #include "reprise/error.h"
-#include "runtime/issue.h"
-#include "runtime/storage.h"
+#include "tensor/storage.h"
 
 namespace reprise {
 namespace {

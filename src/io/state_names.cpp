@@ -16,10 +16,10 @@
 #include "base/text.h"
 #include "device/random_identity.h"
 #include "ops/optimizer/saved_state.h"
+#include "record/issue.h"
 #include "reprise/error.h"
 #include "reprise/random.h"
-#include "runtime/issue.h"
-#include "runtime/storage.h"
+#include "tensor/storage.h"
 
 namespace reprise {
 namespace {

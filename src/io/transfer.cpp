@@ -5,9 +5,9 @@
 #include "base/label.h"
 #include "reprise/device.h"
 #include "reprise/ops/elementwise.h"
-#include "runtime/history.h"
-#include "runtime/storage.h"
-#include "runtime/writes.h"
+#include "tensor/history.h"
+#include "tensor/storage.h"
+#include "tensor/writes.h"
 
 namespace reprise {
 namespace {

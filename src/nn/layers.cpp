@@ -7,9 +7,9 @@
 #include <type_traits>
 #include <utility>
 
+#include "record/issue.h"
 #include "reprise/ops.h"
 #include "reprise/random.h"
-#include "runtime/issue.h"
 
 namespace reprise {
 namespace {

@@ -11,9 +11,9 @@
 
 #include "base/text.h"
 #include "ops/optimizer/freezing.h"
+#include "record/issue.h"
 #include "reprise/error.h"
 #include "reprise/gradients.h"
-#include "runtime/issue.h"
 
 namespace reprise {
 namespace {

@@ -8,8 +8,8 @@
 
 #include "device/ceilings.h"
 #include "device/device_state.h"
-#include "graph/accesses.h"
-#include "graph/lifetimes.h"
+#include "graph/ir/accesses.h"
+#include "graph/plan/lifetimes.h"
 #include "profile/readings.h"
 
 namespace reprise::profile {

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <functional>
 
+#include "execute/program_state.h"
+#include "execute/sampler.h"
 #include "profile/assembly.h"
 #include "reprise/error.h"
-#include "runtime/program_state.h"
-#include "runtime/sampler.h"
 
 namespace reprise {
 

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "execute/sampler.h"
 #include "reprise/profile.h"
-#include "runtime/sampler.h"
 
 namespace reprise::profile {
 

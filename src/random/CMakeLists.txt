@@ -1,4 +1,4 @@
 reprise_layer(random
   SOURCES draw.cpp fills.cpp kernels_cpu.cpp
-  USES reprise_runtime
+  USES reprise_execute
   CUDA_SOURCES kernels_cuda.cu)

@@ -11,10 +11,10 @@
 #include "device/device_state.h"
 #include "device/random_identity.h"
 #include "random/kernels.h"
+#include "record/issue.h"
+#include "record/recording.h"
 #include "reprise/error.h"
 #include "reprise/random.h"
-#include "runtime/issue.h"
-#include "runtime/recording.h"
 
 namespace reprise {
 namespace random {

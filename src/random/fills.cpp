@@ -10,9 +10,9 @@
 #include "device/device_state.h"
 #include "random/draw.h"
 #include "random/kernels.h"
+#include "record/issue.h"
 #include "reprise/random.h"
-#include "runtime/history.h"
-#include "runtime/issue.h"
+#include "tensor/history.h"
 
 namespace reprise {
 namespace {

@@ -4,7 +4,7 @@
 #include <functional>
 
 #include "random/distributions.h"
-#include "runtime/op.h"
+#include "tensor/op.h"
 
 namespace reprise::random {
 

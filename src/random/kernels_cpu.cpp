@@ -1,4 +1,4 @@
-#include "device/forks.h"
+#include "backends/forks.h"
 #include "random/kernels.h"
 
 namespace reprise::random {

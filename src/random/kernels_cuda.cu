@@ -1,7 +1,7 @@
 #include <algorithm>
 
-#include "cuda/check.h"
-#include "cuda/native.h"
+#include "backends/cuda/check.h"
+#include "backends/cuda/native.h"
 #include "random/kernels.h"
 
 namespace reprise::random {

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "device/backend.h"
+#include "backends/backend.h"
 #include "reprise/reprise.h"
 #include "tests/support/each_device.h"
 #include "tests/support/errors.h"

@@ -7,9 +7,9 @@
 #include <utility>
 #include <vector>
 
+#include "backends/cuda/clock.h"
 #include "collective/cuda/nccl_library.h"
 #include "collective/cuda/watchdog.h"
-#include "cuda/clock.h"
 #include "reprise/reprise.h"
 #include "tests/support/each_device.h"
 #include "tests/support/errors.h"

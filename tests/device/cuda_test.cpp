@@ -10,9 +10,9 @@
 #include <optional>
 #include <thread>
 
-#include "cuda/library_check.h"
-#include "cuda/owned.h"
-#include "cuda/stream.h"
+#include "backends/cuda/library_check.h"
+#include "backends/cuda/owned.h"
+#include "backends/cuda/stream.h"
 #include "device/device_state.h"
 #include "tests/device/bytes.h"
 #include "tests/support/each_device.h"

@@ -10,7 +10,7 @@
 #include <thread>
 #include <utility>
 
-#include "cuda/owned.h"
+#include "backends/cuda/owned.h"
 #include "reprise/cuda.h"
 #include "tests/endurance/job.h"
 #include "tests/support/each_device.h"

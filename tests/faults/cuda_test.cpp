@@ -8,7 +8,7 @@
 #include <thread>
 #include <vector>
 
-#include "cuda/driver.h"
+#include "backends/cuda/driver.h"
 #include "reprise/reprise.h"
 #include "tests/faults/child.h"
 #include "tests/faults/training_run.h"

@@ -12,8 +12,8 @@
 #include <thread>
 #include <vector>
 
+#include "backends/forks.h"
 #include "base/file.h"
-#include "device/forks.h"
 #include "reprise/reprise.h"
 #include "tests/faults/child.h"
 #include "tests/faults/injection.h"

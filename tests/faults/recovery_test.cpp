@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "reprise/reprise.h"
-#include "runtime/byte_set.h"
+#include "tensor/byte_set.h"
 #include "tests/faults/injection.h"
 #include "tests/support/each_device.h"
 #include "tests/support/errors.h"

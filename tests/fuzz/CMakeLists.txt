@@ -24,4 +24,4 @@ reprise_fuzzer(idx SOURCES ../../src/io/idx.cpp ../../src/io/input_file.cpp USES
 reprise_fuzzer(safetensors SOURCES json_text.cpp ../../src/io/safetensors.cpp
                USES nlohmann_json::nlohmann_json)
 reprise_fuzzer(profile SOURCES json_text.cpp USES reprise_report reprise_page)
-reprise_fuzzer(cache SOURCES ../../ops/kernel/disk_cache.cpp USES ZLIB::ZLIB)
+reprise_fuzzer(cache SOURCES ../../ops/codegen/disk_cache.cpp USES ZLIB::ZLIB)

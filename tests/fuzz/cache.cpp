@@ -1,4 +1,4 @@
-#include "ops/kernel/disk_cache.h"
+#include "ops/codegen/disk_cache.h"
 #include "tests/fuzz/target.h"
 
 namespace reprise::fuzz {

@@ -4,7 +4,7 @@
 #include <stdexcept>
 
 #include "io/safetensors.h"
-#include "ops/kernel/disk_cache.h"
+#include "ops/codegen/disk_cache.h"
 #include "reprise/checkpoint.h"
 #include "reprise/device.h"
 #include "reprise/idx.h"

@@ -1,4 +1,4 @@
-#include "graph/gradients.h"
+#include "graph/ir/gradients.h"
 
 #include <gmock/gmock.h>
 

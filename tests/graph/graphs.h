@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-#include "graph/plan.h"
+#include "graph/plan/plan.h"
 
 namespace reprise::graph::test {
 

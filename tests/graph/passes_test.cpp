@@ -1,4 +1,4 @@
-#include "graph/passes.h"
+#include "graph/rewrite/passes.h"
 
 #include <gmock/gmock.h>
 

@@ -1,12 +1,12 @@
-#include "graph/plan.h"
+#include "graph/plan/plan.h"
 
 #include <gmock/gmock.h>
 
 #include <algorithm>
 #include <numeric>
 
-#include "graph/printing.h"
-#include "graph/verifier.h"
+#include "graph/plan/printing.h"
+#include "graph/verify/verifier.h"
 #include "reprise/error.h"
 #include "tests/graph/graphs.h"
 #include "tests/support/errors.h"

@@ -1,10 +1,10 @@
-#include "graph/verifier.h"
+#include "graph/verify/verifier.h"
 
 #include <gmock/gmock.h>
 
 #include <algorithm>
 
-#include "graph/printing.h"
+#include "graph/plan/printing.h"
 #include "reprise/error.h"
 #include "tests/graph/graphs.h"
 #include "tests/support/errors.h"

@@ -1,4 +1,4 @@
-#include "cuda/spin.h"
+#include "backends/cuda/spin.h"
 #include "reprise/cuda.h"
 #include "tests/profile/busy.h"
 

@@ -19,15 +19,15 @@
 #include "base/build.h"
 #include "device/ceilings.h"
 #include "device/device_state.h"
+#include "execute/program_state.h"
+#include "execute/sampler.h"
 #include "reprise/input_queue.h"
 #include "reprise/reprise.h"
-#include "runtime/program_state.h"
-#include "runtime/sampler.h"
-#include "runtime/step_trace.h"
 #include "tests/profile/busy.h"
 #include "tests/runtime/counted_new.h"
 #include "tests/support/each_device.h"
 #include "tests/support/errors.h"
+#include "timing/step_trace.h"
 
 namespace reprise::test {
 namespace {

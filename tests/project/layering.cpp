@@ -4,7 +4,9 @@
 
 #include <algorithm>
 #include <cctype>
+#include <map>
 #include <set>
+#include <utility>
 
 namespace reprise::test {
 namespace {
@@ -22,35 +24,42 @@ struct Layer {
 };
 
 const Layer* layer_of(std::string_view path) {
+  const auto device_and = [](std::vector<std::string_view> more) {
+    more.insert(more.end(), {"src/base/", "src/memory/", "src/backends/", "src/device/", "graph/"});
+    return more;
+  };
+  const auto runtime_and = [&](std::vector<std::string_view> more) {
+    more.insert(more.end(), {"src/tensor/", "src/debug/", "src/record/", "src/compile/"});
+    return device_and(std::move(more));
+  };
   // clang-format off
   static const std::vector<Layer> layers{
-      {kPublic,        {}},
-      {"src/base/",    {}, true},
-      {"src/memory/",  {"src/base/"}, true},
-      {"src/device/",  {"src/base/", "src/memory/", "src/cpu/", "src/cuda/"}, true},
-      {"src/cpu/",     {"src/base/", "src/memory/", "src/device/", "src/cuda/"}, true},
-      {"src/cuda/",    {"src/base/", "src/memory/", "src/device/", "src/cpu/"}, true},
-      {"graph/",       {"src/base/"}, true},
-      {"src/runtime/", {"src/base/", "src/memory/", "src/device/", "src/cpu/", "src/cuda/",
-                        "graph/"}, true},
-      {"src/random/",  {"src/base/", "src/memory/", "src/device/", "src/cpu/", "src/cuda/",
-                        "graph/", "src/runtime/"}, true},
-      {"src/report/",  {"src/base/"}, true},
-      {"src/profile/", {"src/base/", "src/device/", "graph/", "src/runtime/", "src/collective/",
-                        "src/report/"}, true},
-      {"src/collective/", {"src/base/", "src/memory/", "src/device/", "src/cpu/", "src/cuda/",
-                           "graph/", "src/runtime/"}, true},
-      {"ops/",         {"src/base/", "src/memory/", "src/device/", "src/cpu/", "src/cuda/",
-                        "graph/", "src/runtime/", "src/random/", "src/collective/collectives.h"}},
-      {"src/nn/",      {"src/base/", "src/runtime/issue.h", "ops/optimizer/freezing.h"}},
-      {"src/io/",      {"src/base/", "src/device/", "src/runtime/", "ops/kernel/operands.h",
-                        "ops/optimizer/saved_state.h"}},
-      {"models/",      {}},
-      {"examples/",    {"models/"}},
-      {"tools/",       {"src/base/", "src/report/", "src/device/inventory.h",
-                        "examples/command_line/"}},
-      {"bench/",       {"models/"}},
-      {"python/",      {}},
+      {kPublic,           {}},
+      {"src/base/",       {}, true},
+      {"src/memory/",     {"src/base/"}, true},
+      {"src/backends/",   {"src/base/", "src/memory/"}, true},
+      {"src/device/",     {"src/base/", "src/memory/", "src/backends/"}, true},
+      {"graph/",          {"src/base/"}, true},
+      {"src/tensor/",     device_and({}), true},
+      {"src/debug/",      device_and({"src/tensor/"}), true},
+      {"src/record/",     device_and({"src/tensor/", "src/debug/"}), true},
+      {"src/compile/",    runtime_and({}), true},
+      {"src/timing/",     device_and({}), true},
+      {"src/execute/",    runtime_and({"src/timing/"}), true},
+      {"src/random/",     runtime_and({}), true},
+      {"src/report/",     {"src/base/"}, true},
+      {"src/collective/", runtime_and({}), true},
+      {"src/profile/",    runtime_and({"src/timing/", "src/execute/", "src/collective/",
+                                       "src/report/"}), true},
+      {"ops/",            runtime_and({"src/random/", "src/collective/collectives.h"})},
+      {"src/nn/",         {"src/base/", "src/record/issue.h", "ops/optimizer/freezing.h"}},
+      {"src/io/",         runtime_and({"ops/base/operands.h", "ops/optimizer/saved_state.h"})},
+      {"models/",         {}},
+      {"examples/",       {"models/"}},
+      {"tools/",          {"src/base/", "src/report/", "src/device/inventory.h",
+                           "examples/command_line/"}},
+      {"bench/",          {"models/"}},
+      {"python/",         {}},
   };
   // clang-format on
   const auto found = std::ranges::find_if(
@@ -159,10 +168,34 @@ void find_cuda_names(const std::string& file, std::string_view text,
   }
 }
 
+std::string folder_of(const std::string& path) {
+  return path.substr(0, path.rfind('/') + 1);
+}
+
+using FolderUses = std::map<std::string, std::set<std::string>>;
+
+// What is left after taking away, again and again, each folder that uses none of the rest or that
+// none of them uses.
+std::vector<std::string> folders_in_circles(FolderUses uses) {
+  const auto is_in_no_circle = [&](const FolderUses::value_type& folder) {
+    const auto is_left = [&](const std::string& used) { return uses.contains(used); };
+    const auto uses_it = [&](const auto& other) { return other.second.contains(folder.first); };
+    return std::ranges::none_of(folder.second, is_left) || std::ranges::none_of(uses, uses_it);
+  };
+  for (auto free = uses.begin();
+       (free = std::ranges::find_if(uses, is_in_no_circle)) != uses.end();) {
+    uses.erase(free);
+  }
+  std::vector<std::string> folders;
+  for (const auto& [folder, used] : uses) folders.push_back(folder);
+  return folders;
+}
+
 }  // namespace
 
 std::vector<std::string> layering_faults(const SourceTree& tree) {
   std::vector<std::string> faults;
+  FolderUses uses;
   for (const auto& [file, text] : tree) {
     if (!is_code(file) || file.starts_with("tests/")) continue;
     const Layer* layer = layer_of(file);
@@ -173,9 +206,14 @@ std::vector<std::string> layering_faults(const SourceTree& tree) {
     for (const Include& include : includes_of(tree, file)) {
       if (const std::string_view why = objection(tree, file, *layer, include); !why.empty()) {
         faults.push_back(fmt::format("{}:{}: {} {}", file, include.line, include.name, why));
+      } else if (!include.path.starts_with(kPublic) && folder_of(include.path) != folder_of(file)) {
+        uses[folder_of(file)].insert(folder_of(include.path));
       }
     }
     if (layer->folder == "graph/") find_cuda_names(file, text, faults);
+  }
+  for (const std::string& folder : folders_in_circles(std::move(uses))) {
+    faults.push_back(folder + " is in a circle of includes");
   }
   return faults;
 }

@@ -37,8 +37,8 @@ std::vector<std::string> faults_with(const std::string& file, const std::string&
                   {"include/reprise/ops.h", "#include <vector>"},
                   {"include/reprise/reprise.h", R"(#include "reprise/ops.h")"},
                   {"src/base/text.h", ""},
-                  {"src/runtime/issue.h", ""},
-                  {"src/runtime/op.h", ""},
+                  {"src/record/issue.h", ""},
+                  {"src/tensor/op.h", ""},
                   {"examples/model.h", ""}};
   tree[file] = text;
   return layering_faults(tree);
@@ -46,14 +46,14 @@ std::vector<std::string> faults_with(const std::string& file, const std::string&
 
 TEST(LayeringCheck, AllowsLowerLayersThePublicApiAndTheOwnFolder) {
   EXPECT_THAT(faults_with("graph/a.h", R"(#include "base/text.h")"), IsEmpty());
-  EXPECT_THAT(faults_with("src/nn/a.cpp", R"(#include "runtime/issue.h")"), IsEmpty());
+  EXPECT_THAT(faults_with("src/nn/a.cpp", R"(#include "record/issue.h")"), IsEmpty());
   EXPECT_THAT(faults_with("ops/sum/a.cu", R"(#include "reprise/ops.h")"), IsEmpty());
   EXPECT_THAT(faults_with("examples/a.cpp", R"(#include "model.h")"), IsEmpty());
 }
 
 TEST(LayeringCheck, FindsAnIncludeOfAHigherLayerHoweverItIsSpelled) {
   for (const std::string name :
-       {R"("runtime/op.h")", "<runtime/op.h>", R"("src/runtime/op.h")", R"("../runtime/op.h")"}) {
+       {R"("tensor/op.h")", "<tensor/op.h>", R"("src/tensor/op.h")", R"("../tensor/op.h")"}) {
     EXPECT_THAT(faults_with("src/memory/a.cpp", "\n#include " + name),
                 ElementsAre(StartsWith("src/memory/a.cpp:2: ")));
   }
@@ -61,7 +61,7 @@ TEST(LayeringCheck, FindsAnIncludeOfAHigherLayerHoweverItIsSpelled) {
 
 TEST(LayeringCheck, FindsInternalsUsedWhereOnlyThePublicApiMayBe) {
   const auto refused = ElementsAre(HasSubstr("may not use"));
-  EXPECT_THAT(faults_with("src/nn/a.cpp", R"(#include "runtime/op.h")"), refused);
+  EXPECT_THAT(faults_with("src/nn/a.cpp", R"(#include "tensor/op.h")"), refused);
   EXPECT_THAT(faults_with("examples/a.cpp", R"(#include "base/text.h")"), refused);
   EXPECT_THAT(faults_with("bench/a.cpp", R"(#include "examples/model.h")"), refused);
   EXPECT_THAT(faults_with("include/reprise/a.h", R"(#include "base/text.h")"), refused);
@@ -69,7 +69,7 @@ TEST(LayeringCheck, FindsInternalsUsedWhereOnlyThePublicApiMayBe) {
 
 TEST(LayeringCheck, FindsTheOpsBelowTheirLayerEvenThroughAnotherHeader) {
   const auto refused = ElementsAre(HasSubstr("brings in the ops"));
-  EXPECT_THAT(faults_with("src/runtime/a.cpp", R"(#include "reprise/ops.h")"), refused);
+  EXPECT_THAT(faults_with("src/record/a.cpp", R"(#include "reprise/ops.h")"), refused);
   EXPECT_THAT(faults_with("src/profile/a.cpp", R"(#include "reprise/reprise.h")"), refused);
 }
 
@@ -85,6 +85,14 @@ TEST(LayeringCheck, FindsCudaInTheGraphLayerButNotInItsComments) {
     EXPECT_THAT(faults_with("graph/a.h", code), ElementsAre(HasSubstr("CUDA"))) << code;
   }
   EXPECT_THAT(faults_with("graph/a.h", "int current;  // As cudaMalloc aligns."), IsEmpty());
+}
+
+TEST(LayeringCheck, FindsTheFoldersOfACircleAndNoOthers) {
+  const SourceTree tree{{"ops/a/a.h", R"(#include "ops/b/b.h")"},
+                        {"ops/b/b.h", R"(#include "ops/c/c.h")"},
+                        {"ops/c/c.h", ""},
+                        {"ops/c/c.cpp", R"(#include "ops/b/b.h")"}};
+  EXPECT_THAT(layering_faults(tree), ElementsAre(StartsWith("ops/b/ "), StartsWith("ops/c/ ")));
 }
 
 TEST(LayeringCheck, FindsAFolderWithNoRule) {

@@ -3,7 +3,7 @@
 #include <chrono>
 #include <optional>
 
-#include "cuda/spin.h"
+#include "backends/cuda/spin.h"
 #include "reprise/cuda.h"
 #include "reprise/dlpack.h"
 #include "tests/runtime/fixtures.h"

@@ -13,9 +13,9 @@
 #include <ranges>
 #include <stdexcept>
 
+#include "execute/program_state.h"
 #include "reprise/ops.h"
 #include "reprise/random.h"
-#include "runtime/program_state.h"
 #include "tests/runtime/fixtures.h"
 #include "tests/runtime/improviser.h"
 #include "tests/runtime/shuffled_program.h"

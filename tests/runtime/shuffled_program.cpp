@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "device/device_state.h"
-#include "runtime/program_state.h"
+#include "execute/program_state.h"
 
 namespace reprise::test {
 namespace {

@@ -4,7 +4,7 @@
 #include <memory>
 #include <vector>
 
-#include "graph/plan.h"
+#include "graph/plan/plan.h"
 #include "reprise/device.h"
 
 namespace reprise::test {

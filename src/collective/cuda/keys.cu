@@ -1,9 +1,9 @@
 #include <algorithm>
 
+#include "backends/cuda/check.h"
+#include "backends/cuda/native.h"
 #include "collective/cuda/keys.h"
 #include "collective/ordered_key.h"
-#include "cuda/check.h"
-#include "cuda/native.h"
 
 namespace reprise::collective {
 namespace {

@@ -6,8 +6,8 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "backends/backend.h"
 #include "collective/pattern.h"
-#include "device/backend.h"
 
 namespace reprise::collective {
 

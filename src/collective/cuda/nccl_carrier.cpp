@@ -14,6 +14,8 @@
 #include <thread>
 #include <utility>
 
+#include "backends/cuda/check.h"
+#include "backends/cuda/native.h"
 #include "base/element.h"
 #include "base/host_name.h"
 #include "base/log.h"
@@ -21,13 +23,11 @@
 #include "collective/cuda/nccl_library.h"
 #include "collective/cuda/nccl_rules.h"
 #include "collective/cuda/watchdog.h"
-#include "cuda/check.h"
-#include "cuda/native.h"
+#include "debug/checks.h"
 #include "device/alarm.h"
 #include "device/device_state.h"
 #include "memory/teardown.h"
 #include "reprise/error.h"
-#include "runtime/checks.h"
 
 namespace reprise::collective {
 namespace {

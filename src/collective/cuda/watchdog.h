@@ -5,7 +5,7 @@
 #include <functional>
 #include <thread>
 
-#include "device/backend.h"
+#include "backends/backend.h"
 #include "reprise/device.h"
 
 namespace reprise::collective {

@@ -1,6 +1,6 @@
+#include "backends/cuda/check.h"
+#include "backends/cuda/native.h"
 #include "collective/cuda/watchdog.h"
-#include "cuda/check.h"
-#include "cuda/native.h"
 
 namespace reprise::collective {
 

@@ -11,7 +11,7 @@
 #include <random>
 #include <vector>
 
-#include "ops/elementwise/expression.h"
+#include "ops/codegen/expression.h"
 
 namespace reprise::test {
 namespace {

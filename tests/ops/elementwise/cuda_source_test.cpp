@@ -1,11 +1,11 @@
 // Compiles generated kernels, which needs no GPU.
 
-#include "ops/elementwise/cuda_source.h"
+#include "ops/codegen/cuda_source.h"
 
 #include <array>
 
 #include "ops/codegen/compiler.h"
-#include "ops/elementwise/elementwise.h"
+#include "ops/codegen/elementwise.h"
 #include "ops/kernel/reciprocal.h"
 #include "reprise/error.h"
 #include "tests/support/errors.h"

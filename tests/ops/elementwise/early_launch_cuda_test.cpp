@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "cuda/owned.h"
+#include "backends/cuda/owned.h"
 #include "ops/codegen/compiler.h"
 #include "ops/kernel/cuda_configuration.h"
 #include "tests/support/each_device.h"

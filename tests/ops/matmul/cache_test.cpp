@@ -6,7 +6,7 @@
 
 #include <memory>
 
-#include "ops/kernel/onednn.h"
+#include "ops/libraries/onednn.h"
 #include "reprise/ops.h"
 #include "reprise/program.h"
 

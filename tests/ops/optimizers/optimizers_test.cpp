@@ -4,8 +4,8 @@
 #include <cmath>
 #include <limits>
 
+#include "record/issue.h"
 #include "reprise/ops.h"
-#include "runtime/issue.h"
 #include "tests/ops/arrays.h"
 #include "tests/ops/optimizers/rules.h"
 #include "tests/support/each_device.h"

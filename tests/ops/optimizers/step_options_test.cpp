@@ -5,10 +5,10 @@
 #include <numbers>
 #include <optional>
 
+#include "record/issue.h"
 #include "reprise/autocast.h"
 #include "reprise/gradients.h"
 #include "reprise/ops.h"
-#include "runtime/issue.h"
 #include "tests/ops/arrays.h"
 #include "tests/ops/optimizers/rules.h"
 #include "tests/support/each_device.h"

@@ -5,10 +5,10 @@
 #include <set>
 #include <string>
 
+#include "execute/program_state.h"
 #include "ops/codegen/compiler.h"
-#include "ops/elementwise/cuda_source.h"
-#include "ops/elementwise/elementwise.h"
-#include "runtime/program_state.h"
+#include "ops/codegen/cuda_source.h"
+#include "ops/codegen/elementwise.h"
 #include "tests/ops/passes/networks.h"
 
 namespace reprise::test {

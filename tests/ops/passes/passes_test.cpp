@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <string_view>
 
-#include "graph/plan.h"
+#include "execute/program_state.h"
+#include "graph/plan/plan.h"
 #include "reprise/autocast.h"
 #include "reprise/optimizers.h"
-#include "runtime/program_state.h"
 #include "tests/ops/passes/networks.h"
 #include "tests/support/each_device.h"
 #include "tests/support/errors.h"

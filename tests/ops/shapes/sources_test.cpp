@@ -5,12 +5,12 @@
 #include <set>
 #include <string>
 
+#include "compile/rewriting.h"
+#include "execute/program_state.h"
 #include "ops/codegen/compiler.h"
+#include "ops/codegen/cuda_source.h"
 #include "ops/convolution/generated.h"
-#include "ops/elementwise/cuda_source.h"
 #include "reprise/ops.h"
-#include "runtime/program_state.h"
-#include "runtime/rewriting.h"
 #include "tests/ops/shapes/problems.h"
 
 namespace reprise::test {

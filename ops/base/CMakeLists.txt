@@ -1,0 +1,1 @@
+reprise_family(SOURCES operands.cpp order.cpp precision.cpp)

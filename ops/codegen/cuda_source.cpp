@@ -1,0 +1,206 @@
+#include "ops/codegen/cuda_source.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <iterator>
+#include <limits>
+#include <variant>
+
+#include "ops/codegen/elementwise.h"
+
+namespace reprise::ops {
+namespace {
+
+using Kind = Instruction::Kind;
+using OutputKind = Expression::Output::Kind;
+
+// A single axis needs no division, so its one kernel may as well serve every size.
+bool indexes_in_32_bits(std::span<const Walk> walks) {
+  constexpr std::int64_t kLimit = std::numeric_limits<std::int32_t>::max();
+  return std::ranges::all_of(walks, [](const Walk& walk) {
+    return walk.rank > 1 && walk.count <= kLimit && walk.offset(walk.count - 1) <= kLimit;
+  });
+}
+
+// Whether each element's offset is its number.
+bool is_dense(const Walk& walk) {
+  std::int64_t stride = 1;
+  for (int axis = walk.rank; axis-- > 0; stride *= walk.sizes[axis]) {
+    if (walk.strides[axis] != stride) return false;
+  }
+  return true;
+}
+
+/// Writes the source of one kernel.
+class Writer {
+ public:
+  Writer(const Expression& expression, std::span<const Walk> walks, bool aligned,
+         const Tiling& tiling)
+      : expression_(&expression),
+        walks_(walks),
+        aligned_(aligned),
+        tiling_(&tiling),
+        table_(std::get_if<TableTiling>(&tiling.frame)),
+        variations_(variations(expression, walks, table_ != nullptr ? table_->slabs.axes : 0)) {
+    line("constexpr int kOperands = {}, kConstants = {}, kRank = {};", walks.size(),
+         std::max<std::size_t>(expression.constants.size(), 1), walks.front().rank);
+    line("constexpr int kThreads = {}, kWidth = {};", tiling.threads, tiling.width);
+    line("using Index = {};", indexes_in_32_bits(walks) ? "unsigned" : "unsigned long long");
+  }
+
+  [[nodiscard]] std::string operator()(const FlatTiling& flat) && {
+    line("constexpr int kRuns = {};", flat.runs);
+    line("#include \"ops/codegen/cuda_flat.cuh\"");
+    line("template <int kLanes>");
+    write_evaluate("Elements<kLanes>");
+    return std::move(source_);
+  }
+
+  [[nodiscard]] std::string operator()(const TransposingTiling& tile) && {
+    line("constexpr int kAcross = {}, kTileRows = {}, kTileColumns = {};", tile.across, tile.rows,
+         tile.columns);
+    line("constexpr int kCrossWidth = {}, kSlotBytes = {};", tile.cross_width, tile.slot_bytes);
+    line("#include \"ops/codegen/cuda_tile.cuh\"");
+    write_evaluate("Tile");
+    return std::move(source_);
+  }
+
+  [[nodiscard]] std::string operator()(const TableTiling& table) && {
+    const int sums = expression_->column_sum_count();
+    line("constexpr int kLanes = {}, kColumnRuns = {}, kRowRuns = {};", table.lanes,
+         table.column_runs, table.row_runs);
+    line("constexpr int kResidentBlocks = {}, kSlabAxes = {}, kSums = {};", table.resident_blocks,
+         table.slabs.axes, sums);
+    line("constexpr bool kWholeRows = {};", expression_->reduces_rows());
+    line("#include \"ops/codegen/cuda_table.cuh\"");
+    line("__device__ void evaluate(Table& at, const Constants& constants) {{");
+    write_values(false);
+    for (int sum = 0; sum < sums; ++sum) line("  ColumnSums sums{} = {{}};", sum);
+    line("#pragma unroll 1\n  for (; at.has_rows(); at.advance()) {{");
+    write_values(true);
+    write_outputs();
+    line("  }}");
+    for (int sum = 0; sum < sums; ++sum) line("  at.finish({0}, sums{0});", sum);
+    line("}}");
+    write_store_sum();
+    return std::move(source_);
+  }
+
+ private:
+  template <class... Arguments>
+  void line(fmt::format_string<Arguments...> format, Arguments&&... arguments) {
+    fmt::format_to(std::back_inserter(source_), format, std::forward<Arguments>(arguments)...);
+    source_ += '\n';
+  }
+
+  [[nodiscard]] std::string_view access_of(std::size_t operand) const {
+    const Walk& walk = walks_[operand];
+    if (walk.inner_stride() == 0) return "repeated";
+    const auto* const tile = std::get_if<TransposingTiling>(&tiling_->frame);
+    if (tile != nullptr && tile->transposes(walk)) return "transposed";
+    const int width = tiling_->width;
+    const bool packs = (aligned_ || width == 1) && walk.inner_stride() == 1 &&
+                       walk.runs_start_at_multiples_of(width);
+    if (!packs) return "strided";
+    return std::holds_alternative<FlatTiling>(tiling_->frame) && is_dense(walk) ? "dense"
+                                                                                : "packed";
+  }
+
+  [[nodiscard]] std::string code_of(std::size_t value) const {
+    const Instruction& instruction = expression_->instructions[value];
+    const auto [first, second, third] = instruction.operands;
+    switch (instruction.kind) {
+      case Kind::load:
+        return fmt::format("at.template load<{}, Access::{}{}>({})",
+                           to_string(expression_->inputs[first]), access_of(first),
+                           table_ != nullptr ? fmt::format(", {}", variations_[value].by_row) : "",
+                           first);
+      case Kind::constant:
+        return fmt::format("constant(constants.of[{}].{})", first,
+                           instruction.domain == Domain::real ? "real" : "integer");
+      case Kind::uniform:
+        return fmt::format("at.uniform({}, constants.of[{}].integer)", first, second);
+      case Kind::position:
+        return fmt::format("at.position({})", expression_->operand_of_position(second));
+      case Kind::row_sum:
+        return fmt::format("at.row_sum(v{})", first);
+      case Kind::row_max:
+        return fmt::format("at.row_max(v{})", first);
+      case Kind::apply:
+        break;
+    }
+    return fmt::format("apply<scalar::{}>(v{})", traits_of(instruction.function).name,
+                       fmt::join(instruction.arguments(), ", v"));
+  }
+
+  // The loads come first, so that all are on their way before anything waits.
+  void write_values(bool by_row) {
+    for (const bool loads : {true, false}) {
+      for (std::size_t value = 0; value < variations_.size(); ++value) {
+        const bool is_load = expression_->instructions[value].kind == Kind::load;
+        if (variations_[value].by_row != by_row || is_load != loads) continue;
+        line("  const auto v{} = {};", value, code_of(value));
+      }
+    }
+  }
+
+  void write_outputs() {
+    int sum = 0;
+    for (std::size_t operand = expression_->inputs.size();
+         const auto& [value, dtype, kind] : expression_->outputs) {
+      if (kind == OutputKind::column_sum) {
+        line("  at.add_to(sums{}, v{});", sum++, value);
+      } else if (kind == OutputKind::per_row) {
+        line("  at.store_per_row<{}>({}, v{});", to_string(dtype), operand, value);
+      } else {
+        line("  at.template store<{}, Access::{}>({}, v{});", to_string(dtype), access_of(operand),
+             operand, value);
+      }
+      ++operand;
+    }
+  }
+
+  void write_evaluate(std::string_view frame) {
+    line("__device__ void evaluate(const {}& at, const Constants& constants) {{", frame);
+    write_values(false);
+    write_values(true);
+    write_outputs();
+    line("}}");
+  }
+
+  void write_store_sum() {
+    line("__device__ void store_sum(const Addresses& addresses, const Geometry& geometry,");
+    line("                          int which, Index slab, Index column, float total) {{");
+    int sum = 0;
+    for (std::size_t operand = expression_->inputs.size();
+         const auto& output : expression_->outputs) {
+      if (output.kind == OutputKind::column_sum) {
+        line("  if (which == {}) store_column<{}>(addresses, geometry, {}, slab, column, total);",
+             sum++, to_string(output.dtype), operand);
+      }
+      ++operand;
+    }
+    line("}}");
+  }
+
+  const Expression* expression_;
+  std::span<const Walk> walks_;
+  bool aligned_;
+  const Tiling* tiling_;
+  const TableTiling* table_;  // Null in the other frames.
+  std::vector<Variation> variations_;
+  std::string source_;
+};
+
+}  // namespace
+
+GeneratedKernel generate_kernel(const Expression& expression, std::span<const Walk> walks,
+                                bool aligned, int processors) {
+  const Tiling tiling = Tiling::of(expression, walks, aligned, processors);
+  return {.source = std::visit(Writer(expression, walks, aligned, tiling), tiling.frame),
+          .tiling = tiling};
+}
+
+}  // namespace reprise::ops

@@ -1,0 +1,29 @@
+#pragma once
+
+// From an expression to the source of a kernel. Nothing here needs a GPU.
+
+#include <span>
+#include <string>
+
+#include "ops/codegen/cuda_tiling.h"
+#include "ops/codegen/expression.h"
+#include "ops/kernel/walk.h"
+
+namespace reprise::ops {
+
+inline constexpr const char* kGeneratedKernelName = "reprise_elementwise";
+/// The second launch of column sums in several parts.
+inline constexpr const char* kAddPartsKernelName = "reprise_add_parts";
+
+struct GeneratedKernel {
+  /// Holds no size, stride, constant or name, so one source serves many.
+  std::string source;
+  Tiling tiling;
+};
+
+/// `walks` and `aligned` are of the operands, and only choose how each is accessed.
+[[nodiscard]] GeneratedKernel generate_kernel(const Expression& expression,
+                                              std::span<const Walk> walks, bool aligned,
+                                              int processors);
+
+}  // namespace reprise::ops

@@ -1,0 +1,266 @@
+// The frame of a generated kernel in which each thread keeps its columns and goes through many rows
+// of one slab. The generated source defines the constants of a `TableTiling`, `evaluate` and
+// `store_sum`.
+//
+// A team of `kLanes` threads beside each other covers a strip of the columns, which is the whole
+// row if rows are reduced. A thread holds `kColumnRuns` runs of `kWidth` neighbours in each of
+// `kRowRuns` rows.
+//
+// Past the last row or column, a thread loads what another one does and drops it: a branch between
+// loads would wait for each before the next.
+
+#include "ops/codegen/cuda_values.cuh"
+
+constexpr int kWarp = 32;
+constexpr int kTeams = kThreads / kLanes;
+constexpr int kRuns = kRowRuns * kColumnRuns;
+constexpr int kCells = kRuns * kWidth;
+constexpr int kRowCells = kColumnRuns * kWidth;
+constexpr int kStrip = kRowCells * kLanes;
+
+/// The grid is slabs × `parts` × `strips`. With several parts, `partials` is [slabs, parts, kSums,
+/// columns].
+struct Parts {
+  float* partials;
+  unsigned parts;
+  unsigned strips;
+};
+
+using ColumnSums = Values<float, kRowCells>;
+
+__device__ inline Index rows_of_slab(const Geometry& geometry) {
+  Index rows = 1;
+#pragma unroll
+  for (int axis = kSlabAxes; axis + 1 < kRank; ++axis) {
+    rows *= static_cast<Index>(geometry.sizes[axis]);
+  }
+  return rows;
+}
+
+/// Of the first row of `slab`, in an operand.
+__device__ inline Index slab_offset(const Geometry& geometry, int operand, Index slab) {
+  Index result = 0;
+  if constexpr (kSlabAxes > 0) {
+    constexpr int kAxes = longest(kSlabAxes);
+    const Position<kAxes> position(geometry, slab);
+#pragma unroll
+    for (int axis = 0; axis < kAxes; ++axis) {
+      result += position.along[axis] * static_cast<Index>(geometry.strides[operand][axis]);
+    }
+  }
+  return result;
+}
+
+__device__ __forceinline__ void store_sum(const Addresses& addresses, const Geometry& geometry,
+                                          int which, Index slab, Index column, float total);
+
+template <class T>
+__device__ void store_column(const Addresses& addresses, const Geometry& geometry, int operand,
+                             Index slab, Index column, float total) {
+  const Index step = step_of<Access::strided>(geometry, operand);
+  T* const row = static_cast<T*>(addresses.of[operand]) + slab_offset(geometry, operand, slab);
+  narrow(row[column * step], total);
+}
+
+class Table {
+ public:
+  __device__ Table(const Addresses& addresses, const Geometry& geometry, const Parts& parts)
+      : addresses_(addresses),
+        geometry_(geometry),
+        parts_(parts),
+        rows_(rows_of_slab(geometry)),
+        columns_(static_cast<Index>(geometry.sizes[kRank - 1])),
+        part_(kWholeRows ? blockIdx.x : blockIdx.x / parts.strips),
+        slab_(kSlabAxes > 0 ? part_ / parts.parts : 0),
+        strip_start_(kWholeRows ? 0 : static_cast<Index>(blockIdx.x % parts.strips) * kStrip),
+        first_row_(static_cast<Index>(part_ - slab_ * parts.parts) * kTeams) {}
+
+  /// The same for the whole block.
+  __device__ bool has_rows() const { return first_row_ < rows_; }
+  __device__ void advance() { first_row_ += kRowRuns * row_step(); }
+
+  template <class T, Access kAccess, bool kByRow>
+  __device__ auto load(int operand) const {
+    constexpr int kRows = kByRow ? kRowRuns : 1;
+    constexpr bool kSingle = kAccess == Access::repeated && kRows == 1;
+    constexpr int kLoads = kSingle ? 1 : kRows * kColumnRuns;
+    constexpr int kEach = kSingle ? 1 : kWidth;
+    const Index step = step_of<kAccess>(geometry_, operand);
+    Pack<T, kEach> runs[kLoads];
+#pragma unroll
+    for (int run = 0; run < kLoads; ++run) {
+      const T* const row = start_of_row<T, kByRow>(operand, run);
+      runs[run] = load_run<T, kAccess, kEach>(has_column(run) ? in_row(row, run, step) : row, step);
+    }
+    return widened(runs);
+  }
+
+  template <class T, Access kAccess, class Value, int kCount>
+  __device__ void store(int operand, const Values<Value, kCount>& values) const {
+    const Index step = step_of<kAccess>(geometry_, operand);
+#pragma unroll
+    for (int run = 0; run < kRuns; ++run) {
+      const Pack<T, kWidth> elements = narrowed<T, kWidth>(values, run);
+      if (!has_row(run) || !has_column(run)) continue;
+      store_run<T, kAccess>(in_row(start_of_row<T, true>(operand, run), run, step), step, elements);
+    }
+  }
+
+  template <class T, class Value, int kCount>
+  __device__ void store_per_row(int operand, const Values<Value, kCount>& values) const {
+    if (has_row(0) && lane() == 0) narrow(*start_of_row<T, true>(operand, 0), values[0]);
+  }
+
+  __device__ Values<float, kCells> uniform(int operand, Word offset) const {
+    Values<float, kCells> values;
+#pragma unroll
+    for (int run = 0; run < kRuns; ++run) {
+      draw_run<kWidth>(values.lane + run * kWidth, addresses_.of[operand], offset,
+                       Word{nearest_row(run)} * columns_ + column(run));
+    }
+    return values;
+  }
+
+  template <int kCount>
+  __device__ Values<float, 1> row_sum(const Values<float, kCount>& values) {
+    return fold_row(values, 0.0f, [](float a, float b) { return a + b; });
+  }
+
+  template <int kCount>
+  __device__ Values<float, 1> row_max(const Values<float, kCount>& values) {
+    constexpr unsigned kMinusInfinity = 0xff800000U;
+    return fold_row(values, __uint_as_float(kMinusInfinity), [](float a, float b) {
+      asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+      return a;
+    });
+  }
+
+  template <int kCount>
+  __device__ void add_to(ColumnSums& sums, const Values<float, kCount>& values) const {
+#pragma unroll
+    for (int i = 0; i < kCells; ++i) {
+      if (has_row(i / kWidth)) sums.lane[i % kRowCells] += values[i];
+    }
+  }
+
+  /// Adds up the teams' sums, for the output of that number among the column sums.
+  __device__ void finish(int which, const ColumnSums& sums) const {
+    __shared__ float of_teams[kTeams][kStrip];
+#pragma unroll
+    for (int i = 0; i < kRowCells; ++i) {
+      of_teams[team()][column(i / kWidth) - strip_start_ + i % kWidth] = sums[i];
+    }
+    __syncthreads();
+    for (int own = threadIdx.x; own < kStrip && strip_start_ + own < columns_; own += kThreads) {
+      float total = 0;
+#pragma unroll 8
+      for (int other = 0; other < kTeams; ++other) total += of_teams[other][own];
+      if (parts_.parts == 1) {
+        store_sum(addresses_, geometry_, which, slab_, strip_start_ + own, total);
+      } else {
+        parts_.partials[Word{part_ * kSums + which} * columns_ + strip_start_ + own] = total;
+      }
+    }
+    __syncthreads();
+  }
+
+ private:
+  __device__ static unsigned lane() { return threadIdx.x % kLanes; }
+  __device__ static unsigned team() { return threadIdx.x / kLanes; }
+  __device__ Index row_step() const { return static_cast<Index>(parts_.parts) * kTeams; }
+
+  __device__ Index turn_of_row(int run) const {
+    return first_row_ + team() + run / kColumnRuns * row_step();
+  }
+  __device__ bool has_row(int run) const { return turn_of_row(run) < rows_; }
+  // Without sums the last rows go first, which the kernel before has just left in the L2 cache.
+  __device__ Index nearest_row(int run) const {
+    const Index turn = has_row(run) ? turn_of_row(run) : rows_ - 1;
+    return slab_ * rows_ + (kSums == 0 ? rows_ - 1 - turn : turn);
+  }
+
+  __device__ Index column(int run) const {
+    return strip_start_ + (run % kColumnRuns * kLanes + lane()) * kWidth;
+  }
+  __device__ bool has_column(int run) const {
+    return (kWholeRows && run + 1 < kColumnRuns) || column(run) < columns_;
+  }
+
+  // In two steps, so that the second can be a constant of the instruction.
+  template <class T>
+  __device__ T* in_row(T* row, int run, Index step) const {
+    return row + column(0) * step + static_cast<Word>(run % kColumnRuns * kLanes * kWidth) * step;
+  }
+
+  template <class T, bool kByRow>
+  __device__ T* start_of_row(int operand, int run) const {
+    T* const start = static_cast<T*>(addresses_.of[operand]);
+    if constexpr (!kByRow) return start + slab_offset(geometry_, operand, slab_);
+    return start + Position<kRank - 1>(geometry_, nearest_row(run)).row_offset(geometry_, operand);
+  }
+
+  template <int kCount, class Merge>
+  __device__ Values<float, 1> fold_row(const Values<float, kCount>& values, float nothing,
+                                       Merge merge) {
+    float total = nothing;
+#pragma unroll
+    for (int i = 0; i < kCells; ++i) {
+      total = merge(total, has_column(i / kWidth) ? values[i] : nothing);
+    }
+#pragma unroll
+    for (int distance = (kLanes < kWarp ? kLanes : kWarp) / 2; distance > 0; distance /= 2) {
+      total = merge(total, __shfl_xor_sync(0xffffffffU, total, distance));
+    }
+    if constexpr (kLanes > kWarp) {
+      // Folds take turns with two places, so that one barrier for each is enough.
+      __shared__ float of_warps[2][kThreads / kWarp];
+      float* const place = of_warps[turn_ ^= 1];
+      if (threadIdx.x % kWarp == 0) place[threadIdx.x / kWarp] = total;
+      __syncthreads();
+      total = nothing;
+#pragma unroll
+      for (int warp = 0; warp < kLanes / kWarp; ++warp) {
+        total = merge(total, place[team() * (kLanes / kWarp) + warp]);
+      }
+    }
+    return {{total}};
+  }
+
+  const Addresses& addresses_;
+  const Geometry& geometry_;
+  const Parts& parts_;
+  Index rows_;
+  Index columns_;
+  unsigned part_;  ///< Among those of all slabs.
+  unsigned slab_;
+  Index strip_start_;
+  Index first_row_;
+  int turn_ = 0;
+};
+
+__device__ __forceinline__ void evaluate(Table& at, const Constants& constants);
+
+extern "C" __global__ __launch_bounds__(kThreads, kResidentBlocks) void reprise_elementwise(
+    const __grid_constant__ Addresses addresses, const __grid_constant__ Geometry geometry,
+    const __grid_constant__ Constants constants, const __grid_constant__ Parts parts) {
+  await_predecessors();
+  Table table(addresses, geometry, parts);
+  evaluate(table, constants);
+}
+
+/// A block adds up the parts of `kWarp` columns, of the sum `blockIdx.y` in the slab `blockIdx.z`.
+extern "C" __global__ __launch_bounds__(kWarp* kWarp) void reprise_add_parts(
+    const __grid_constant__ Addresses addresses, const __grid_constant__ Geometry geometry,
+    const __grid_constant__ Constants /*constants*/, const __grid_constant__ Parts parts) {
+  await_predecessors();
+  if constexpr (kSums > 0) {
+    const Word columns = geometry.sizes[kRank - 1];
+    const Word column = Word{blockIdx.x} * kWarp + threadIdx.x % kWarp;
+    const float* const first =
+        parts.partials + (blockIdx.z * parts.parts * kSums + blockIdx.y) * columns + column;
+    const float total = add_parts(first, column < columns ? parts.parts : 0, kSums * columns);
+    if (threadIdx.x < kWarp && column < columns) {
+      store_sum(addresses, geometry, blockIdx.y, blockIdx.z, static_cast<Index>(column), total);
+    }
+  }
+}

@@ -1,0 +1,1 @@
+reprise_family(SOURCES copy.cpp derivatives.cpp formula.cpp)

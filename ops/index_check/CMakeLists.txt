@@ -1,0 +1,1 @@
+reprise_family(SOURCES fault_flag.cpp index_guard.cpp)

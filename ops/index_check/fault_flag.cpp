@@ -1,0 +1,36 @@
+#include "ops/index_check/fault_flag.h"
+
+#include <string>
+#include <string_view>
+
+#include "device/alarm.h"
+#include "device/device_state.h"
+#include "record/issue.h"
+
+namespace reprise::ops {
+namespace {
+
+constexpr std::string_view kName = "flag of a bad index";
+
+}  // namespace
+
+Tensor fault_flag(const Device& device, SourceLine where) {
+  Tensor flag =
+      device.borrow(device.impl().alarm().index_fault_flag(device), Layout::dense({}), {}, where);
+  runtime::set_name(flag, std::string(kName));
+  return flag;
+}
+
+std::optional<graph::BufferId> fault_flag_in(const graph::Graph& graph) {
+  for (const graph::Node& node : graph.nodes) {
+    for (const graph::Operand& read : node.reads) {
+      const graph::Buffer& buffer = graph.buffers[read.buffer];
+      if (buffer.residence == graph::Residence::external && buffer.name == kName) {
+        return read.buffer;
+      }
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace reprise::ops

@@ -1,0 +1,1 @@
+reprise_family(SOURCES walk.cpp)

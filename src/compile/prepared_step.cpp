@@ -1,0 +1,87 @@
+#include "compile/prepared_step.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "base/log.h"
+#include "base/text.h"
+#include "compile/planning.h"
+#include "graph/plan/printing.h"
+#include "graph/verify/verifier.h"
+
+namespace reprise::runtime {
+namespace {
+
+std::vector<bool> written_buffers(const graph::Graph& graph) {
+  std::vector<bool> written(graph.buffers.size());
+  for (const graph::Node& node : graph.nodes) {
+    for (const graph::Operand& write : node.writes) written[write.buffer] = true;
+  }
+  return written;
+}
+
+const CollectiveOp* first_collective(const graph::Graph& graph) {
+  const auto found = std::ranges::find_if(
+      graph.nodes, [](const graph::Node& node) { return node.operation->communicates(); });
+  return found == graph.nodes.end() ? nullptr : &dynamic_cast<const CollectiveOp&>(op_of(*found));
+}
+
+std::string ops_to_compare(const graph::Graph& recorded) {
+  std::string lines;
+  if (first_collective(recorded) == nullptr) return lines;
+  for (const graph::Node& node : recorded.nodes) {
+    if (node.label.phase == Phase::forward) continue;
+    lines += fmt::format("{} {}\n", node.operation->kind(), quote(node.label.name));
+  }
+  return lines;
+}
+
+}  // namespace
+
+RecordedStep record_step(const Device& device, const Program::Body& body,
+                         std::span<const InputForm> forms, const ProgramOptions& options,
+                         std::shared_ptr<ProgramLink> program) {
+  Recording recording(device);
+  std::vector<Tensor> inputs;
+  inputs.reserve(forms.size());
+  for (const InputForm& form : forms) inputs.push_back(recording.add_input(form));
+  return recording.finish(recording.run_body(body, inputs, options, std::move(program)));
+}
+
+PreparedStep prepare_step(const Device& device, RecordedStep recorded,
+                          std::span<const InputForm> forms, const ProgramOptions& options) {
+  ProgramOptions joint = options;
+  joint.memory_budget_bytes = joint_budget(recorded.graph, recorded.bodies);
+  const Rewriting rewriting(device, std::move(joint), recorded);
+  std::string ops = ops_to_compare(recorded.graph);
+  auto [plan, kernels] = plan_graph(std::move(recorded.graph), rewriting);
+  std::vector<bool> written = written_buffers(plan.graph);
+  const bool can_launch_early = device.properties().compute_major >= 9;
+  PreparedStep step{.forms = {forms.begin(), forms.end()},
+                    .plan = std::make_shared<graph::Plan>(std::move(plan)),
+                    .kernels = std::move(kernels),
+                    .boundary = std::move(recorded.boundary),
+                    .written = std::move(written),
+                    .launches_early = can_launch_early && rewriting.runs(Pass::launch_early)};
+  graph::verify(*step.plan);
+  if (const CollectiveOp* const collective = first_collective(step.plan->graph)) {
+    step.meeting = collective->meeting(step.plan->graph,
+                                       {.inputs = describe_inputs(step), .ops = std::move(ops)});
+  }
+  VLOG(kLogPlans) << "plan on " << to_string(device.id()) << " for " << describe_inputs(step)
+                  << ":\n"
+                  << graph::to_text(*step.plan);
+  return step;
+}
+
+std::string describe_inputs(const PreparedStep& step) {
+  std::vector<std::string> inputs;
+  inputs.reserve(step.forms.size());
+  for (const InputForm& form : step.forms) inputs.push_back(to_string(form.layout));
+  return inputs.empty() ? "no inputs" : fmt::format("{}", fmt::join(inputs, ", "));
+}
+
+}  // namespace reprise::runtime

@@ -1,0 +1,3 @@
+reprise_layer(debug
+  SOURCES checks.cpp finite_check.cpp
+  USES reprise_tensor)
