@@ -193,14 +193,14 @@ class LastToucher {
 
   void add(const Touch& touch) {
     const Mark mark = touch.node + 1;
-    walk(
+    map(
         touch, [&](Entry& inside) { inside.all = inside.any = mark; },
         [&](Entry& above) { above.any = mark; });
   }
 
   Mark find(const Touch& touch) {
     Mark last = 0;
-    walk(
+    map(
         touch, [&](const Entry& inside) { last = std::max(last, inside.any); },
         [&](const Entry& above) { last = std::max(last, above.all); });
     return last;
@@ -213,7 +213,7 @@ class LastToucher {
     Mark any = 0;
   };
 
-  void walk(const Touch& touch, const auto& inside, const auto& above) {
+  void map(const Touch& touch, const auto& inside, const auto& above) {
     std::size_t left = cells_ + touch.begin;
     std::size_t right = cells_ + touch.end;
     for (std::size_t entry = left / 2; entry != 0; entry /= 2) above(tree_[entry]);

@@ -54,7 +54,7 @@ struct DeviceOptions {
   /// Devices that differ in this draw unrelated numbers from one seed and one `random_state`,
   /// except for the values that they fill parameters with.
   std::uint32_t random_sequence = 0;
-  /// Lets float32 products and convolutions on a GPU round their operands to TF32.
+  /// Lets float32 matmuls and convolutions on a GPU round their operands to TF32.
   bool tf32 = false;
   /// Uses only kernels that give the same bits in every run on the same hardware, libraries and
   /// number of threads. Otherwise the gradients of convolutions, attention and indexing on a GPU

@@ -13,7 +13,7 @@ namespace REPRISE_API reprise {
 /// device none changes a bit.
 enum class Pass : std::uint8_t {
   share_values,      ///< Computes once what elementwise ops would compute again.
-  merge_products,    ///< Makes one product of a sum of products, such as a cell's weight gradients.
+  merge_products,    ///< Makes one matmul of a sum of matmuls, such as a cell's weight gradients.
   fuse_epilogues,    ///< Lets a matmul apply its activation.
   fuse_loss,         ///< Gets cross-entropy and its gradient from one pass over the logits.
   elide_copies,      ///< Writes the parts of a joined tensor straight into their places.

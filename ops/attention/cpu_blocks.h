@@ -105,7 +105,7 @@ class Heads {
   Layout layout_;
 };
 
-/// Deals one thread's part of the workspace into panels. Without memory it only counts.
+/// Divides one thread's part of the workspace into panels. Without memory it only counts.
 class Scratch {
  public:
   explicit Scratch(float* memory = nullptr) : memory_(memory) {}

@@ -4,7 +4,7 @@
 
 #include <cstdint>
 
-#include "ops/kernel/walk.h"
+#include "ops/kernel/index_map.h"
 
 namespace reprise::ops {
 

@@ -27,7 +27,7 @@ struct FusedAttention {
   [[nodiscard]] double flops(const Signature& signature) const;
   [[nodiscard]] static std::string_view arithmetic(const Device& device,
                                                    const Signature& signature) {
-    return product_arithmetic(device, signature);
+    return matmul_arithmetic(device, signature);
   }
   [[nodiscard]] Kernel cpu(const Device& device, const Signature& signature) const;
   [[nodiscard]] Kernel cuda(const Device& device, const Signature& signature) const;
@@ -47,7 +47,7 @@ struct FusedAttentionGradient {
   [[nodiscard]] double flops(const Signature& signature) const;
   [[nodiscard]] static std::string_view arithmetic(const Device& device,
                                                    const Signature& signature) {
-    return product_arithmetic(device, signature);
+    return matmul_arithmetic(device, signature);
   }
   [[nodiscard]] Kernel cpu(const Device& device, const Signature& signature) const;
   [[nodiscard]] Kernel cuda(const Device& device, const Signature& signature) const;

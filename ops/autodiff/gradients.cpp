@@ -9,8 +9,8 @@
 
 #include "backends/forks.h"
 #include "base/element.h"
-#include "device/alarm.h"
 #include "device/device_state.h"
+#include "device/error_flag.h"
 #include "ops/autodiff/backward_pass.h"
 #include "record/recording.h"
 #include "reprise/ops/elementwise.h"
@@ -133,7 +133,7 @@ std::vector<Tensor> gradients(const Tensor& loss, const std::vector<Tensor>& tar
       storage.set_role(Storage::Role::computed);
     }
     auto note = runtime::GradientNote::for_target(targets[results.size()], scaling);
-    if (turn.owns_lock()) note.index_errors = call.device().impl().alarm().thrown().load();
+    if (turn.owns_lock()) note.index_errors = call.device().impl().error_flag().thrown().load();
     results.push_back(dependence.attach(value));
     runtime::set_note(results.back(), std::make_shared<runtime::GradientNote>(std::move(note)));
   }

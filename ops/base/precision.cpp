@@ -16,7 +16,7 @@ DType widened(DType dtype) {
   return Autocast::current() && is_floating(dtype) ? DType::float32 : dtype;
 }
 
-std::string_view product_arithmetic(const Device& device, const runtime::Signature& signature) {
+std::string_view matmul_arithmetic(const Device& device, const runtime::Signature& signature) {
   if (device.id().kind == DeviceKind::cpu) return "float32";
   const DType dtype = signature.inputs.front().dtype;
   return dtype == DType::float32 && device.impl().tf32() ? "tf32" : to_string(dtype);

@@ -16,7 +16,7 @@ namespace reprise::ops {
 [[nodiscard]] DType widened(DType dtype);
 
 /// `Op::arithmetic` of an op on tensor cores, whose operands all have the dtype of its first input.
-[[nodiscard]] std::string_view product_arithmetic(const Device& device,
-                                                  const runtime::Signature& signature);
+[[nodiscard]] std::string_view matmul_arithmetic(const Device& device,
+                                                 const runtime::Signature& signature);
 
 }  // namespace reprise::ops

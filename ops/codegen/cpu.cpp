@@ -29,11 +29,11 @@ struct Tasks {
   std::int64_t tile_rows = 1;
   std::int64_t part_rows = 1;
 
-  Tasks(const Expression& expression, const std::vector<Walk>& walks, bool tabular)
-      : columns(tabular ? walks.front().inner_size() : 1),
-        slabs(Slabs::of_sums(expression, walks).count),
-        rows(walks.front().count / columns / slabs) {
-    const bool transposes = tabular && std::ranges::any_of(walks, lies_by_columns);
+  Tasks(const Expression& expression, const std::vector<IndexMap>& maps, bool tabular)
+      : columns(tabular ? maps.front().inner_size() : 1),
+        slabs(Slabs::of_sums(expression, maps).count),
+        rows(maps.front().count / columns / slabs) {
+    const bool transposes = tabular && std::ranges::any_of(maps, lies_by_columns);
     if (!expression.reduces_rows()) {
       strip = std::min(columns, transposes ? kPanelColumns : kTileElements);
     }
@@ -53,9 +53,9 @@ struct Tasks {
 /// The workspace holds the parts' column sums, and then perhaps the values of each share of tasks.
 class Job {
  public:
-  Job(const Expression& expression, const std::vector<Walk>& walks, bool tabular)
-      : tasks_(expression, walks, tabular),
-        program_(expression, walks, tabular, tasks_.tile_rows * tasks_.strip),
+  Job(const Expression& expression, const std::vector<IndexMap>& maps, bool tabular)
+      : tasks_(expression, maps, tabular),
+        program_(expression, maps, tabular, tasks_.tile_rows * tasks_.strip),
         part_sums_(expression.column_sum_count() * tasks_.columns),
         shares_(std::min<std::int64_t>(tasks_.count(), omp_get_max_threads())) {}
 
@@ -78,7 +78,7 @@ class Job {
       }
     };
     const std::int64_t steps = std::ssize(program_.expression.instructions) / 2;
-    parallel_for(shares_, program_.walks.front().count / shares_ * std::max<std::int64_t>(steps, 1),
+    parallel_for(shares_, program_.maps.front().count / shares_ * std::max<std::int64_t>(steps, 1),
                  run_shares);
     if (part_sums_ > 0) add_parts(launch);
   }
@@ -115,14 +115,14 @@ class Job {
       if (expression.outputs[output].kind != Expression::Output::Kind::column_sum) continue;
       with_floating_type(expression.outputs[output].dtype, [&]<class T>(T) {
         add_parts(sums, static_cast<T*>(launch.outputs[output]),
-                  program_.walks[expression.inputs.size() + output]);
+                  program_.maps[expression.inputs.size() + output]);
       });
       sums += tasks_.columns;
     }
   }
 
   template <class T>
-  void add_parts(const double* sums, T* to, const Walk& walk) const {
+  void add_parts(const double* sums, T* to, const IndexMap& map) const {
     constexpr std::int64_t kStrip = 64;
     const std::int64_t parts = tasks_.parts();
     const std::int64_t strips = divide_up(tasks_.columns, kStrip);
@@ -136,9 +136,9 @@ class Job {
         for (std::int64_t part = 0; part < parts; ++part) {
           for (std::int64_t i = 0; i < width; ++i) totals[i] += own[part * part_sums_ + i];
         }
-        T* const row = to + walk.offset(slab * tasks_.rows * tasks_.columns);
+        T* const row = to + map.offset(slab * tasks_.rows * tasks_.columns);
         for (std::int64_t i = 0; i < width; ++i) {
-          row[(column + i) * walk.inner_stride()] = from_float<T>(static_cast<float>(totals[i]));
+          row[(column + i) * map.inner_stride()] = from_float<T>(static_cast<float>(totals[i]));
         }
       }
     };
@@ -153,14 +153,14 @@ class Job {
 
 // If an input lies along another axis than the last, that axis becomes the last of the rows, so
 // that panels can transpose it. Sums and random numbers depend on the order, so theirs stays.
-void bring_rows_together(const Expression& expression, std::vector<Walk>& walks) {
+void bring_rows_together(const Expression& expression, std::vector<IndexMap>& maps) {
   if (expression.has_sums() || expression.has(Instruction::Kind::uniform)) return;
-  for (const Walk& input : std::span(walks).first(expression.inputs.size())) {
+  for (const IndexMap& input : std::span(maps).first(expression.inputs.size())) {
     const int last = input.rank - 1;
     const auto axis = std::ranges::find(input.strides, 1) - input.strides.begin();
     if (input.inner_stride() <= 1 || axis >= last) continue;
-    for (Walk& walk : walks) {
-      for (auto* const axes : {&walk.sizes, &walk.strides}) {
+    for (IndexMap& map : maps) {
+      for (auto* const axes : {&map.sizes, &map.strides}) {
         std::rotate(axes->begin() + axis, axes->begin() + axis + 1, axes->begin() + last);
       }
     }
@@ -171,7 +171,7 @@ void bring_rows_together(const Expression& expression, std::vector<Walk>& walks)
 }  // namespace
 
 Kernel Elementwise::cpu(const Device& /*device*/, const Signature& signature) const {
-  std::vector<Walk> operands = walks(signature);
+  std::vector<IndexMap> operands = maps(signature);
   if (operands.front().count == 0) return clearing_outputs(signature);
   bring_rows_together(expression, operands);
   const bool transposes =

@@ -42,18 +42,18 @@ T narrow(Held<T> value) {
 
 // Calls `visit(position in the tile, offset in memory)` for each element of `tile`.
 template <class Visit>
-void for_each_element(const Walk& walk, Tile tile, const Visit& visit) {
-  const std::int64_t stride = walk.inner_stride();
-  const std::int64_t size = walk.inner_size();
+void for_each_element(const IndexMap& map, Tile tile, const Visit& visit) {
+  const std::int64_t stride = map.inner_stride();
+  const std::int64_t size = map.inner_size();
   // Runs are evenly spaced along the next axis, which spares most of the divisions of `offset`.
-  const int next = std::max(walk.rank - 2, 0);
+  const int next = std::max(map.rank - 2, 0);
   std::int64_t skipped = tile.first % size;
   std::int64_t run = 0;
   std::int64_t runs_left = 0;
-  for (std::int64_t done = 0; done < tile.count; skipped = 0, run += walk.strides[next]) {
+  for (std::int64_t done = 0; done < tile.count; skipped = 0, run += map.strides[next]) {
     if (runs_left-- == 0) {
-      run = walk.offset(tile.first + done - skipped);
-      runs_left = walk.sizes[next] - 1 - (tile.first + done) / size % walk.sizes[next];
+      run = map.offset(tile.first + done - skipped);
+      runs_left = map.sizes[next] - 1 - (tile.first + done) / size % map.sizes[next];
     }
     const std::int64_t length = std::min(size - skipped, tile.count - done);
     const std::int64_t start = run + skipped * stride;
@@ -69,24 +69,24 @@ void for_each_element(const Walk& walk, Tile tile, const Visit& visit) {
   }
 }
 
-bool is_one_run(const Walk& walk, Tile tile) {
-  return walk.inner_stride() == 1 &&
-         (walk.rank == 1 || tile.first % walk.inner_size() + tile.count <= walk.inner_size());
+bool is_one_run(const IndexMap& map, Tile tile) {
+  return map.inner_stride() == 1 &&
+         (map.rank == 1 || tile.first % map.inner_size() + tile.count <= map.inner_size());
 }
 
 // Copies `rows` rows of `width` elements, from that of number `first`, into dense ones.
 template <class T>
-void transpose(Held<T>* to, const T* from, const Walk& walk, std::int64_t first, std::int64_t rows,
-               std::int64_t width) {
+void transpose(Held<T>* to, const T* from, const IndexMap& map, std::int64_t first,
+               std::int64_t rows, std::int64_t width) {
   constexpr std::int64_t kMostRows = 16;
   constexpr std::int64_t kColumnsAhead = 16;
-  const std::int64_t height = walk.sizes[walk.rank - 2];
-  const std::int64_t stride = walk.inner_stride();
+  const std::int64_t height = map.sizes[map.rank - 2];
+  const std::int64_t stride = map.inner_stride();
   for (std::int64_t row = 0; row < rows;) {
-    const std::int64_t number = first + row * walk.inner_size();
+    const std::int64_t number = first + row * map.inner_size();
     const std::int64_t count =
-        std::min({kMostRows, rows - row, height - number / walk.inner_size() % height});
-    const T* const corner = from + walk.offset(number);
+        std::min({kMostRows, rows - row, height - number / map.inner_size() % height});
+    const T* const corner = from + map.offset(number);
     for (std::int64_t x = 0; x < width; ++x) {
       prefetch(corner + std::min(x + kColumnsAhead, width - 1) * stride + count - 1, 1);
 #pragma GCC unroll 4
@@ -142,9 +142,9 @@ bool is_costly(const Instruction& instruction) {
   return instruction.kind == Kind::apply && std::ranges::count(kCostly, instruction.function) > 0;
 }
 
-Walk on_fewest_axes(const Walk& walk) {
-  const Strides strides(std::span(walk.strides).first(walk.rank));
-  return collapse(Shape(std::span(walk.sizes).first(walk.rank)), {&strides, 1}).front();
+IndexMap on_fewest_axes(const IndexMap& map) {
+  const Strides strides(std::span(map.strides).first(map.rank));
+  return collapse(Shape(std::span(map.sizes).first(map.rank)), {&strides, 1}).front();
 }
 
 // A value gives up its slot after its last use, unless later tiles need it too.
@@ -173,14 +173,14 @@ std::vector<int> assign_slots(const Expression& expression, const std::vector<bo
 
 }  // namespace
 
-bool lies_by_columns(const Walk& walk) {
-  return walk.rank > 1 && walk.inner_stride() > 1 && walk.strides[walk.rank - 2] == 1;
+bool lies_by_columns(const IndexMap& map) {
+  return map.rank > 1 && map.inner_stride() > 1 && map.strides[map.rank - 2] == 1;
 }
 
-TileProgram::TileProgram(const Expression& code, const std::vector<Walk>& operands, bool tabular,
-                         std::int64_t tile_elements)
+TileProgram::TileProgram(const Expression& code, const std::vector<IndexMap>& operands,
+                         bool tabular, std::int64_t tile_elements)
     : expression(code), tables(operands), columns(operands.front().inner_size()) {
-  std::ranges::transform(operands, std::back_inserter(walks), on_fewest_axes);
+  std::ranges::transform(operands, std::back_inserter(maps), on_fewest_axes);
   for (const Variation own : variations(code, operands)) {
     invariant.push_back(!own.by_row && (tabular || !own.by_column));
     const Instruction& instruction = code.instructions[once_a_row.size()];
@@ -245,9 +245,9 @@ void TileInterpreter::run(Tile tile) {
 float* TileInterpreter::home_of(std::size_t value, Tile tile) const {
   const int output = program_->homes[value];
   if (output < 0 || overwrites_input_[output]) return nullptr;
-  const Walk& walk = program_->walks[program_->expression.inputs.size() + output];
-  if (!is_one_run(walk, tile)) return nullptr;
-  return static_cast<float*>(launch_->outputs[output]) + walk.offset(tile.first);
+  const IndexMap& map = program_->maps[program_->expression.inputs.size() + output];
+  if (!is_one_run(map, tile)) return nullptr;
+  return static_cast<float*>(launch_->outputs[output]) + map.offset(tile.first);
 }
 
 const void* TileInterpreter::evaluate(std::size_t value, Tile tile) const {
@@ -273,7 +273,7 @@ const void* TileInterpreter::evaluate(std::size_t value, Tile tile) const {
                    expression.constants[b].integer, tile);
       break;
     case Kind::position:
-      for_each_element(program_->walks[expression.operand_of_position(b)], tile,
+      for_each_element(program_->maps[expression.operand_of_position(b)], tile,
                        [&](std::int64_t i, std::int64_t at) { integers[i] = at; });
       break;
     case Kind::row_sum:
@@ -311,18 +311,18 @@ void TileInterpreter::apply_once_a_row(const Instruction& instruction, float* to
 const void* TileInterpreter::load(std::size_t value, void* slot, Tile tile) const {
   const Expression& expression = program_->expression;
   const int input = expression.instructions[value].operands[0];
-  const Walk& walk = program_->walks[input];
+  const IndexMap& map = program_->maps[input];
   // What a later output takes cannot stay where it lies, since an earlier one may overwrite that.
   const bool is_stored_late = std::ranges::count(std::span(expression.outputs).subspan(1), value,
                                                  &Expression::Output::value) > 0;
-  if (expression.inputs[input] == DType::float32 && !is_stored_late && is_one_run(walk, tile)) {
-    return static_cast<const float*>(launch_->inputs[input]) + walk.offset(tile.first);
+  if (expression.inputs[input] == DType::float32 && !is_stored_late && is_one_run(map, tile)) {
+    return static_cast<const float*>(launch_->inputs[input]) + map.offset(tile.first);
   }
   with_element_type(expression.inputs[input], [&]<class T>(T) {
     const auto* const from = static_cast<const T*>(launch_->inputs[input]);
     auto* const to = static_cast<Held<T>*>(slot);
-    with_wide_vectors([=, &walk] {
-      for_each_element(walk, tile,
+    with_wide_vectors([=, &map] {
+      for_each_element(map, tile,
                        [=](std::int64_t i, std::int64_t at) { to[i] = widen(from[at]); });
     });
   });
@@ -352,19 +352,19 @@ void TileInterpreter::store(std::size_t output, Tile tile) const {
       home_of(result.value, tile) != nullptr) {
     return;
   }
-  const Walk& walk = program_->walks[program_->expression.inputs.size() + output];
+  const IndexMap& map = program_->maps[program_->expression.inputs.size() + output];
   with_element_type(result.dtype, [&]<class T>(T) {
     const auto* const from = static_cast<const Held<T>*>(values_[result.value]);
     auto* const to = static_cast<T*>(launch_->outputs[output]);
     if (result.kind == OutputKind::each) {
-      with_wide_vectors([=, &walk] {
-        for_each_element(walk, tile,
+      with_wide_vectors([=, &map] {
+        for_each_element(map, tile,
                          [=](std::int64_t i, std::int64_t at) { to[at] = narrow<T>(from[i]); });
       });
       return;
     }
     for (std::int64_t i = 0; i < tile.count; i += program_->columns) {
-      to[walk.offset(tile.first + i)] = narrow<T>(from[i]);
+      to[map.offset(tile.first + i)] = narrow<T>(from[i]);
     }
   });
 }

@@ -16,13 +16,13 @@ namespace reprise::ops {
 inline constexpr std::int64_t kPanelTiles = 16;
 
 /// Whether neighbouring rows of an operand lie side by side, while the elements of a row do not.
-[[nodiscard]] bool lies_by_columns(const Walk& walk);
+[[nodiscard]] bool lies_by_columns(const IndexMap& map);
 
-/// An expression made ready for the walks of one signature.
+/// An expression made ready for the index maps of one signature.
 struct TileProgram {
   Expression expression;
-  std::vector<Walk> walks;   ///< Each on as few axes as it allows by itself.
-  std::vector<Walk> tables;  ///< As they were given, with the columns on the last axis.
+  std::vector<IndexMap> maps;    ///< Each on as few axes as it allows by itself.
+  std::vector<IndexMap> tables;  ///< As they were given, with the columns on the last axis.
   std::int64_t columns = 0;
   /// For each instruction, whether it is the same in all tiles of one `TileInterpreter`.
   std::vector<bool> invariant;
@@ -39,13 +39,13 @@ struct TileProgram {
 
   /// With `tabular`, an interpreter's tiles start in one column, and have whole rows or part of
   /// one.
-  TileProgram(const Expression& code, const std::vector<Walk>& operands, bool tabular,
+  TileProgram(const Expression& code, const std::vector<IndexMap>& operands, bool tabular,
               std::int64_t tile_elements);
 
   [[nodiscard]] std::size_t memory_bytes() const;
 };
 
-/// The numbers of a tile's elements, in the order of the walks.
+/// The numbers of a tile's elements, in the order of the index maps.
 struct Tile {
   std::int64_t first = 0;
   int count = 0;

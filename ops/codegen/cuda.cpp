@@ -16,16 +16,16 @@ namespace {
 constexpr int kWarp = 32;
 
 // The words of the template's `Geometry`.
-std::vector<std::int64_t> geometry_of(std::span<const Walk> walks) {
-  const Walk& any = walks.front();
+std::vector<std::int64_t> geometry_of(std::span<const IndexMap> maps) {
+  const IndexMap& any = maps.front();
   std::vector<std::int64_t> words{any.count};
   std::copy_n(any.sizes.begin(), any.rank, std::back_inserter(words));
   for (const std::int64_t size : std::span(any.sizes).first(any.rank)) {
     const Reciprocal reciprocal = Reciprocal::of(size);
     words.insert(words.end(), {reciprocal.factor, reciprocal.shift});
   }
-  for (const Walk& walk : walks) {
-    std::copy_n(walk.strides.begin(), walk.rank, std::back_inserter(words));
+  for (const IndexMap& map : maps) {
+    std::copy_n(map.strides.begin(), map.rank, std::back_inserter(words));
   }
   return words;
 }
@@ -86,7 +86,7 @@ Kernel with_parts_added(const Expression& expression, Stage first, CompiledKerne
 }  // namespace
 
 Kernel Elementwise::cuda(const Device& device, const Signature& signature) const {
-  const std::vector<Walk> operands = walks(signature);
+  const std::vector<IndexMap> operands = maps(signature);
   const std::int64_t count = operands.front().count;
   if (count == 0) return clearing_outputs(signature);
   const auto [source, tiling] =
@@ -113,7 +113,7 @@ Kernel Elementwise::cuda(const Device& device, const Signature& signature) const
 
 std::vector<std::string> Elementwise::sources(const Device& device,
                                               const Signature& signature) const {
-  const std::vector<Walk> operands = walks(signature);
+  const std::vector<IndexMap> operands = maps(signature);
   if (operands.front().count == 0) return {};
   return {generate_kernel(expression, operands, signature.aligned, device.properties().processors)
               .source};

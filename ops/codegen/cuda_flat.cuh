@@ -3,9 +3,9 @@
 
 #include "ops/codegen/cuda_values.cuh"
 
-/// Runs of `kLanes` neighbours along the inner axis, from a number in the walk that is a multiple
-/// of `kLanes`. Past the end a thread loads its first run again and drops it: a branch between
-/// loads would wait for each before the next.
+/// Runs of `kLanes` neighbours along the inner axis, from a number in the index map that is a
+/// multiple of `kLanes`. Past the end a thread loads its first run again and drops it: a branch
+/// between loads would wait for each before the next.
 template <int kLanes>
 class Elements {
  public:

@@ -17,18 +17,18 @@ using Kind = Instruction::Kind;
 using OutputKind = Expression::Output::Kind;
 
 // A single axis needs no division, so its one kernel may as well serve every size.
-bool indexes_in_32_bits(std::span<const Walk> walks) {
+bool indexes_in_32_bits(std::span<const IndexMap> maps) {
   constexpr std::int64_t kLimit = std::numeric_limits<std::int32_t>::max();
-  return std::ranges::all_of(walks, [](const Walk& walk) {
-    return walk.rank > 1 && walk.count <= kLimit && walk.offset(walk.count - 1) <= kLimit;
+  return std::ranges::all_of(maps, [](const IndexMap& map) {
+    return map.rank > 1 && map.count <= kLimit && map.offset(map.count - 1) <= kLimit;
   });
 }
 
 // Whether each element's offset is its number.
-bool is_dense(const Walk& walk) {
+bool is_dense(const IndexMap& map) {
   std::int64_t stride = 1;
-  for (int axis = walk.rank; axis-- > 0; stride *= walk.sizes[axis]) {
-    if (walk.strides[axis] != stride) return false;
+  for (int axis = map.rank; axis-- > 0; stride *= map.sizes[axis]) {
+    if (map.strides[axis] != stride) return false;
   }
   return true;
 }
@@ -36,18 +36,18 @@ bool is_dense(const Walk& walk) {
 /// Writes the source of one kernel.
 class Writer {
  public:
-  Writer(const Expression& expression, std::span<const Walk> walks, bool aligned,
+  Writer(const Expression& expression, std::span<const IndexMap> maps, bool aligned,
          const Tiling& tiling)
       : expression_(&expression),
-        walks_(walks),
+        maps_(maps),
         aligned_(aligned),
         tiling_(&tiling),
         table_(std::get_if<TableTiling>(&tiling.frame)),
-        variations_(variations(expression, walks, table_ != nullptr ? table_->slabs.axes : 0)) {
-    line("constexpr int kOperands = {}, kConstants = {}, kRank = {};", walks.size(),
-         std::max<std::size_t>(expression.constants.size(), 1), walks.front().rank);
+        variations_(variations(expression, maps, table_ != nullptr ? table_->slabs.axes : 0)) {
+    line("constexpr int kOperands = {}, kConstants = {}, kRank = {};", maps.size(),
+         std::max<std::size_t>(expression.constants.size(), 1), maps.front().rank);
     line("constexpr int kThreads = {}, kWidth = {};", tiling.threads, tiling.width);
-    line("using Index = {};", indexes_in_32_bits(walks) ? "unsigned" : "unsigned long long");
+    line("using Index = {};", indexes_in_32_bits(maps) ? "unsigned" : "unsigned long long");
   }
 
   [[nodiscard]] std::string operator()(const FlatTiling& flat) && {
@@ -96,16 +96,15 @@ class Writer {
   }
 
   [[nodiscard]] std::string_view access_of(std::size_t operand) const {
-    const Walk& walk = walks_[operand];
-    if (walk.inner_stride() == 0) return "repeated";
+    const IndexMap& map = maps_[operand];
+    if (map.inner_stride() == 0) return "repeated";
     const auto* const tile = std::get_if<TransposingTiling>(&tiling_->frame);
-    if (tile != nullptr && tile->transposes(walk)) return "transposed";
+    if (tile != nullptr && tile->transposes(map)) return "transposed";
     const int width = tiling_->width;
-    const bool packs = (aligned_ || width == 1) && walk.inner_stride() == 1 &&
-                       walk.runs_start_at_multiples_of(width);
+    const bool packs = (aligned_ || width == 1) && map.inner_stride() == 1 &&
+                       map.runs_start_at_multiples_of(width);
     if (!packs) return "strided";
-    return std::holds_alternative<FlatTiling>(tiling_->frame) && is_dense(walk) ? "dense"
-                                                                                : "packed";
+    return std::holds_alternative<FlatTiling>(tiling_->frame) && is_dense(map) ? "dense" : "packed";
   }
 
   [[nodiscard]] std::string code_of(std::size_t value) const {
@@ -186,7 +185,7 @@ class Writer {
   }
 
   const Expression* expression_;
-  std::span<const Walk> walks_;
+  std::span<const IndexMap> maps_;
   bool aligned_;
   const Tiling* tiling_;
   const TableTiling* table_;  // Null in the other frames.
@@ -196,10 +195,10 @@ class Writer {
 
 }  // namespace
 
-GeneratedKernel generate_kernel(const Expression& expression, std::span<const Walk> walks,
+GeneratedKernel generate_kernel(const Expression& expression, std::span<const IndexMap> maps,
                                 bool aligned, int processors) {
-  const Tiling tiling = Tiling::of(expression, walks, aligned, processors);
-  return {.source = std::visit(Writer(expression, walks, aligned, tiling), tiling.frame),
+  const Tiling tiling = Tiling::of(expression, maps, aligned, processors);
+  return {.source = std::visit(Writer(expression, maps, aligned, tiling), tiling.frame),
           .tiling = tiling};
 }
 

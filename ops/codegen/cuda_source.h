@@ -7,7 +7,7 @@
 
 #include "ops/codegen/cuda_tiling.h"
 #include "ops/codegen/expression.h"
-#include "ops/kernel/walk.h"
+#include "ops/kernel/index_map.h"
 
 namespace reprise::ops {
 
@@ -21,9 +21,9 @@ struct GeneratedKernel {
   Tiling tiling;
 };
 
-/// `walks` and `aligned` are of the operands, and only choose how each is accessed.
+/// `maps` and `aligned` are of the operands, and only choose how each is accessed.
 [[nodiscard]] GeneratedKernel generate_kernel(const Expression& expression,
-                                              std::span<const Walk> walks, bool aligned,
+                                              std::span<const IndexMap> maps, bool aligned,
                                               int processors);
 
 }  // namespace reprise::ops

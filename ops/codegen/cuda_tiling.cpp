@@ -20,21 +20,21 @@ int power_of_two_from(std::int64_t count) {
 /// The operands of one node.
 struct Operands {
   const Expression* expression;
-  std::span<const Walk> walks;  ///< Without those of positions, which have no memory.
+  std::span<const IndexMap> maps;  ///< Without those of positions, which have no memory.
   bool aligned;
 
-  [[nodiscard]] const Walk& any() const { return walks.front(); }
+  [[nodiscard]] const IndexMap& any() const { return maps.front(); }
   [[nodiscard]] std::int64_t columns() const { return any().inner_size(); }
   [[nodiscard]] std::int64_t rows() const { return any().count / columns(); }
   [[nodiscard]] int element_bytes(std::size_t operand) const {
     return static_cast<int>(size_bytes(expression->dtype_of(operand)));
   }
 
-  /// Whether a thread can take `width` neighbours of `walk` at once.
-  [[nodiscard]] bool packs(const Walk& walk, int width) const {
-    if (!aligned || (walk.rank > 1 && walk.inner_size() % width != 0)) return false;
-    return walk.inner_stride() == 0 ||
-           (walk.inner_stride() == 1 && walk.runs_start_at_multiples_of(width));
+  /// Whether a thread can take `width` neighbours of `map` at once.
+  [[nodiscard]] bool packs(const IndexMap& map, int width) const {
+    if (!aligned || (map.rank > 1 && map.inner_size() % width != 0)) return false;
+    return map.inner_stride() == 0 ||
+           (map.inner_stride() == 1 && map.runs_start_at_multiples_of(width));
   }
 };
 
@@ -43,8 +43,8 @@ struct Operands {
 Tiling flat(const Operands& in) {
   int widest = 1;
   int wanted = 2;
-  for (std::size_t operand = 0; operand < in.walks.size(); ++operand) {
-    if (in.walks[operand].inner_stride() == 0) continue;
+  for (std::size_t operand = 0; operand < in.maps.size(); ++operand) {
+    if (in.maps[operand].inner_stride() == 0) continue;
     widest = std::max(widest, in.element_bytes(operand));
     wanted = std::max<int>(wanted, runtime::kOperandAlignment / in.element_bytes(operand));
   }
@@ -52,11 +52,11 @@ Tiling flat(const Operands& in) {
   wanted = std::min(wanted, std::max(32 / widest, 4));
   Tiling tiling{.width = wanted};
   const auto all_pack = [&] {
-    return std::ranges::all_of(in.walks,
-                               [&](const Walk& walk) { return in.packs(walk, tiling.width); });
+    return std::ranges::all_of(in.maps,
+                               [&](const IndexMap& map) { return in.packs(map, tiling.width); });
   };
   while (tiling.width > 1 && !all_pack()) tiling.width /= 2;
-  const int runs = std::min(wanted / tiling.width, in.walks.size() > 4 ? 4 : 8);
+  const int runs = std::min(wanted / tiling.width, in.maps.size() > 4 ? 4 : 8);
   const std::int64_t count = in.any().count;
   tiling.blocks = divide_up(count / tiling.width + count % tiling.width, tiling.threads * runs);
   tiling.frame = FlatTiling{runs};
@@ -99,7 +99,7 @@ int lanes_for(std::int64_t packs, int width) {
 }
 
 int count_streamed_inputs(const Operands& in, const Slabs& slabs) {
-  const std::vector<Variation> each = variations(*in.expression, in.walks, slabs.axes);
+  const std::vector<Variation> each = variations(*in.expression, in.maps, slabs.axes);
   int count = 0;
   for (std::size_t value = 0; value < each.size(); ++value) {
     const bool loads = in.expression->instructions[value].kind == Instruction::Kind::load;
@@ -158,9 +158,9 @@ Tiling in_strips(const Operands& in, const Slabs& slabs, int processors) {
 Slabs slabs_for_loads(const Operands& in) {
   constexpr std::int64_t kLeastRows = 256;
   Slabs finest;
-  for (const Walk& walk : in.walks) {
-    const Slabs own = Slabs::of(walk);
-    const bool pays = walk.inner_stride() != 0 && in.rows() / own.count >= kLeastRows;
+  for (const IndexMap& map : in.maps) {
+    const Slabs own = Slabs::of(map);
+    const bool pays = map.inner_stride() != 0 && in.rows() / own.count >= kLeastRows;
     if (pays && own.axes > finest.axes) finest = own;
   }
   return finest;
@@ -172,9 +172,9 @@ std::optional<int> find_cross_axis(const Operands& in) {
   std::int64_t most = kLeastTiledElements - 1;
   for (int axis = 0; axis + 1 < in.any().rank; ++axis) {
     std::int64_t elements = 0;
-    for (const Walk& walk : in.walks) {
-      if (!TransposingTiling{.across = axis}.transposes(walk)) continue;
-      elements += std::min(walk.count, walk.offset(walk.count - 1) + 1);
+    for (const IndexMap& map : in.maps) {
+      if (!TransposingTiling{.across = axis}.transposes(map)) continue;
+      elements += std::min(map.count, map.offset(map.count - 1) + 1);
     }
     if (elements > most) best = axis;
     most = std::max(most, elements);
@@ -207,21 +207,21 @@ std::optional<Tiling> transposing(const Operands& in, int across) {
   bool crosses_in_packs = in.aligned && rows % kWidth == 0;
   bool packs = in.columns() % kWidth == 0;
   int widest = 1;
-  for (std::size_t operand = 0; operand < in.walks.size(); ++operand) {
-    const Walk& walk = in.walks[operand];
+  for (std::size_t operand = 0; operand < in.maps.size(); ++operand) {
+    const IndexMap& map = in.maps[operand];
     widest = std::max(widest, in.element_bytes(operand));
-    if (!tile.transposes(walk)) {
-      packs = packs && in.packs(walk, kWidth);
+    if (!tile.transposes(map)) {
+      packs = packs && in.packs(map, kWidth);
       continue;
     }
     tile.slot_bytes = std::max(tile.slot_bytes, in.element_bytes(operand));
-    for (int axis = 0; axis < walk.rank; ++axis) {
-      crosses_in_packs = crosses_in_packs && (axis == across || walk.strides[axis] % kWidth == 0);
+    for (int axis = 0; axis < map.rank; ++axis) {
+      crosses_in_packs = crosses_in_packs && (axis == across || map.strides[axis] % kWidth == 0);
     }
   }
   tile.cross_width = crosses_in_packs ? kWidth : 1;
   Tiling tiling{.width = packs ? kWidth : 1};
-  for (int cells = in.walks.size() > 4 || widest > 4 ? 8 : 16; cells >= kWidth; cells /= 2) {
+  for (int cells = in.maps.size() > 4 || widest > 4 ? 8 : 16; cells >= kWidth; cells /= 2) {
     shape_tile(tile, rows, in.columns(), cells * tiling.threads);
     tiling.blocks =
         in.rows() / rows * divide_up(rows, tile.rows) * divide_up(in.columns(), tile.columns);
@@ -234,10 +234,10 @@ std::optional<Tiling> transposing(const Operands& in, int across) {
 
 }  // namespace
 
-Tiling Tiling::of(const Expression& expression, std::span<const Walk> walks, bool aligned,
+Tiling Tiling::of(const Expression& expression, std::span<const IndexMap> maps, bool aligned,
                   int processors) {
-  const Operands in{&expression, walks.first(expression.operand_of_position(0)), aligned};
-  const Slabs of_sums = Slabs::of_sums(expression, walks);
+  const Operands in{&expression, maps.first(expression.operand_of_position(0)), aligned};
+  const Slabs of_sums = Slabs::of_sums(expression, maps);
   if (expression.reduces_rows()) return in_whole_rows(in, of_sums, processors);
   if (expression.has_sums()) return in_strips(in, of_sums, processors);
   if (const std::optional<int> across = find_cross_axis(in)) {
@@ -247,10 +247,10 @@ Tiling Tiling::of(const Expression& expression, std::span<const Walk> walks, boo
   // Without packs, neighbouring threads had better take neighbouring elements.
   if (plain.width < 4 || expression.has(Instruction::Kind::position)) return plain;
   const Slabs slabs = slabs_for_loads(in);
-  const bool in_rows = slabs.axes > 0 || is_tabular(expression, walks);
+  const bool in_rows = slabs.axes > 0 || is_tabular(expression, maps);
   const bool whole_runs =
       plain.width >= std::gcd(in.columns(), 8) ||
-      std::ranges::all_of(in.walks, [&](const Walk& walk) { return in.packs(walk, 8); });
+      std::ranges::all_of(in.maps, [&](const IndexMap& map) { return in.packs(map, 8); });
   return in_rows && whole_runs ? in_strips(in, slabs, processors) : plain;
 }
 

@@ -35,8 +35,8 @@ struct TransposingTiling {
   int cross_width = 1;
   int slot_bytes = 4;
 
-  [[nodiscard]] bool transposes(const Walk& walk) const {
-    return walk.inner_stride() > 1 && walk.strides[across] == 1;
+  [[nodiscard]] bool transposes(const IndexMap& map) const {
+    return map.inner_stride() > 1 && map.strides[across] == 1;
   }
 };
 
@@ -46,8 +46,8 @@ struct Tiling {
   std::int64_t blocks = 1;
   std::variant<FlatTiling, TableTiling, TransposingTiling> frame;
 
-  /// `walks` and `aligned` are of the operands.
-  [[nodiscard]] static Tiling of(const Expression& expression, std::span<const Walk> walks,
+  /// `maps` and `aligned` are of the operands.
+  [[nodiscard]] static Tiling of(const Expression& expression, std::span<const IndexMap> maps,
                                  bool aligned, int processors);
 };
 

@@ -12,21 +12,21 @@ namespace {
 
 using Kind = Instruction::Kind;
 
-std::vector<Walk> walks_over(const Shape& shape, std::vector<Strides> strides,
-                             std::span<const std::int64_t> axes) {
+std::vector<IndexMap> maps_over(const Shape& shape, std::vector<Strides> strides,
+                                std::span<const std::int64_t> axes) {
   for (Strides& of_operand : strides) of_operand = permuted(of_operand, Dims(axes));
   return collapse(permuted(shape, Dims(axes)), strides);
 }
 
 }  // namespace
 
-Space Space::of(const Layout& layout) {
+IterationSpace IterationSpace::of(const Layout& layout) {
   if (layout.is_dense()) return of_rows(layout.shape, 0);
   return {.shape = layout.shape, .order = axes_in_memory(layout.shape, {&layout, 1})};
 }
 
-Space Space::of_rows(const Shape& shape, int column_axes) {
-  Space space{.shape = shape, .column_axes = column_axes};
+IterationSpace IterationSpace::of_rows(const Shape& shape, int column_axes) {
+  IterationSpace space{.shape = shape, .column_axes = column_axes};
   for (int axis = 0; axis < shape.rank(); ++axis) space.order.push_back(axis);
   return space;
 }
@@ -47,8 +47,9 @@ bool Elementwise::is_relu() const {
   return expression.inputs.size() == 1 && expression == relu(expression.inputs[0]).expression;
 }
 
-std::vector<Walk> Elementwise::walks(const Signature& signature) const {
-  const auto [shape, order, column_axes] = space ? *space : Space::of(signature.outputs.front());
+std::vector<IndexMap> Elementwise::maps(const Signature& signature) const {
+  const auto [shape, order, column_axes] =
+      space ? *space : IterationSpace::of(signature.outputs.front());
   const Strides none = broadcast_layout({}, shape).strides;
   std::vector<Strides> strides(signature.inputs.size(), none);
   for (const Instruction& instruction : expression.instructions) {
@@ -65,15 +66,16 @@ std::vector<Walk> Elementwise::walks(const Signature& signature) const {
     strides.back()[instruction.operands[0]] = 1;
   }
   const std::span axes(order.begin(), order.end());
-  std::vector<Walk> result = walks_over(shape, strides, axes.first(axes.size() - column_axes));
+  std::vector<IndexMap> result = maps_over(shape, strides, axes.first(axes.size() - column_axes));
   if (column_axes == 0) return result;
-  const std::vector<Walk> columns = walks_over(shape, std::move(strides), axes.last(column_axes));
+  const std::vector<IndexMap> columns =
+      maps_over(shape, std::move(strides), axes.last(column_axes));
   if (columns.front().rank != 1) throw InternalError("the columns of a sum are not one axis");
   for (std::size_t operand = 0; operand < result.size(); ++operand) {
-    Walk& walk = result[operand];
-    walk.sizes[walk.rank] = columns[operand].count;
-    walk.strides[walk.rank++] = columns[operand].inner_stride();
-    walk.count *= columns[operand].count;
+    IndexMap& map = result[operand];
+    map.sizes[map.rank] = columns[operand].count;
+    map.strides[map.rank++] = columns[operand].inner_stride();
+    map.count *= columns[operand].count;
   }
   return result;
 }
@@ -101,7 +103,7 @@ double Elementwise::flops(const Signature& signature) const {
          static_cast<double>(whole.element_count());
 }
 
-std::vector<Variation> variations(const Expression& expression, std::span<const Walk> walks,
+std::vector<Variation> variations(const Expression& expression, std::span<const IndexMap> maps,
                                   int slab_axes) {
   std::vector<Variation> result;
   for (const Instruction& instruction : expression.instructions) {
@@ -111,8 +113,8 @@ std::vector<Variation> variations(const Expression& expression, std::span<const 
       own.by_column |= result[argument].by_column;
     }
     if (instruction.kind == Kind::load) {
-      const Walk& walk = walks[instruction.operands[0]];
-      own = {.by_row = Slabs::of(walk).axes > slab_axes, .by_column = walk.inner_stride() != 0};
+      const IndexMap& map = maps[instruction.operands[0]];
+      own = {.by_row = Slabs::of(map).axes > slab_axes, .by_column = map.inner_stride() != 0};
     }
     if (instruction.kind == Kind::row_sum || instruction.kind == Kind::row_max) {
       own = {.by_row = true};
@@ -125,30 +127,30 @@ std::vector<Variation> variations(const Expression& expression, std::span<const 
   return result;
 }
 
-Slabs Slabs::of(const Walk& walk) {
-  Slabs slabs{.axes = walk.rank - 1};
-  while (slabs.axes > 0 && walk.strides[slabs.axes - 1] == 0) --slabs.axes;
-  for (int axis = 0; axis < slabs.axes; ++axis) slabs.count *= walk.sizes[axis];
+Slabs Slabs::of(const IndexMap& map) {
+  Slabs slabs{.axes = map.rank - 1};
+  while (slabs.axes > 0 && map.strides[slabs.axes - 1] == 0) --slabs.axes;
+  for (int axis = 0; axis < slabs.axes; ++axis) slabs.count *= map.sizes[axis];
   return slabs;
 }
 
-Slabs Slabs::of_sums(const Expression& expression, std::span<const Walk> walks) {
+Slabs Slabs::of_sums(const Expression& expression, std::span<const IndexMap> maps) {
   const auto sum = std::ranges::find(expression.outputs, Expression::Output::Kind::column_sum,
                                      &Expression::Output::kind);
   if (sum == expression.outputs.end()) return {};
-  return of(walks[expression.inputs.size() + (sum - expression.outputs.begin())]);
+  return of(maps[expression.inputs.size() + (sum - expression.outputs.begin())]);
 }
 
-bool is_tabular(const Expression& expression, std::span<const Walk> walks) {
+bool is_tabular(const Expression& expression, std::span<const IndexMap> maps) {
   constexpr std::int64_t kLeastRows = 32;
   constexpr std::int64_t kLeastColumns = 8;
   if (expression.has_sums()) return true;
-  const Walk& any = walks.front();
+  const IndexMap& any = maps.front();
   if (expression.has(Kind::position) || any.inner_size() < kLeastColumns ||
       any.count / any.inner_size() < kLeastRows) {
     return false;
   }
-  return std::ranges::any_of(variations(expression, walks),
+  return std::ranges::any_of(variations(expression, maps),
                              [](Variation own) { return own.by_column && !own.by_row; });
 }
 

@@ -7,12 +7,12 @@
 
 #include "ops/base/op_of.h"
 #include "ops/codegen/expression.h"
-#include "ops/kernel/walk.h"
+#include "ops/kernel/index_map.h"
 
 namespace reprise::ops {
 
 /// The elements that a node visits. Each of its operands broadcasts to `shape`.
-struct Space {
+struct IterationSpace {
   Shape shape;
   Dims order;  ///< The axes, from the outermost to the innermost.
   /// With sums, so many of the last of `order` number the columns, and the others the rows. Every
@@ -22,11 +22,11 @@ struct Space {
   int column_axes = 0;
 
   /// The elements of `layout`, in the order of its memory.
-  [[nodiscard]] static Space of(const Layout& layout);
+  [[nodiscard]] static IterationSpace of(const Layout& layout);
   /// Row-major, with the last `column_axes` for columns.
-  [[nodiscard]] static Space of_rows(const Shape& shape, int column_axes);
+  [[nodiscard]] static IterationSpace of_rows(const Shape& shape, int column_axes);
 
-  friend bool operator==(const Space&, const Space&) = default;
+  friend bool operator==(const IterationSpace&, const IterationSpace&) = default;
 };
 
 /// The one op behind all elementwise work. `Formula` is the way to write one.
@@ -34,7 +34,7 @@ struct Elementwise {
   static constexpr std::string_view kKind = "elementwise";
 
   Expression expression;
-  std::optional<Space> space;  ///< By default, that of the first output.
+  std::optional<IterationSpace> space;  ///< By default, that of the first output.
 
   /// Copies between floating dtypes.
   [[nodiscard]] static Elementwise conversion(DType from, DType to);
@@ -43,7 +43,7 @@ struct Elementwise {
 
   /// For each input, each output and then each position, how it follows the elements of the space.
   /// With sums, the last axis is the columns and there is at least one more.
-  [[nodiscard]] std::vector<Walk> walks(const Signature& signature) const;
+  [[nodiscard]] std::vector<IndexMap> maps(const Signature& signature) const;
 
   [[nodiscard]] std::vector<float> constants() const;
   [[nodiscard]] bool may_overwrite(std::size_t input, std::size_t output) const;
@@ -57,7 +57,7 @@ struct Elementwise {
   bool operator==(const Elementwise&) const = default;
 };
 
-/// How a value differs among the elements, where the last axis of the walks is the columns.
+/// How a value differs among the elements, where the last axis of the index maps is the columns.
 struct Variation {
   bool by_row = false;
   bool by_column = false;
@@ -65,20 +65,20 @@ struct Variation {
 
 /// For each instruction, within one place along the first `slab_axes`.
 [[nodiscard]] std::vector<Variation> variations(const Expression& expression,
-                                                std::span<const Walk> walks, int slab_axes = 0);
+                                                std::span<const IndexMap> maps, int slab_axes = 0);
 
-/// The first axes of the walks, along which the column sums differ.
+/// The first axes of the index maps, along which the column sums differ.
 struct Slabs {
   int axes = 0;
   std::int64_t count = 1;
 
-  [[nodiscard]] static Slabs of_sums(const Expression& expression, std::span<const Walk> walks);
-  /// The axes of `walk` up to the last of its rows' that it steps along.
-  [[nodiscard]] static Slabs of(const Walk& walk);
+  [[nodiscard]] static Slabs of_sums(const Expression& expression, std::span<const IndexMap> maps);
+  /// The axes of `map` up to the last of its rows' that it steps along.
+  [[nodiscard]] static Slabs of(const IndexMap& map);
 };
 
 /// Whether to go row by row, so that what differs only by column is loaded and computed once.
-[[nodiscard]] bool is_tabular(const Expression& expression, std::span<const Walk> walks);
+[[nodiscard]] bool is_tabular(const Expression& expression, std::span<const IndexMap> maps);
 
 /// The kernel of a space without elements, where all that there is to write are empty sums.
 [[nodiscard]] Kernel clearing_outputs(const Signature& signature);

@@ -129,7 +129,7 @@ struct Instruction {
     constant,  ///< Constant `operands[0]`.
     uniform,  ///< The element's random number, for the key in input `operands[0]` and the offset in
               ///< constant `operands[1]`. See `random::Draw`. Elements are numbered in the order
-              ///< of the node's `Space`.
+              ///< of the node's `IterationSpace`.
     position,  ///< The element's index along axis `operands[0]` of the outputs. `operands[1]`
                ///< counts the earlier instructions of this kind.
     apply,     ///< `function` of the values `operands`.
@@ -159,7 +159,7 @@ struct Expression {
     enum class Kind : std::uint8_t {
       each,        ///< The value of each element.
       per_row,     ///< A value that is the same along a row, once. The expression `reduces_rows`.
-      column_sum,  ///< The sum of a real value over each column of each slab. See `Space`.
+      column_sum,  ///< The sum of a real value over each column of each slab. See `IterationSpace`.
     };
 
     int value = 0;  ///< Of the dtype's domain.

@@ -189,12 +189,12 @@ void execute(const Convolution& op, const Primitive& primitive, const Launch& la
 
 /// A pixel of the image, the tap of the filter that falls on it, and the pixel of the result to
 /// which they add. Each is numbered in the order of memory.
-using Meeting = std::array<std::int64_t, kRoles.size()>;
+using Rendezvous = std::array<std::int64_t, kRoles.size()>;
 
 // On an image so small that most taps fall on its padding, oneDNN spends its time on those and on
 // reordering the filter. A product over the batch and the channels for each meeting does neither.
 // There are none unless that pays.
-std::vector<Meeting> few_meetings(const ConvolutionProblem& problem) {
+std::vector<Rendezvous> few_meetings(const ConvolutionProblem& problem) {
   constexpr std::int64_t kLeastChannels = 64;
   constexpr std::int64_t kMostPairs = 128;
   const Sweep& sweep = problem.op.sweep;
@@ -207,7 +207,7 @@ std::vector<Meeting> few_meetings(const ConvolutionProblem& problem) {
       std::min(filter[0], filter[1]) < kLeastChannels) {
     return {};
   }
-  std::vector<Meeting> meetings;
+  std::vector<Rendezvous> meetings;
   for (std::int64_t pair = 0; pair < pairs; ++pair) {
     const std::int64_t pixel = pair / taps;
     const std::int64_t tap = pair % taps;
@@ -227,7 +227,8 @@ std::vector<Meeting> few_meetings(const ConvolutionProblem& problem) {
   return meetings;
 }
 
-void add_meeting(const ConvolutionProblem& problem, const Meeting& meeting, const Launch& launch) {
+void add_rendezvous(const ConvolutionProblem& problem, const Rendezvous& meeting,
+                    const Launch& launch) {
   const auto matrix = [&](Role role) {
     const auto& shape = problem.shape(role);
     const std::int64_t offset = meeting[static_cast<std::size_t>(role)] * shape[1];
@@ -253,14 +254,14 @@ void add_meeting(const ConvolutionProblem& problem, const Meeting& meeting, cons
   }
 }
 
-Kernel by_meetings(const ConvolutionProblem& problem, std::vector<Meeting> meetings) {
+Kernel by_meetings(const ConvolutionProblem& problem, std::vector<Rendezvous> meetings) {
   const auto count = static_cast<std::int64_t>(problem.bytes(problem.op.computed) / sizeof(float));
   return {.launch = [problem, count, meetings = std::move(meetings)](const Launch& launch) {
     auto* const output = static_cast<float*>(launch.outputs[0]);
     parallel_for(count, 1, [&](std::int64_t begin, std::int64_t end) noexcept {
       std::fill(output + begin, output + end, 0.0f);
     });
-    for (const Meeting& meeting : meetings) add_meeting(problem, meeting, launch);
+    for (const Rendezvous& meeting : meetings) add_rendezvous(problem, meeting, launch);
   }};
 }
 
@@ -270,7 +271,7 @@ Kernel Convolution::cpu(const Device& device, const Signature& signature) const 
   const auto problem = ConvolutionProblem::of(*this, signature);
   if (problem.is_empty()) return problem.zeros();
   if (std::optional<Kernel> kernel = depthwise_convolution(problem)) return *std::move(kernel);
-  if (std::vector<Meeting> meetings = few_meetings(problem); !meetings.empty()) {
+  if (std::vector<Rendezvous> meetings = few_meetings(problem); !meetings.empty()) {
     return by_meetings(problem, std::move(meetings));
   }
   if (std::optional<Kernel> kernel = unfolded_convolution(device, problem)) {

@@ -1,6 +1,6 @@
 #include "ops/codegen/jit.h"
 #include "ops/convolution/generated.h"
-#include "ops/kernel/walk.h"
+#include "ops/kernel/index_map.h"
 
 namespace reprise::ops {
 

@@ -6,7 +6,7 @@
 #include <limits>
 
 #include "ops/convolution/tiles.h"
-#include "ops/kernel/walk.h"
+#include "ops/kernel/index_map.h"
 
 namespace reprise::ops {
 namespace {

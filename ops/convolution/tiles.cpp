@@ -6,7 +6,7 @@
 #include <limits>
 #include <utility>
 
-#include "ops/kernel/walk.h"
+#include "ops/kernel/index_map.h"
 
 namespace reprise::ops {
 namespace {

@@ -86,7 +86,7 @@ Value Formula::row_max(Value value) {
   return append({.kind = Kind::row_max, .operands = {as_real(value).index}});
 }
 
-std::vector<Tensor> Formula::evaluate_all(const Call& call, const Space& space,
+std::vector<Tensor> Formula::evaluate_all(const Call& call, const IterationSpace& space,
                                           const std::vector<Result>& results,
                                           GradientRule gradient) {
   std::vector<Layout> layouts;
@@ -143,7 +143,8 @@ void Formula::add_output(Value value, DType dtype) {
   expression_.outputs.push_back({.value = value.index, .dtype = dtype});
 }
 
-std::shared_ptr<const OpOf<Elementwise>> Formula::finish(const std::optional<Space>& space) {
+std::shared_ptr<const OpOf<Elementwise>> Formula::finish(
+    const std::optional<IterationSpace>& space) {
   if (expression_.instructions.size() > kMaxInstructions ||
       expression_.constants.size() > kMaxConstants ||
       expression_.inputs.size() + expression_.outputs.size() + positions_ > kMaxOperands) {

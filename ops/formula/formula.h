@@ -57,7 +57,7 @@ class Formula {
   };
   /// Issues one node over `space`, to which all tensors broadcast, and returns a new one for each
   /// of `results`.
-  [[nodiscard]] std::vector<Tensor> evaluate_all(const Call& call, const Space& space,
+  [[nodiscard]] std::vector<Tensor> evaluate_all(const Call& call, const IterationSpace& space,
                                                  const std::vector<Result>& results,
                                                  GradientRule gradient = {});
 
@@ -78,7 +78,7 @@ class Formula {
   [[nodiscard]] int add_constant(const Constant& constant);
   void add_output(Value value, DType dtype);
   [[nodiscard]] std::shared_ptr<const OpOf<Elementwise>> finish(
-      const std::optional<Space>& space = std::nullopt);
+      const std::optional<IterationSpace>& space = std::nullopt);
 
   Expression expression_;
   std::vector<Tensor> inputs_;

@@ -3,8 +3,8 @@
 #include <string>
 #include <string_view>
 
-#include "device/alarm.h"
 #include "device/device_state.h"
+#include "device/error_flag.h"
 #include "record/issue.h"
 
 namespace reprise::ops {
@@ -15,8 +15,8 @@ constexpr std::string_view kName = "flag of a bad index";
 }  // namespace
 
 Tensor fault_flag(const Device& device, SourceLine where) {
-  Tensor flag =
-      device.borrow(device.impl().alarm().index_fault_flag(device), Layout::dense({}), {}, where);
+  Tensor flag = device.borrow(device.impl().error_flag().index_fault_flag(device),
+                              Layout::dense({}), {}, where);
   runtime::set_name(flag, std::string(kName));
   return flag;
 }

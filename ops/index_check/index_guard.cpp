@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <string>
 
-#include "device/alarm.h"
 #include "device/device_state.h"
+#include "device/error_flag.h"
 
 namespace reprise::ops {
 
@@ -25,9 +25,10 @@ IndexSite index_site(std::string_view kind, const Label& label, std::string_view
 }
 
 IndexGuard IndexGuard::of(const Device& device, const IndexSite& site) {
-  Alarm& alarm = device.impl().alarm();
-  return {
-      .fault = &alarm.index_fault(device), .flag = alarm.index_fault_flag(device), .site = site};
+  ErrorFlag& error_flag = device.impl().error_flag();
+  return {.fault = &error_flag.index_fault(device),
+          .flag = error_flag.index_fault_flag(device),
+          .site = site};
 }
 
 }  // namespace reprise::ops

@@ -17,7 +17,7 @@ using IndexSite = IndexFault::Site;
 [[nodiscard]] IndexSite index_site(std::string_view kind, const Label& label,
                                    std::string_view noun);
 
-/// A kernel's way to its device's `Alarm`. A CUDA kernel takes it within a `__grid_constant__`
+/// A kernel's way to its device's `ErrorFlag`. A CUDA kernel takes it within a `__grid_constant__`
 /// argument, or else every thread would copy the text.
 struct IndexGuard {
   IndexFault* fault = nullptr;

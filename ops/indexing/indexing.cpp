@@ -124,19 +124,18 @@ Runs Runs::of(const Layout& table, int axis, const Layout& indices, const Stride
               const IndexGuard& guard) {
   std::array strides{indices.strides, table.strides, values};
   strides[1][axis] = 0;
-  std::vector<Walk> walks = collapse(indices.shape, strides);
+  std::vector<IndexMap> maps = collapse(indices.shape, strides);
   std::int64_t width = 1;
-  if (walks[0].inner_stride() == 0 && walks[1].inner_stride() == 1 &&
-      walks[2].inner_stride() == 1) {
-    width = walks[0].inner_size();
-    for (Walk& walk : walks) {
-      walk.count /= width;
-      if (--walk.rank == 0) walk = {};
+  if (maps[0].inner_stride() == 0 && maps[1].inner_stride() == 1 && maps[2].inner_stride() == 1) {
+    width = maps[0].inner_size();
+    for (IndexMap& map : maps) {
+      map.count /= width;
+      if (--map.rank == 0) map = {};
     }
   }
-  return {.indices = walks[0],
-          .table = walks[1],
-          .values = walks[2],
+  return {.indices = maps[0],
+          .table = maps[1],
+          .values = maps[2],
           .width = width,
           .axis_size = table.shape[axis],
           .axis_stride = table.strides[axis],
@@ -145,8 +144,8 @@ Runs Runs::of(const Layout& table, int axis, const Layout& indices, const Stride
 }
 
 bool Runs::has_packs_of(std::int64_t size) const {
-  const auto is_aligned = [size](const Walk& walk) {
-    return walk.inner_stride() % size == 0 && walk.runs_start_at_multiples_of(size);
+  const auto is_aligned = [size](const IndexMap& map) {
+    return map.inner_stride() % size == 0 && map.runs_start_at_multiples_of(size);
   };
   return width % size == 0 && axis_stride % size == 0 && is_aligned(table) && is_aligned(values);
 }

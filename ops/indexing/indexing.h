@@ -7,7 +7,7 @@
 
 #include "ops/base/op_of.h"
 #include "ops/index_check/index_guard.h"
-#include "ops/kernel/walk.h"
+#include "ops/kernel/index_map.h"
 
 namespace reprise::ops {
 
@@ -16,9 +16,9 @@ namespace reprise::ops {
 struct Runs {
   static constexpr std::int64_t kOutside = -1;
 
-  Walk indices;
-  Walk table;   ///< To the start of each run, were its index zero.
-  Walk values;  ///< To the start of each run among the updates, or in what a gather writes.
+  IndexMap indices;
+  IndexMap table;   ///< To the start of each run, were its index zero.
+  IndexMap values;  ///< To the start of each run among the updates, or in what a gather writes.
   std::int64_t width = 1;
   std::int64_t axis_size = 0;
   std::int64_t axis_stride = 0;

@@ -1,1 +1,1 @@
-reprise_family(SOURCES walk.cpp)
+reprise_family(SOURCES index_map.cpp)

@@ -7,7 +7,7 @@
 #include <type_traits>
 
 #include "backends/forks.h"
-#include "ops/kernel/walk.h"
+#include "ops/kernel/index_map.h"
 
 namespace reprise::ops {
 

@@ -28,7 +28,7 @@ struct Primitive {
   std::size_t scratchpad_bytes = 0;
 };
 
-dnnl::memory::desc describe(const Product& p, std::int64_t rows, std::int64_t columns,
+dnnl::memory::desc describe(const MatmulProblem& p, std::int64_t rows, std::int64_t columns,
                             Matrix matrix, DType dtype) {
   using Dims = dnnl::memory::dims;
   Dims sizes{rows, columns};
@@ -43,7 +43,7 @@ dnnl::memory::desc describe(const Product& p, std::int64_t rows, std::int64_t co
   return {sizes, onednn_type(dtype), strides};
 }
 
-Primitive choose(const Device& device, const Product& p) {
+Primitive choose(const Device& device, const MatmulProblem& p) {
   const dnnl::engine& engine = onednn_engine(device);
   const bool may_widen = p.dtype != DType::float32;
   dnnl::primitive_attr attributes;
@@ -83,7 +83,7 @@ void execute(const Primitive& primitive, const Launch& launch) {
 // oneDNN's primitive reads its operands mostly where they lie, and on large ones waits for memory.
 // Its sgemm packs both first. With AVX2 that pays once each element takes part in enough sums. With
 // AVX-512 the primitive packs a right operand that lies by columns, and is slow only on another.
-bool gains_from_packing(const Product& p) {
+bool gains_from_packing(const MatmulProblem& p) {
   constexpr std::int64_t kLeastUses = 270;
   constexpr std::int64_t kLeastDepth = 128;
   const dnnl::cpu_isa isa = dnnl::get_effective_cpu_isa();
@@ -96,7 +96,7 @@ bool gains_from_packing(const Product& p) {
          std::max(p.m, p.k) * p.n >= kLeastUncached;
 }
 
-void execute_packed(const Product& p, const Launch& launch) {
+void execute_packed(const MatmulProblem& p, const Launch& launch) {
   auto* const result = static_cast<float*>(launch.outputs[0]);
   if (p.bias) {
     const auto* const bias = static_cast<const float*>(launch.inputs[2]);
@@ -115,7 +115,7 @@ void execute_packed(const Product& p, const Launch& launch) {
 }
 
 // There is always one for float32.
-std::optional<Kernel> on_onednn(const Device& device, const Product& product) {
+std::optional<Kernel> on_onednn(const Device& device, const MatmulProblem& product) {
   if (!multiplies_natively(product.dtype)) return std::nullopt;
   if (product.dtype == DType::float32 && gains_from_packing(product)) {
     return Kernel{.launch = [product](const Launch& launch) { execute_packed(product, launch); }};
@@ -148,9 +148,9 @@ Layout widened(const Layout& operand, const Matrix& matrix) {
   return wide;
 }
 
-// Widening is exact, so this gives what a product that accumulates in float32 does.
+// Widening is exact, so this gives what a matmul that accumulates in float32 does.
 Kernel through_float32(const Device& device, const Signature& signature) {
-  const Product given = Product::of(signature);
+  const MatmulProblem given = MatmulProblem::of(signature);
   Signature wide{
       .inputs = {widened(signature.inputs[0], given.a), widened(signature.inputs[1], given.b)},
       .outputs = {Layout::dense(signature.outputs[0].shape)}};
@@ -189,14 +189,14 @@ Kernel through_float32(const Device& device, const Signature& signature) {
 }
 
 // Up to these, reading the large matrix once beats oneDNN, which reorders it or needs it widened.
-std::int64_t longest_skinny_side(const Product& p) {
+std::int64_t longest_skinny_side(const MatmulProblem& p) {
   if (!multiplies_natively(p.dtype)) return 128;
   constexpr std::int64_t kLeastElements = std::int64_t{1} << 16U;
   return std::max({p.m * p.k, p.k * p.n, p.m * p.n}) >= kLeastElements ? 8 : 0;
 }
 
 Kernel without_relu(const Device& device, const Signature& signature) {
-  const Product product = Product::of(signature);
+  const MatmulProblem product = MatmulProblem::of(signature);
   std::optional<Kernel> kernel = skinny_matmul(product, longest_skinny_side(product));
   if (!kernel) kernel = on_onednn(device, product);
   return kernel ? *std::move(kernel) : through_float32(device, signature);

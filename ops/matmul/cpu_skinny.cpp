@@ -34,13 +34,13 @@ struct Block {
 };
 
 /// The shapes alone decide the tasks.
-struct Problem : Product {
+struct Problem : MatmulProblem {
   bool flipped;  ///< Whether the operands have changed places, and the result lies by columns.
   std::int64_t left_stride = divide_up(k, kWidestVector) * kWidestVector;
   std::int64_t block_columns = kBlockColumns;
   std::int64_t part_depth = k;
 
-  explicit Problem(const Product& product) : Product(product), flipped(m > n && k > n) {
+  explicit Problem(const MatmulProblem& product) : MatmulProblem(product), flipped(m > n && k > n) {
     if (flipped) {
       std::swap(m, n);
       a = transposed(product.b);
@@ -336,7 +336,7 @@ void multiply(const Problem& p, const Launch& launch) {
 
 }  // namespace
 
-std::optional<Kernel> skinny_matmul(const Product& product, std::int64_t longest) {
+std::optional<Kernel> skinny_matmul(const MatmulProblem& product, std::int64_t longest) {
   const Problem p(product);
   // Shorter runs would leave much of each vector empty, or be summed across it too often.
   const bool has_long_runs = p.b.by_columns ? p.k >= 128 : p.n >= 64;

@@ -42,7 +42,7 @@ struct Descriptors {
   cublasLtMatrixLayoutOpaque_t left{};
   cublasLtMatrixLayoutOpaque_t result{};
 
-  Descriptors(const Product& p, bool tf32, bool relu, const void* bias) {
+  Descriptors(const MatmulProblem& p, bool tf32, bool relu, const void* bias) {
     describe(right, p, p.dtype, p.k, p.n, p.b);
     describe(left, p, p.dtype, p.m, p.k, p.a);
     describe(result, p, p.result_dtype, p.m, p.n, p.result());
@@ -62,7 +62,7 @@ struct Descriptors {
   }
 
  private:
-  static void describe(cublasLtMatrixLayoutOpaque_t& layout, const Product& p, DType dtype,
+  static void describe(cublasLtMatrixLayoutOpaque_t& layout, const MatmulProblem& p, DType dtype,
                        std::int64_t rows, std::int64_t columns, Matrix matrix) {
     if (!matrix.by_columns) std::swap(rows, columns);
     cuda::check(cublasLtMatrixLayoutInit(&layout, type_of(dtype), rows, columns, matrix.leading),
@@ -85,14 +85,14 @@ struct Descriptors {
 };
 
 // Of every row or column of an operand. The heuristic assumes 256 bytes unless it is told.
-std::uint32_t alignment_of(const Product& p, DType dtype, Matrix matrix) {
+std::uint32_t alignment_of(const MatmulProblem& p, DType dtype, Matrix matrix) {
   const std::size_t element = size_bytes(dtype);
   const std::int64_t step = std::gcd(matrix.leading, matrix.batch_stride);
   return static_cast<std::uint32_t>(p.aligned ? std::gcd(step * element, runtime::kOperandAlignment)
                                               : element);
 }
 
-void set_preferences(cublasLtMatmulPreferenceOpaque_t& preferences, const Product& p) {
+void set_preferences(cublasLtMatmulPreferenceOpaque_t& preferences, const MatmulProblem& p) {
   cuda::check(cublasLtMatmulPreferenceInit(&preferences), "cublasLtMatmulPreferenceInit");
   const auto set = [&](cublasLtMatmulPreferenceAttributes_t attribute, auto value) {
     cuda::check(cublasLtMatmulPreferenceSetAttribute(&preferences, attribute, &value, sizeof value),
@@ -114,21 +114,21 @@ struct Choice {
   bool applies_relu = false;
 };
 
-std::string describe(const Product& p) {
+std::string describe(const MatmulProblem& p) {
   return fmt::format("{} of {} [{}, {}] × [{}, {}]", p.batch, to_string(p.dtype), p.m, p.k, p.k,
                      p.n);
 }
 
 // The heuristic takes the bias's alignment from its address, and reads nothing there.
-const void* stand_in_for_bias(const Product& p) {
+const void* stand_in_for_bias(const MatmulProblem& p) {
   alignas(2 * runtime::kOperandAlignment) static constexpr std::array<std::byte, 32> kAddresses{};
   return &kAddresses[alignment_of(p, p.dtype, {.leading = 0})];
 }
 
 using Suggestion = cublasLtMatmulHeuristicResult_t;
 
-std::vector<Suggestion> ask_heuristic(const PlanningHandles& handles, const Product& p, bool tf32,
-                                      int most) {
+std::vector<Suggestion> ask_heuristic(const PlanningHandles& handles, const MatmulProblem& p,
+                                      bool tf32, int most) {
   Descriptors plain(p, tf32, false, stand_in_for_bias(p));
   cublasLtMatmulPreferenceOpaque_t preferences{};
   set_preferences(preferences, p);
@@ -165,7 +165,8 @@ int stage_size_of(const cublasLtMatmulAlgo_t& algorithm) {
   }
 }
 
-bool is_faulty(const cublasLtMatmulAlgo_t& algorithm, const Device& device, const Product& p) {
+bool is_faulty(const cublasLtMatmulAlgo_t& algorithm, const Device& device,
+               const MatmulProblem& p) {
   const CublasCandidate candidate{.version = cublasLtGetVersion(),
                                   .compute_major = device.properties().compute_major,
                                   .algorithm = setting_of(algorithm, CUBLASLT_ALGO_CONFIG_ID),
@@ -179,11 +180,11 @@ bool is_faulty(const cublasLtMatmulAlgo_t& algorithm, const Device& device, cons
 
 // The best that have no known fault. It adds the others that it meets to `faulty`.
 std::vector<Suggestion> sound_suggestions(const PlanningHandles& handles, const Device& device,
-                                          const Product& p, int most, std::size_t& faulty) {
+                                          const MatmulProblem& p, int most, std::size_t& faulty) {
   // The last resort: operands that are said to be unaligned get another family of kernels.
   for (const auto& [count, aligned] :
        {std::pair{most, p.aligned}, {kWidestSearch, p.aligned}, {kWidestSearch, false}}) {
-    Product asked = p;
+    MatmulProblem asked = p;
     asked.aligned = aligned;
     std::vector<Suggestion> found = ask_heuristic(handles, asked, device.impl().tf32(), count);
     faulty +=
@@ -200,9 +201,9 @@ struct Shortlist {
   std::size_t faulty = 0;  ///< How many were left out.
 };
 
-// The best of the heuristic's choices for the plain product, each with `relu` if it has that
+// The best of the heuristic's choices for the plain matmul, each with `relu` if it has that
 // epilogue. Another algorithm for the fused node would add in another order than eager work.
-Shortlist suggest(const Device& device, const Product& p, bool relu, int most) {
+Shortlist suggest(const Device& device, const MatmulProblem& p, bool relu, int most) {
   const PlanningHandles handles(device);
   Descriptors fused(p, device.impl().tf32(), true, stand_in_for_bias(p));
   Shortlist list;
@@ -222,7 +223,7 @@ Shortlist suggest(const Device& device, const Product& p, bool relu, int most) {
 
 Kernel kernel_of(const Matmul& op, const Choice& choice, const Device& device,
                  const Signature& signature) {
-  const auto run = [choice, product = Product::of(signature),
+  const auto run = [choice, product = MatmulProblem::of(signature),
                     tf32 = device.impl().tf32()](const Launch& launch) {
     cuda::CudaStream& stream = cuda::as_cuda(launch.stream);
     Descriptors call(product, tf32, choice.applies_relu, product.bias ? launch.inputs[2] : nullptr);
@@ -247,7 +248,7 @@ std::string key_of(const Matmul& op, const Device& device, const Signature& sign
 }
 
 Kernel choose(const Matmul& op, const Device& device, const Signature& signature) {
-  const Product product = Product::of(signature);
+  const MatmulProblem product = MatmulProblem::of(signature);
   const bool tunes = signature.tune && signature.aligned;
   const Shortlist list = suggest(device, product, op.relu, tunes ? kCandidates : 1);
   std::vector<Kernel> kernels;
@@ -270,16 +271,16 @@ Kernel choose(const Matmul& op, const Device& device, const Signature& signature
                          << " bytes of workspace";
     return kernels.front();
   }
-  std::ranges::move(small_product_kernels(op, device, product), std::back_inserter(kernels));
+  std::ranges::move(small_matmul_kernels(op, device, product), std::back_inserter(kernels));
   return kernels[fastest_of(device, signature, key, kernels)];
 }
 
 // The library's kernel, on padded copies if that pays, unless one for unaligned rows proves faster.
 Kernel choose_for_any_rows(const Matmul& op, const Device& device, const Signature& signature) {
   const auto prepare = [&](const Signature& own) { return choose(op, device, own); };
-  std::optional<Kernel> padded = padded_product(device, signature, prepare);
+  std::optional<Kernel> padded = padded_matmul(device, signature, prepare);
   std::vector kernels{padded ? *std::move(padded) : prepare(signature)};
-  std::optional<Kernel> own = unaligned_product_kernel(op, Product::of(signature));
+  std::optional<Kernel> own = unaligned_matmul_kernel(op, MatmulProblem::of(signature));
   if (!own || !signature.tune) return kernels.front();
   kernels.push_back(*std::move(own));
   const std::string key = key_of(op, device, signature) + ", or unaligned";
@@ -289,8 +290,8 @@ Kernel choose_for_any_rows(const Matmul& op, const Device& device, const Signatu
 }  // namespace
 
 Kernel Matmul::cuda(const Device& device, const Signature& signature) const {
-  return *Cache<std::tuple<Product, bool, bool>, Kernel>::of(device).get(
-      {Product::of(signature), relu, signature.tune}, kCachedProducts,
+  return *Cache<std::tuple<MatmulProblem, bool, bool>, Kernel>::of(device).get(
+      {MatmulProblem::of(signature), relu, signature.tune}, kCachedMatmuls,
       [&] { return choose_for_any_rows(*this, device, signature); });
 }
 

@@ -23,7 +23,7 @@ struct CublasCandidate {
 
 /// Why `candidate` must not run `p`, or nothing. The numbers are those of NVIDIA's release notes.
 [[nodiscard]] inline std::string_view known_fault(const CublasCandidate& candidate,
-                                                  const Product& p) {
+                                                  const MatmulProblem& p) {
   constexpr std::int64_t kMostInt32 = std::numeric_limits<std::int32_t>::max();
   const auto [version, major, algorithm, splits, stage_size] = candidate;
   if (algorithm == 66 && major >= 9 && major <= 11) {

@@ -93,7 +93,7 @@ Tensor as_batch(const Call& call, const Tensor& x, const Shape& batch) {
                 {count, whole[-2], whole[-1]}, where);
 }
 
-std::vector<Tensor> product_gradients(const Backward& back);
+std::vector<Tensor> matmul_gradients(const Backward& back);
 
 Tensor multiply(const Call& call, const Tensor& a, const Tensor& b, const Tensor& bias,
                 const Shape& shape) {
@@ -110,13 +110,13 @@ Tensor multiply(const Call& call, const Tensor& a, const Tensor& b, const Tensor
     formula.add_input(a);
     formula.add_input(b);
     const Value value = bias.defined() ? formula.read(bias) : formula.real(0);
-    return formula.evaluate(call, value, layout, differentiable(product_gradients));
+    return formula.evaluate(call, value, layout, differentiable(matmul_gradients));
   }
   std::vector inputs{for_library(call, a), for_library(call, b)};
   // oneDNN takes the size of the batch from an operand that is not repeated.
   if (is_repeated(inputs[0]) && is_repeated(inputs[1])) inputs[0] = dense_copy(call, a);
   if (bias.defined()) inputs.push_back(bias.layout().is_dense() ? bias : dense_copy(call, bias));
-  return call.apply(make_op(Matmul{}), inputs, layout, differentiable(product_gradients));
+  return call.apply(make_op(Matmul{}), inputs, layout, differentiable(matmul_gradients));
 }
 
 // `left` × `right`, by columns if `operand` is. The gradient of a transposed weight is then dense
@@ -133,7 +133,7 @@ Tensor gradient_like(const Tensor& operand, std::string_view name, const Tensor&
   return flip(multiply(call, flip(right), flip(left), {}, shape));
 }
 
-std::vector<Tensor> product_gradients(const Backward& back) {
+std::vector<Tensor> matmul_gradients(const Backward& back) {
   const Tensor& a = back.inputs[0];
   const Tensor& b = back.inputs[1];
   Tensor g = back.output_gradients[0];
@@ -158,7 +158,7 @@ std::vector<Tensor> product_gradients(const Backward& back) {
   return gradients;
 }
 
-Tensor general_product(const Call& call, const Tensor& a, const Tensor& b) {
+Tensor general_matmul(const Call& call, const Tensor& a, const Tensor& b) {
   require_floating(call, a);
   require_same_dtype(call, a, b);
   const auto reject = [&](std::string_view problem) {
@@ -175,7 +175,7 @@ Tensor general_product(const Call& call, const Tensor& a, const Tensor& b) {
   if (has_columns) shape.push_back(b.shape()[-1]);
 
   const SourceLine where = call.label().where;
-  // With one right matrix the batch is just more rows, and that matrix's gradient is one product.
+  // With one right matrix the batch is just more rows, and that matrix's gradient is one matmul.
   if (const Shape own = without_last(b.shape(), 2); std::ranges::count(own, 1) == own.rank()) {
     const Tensor rows = as_rows(a, where);
     return multiply(call, rows, shaped(b, {k, has_columns ? shape[-1] : 1}, where), {}, shape);
@@ -206,7 +206,7 @@ Tensor layer_product(const Call& call, const Tensor& x, const Tensor& weight, co
 
 }  // namespace
 
-Product Product::of(const Signature& signature) {
+MatmulProblem MatmulProblem::of(const Signature& signature) {
   const Layout& left = signature.inputs[0];
   const Layout& right = signature.inputs[1];
   return {.dtype = left.dtype,
@@ -249,7 +249,7 @@ Kernel with_separate_relu(Kernel product, const Device& device, const Signature&
 Tensor matmul(const Tensor& a, const Tensor& b, SourceLine where) {
   const ops::Call call("matmul", {a, b}, where);
   const Tensor left = ops::narrowed(a, where);
-  return ops::general_product(call, left, ops::narrowed(b, where));
+  return ops::general_matmul(call, left, ops::narrowed(b, where));
 }
 
 Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias, SourceLine where) {

@@ -23,7 +23,7 @@ struct Matrix {
 };
 
 /// All that a library's choice of algorithm may depend on. No size is zero.
-struct Product {
+struct MatmulProblem {
   DType dtype = DType::float32;
   DType result_dtype = DType::float32;
   std::int64_t batch = 1;
@@ -35,15 +35,15 @@ struct Product {
   bool bias = false;
   bool aligned = false;
 
-  [[nodiscard]] static Product of(const Signature& signature);
+  [[nodiscard]] static MatmulProblem of(const Signature& signature);
 
   [[nodiscard]] Matrix result() const { return {.leading = n, .batch_stride = m * n}; }
 
-  friend auto operator<=>(const Product&, const Product&) = default;
+  friend auto operator<=>(const MatmulProblem&, const MatmulProblem&) = default;
 };
 
-/// How many products keep their algorithm on one device.
-inline constexpr std::size_t kCachedProducts = 4096;
+/// How many matmuls keep their algorithm on one device.
+inline constexpr std::size_t kCachedMatmuls = 4096;
 
 /// [m, k] × [k, n], plus a dense [n] if there is a third input, or [batch, m, k] × [batch, k, n].
 /// The output is dense, of any shape with as many elements as the product, and without a bias it
@@ -60,7 +60,7 @@ struct Matmul {
   [[nodiscard]] static double flops(const Signature& signature);
   [[nodiscard]] static std::string_view arithmetic(const Device& device,
                                                    const Signature& signature) {
-    return product_arithmetic(device, signature);
+    return matmul_arithmetic(device, signature);
   }
   [[nodiscard]] Kernel cpu(const Device& device, const Signature& signature) const;
   [[nodiscard]] Kernel cuda(const Device& device, const Signature& signature) const;
@@ -68,16 +68,16 @@ struct Matmul {
   bool operator==(const Matmul&) const = default;
 };
 
-/// Kernels of Reprise's own that may beat cuBLASLt on a small TF32 product, where its two launches
-/// and its long start take most of the time. There are none for any other product.
-[[nodiscard]] std::vector<Kernel> small_product_kernels(const Matmul& op, const Device& device,
-                                                        const Product& product);
+/// Kernels of Reprise's own that may beat cuBLASLt on a small TF32 matmul, where its two launches
+/// and its long start take most of the time. There are none for any other matmul.
+[[nodiscard]] std::vector<Kernel> small_matmul_kernels(const Matmul& op, const Device& device,
+                                                       const MatmulProblem& product);
 
-/// One that may beat it on a 16-bit product whose rows do not start at multiples of 16 bytes.
-[[nodiscard]] std::optional<Kernel> unaligned_product_kernel(const Matmul& op,
-                                                             const Product& product);
+/// One that may beat it on a 16-bit matmul whose rows do not start at multiples of 16 bytes.
+[[nodiscard]] std::optional<Kernel> unaligned_matmul_kernel(const Matmul& op,
+                                                            const MatmulProblem& product);
 
-/// `product`, and then relu of its output in place.
+/// `matmul`, and then relu of its output in place.
 [[nodiscard]] Kernel with_separate_relu(Kernel product, const Device& device,
                                         const Signature& signature);
 

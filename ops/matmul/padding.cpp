@@ -14,7 +14,7 @@
 namespace reprise::ops {
 namespace {
 
-bool pays(const Device& device, const Product& p) {
+bool pays(const Device& device, const MatmulProblem& p) {
   // Unaligned kernels are a few times slower, and so take longer than the copies from about this
   // many multiplications for each element of the operands.
   constexpr double kLeastIntensity = 32;
@@ -87,7 +87,7 @@ void add_clearing(const Device& device, const Operand& operand, int axis,
 }
 
 // The two matrices, any bias, and the result.
-std::vector<Operand> operands_of(const Product& p) {
+std::vector<Operand> operands_of(const MatmulProblem& p) {
   const auto pack = static_cast<std::int64_t>(runtime::kOperandAlignment / size_bytes(p.dtype));
   const auto padded = [&](std::int64_t count, bool is_inner) {
     return is_inner ? divide_up(count, pack) * pack : count;
@@ -103,9 +103,9 @@ std::vector<Operand> operands_of(const Product& p) {
 }
 
 /// The workspace holds the library's own, and then the copies.
-class PaddedProduct {
+class PaddedMatmul {
  public:
-  PaddedProduct(const Device& device, std::vector<Operand> operands, Kernel multiply, bool aligned)
+  PaddedMatmul(const Device& device, std::vector<Operand> operands, Kernel multiply, bool aligned)
       : operands_(std::move(operands)),
         multiply_(std::move(multiply)),
         workspace_bytes_(align_up(multiply_.workspace_bytes, kBlockAlignment)) {
@@ -159,9 +159,9 @@ class PaddedProduct {
 
 }  // namespace
 
-std::optional<Kernel> padded_product(const Device& device, const Signature& signature,
-                                     const std::function<Kernel(const Signature&)>& prepare) {
-  const Product product = Product::of(signature);
+std::optional<Kernel> padded_matmul(const Device& device, const Signature& signature,
+                                    const std::function<Kernel(const Signature&)>& prepare) {
+  const MatmulProblem product = MatmulProblem::of(signature);
   if (!pays(device, product)) return std::nullopt;
   std::vector<Operand> operands = operands_of(product);
   if (std::ranges::none_of(operands, &Operand::is_copied)) return std::nullopt;
@@ -169,7 +169,7 @@ std::optional<Kernel> padded_product(const Device& device, const Signature& sign
   for (const Operand& operand : operands) {
     (&operand == &operands.back() ? inner.outputs : inner.inputs).push_back(operand.padded);
   }
-  const PaddedProduct padded(device, std::move(operands), prepare(inner), product.aligned);
+  const PaddedMatmul padded(device, std::move(operands), prepare(inner), product.aligned);
   return Kernel{.launch = padded, .workspace_bytes = padded.workspace_bytes()};
 }
 

@@ -1,4 +1,4 @@
-// A product in one short launch. A block makes a tile of 32 × 32, and its warps share the inner
+// A matmul in one short launch. A block makes a tile of 32 × 32, and its warps share the inner
 // axis: each loads its stretches of both operands from memory straight into the registers of the
 // tensor cores' instruction. Where there are few tiles, the blocks of a cluster share that axis
 // too.
@@ -14,7 +14,7 @@
 
 #include "device/device_state.h"
 #include "ops/kernel/cuda_launch.cuh"
-#include "ops/kernel/walk.h"
+#include "ops/kernel/index_map.h"
 #include "ops/matmul/matmul.h"
 
 namespace reprise::ops {
@@ -214,8 +214,8 @@ auto with_packing(const Lines& lines, int inner, const Use& use) {
 
 }  // namespace
 
-std::vector<Kernel> small_product_kernels(const Matmul& op, const Device& device,
-                                          const Product& p) {
+std::vector<Kernel> small_matmul_kernels(const Matmul& op, const Device& device,
+                                         const MatmulProblem& p) {
   // Beyond these the library always wins, and within them every offset fits an int.
   constexpr std::int64_t kMostBlocks = 1024;
   constexpr std::int64_t kLongestInner = 8192;

@@ -1,4 +1,4 @@
-// A 16-bit product on tensor cores whose rows may start at any element. A block makes a tile of
+// A 16-bit matmul on tensor cores whose rows may start at any element. A block makes a tile of
 // 64 × 64. Operands and result pass through shared memory, so that a warp always moves neighbouring
 // elements, where cuBLASLt's kernels for such rows take several times as long as their bytes.
 
@@ -7,7 +7,7 @@
 #include <type_traits>
 
 #include "ops/kernel/cuda_launch.cuh"
-#include "ops/kernel/walk.h"
+#include "ops/kernel/index_map.h"
 #include "ops/matmul/matmul.h"
 
 namespace reprise::ops {
@@ -197,7 +197,8 @@ __global__ void __launch_bounds__(kThreads, 6) multiply_unaligned(const __grid_c
   left.store(Corner(job.result, batch, row, job.m, column, job.n));
 }
 
-Lines lines_of(const Product& p, const Matrix& matrix, std::int64_t rows, std::int64_t columns) {
+Lines lines_of(const MatmulProblem& p, const Matrix& matrix, std::int64_t rows,
+               std::int64_t columns) {
   const std::int64_t length = matrix.by_columns ? rows : columns;
   return {.batch_stride = matrix.batch_stride,
           .leading = static_cast<int>(matrix.leading),
@@ -205,7 +206,7 @@ Lines lines_of(const Product& p, const Matrix& matrix, std::int64_t rows, std::i
 }
 
 template <class T>
-auto* kernel_for_layouts(const Product& p) {
+auto* kernel_for_layouts(const MatmulProblem& p) {
   if (p.a.by_columns) {
     return p.b.by_columns ? multiply_unaligned<T, true, true> : multiply_unaligned<T, true, false>;
   }
@@ -214,7 +215,7 @@ auto* kernel_for_layouts(const Product& p) {
 
 }  // namespace
 
-std::optional<Kernel> unaligned_product_kernel(const Matmul& op, const Product& p) {
+std::optional<Kernel> unaligned_matmul_kernel(const Matmul& op, const MatmulProblem& p) {
   // A longer inner axis wants the library's pipelines. Within the other, a tile's offsets fit an
   // int.
   constexpr std::int64_t kLongestInner = 2048;

@@ -80,7 +80,7 @@ struct Normalization {
 std::vector<Tensor> parameter_gradients(double epsilon, const Backward& back,
                                         const Tensor& upstream) {
   const Shape& shape = back.inputs[0].shape();
-  Space space{.shape = shape, .order = {0}, .column_axes = 1};
+  IterationSpace space{.shape = shape, .order = {0}, .column_axes = 1};
   for (int axis = 2; axis < shape.rank(); ++axis) space.order.push_back(axis);
   space.order.push_back(1);
   Formula formula;

@@ -57,7 +57,7 @@ struct Cells {
       results.push_back({channels_last ? term : formula.row_sum(term), Layout::dense(of_cells()),
                          channels_last ? OutputKind::column_sum : OutputKind::per_row});
     }
-    Space space = Space::of_rows(shape, 1);
+    IterationSpace space = IterationSpace::of_rows(shape, 1);
     if (channels_last) space.order = {0, 2, 3, 1};
     return reshaped(formula.evaluate_all(call, space, results), of_groups(), call);
   }
@@ -67,9 +67,9 @@ struct Cells {
     std::vector<Formula::Result> results;
     results.reserve(values.size());
     for (const Value value : values) results.push_back({value, Layout::dense(of_groups())});
-    return reshaped(
-        values.front().formula->evaluate_all(call, Space::of_rows(of_groups(), 1), results),
-        of_cells(), call);
+    return reshaped(values.front().formula->evaluate_all(
+                        call, IterationSpace::of_rows(of_groups(), 1), results),
+                    of_cells(), call);
   }
 
   [[nodiscard]] Value group_mean(Value value) const {

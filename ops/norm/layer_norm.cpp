@@ -56,7 +56,7 @@ std::vector<Tensor> layer_norm_gradients(const RowOptions& options, Affine affin
     results.push_back({given, Layout::dense(row), OutputKind::column_sum});
   }
   const std::vector<Tensor> parts = formula.evaluate_all(
-      Call("gradient", {x}, back.where), Space::of_rows(x.shape(), options.axes), results);
+      Call("gradient", {x}, back.where), IterationSpace::of_rows(x.shape(), options.axes), results);
   return affine.gradients(back, parts[0], affine.weight_wanted(back) ? parts[1] : Tensor(),
                           parts.back());
 }
@@ -80,7 +80,8 @@ Tensor in_one_pass(const Call& call, const Tensor& x, const Tensor& weight, cons
   const auto rule = [options, affine = Affine::of(weight, bias)](const Backward& back) {
     return layer_norm_gradients(options, affine, back);
   };
-  return formula.evaluate_all(call, Space::of_rows(x.shape(), options.axes), results, rule).front();
+  return formula.evaluate_all(call, IterationSpace::of_rows(x.shape(), options.axes), results, rule)
+      .front();
 }
 
 // All steps are in float32, so that a narrow result is rounded once.

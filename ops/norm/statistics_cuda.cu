@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <bit>
 
-#include "ops/kernel/walk.h"
+#include "ops/kernel/index_map.h"
 #include "ops/norm/cuda_run.cuh"
 #include "ops/norm/statistics.h"
 

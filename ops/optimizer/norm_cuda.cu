@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "ops/kernel/cuda_launch.cuh"
-#include "ops/kernel/walk.h"
+#include "ops/kernel/index_map.h"
 #include "ops/optimizer/norm.h"
 
 namespace reprise::ops {

@@ -6,8 +6,8 @@
 #include <utility>
 
 #include "debug/finite_check.h"
-#include "device/alarm.h"
 #include "device/device_state.h"
+#include "device/error_flag.h"
 #include "device/step_lock.h"
 #include "ops/formula/copy.h"
 #include "ops/index_check/fault_flag.h"
@@ -30,8 +30,8 @@ std::vector<Tensor> parameters_of(const std::vector<ParameterGroup>& groups) {
   return all;
 }
 
-const Alarm& alarm_of(const Tensor& tensor) {
-  return tensor.device().impl().alarm();
+const ErrorFlag& error_flag_of(const Tensor& tensor) {
+  return tensor.device().impl().error_flag();
 }
 
 // The NaN of a bad index outlives its error in whatever the host carries on, such as a recurrent
@@ -65,12 +65,12 @@ OptimizerState::OptimizerState(const Basics& basics, const std::vector<Parameter
       parameters_(parameters_of(groups)),
       ledger_(begin_construction(name_, parameters_, where), parameters_),
       replicas_(call(where), options.data_parallel),
-      gate_(call(where), options, replicas_.count(), ledger_),
+      processor_(call(where), options, replicas_.count(), ledger_),
       rates_(call(where), basics.rate, groups, ledger_),
       schedule_(options.schedule),
       fault_flag_(fault_flag(parameters_.front().device(), where)),
       freeze_watch_(std::make_shared<FreezeWatch>(parameters_)),
-      thrown_elsewhere_(alarm_of(fault_flag_).thrown_elsewhere()) {
+      thrown_elsewhere_(error_flag_of(fault_flag_).thrown_elsewhere()) {
   std::string settings = describe_settings(fmt::format("{} with {}", name_, basics.rule), options);
   std::size_t begin = 0;
   for (const ParameterGroup& given : groups) {
@@ -83,7 +83,7 @@ OptimizerState::OptimizerState(const Basics& basics, const std::vector<Parameter
     settings += fmt::format("a rate of {} and a weight decay of {} up to parameter {}\n",
                             given.rate.value_or(basics.rate), groups_.back().weight_decay, begin);
   }
-  if (basics.needs_step_count || schedule_ || gate_.may_skip()) {
+  if (basics.needs_step_count || schedule_ || processor_.may_skip()) {
     step_count_ = ledger_.add_scalar("step_count", DType::int64);
   }
   ledger_.identify(name_, settings);
@@ -99,33 +99,34 @@ void OptimizerState::step(const std::vector<Tensor>& gradients, SourceLine where
   freeze_watch_->check(name_, own.label());
   check_gradients(name_, parameters_, gradients, where);
   check_targets(own, parameters_, gradients);
-  check_scaling(own, parameters_, gradients, gate_.scale().defined() ? this : nullptr);
+  check_scaling(own, parameters_, gradients, processor_.scale().defined() ? this : nullptr);
   if (runtime::Recording* const recording = runtime::Recording::current()) {
     recording->add_precondition(
         [watch = freeze_watch_, kind = name_, label = own.label()] { watch->check(kind, label); });
-    recording->depend_on({std::make_shared<Device>(own.device()), &alarm_of(fault_flag_).thrown()});
+    recording->depend_on(
+        {std::make_shared<Device>(own.device()), &error_flag_of(fault_flag_).thrown()});
     issue_step(gradients, false, where);
     return;
   }
   const StepLock lock(own.device());
   issue_step(gradients, must_tell_of_bad_index(gradients), where);
-  pending_fault_ = alarm_of(fault_flag_).pending_index_fault();
+  pending_fault_ = error_flag_of(fault_flag_).pending_index_fault();
 }
 
 bool OptimizerState::must_tell_of_bad_index(std::span<const Tensor> gradients) const {
-  const Alarm& alarm = alarm_of(fault_flag_);
+  const ErrorFlag& error_flag = error_flag_of(fault_flag_);
   // Another thread's throw has cleared the flag, and these gradients may be from before that.
-  if (const std::uint64_t thrown = alarm.thrown_elsewhere(); thrown > thrown_elsewhere_) {
+  if (const std::uint64_t thrown = error_flag.thrown_elsewhere(); thrown > thrown_elsewhere_) {
     thrown_elsewhere_ = thrown;
     return true;
   }
   const auto is_from_before_a_throw = [&](const Tensor& gradient) {
     const auto note = runtime::note_of(gradient);
-    return note && note->index_errors && *note->index_errors < alarm.thrown();
+    return note && note->index_errors && *note->index_errors < error_flag.thrown();
   };
   if (std::ranges::any_of(gradients, is_from_before_a_throw)) return true;
   // A loop that never looks at a result would otherwise skip all its updates without a word.
-  return pending_fault_ != 0 && pending_fault_ == alarm.pending_index_fault();
+  return pending_fault_ != 0 && pending_fault_ == error_flag.pending_index_fault();
 }
 
 void OptimizerState::issue_step(const std::vector<Tensor>& gradients, bool has_bad_index,
@@ -135,12 +136,13 @@ void OptimizerState::issue_step(const std::vector<Tensor>& gradients, bool has_b
   const Gradients sums =
       replicas_.sum(parameters_, {.values = gradients, .fault = fault_flag_}, has_bad_index, where);
   // Loss scaling skips such an update anyway, and ranks may have been told at different calls.
-  if (alarm_of(fault_flag_).thrown() > 0 && !gate_.scale().defined() && replicas_.count() == 1) {
+  if (error_flag_of(fault_flag_).thrown() > 0 && !processor_.scale().defined() &&
+      replicas_.count() == 1) {
     report_spoiled_gradients(sums, where);
   }
-  const Verdict verdict = gate_.pass(name_, parameters_, sums, where);
+  const ProcessedGradients processed = processor_.pass(name_, parameters_, sums, where);
   for (const Group& group : groups_) {
-    update({.group = group, .verdict = verdict, .schedule_factor = factor, .where = where});
+    update({.group = group, .processed = processed, .schedule_factor = factor, .where = where});
   }
 }
 
@@ -166,8 +168,8 @@ Value OptimizerState::Turn::rate(Formula& formula) const {
 }
 
 Value OptimizerState::Turn::gradient(Formula& formula, std::size_t parameter) const {
-  const Value given = formula.read(verdict.gradients[parameter]);
-  return verdict.multiplier.defined() ? given * formula.read(verdict.multiplier) : given;
+  const Value given = formula.read(processed.gradients[parameter]);
+  return processed.multiplier.defined() ? given * formula.read(processed.multiplier) : given;
 }
 
 std::vector<Tensor> OptimizerState::share(const Turn& turn, Value step_count,
@@ -178,7 +180,7 @@ std::vector<Tensor> OptimizerState::share(const Turn& turn, Value step_count,
   Formula& formula = *step_count.formula;
   std::vector<Formula::Assignment> assignments;
   if (last) {
-    const Value skips = formula.read(turn.verdict.skips);
+    const Value skips = formula.read(turn.processed.skips);
     assignments.push_back(
         {step_count_, select(skips, step_count, step_count + formula.integer(1))});
   }
@@ -194,7 +196,7 @@ std::vector<Tensor> OptimizerState::share(const Turn& turn, Value step_count,
 void OptimizerState::commit(const Turn& turn, std::size_t parameter,
                             const std::vector<Change>& changes) const {
   Formula& formula = *changes.front().after.formula;
-  const Value skips = formula.read(turn.verdict.skips);
+  const Value skips = formula.read(turn.processed.skips);
   std::vector<Formula::Assignment> assignments;
   assignments.reserve(changes.size());
   for (const auto& [to, before, after] : changes) {
@@ -219,7 +221,7 @@ const std::vector<Tensor>& Optimizer::parameters() const {
 }
 
 Tensor Optimizer::scale_loss(const Tensor& loss, SourceLine where) const {
-  const Tensor& scale = impl().gate().scale();
+  const Tensor& scale = impl().processor().scale();
   if (!scale.defined()) return loss;
   runtime::expect_loss_scaling(scale.device());
   const Scope scope("scale_loss");
@@ -242,7 +244,7 @@ void Optimizer::set_group_rate(std::size_t group, double rate, SourceLine where)
 // NOLINTEND(readability-make-member-function-const)
 
 Tensor Optimizer::gradient_norm(SourceLine where) const {
-  const Tensor& norm = impl().gate().norm();
+  const Tensor& norm = impl().processor().norm();
   if (!norm.defined()) {
     impl().call(where).reject("it measures no norm: set clip_norm, to infinity for no clipping");
   }
@@ -250,7 +252,7 @@ Tensor Optimizer::gradient_norm(SourceLine where) const {
 }
 
 Tensor Optimizer::loss_scale(SourceLine where) const {
-  const Tensor& scale = impl().gate().scale();
+  const Tensor& scale = impl().processor().scale();
   if (!scale.defined()) impl().call(where).reject("it has no loss scale: set loss_scaling");
   return ops::copy(ops::Call("loss_scale", {scale}, where), runtime::as_loss_scale(scale, &impl()),
                    DType::float32);

@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "ops/optimizer/freezing.h"
-#include "ops/optimizer/gate.h"
+#include "ops/optimizer/gradient_processor.h"
 #include "ops/optimizer/rates.h"
 #include "ops/optimizer/replicas.h"
 
@@ -33,7 +33,7 @@ class OptimizerState {
   OptimizerState& operator=(OptimizerState&&) = delete;
 
   [[nodiscard]] const std::vector<Tensor>& parameters() const { return parameters_; }
-  [[nodiscard]] const Gate& gate() const { return gate_; }
+  [[nodiscard]] const GradientProcessor& processor() const { return processor_; }
   [[nodiscard]] NamedTensors tensors() const { return ledger_.tensors(); }
   [[nodiscard]] Call call(SourceLine where) const;
 
@@ -52,7 +52,7 @@ class OptimizerState {
   /// One call of `step`, for one group.
   struct Turn {
     const Group& group;
-    const Verdict& verdict;
+    const ProcessedGradients& processed;
     Tensor schedule_factor;  ///< Undefined for 1.
     SourceLine where;
 
@@ -98,14 +98,14 @@ class OptimizerState {
   std::vector<Tensor> parameters_;
   Ledger ledger_;
   Replicas replicas_;
-  Gate gate_;
+  GradientProcessor processor_;
   mutable Rates rates_;
   Schedule schedule_;
   std::vector<Group> groups_;
   Tensor step_count_;
   Tensor fault_flag_;
   std::shared_ptr<const FreezeWatch> freeze_watch_;  // Recorded steps hold it too.
-  // What the device's `Alarm` said at the latest eager step.
+  // What the device's `ErrorFlag` said at the latest eager step.
   mutable std::uint64_t pending_fault_ = 0;
   mutable std::uint64_t thrown_elsewhere_;
 };

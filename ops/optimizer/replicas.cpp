@@ -9,8 +9,8 @@
 #include "base/strides.h"
 #include "base/text.h"
 #include "collective/collectives.h"
-#include "device/alarm.h"
 #include "device/device_state.h"
+#include "device/error_flag.h"
 #include "ops/formula/copy.h"
 #include "ops/optimizer/fault_relay.h"
 #include "record/recording.h"
@@ -80,7 +80,7 @@ Gradients Replicas::sum(std::span<const Tensor> parameters, const Gradients& own
   const Device& device = own.fault.device();
   if (!options_) {
     if (!has_bad_index) return own;
-    device.impl().alarm().check_before_step();
+    device.impl().error_flag().check_before_step();
     throw IndexOutOfRange(fmt::format(
         "step ({}): an index or label out of range, whose error has been thrown already, may have "
         "spoiled these gradients, so nothing was updated",

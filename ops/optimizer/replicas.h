@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "ops/optimizer/gate.h"
+#include "ops/optimizer/gradient_processor.h"
 #include "record/issue.h"
 #include "reprise/optimizers.h"
 

@@ -7,7 +7,7 @@
 
 #include "graph/ir/uses.h"
 #include "ops/attention/fused.h"
-#include "ops/passes/overlay.h"
+#include "ops/passes/loop_alignment.h"
 #include "ops/passes/passes.h"
 
 namespace reprise::ops {
@@ -32,21 +32,21 @@ bool may_copy(const Node& node) {
 }
 
 // The operand that an output copies, if it does no more than that.
-const Operand* source_of(const Form& form, std::size_t output) {
-  const auto& [value, dtype, kind] = form.expression.outputs[output];
-  const Instruction& instruction = form.expression.instructions[value];
+const Operand* source_of(const Loop& loop, std::size_t output) {
+  const auto& [value, dtype, kind] = loop.expression.outputs[output];
+  const Instruction& instruction = loop.expression.instructions[value];
   if (kind != Expression::Output::Kind::each || instruction.kind != Instruction::Kind::load) {
     return nullptr;
   }
-  const Operand& read = form.reads[instruction.operands[0]];
+  const Operand& read = loop.reads[instruction.operands[0]];
   return read.layout.dtype == dtype ? &read : nullptr;
 }
 
 // Where the elements of `operand` end up, which `copy` takes from its only read to its only write.
-std::optional<Operand> after_copy(const Form& copy, const Operand& operand) {
+std::optional<Operand> after_copy(const Loop& copy, const Operand& operand) {
   const Shape& shape = operand.layout.shape;
-  const std::optional<Overlay> both =
-      overlay({.shape = shape, .writes = {operand}}, operand, copy, copy.reads[0]);
+  const std::optional<AlignedLoops> both =
+      align_loops({.shape = shape, .writes = {operand}}, operand, copy, copy.reads[0]);
   if (!both || both->guest.shape != shape) return std::nullopt;
   Operand moved = both->guest.writes[0];
   for (int axis = 0; axis < shape.rank(); ++axis) {
@@ -62,22 +62,22 @@ class Elider {
 
   void visit(NodeId id) {
     Node& node = graph_->nodes[id];
-    const std::optional<Form> form = may_copy(node) ? Form::of(node) : std::nullopt;
-    if (!form) return;
-    if (joins_attention_gradients(id, *form)) {
+    const std::optional<Loop> loop = may_copy(node) ? Loop::of(node) : std::nullopt;
+    if (!loop) return;
+    if (joins_attention_gradients(id, *loop)) {
       node = {};
       return;
     }
     std::vector<bool> kept;
-    for (std::size_t output = 0; output < form->writes.size(); ++output) {
-      const Operand* const source = source_of(*form, output);
-      kept.push_back(source == nullptr || !move_whole(id, *source, form->writes[output]));
+    for (std::size_t output = 0; output < loop->writes.size(); ++output) {
+      const Operand* const source = source_of(*loop, output);
+      kept.push_back(source == nullptr || !move_whole(id, *source, loop->writes[output]));
     }
     const auto count = std::ranges::count(kept, true);
     if (count == 0) {
       node = {};
     } else if (count < std::ssize(kept)) {
-      form->keeping(kept).put_into(node);
+      loop->keeping(kept).put_into(node);
     }
   }
 
@@ -131,26 +131,26 @@ class Elider {
   }
 
   // cuDNN takes any strides, so it can write the gradient of a tensor that was split in three.
-  bool joins_attention_gradients(NodeId copy, const Form& form) {
+  bool joins_attention_gradients(NodeId copy, const Loop& loop) {
     const std::optional<NodeId> producer =
-        form.reads.empty() ? std::nullopt : uses_.producer(form.reads.front().buffer);
-    if (!producer || uses_.writers(form.writes[0].buffer).size() != form.writes.size()) {
+        loop.reads.empty() ? std::nullopt : uses_.producer(loop.reads.front().buffer);
+    if (!producer || uses_.writers(loop.writes[0].buffer).size() != loop.writes.size()) {
       return false;
     }
     const auto* const op = settings_of<FusedAttentionGradient>(graph_->nodes[*producer]);
-    if (op == nullptr || !is_settled(form.writes[0].buffer)) return false;
+    if (op == nullptr || !is_settled(loop.writes[0].buffer)) return false;
     Node changed = graph_->nodes[*producer];
-    for (std::size_t output = 0; output < form.writes.size(); ++output) {
-      const Operand* const source = source_of(form, output);
-      if (source == nullptr || form.writes[output].buffer != form.writes[0].buffer ||
+    for (std::size_t output = 0; output < loop.writes.size(); ++output) {
+      const Operand* const source = source_of(loop, output);
+      if (source == nullptr || loop.writes[output].buffer != loop.writes[0].buffer ||
           uses_.producer(source->buffer) != producer || uses_.readers(source->buffer).size() != 1) {
         return false;
       }
-      std::vector kept(form.writes.size(), false);
+      std::vector kept(loop.writes.size(), false);
       kept[output] = true;
       const auto write = std::ranges::find(changed.writes, source->buffer, &Operand::buffer);
       if (write == changed.writes.end()) return false;
-      const std::optional<Operand> moved = after_copy(form.keeping(kept), *write);
+      const std::optional<Operand> moved = after_copy(loop.keeping(kept), *write);
       if (!moved || source->layout.element_count() != write->layout.element_count()) return false;
       *write = *moved;
     }

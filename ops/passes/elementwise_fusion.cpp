@@ -12,7 +12,7 @@
 #include <utility>
 
 #include "graph/ir/uses.h"
-#include "ops/passes/overlay.h"
+#include "ops/passes/loop_alignment.h"
 #include "ops/passes/passes.h"
 
 namespace reprise::ops {
@@ -41,7 +41,7 @@ struct FusedGroup {
   Position position;
   NodeIds awaited;
   NodeIds waiting;
-  std::unique_ptr<Form> form;  // Most groups soon have none.
+  std::unique_ptr<Loop> loop;  // Most groups soon have none.
   bool changed = false;
 };
 
@@ -53,7 +53,7 @@ struct History {
 
 // Visits the pairs of operands that start at one address and that the two have for each element,
 // until `visit` returns true.
-void visit_links(const Form& host, const Form& guest, const auto& visit) {
+void visit_links(const Loop& host, const Loop& guest, const auto& visit) {
   for (const auto* seen_ones : {&host.reads, &host.writes}) {
     for (const Operand& seen : *seen_ones) {
       for (const auto* own_ones : {&guest.writes, &guest.reads}) {
@@ -68,16 +68,16 @@ void visit_links(const Form& host, const Form& guest, const auto& visit) {
 }
 
 // `join` of the two over one shape, as found through the first link that gives them one.
-std::optional<Form> aligned(const Form& host, const Form& guest, const auto& join) {
+std::optional<Loop> aligned(const Loop& host, const Loop& guest, const auto& join) {
   if (host.count() != guest.count()) return std::nullopt;
-  std::optional<Form> result;
+  std::optional<Loop> result;
   visit_links(host, guest, [&](const Operand& seen, const Operand& own) {
     // Most are alike already, and need not be copied.
     if (seen == own && graph::is_nested(own.layout)) {
       result = join(host, guest);
       return true;
     }
-    const std::optional<Overlay> both = overlay(host, seen, guest, own);
+    const std::optional<AlignedLoops> both = align_loops(host, seen, guest, own);
     if (!both || !both->one_to_one || (guest.is_ordered() && !both->same_order)) return false;
     result = join(both->host, both->guest);
     return true;
@@ -86,21 +86,21 @@ std::optional<Form> aligned(const Form& host, const Form& guest, const auto& joi
 }
 
 // A kernel that sums its rows adds up its columns in another order than one that does not.
-bool adds_alike(const Form& a, const Form& b) {
+bool adds_alike(const Loop& a, const Loop& b) {
   return a.expression.reduces_rows() == b.expression.reduces_rows();
 }
 
-std::optional<Form> fuse(const Form& first, const Form& second, bool keeps_bits) {
+std::optional<Loop> fuse(const Loop& first, const Loop& second, bool keeps_bits) {
   if (first.columns > 0 && second.columns > 0 &&
       (first.columns != second.columns || (keeps_bits && !adds_alike(first, second)))) {
     return std::nullopt;
   }
-  const auto claim = [](const Form& form) {
-    return std::pair(form.columns > 0, form.is_ordered());
+  const auto claim = [](const Loop& loop) {
+    return std::pair(loop.columns > 0, loop.is_ordered());
   };
   if (claim(first) > claim(second)) return aligned(first, second, joined);
   return aligned(second, first,
-                 [](const Form& host, const Form& guest) { return joined(guest, host); });
+                 [](const Loop& host, const Loop& guest) { return joined(guest, host); });
 }
 
 class Fuser {
@@ -120,13 +120,13 @@ class Fuser {
                                                         .position = {id},
                                                         .awaited = NodeIds(&memory_),
                                                         .waiting = NodeIds(&memory_)});
-    if (std::optional<Form> form = Form::of(node)) {
-      group.form = std::make_unique<Form>(*std::move(form));
+    if (std::optional<Loop> loop = Loop::of(node)) {
+      group.loop = std::make_unique<Loop>(*std::move(loop));
     }
     if (!node.capturable) segment_start_ = id;
-    const std::vector<NodeId> partners = group.form ? partners_of(node) : std::vector<NodeId>();
+    const std::vector<NodeId> partners = group.loop ? partners_of(node) : std::vector<NodeId>();
     note_dependences(id);
-    if (group.form) group.changed = drop_dead_outputs(*group.form);
+    if (group.loop) group.changed = drop_dead_outputs(*group.loop);
     for (const NodeId partner : partners) try_to_join(leader_of(partner), leader_of(id));
   }
 
@@ -140,7 +140,7 @@ class Fuser {
     nodes.reserve(order.size());
     for (const auto& [position, id] : order) {
       const FusedGroup& group = groups_[id];
-      if (group.changed) std::move(*group.form).put_into(graph_->nodes[id]);
+      if (group.changed) std::move(*group.loop).put_into(graph_->nodes[id]);
       nodes.push_back(std::move(graph_->nodes[id]));
     }
     graph_->nodes = std::move(nodes);
@@ -152,9 +152,9 @@ class Fuser {
     return id;
   }
 
-  void count_operands(const auto& node_or_form, int change) {
-    for (const Operand& read : node_or_form.reads) histories_[read.buffer].operands += change;
-    for (const Operand& write : node_or_form.writes) histories_[write.buffer].operands += change;
+  void count_operands(const auto& node_or_loop, int change) {
+    for (const Operand& read : node_or_loop.reads) histories_[read.buffer].operands += change;
+    for (const Operand& write : node_or_loop.writes) histories_[write.buffer].operands += change;
   }
 
   // The latest first, since an earlier one can often join only once the later ones have.
@@ -191,40 +191,40 @@ class Fuser {
     }
   }
 
-  // `form`, whose operands are counted, without the temporaries that nothing else uses.
-  [[nodiscard]] std::optional<Form> without_dead_outputs(const Form& form) const {
+  // `loop`, whose operands are counted, without the temporaries that nothing else uses.
+  [[nodiscard]] std::optional<Loop> without_dead_outputs(const Loop& loop) const {
     std::vector<bool> kept;
-    kept.reserve(form.writes.size());
-    for (const Operand& write : form.writes) {
+    kept.reserve(loop.writes.size());
+    for (const Operand& write : loop.writes) {
       kept.push_back(histories_[write.buffer].operands > 1 ||
                      graph_->buffers[write.buffer].residence == graph::Residence::external);
     }
     const auto count = std::ranges::count(kept, true);
     if (count == 0 || count == std::ssize(kept)) return std::nullopt;
-    Form leaner = form.keeping(kept);
+    Loop leaner = loop.keeping(kept);
     const bool sums_columns = leaner.expression.column_sum_count() > 0;
-    if (keeps_bits_ && sums_columns && !adds_alike(form, leaner)) return std::nullopt;
+    if (keeps_bits_ && sums_columns && !adds_alike(loop, leaner)) return std::nullopt;
     return leaner;
   }
 
   // Returns whether there were any.
-  bool drop_dead_outputs(Form& form) {
-    std::optional<Form> leaner = without_dead_outputs(form);
+  bool drop_dead_outputs(Loop& loop) {
+    std::optional<Loop> leaner = without_dead_outputs(loop);
     if (!leaner) return false;
-    count_operands(form, -1);
-    form = *std::move(leaner);
-    count_operands(form, 1);
+    count_operands(loop, -1);
+    loop = *std::move(leaner);
+    count_operands(loop, 1);
     return true;
   }
 
-  [[nodiscard]] bool may_put_off(const Form& form, NodeId distance) const {
+  [[nodiscard]] bool may_put_off(const Loop& loop, NodeId distance) const {
     double held = 0;
     double spared = 0;
-    for (const Operand& read : form.reads) {
+    for (const Operand& read : loop.reads) {
       const bool temporary = graph_->buffers[read.buffer].residence == graph::Residence::temporary;
       if (temporary) held += static_cast<double>(read.moved_bytes());
     }
-    for (const Operand& write : form.writes) spared += static_cast<double>(write.moved_bytes());
+    for (const Operand& write : loop.writes) spared += static_cast<double>(write.moved_bytes());
     return distance <= kFarNodes || held <= spared + kLargeBytes;
   }
 
@@ -251,39 +251,39 @@ class Fuser {
     const Position soonest = latest == own ? own : Position{latest.after_node, ++arrivals_};
     for (const Position position : {groups_[second].position, soonest}) {
       if (earliest && position >= *earliest) continue;
-      if (may_put_off(*groups_[first].form, position.after_node - own.after_node)) return position;
+      if (may_put_off(*groups_[first].loop, position.after_node - own.after_node)) return position;
     }
     return std::nullopt;
   }
 
   void try_to_join(NodeId first, NodeId second) {
     if (groups_[second].position < groups_[first].position) std::swap(first, second);
-    const Form* const earlier = groups_[first].form.get();
-    const Form* const later = groups_[second].form.get();
+    const Loop* const earlier = groups_[first].loop.get();
+    const Loop* const later = groups_[second].loop.get();
     if (first == second || earlier == nullptr || later == nullptr ||
         groups_[first].position.after_node < segment_start_) {
       return;
     }
     const std::optional<Position> position = common_position(first, second);
     if (!position) return;
-    std::optional<Form> form = fuse(*earlier, *later, keeps_bits_);
-    if (!form) return;
+    std::optional<Loop> loop = fuse(*earlier, *later, keeps_bits_);
+    if (!loop) return;
     const auto recount = [&](int change) {
       count_operands(*earlier, -change);
       count_operands(*later, -change);
-      count_operands(*form, change);
+      count_operands(*loop, change);
     };
     recount(1);
-    drop_dead_outputs(*form);
-    if (!form->fits_kernel()) {
+    drop_dead_outputs(*loop);
+    if (!loop->fits_kernel()) {
       recount(-1);
       return;
     }
-    join(first, second, *std::move(form), *position);
+    join(first, second, *std::move(loop), *position);
   }
 
   // A norm, or else the node with the most arithmetic, names the group.
-  void join(NodeId first, NodeId second, Form form, Position position) {
+  void join(NodeId first, NodeId second, Loop loop, Position position) {
     const auto weight = [&](NodeId id) {
       const graph::Node& node = graph_->nodes[id];
       return std::tuple(settings_of<Elementwise>(node)->expression.reduces_rows(), node.cost.flops,
@@ -300,7 +300,7 @@ class Fuser {
     unite(group.awaited, gone.awaited);
     unite(group.waiting, gone.waiting);
     group.position = position;
-    *group.form = std::move(form);
+    *group.loop = std::move(loop);
     group.changed = true;
   }
 

@@ -8,7 +8,7 @@
 #include "graph/ir/uses.h"
 #include "graph/rewrite/passes.h"
 #include "ops/base/target.h"
-#include "ops/passes/overlay.h"
+#include "ops/passes/loop_alignment.h"
 #include "ops/passes/passes.h"
 
 namespace reprise::ops {
@@ -34,8 +34,8 @@ double effort_of(const Instruction& instruction) {
   return transcendental ? 12 : 1;
 }
 
-// `reader` with `value`, a form of one output, computed wherever it loaded that output.
-std::optional<Form> substitute(Form reader, const Form& value) {
+// `reader` with `value`, a loop of one output, computed wherever it loaded that output.
+std::optional<Loop> substitute(Loop reader, const Loop& value) {
   const Operand& stored = value.writes.front();
   while (true) {
     const auto found = std::ranges::find(reader.reads, stored.buffer, &Operand::buffer);
@@ -43,12 +43,12 @@ std::optional<Form> substitute(Form reader, const Form& value) {
     const auto read = found - reader.reads.begin();
     if (!reader.expression.loads(read)) return std::nullopt;
     const Operand seen = *found;
-    std::optional<Overlay> both = overlay(std::move(reader), seen, value, stored);
+    std::optional<AlignedLoops> both = align_loops(std::move(reader), seen, value, stored);
     if (!both) return std::nullopt;
     // The other loads of the output are not to be taken for a conflict with this write.
     constexpr auto kNowhere = std::numeric_limits<graph::BufferId>::max();
     both->guest.writes.front().buffer = both->host.reads[read].buffer = kNowhere;
-    const std::optional<Form> whole = joined(both->guest, both->host);
+    const std::optional<Loop> whole = joined(both->guest, both->host);
     if (!whole) return std::nullopt;
     std::vector kept(whole->writes.size(), true);
     kept.front() = false;
@@ -65,27 +65,27 @@ class Recomputer {
         instruction_bytes_(plans_for_gpu(device) ? kGpuInstructionBytes : kCpuInstructionBytes) {}
 
   void visit(NodeId id) {
-    std::optional<Form> form = Form::of(graph_->nodes[id]);
-    for (std::size_t output = form ? form->writes.size() : 0; form && output-- > 0;) {
-      if (uses_.producer(form->writes[output].buffer) != id) continue;
-      std::vector kept(form->writes.size(), false);
+    std::optional<Loop> loop = Loop::of(graph_->nodes[id]);
+    for (std::size_t output = loop ? loop->writes.size() : 0; loop && output-- > 0;) {
+      if (uses_.producer(loop->writes[output].buffer) != id) continue;
+      std::vector kept(loop->writes.size(), false);
       kept[output] = true;
-      const Form value = form->keeping(kept);
+      const Loop value = loop->keeping(kept);
       if (value.is_ordered() || !may_pay(value)) continue;
       std::optional<std::vector<Offer>> losses = replace_where_it_gains(id, value);
       if (!losses) continue;
       kept.flip();
-      Form rest = form->keeping(kept);
+      Loop rest = loop->keeping(kept);
       const bool vanishes = rest.writes.empty();
-      double saving = time_of(*form) - time_of(rest) + (vanishes ? kLaunchBytes : 0);
+      double saving = time_of(*loop) - time_of(rest) + (vanishes ? kLaunchBytes : 0);
       for (const Offer& loss : *losses) saving += loss.gain;
       if (saving <= 0 && !losses->empty()) continue;
-      for (Offer& loss : *losses) std::move(loss.form).put_into(graph_->nodes[loss.reader]);
+      for (Offer& loss : *losses) std::move(loss.loop).put_into(graph_->nodes[loss.reader]);
       if (vanishes) {
         const NodeId first_reader = uses_.readers(value.writes.front().buffer).front();
         graph::absorb(graph_->nodes[first_reader], std::exchange(graph_->nodes[id], {}));
       } else {
-        form = rest;
+        loop = rest;
         std::move(rest).put_into(graph_->nodes[id]);
       }
     }
@@ -94,20 +94,20 @@ class Recomputer {
  private:
   struct Offer {
     NodeId reader = 0;
-    Form form;
+    Loop loop;
     double gain = 0;
   };
 
-  [[nodiscard]] double time_of(const Form& form) const {
+  [[nodiscard]] double time_of(const Loop& loop) const {
     double effort = 0;
-    for (const Instruction& instruction : form.expression.instructions) {
+    for (const Instruction& instruction : loop.expression.instructions) {
       effort += effort_of(instruction);
     }
-    return form.moved_bytes() + instruction_bytes_ * effort * static_cast<double>(form.count());
+    return loop.moved_bytes() + instruction_bytes_ * effort * static_cast<double>(loop.count());
   }
 
   // A quick look, which rules out most values: some reader must need few more bytes than it saves.
-  [[nodiscard]] bool may_pay(const Form& value) const {
+  [[nodiscard]] bool may_pay(const Loop& value) const {
     const Operand& stored = value.writes.front();
     const std::span readers = uses_.readers(stored.buffer);
     return std::ranges::any_of(readers, [&](NodeId id) {
@@ -123,7 +123,7 @@ class Recomputer {
   }
 
   // Whether a distant reader would keep larger temporaries alive than the value itself.
-  [[nodiscard]] bool holds_more(NodeId producer, const Form& value, NodeId reader) const {
+  [[nodiscard]] bool holds_more(NodeId producer, const Loop& value, NodeId reader) const {
     constexpr NodeId kFarNodes = 4;
     constexpr std::size_t kLargeBytes = std::size_t{1} << 20U;
     std::size_t held = 0;
@@ -134,7 +134,7 @@ class Recomputer {
     return reader - producer > kFarNodes && held > value.writes.front().moved_bytes() + kLargeBytes;
   }
 
-  [[nodiscard]] std::optional<Offer> offer(NodeId producer, const Form& value,
+  [[nodiscard]] std::optional<Offer> offer(NodeId producer, const Loop& value,
                                            NodeId reader) const {
     const auto has_changed = [&](const Operand& read) {
       return uses_.is_written(read.buffer, producer, reader);
@@ -142,17 +142,17 @@ class Recomputer {
     if (std::ranges::any_of(value.reads, has_changed) || holds_more(producer, value, reader)) {
       return std::nullopt;
     }
-    std::optional<Form> before = Form::of(graph_->nodes[reader]);
+    std::optional<Loop> before = Loop::of(graph_->nodes[reader]);
     if (!before) return std::nullopt;
     const double time_before = time_of(*before);
-    std::optional<Form> after = substitute(*std::move(before), value);
+    std::optional<Loop> after = substitute(*std::move(before), value);
     if (!after) return std::nullopt;
     const double gain = time_before - time_of(*after);
-    return Offer{.reader = reader, .form = *std::move(after), .gain = gain};
+    return Offer{.reader = reader, .loop = *std::move(after), .gain = gain};
   }
 
   // Returns the offers of the readers that would lose by it, unless some reader can make none.
-  std::optional<std::vector<Offer>> replace_where_it_gains(NodeId producer, const Form& value) {
+  std::optional<std::vector<Offer>> replace_where_it_gains(NodeId producer, const Loop& value) {
     std::vector<Offer> losses;
     bool all_can = true;
     NodeId previous = producer;
@@ -162,7 +162,7 @@ class Recomputer {
       all_can = all_can && own;
       if (!own) continue;
       if (own->gain > 0) {
-        std::move(own->form).put_into(graph_->nodes[reader]);
+        std::move(own->loop).put_into(graph_->nodes[reader]);
       } else if (all_can) {
         losses.push_back(*std::move(own));
       }

@@ -24,12 +24,12 @@ class Folding {
  public:
   using State = Fold::State;
 
-  Folding(const Reduce::Walks& walks, const Fold& fold, DType result_dtype)
-      : sums_(walks.sums),
-        terms_(walks.terms),
+  Folding(const Reduce::IndexMaps& maps, const Fold& fold, DType result_dtype)
+      : sums_(maps.sums),
+        terms_(maps.terms),
         fold_(fold),
         result_dtype_(result_dtype),
-        width_(walks.by_columns() ? std::min(kColumnsPerTask, sums_.inner_size()) : 1),
+        width_(maps.by_columns() ? std::min(kColumnsPerTask, sums_.inner_size()) : 1),
         groups_per_run_(divide_up(sums_.inner_size(), width_)),
         groups_(sums_.count / sums_.inner_size() * groups_per_run_),
         parts_(std::max<std::int64_t>(
@@ -151,8 +151,8 @@ class Folding {
     Destination{launch.outputs[0], result_dtype_}.store(sum, fold_.result(total));
   }
 
-  Walk sums_;
-  Walk terms_;
+  IndexMap sums_;
+  IndexMap terms_;
   Fold fold_;
   DType result_dtype_;
   std::int64_t width_;  ///< The most sums of one task.
@@ -167,7 +167,7 @@ class Folding {
 Kernel Reduce::cpu(const Device& /*device*/, const Signature& signature) const {
   const Layout& input = signature.inputs[0];
   return with_fold<double>(*this, input.dtype, [&]<class T, class Fold>(T, const Fold& fold) {
-    const Folding<T, Fold> folding(walks(input), fold, signature.outputs[0].dtype);
+    const Folding<T, Fold> folding(maps(input), fold, signature.outputs[0].dtype);
     return Kernel{.launch = folding, .workspace_bytes = folding.workspace_bytes()};
   });
 }

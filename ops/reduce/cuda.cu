@@ -19,10 +19,11 @@ constexpr std::int64_t kBlocksPerProcessor = 8;
 /// A second launch costs more than this many loads of one lane.
 constexpr std::int64_t kLeastTermsPerLane = 16;
 
-/// The walks count packs: of neighbouring sums by columns, and otherwise of neighbouring terms.
+/// The index maps count packs: of neighbouring sums by columns, and otherwise of neighbouring
+/// terms.
 struct Pass {
-  Walk sums;
-  Walk terms;
+  IndexMap sums;
+  IndexMap terms;
   std::int64_t part_size = 0;
   int lanes = 1;  ///< A power of two.
   bool by_columns = false;
@@ -31,7 +32,7 @@ struct Pass {
 // The input holds elements, or the states of an earlier launch.
 template <int kWidth, int kSums, class Fold, class T>
 __device__ void fold_terms(const Fold& fold, typename Fold::State (&totals)[kSums], const T* input,
-                           const Walk& terms, std::int64_t begin, std::int64_t end, int step) {
+                           const IndexMap& terms, std::int64_t begin, std::int64_t end, int step) {
   const auto take = [&](std::int64_t term, const Pack<T, kWidth>& pack) {
     for (int i = 0; i < kWidth; ++i) {
       auto& total = totals[i % kSums];
@@ -104,7 +105,7 @@ __global__ void __launch_bounds__(kThreads)
 }
 
 // Makes `along` count packs of `width`, if every one of them is whole and aligned.
-bool pack(Walk& along, const Walk& across, int width) {
+bool pack(IndexMap& along, const IndexMap& across, int width) {
   if (along.inner_stride() != 1 || along.inner_size() % width != 0 ||
       !along.runs_start_at_multiples_of(width) || !across.runs_start_at_multiples_of(width) ||
       across.inner_stride() % width != 0) {
@@ -127,8 +128,8 @@ struct Stage {
   dim3 blocks;
 
   /// It cuts the sums into parts until there are about `wanted_blocks`.
-  Stage(const Reduce::Walks& walks, int pack_width, std::int64_t wanted_blocks)
-      : pass{.sums = walks.sums, .terms = walks.terms, .by_columns = walks.by_columns()} {
+  Stage(const Reduce::IndexMaps& maps, int pack_width, std::int64_t wanted_blocks)
+      : pass{.sums = maps.sums, .terms = maps.terms, .by_columns = maps.by_columns()} {
     packed = pack_width > 1 && (pass.by_columns ? pack(pass.sums, pass.terms, pack_width)
                                                 : pack(pass.terms, pass.sums, pack_width));
     // Columns leave eight threads side by side if there are as many, to read whole sectors.
@@ -156,19 +157,19 @@ struct Stage {
 };
 
 template <class T, class Fold>
-Kernel prepare(const Reduce::Walks& walks, const Fold& fold, const Device& device,
+Kernel prepare(const Reduce::IndexMaps& maps, const Fold& fold, const Device& device,
                const Signature& signature) {
   using State = typename Fold::State;
   const DType dtype = signature.outputs[0].dtype;
-  const Stage first(walks, signature.aligned ? kWidthOf<Fold, T> : 1,
+  const Stage first(maps, signature.aligned ? kWidthOf<Fold, T> : 1,
                     kBlocksPerProcessor * device.properties().processors);
   if (first.blocks.y == 1) {
     return {.launch = [=](const Launch& launch) {
       first.run<T>(launch, fold, launch.inputs[0], {launch.outputs[0], dtype});
     }};
   }
-  const Layout parts = Layout::dense({first.blocks.y, walks.sums.count});
-  const Stage second(Reduce{.axes = 1}.walks(parts), kWidthOf<Fold, State>, 1);
+  const Layout parts = Layout::dense({first.blocks.y, maps.sums.count});
+  const Stage second(Reduce{.axes = 1}.maps(parts), kWidthOf<Fold, State>, 1);
   const auto run = [=](const Launch& launch) {
     first.run<T>(launch, fold, launch.inputs[0], {launch.workspace});
     second.run<State>(launch, fold, launch.workspace, {launch.outputs[0], dtype});
@@ -181,7 +182,7 @@ Kernel prepare(const Reduce::Walks& walks, const Fold& fold, const Device& devic
 Kernel Reduce::cuda(const Device& device, const Signature& signature) const {
   const Layout& input = signature.inputs[0];
   return with_fold<float>(*this, input.dtype, [&]<class T, class Fold>(T, const Fold& fold) {
-    return prepare<T>(walks(input), fold, device, signature);
+    return prepare<T>(maps(input), fold, device, signature);
   });
 }
 

@@ -27,7 +27,7 @@ Tensor reduce_keeping_axes(const Call& call, const Reduce& op, const Tensor& x, 
 
 // What lies beyond the rows of `space` is left to a second node.
 Tensor reduced_rows(const Call& call, const Reduce& op, const Tensor& x, DType dtype,
-                    const Space& space) {
+                    const IterationSpace& space) {
   std::bitset<Dims::kMaxRank> of_rows;
   for (int i = 1; i <= space.column_axes; ++i) of_rows.set(space.order[-i]);
   const Shape shape = with_ones_for(x.shape(), of_rows);
@@ -43,7 +43,7 @@ Tensor reduced_rows(const Call& call, const Reduce& op, const Tensor& x, DType d
 }
 
 Tensor summed_columns(const Call& call, const Reduce& op, const Tensor& x, DType dtype,
-                      const Space& space) {
+                      const IterationSpace& space) {
   const Shape shape = with_ones_for(x.shape(), op.axes);
   Formula formula;
   const Formula::Result sums{formula.read(x),
@@ -61,12 +61,12 @@ std::optional<Tensor> as_elementwise(const Call& call, const Reduce& op, const T
   constexpr std::int64_t kLeastRows = 16;
   constexpr std::int64_t kLeastOfSlab = 4096;
   if (op.statistic != Statistic::sum && op.statistic != Statistic::max) return std::nullopt;
-  if (const std::optional<Space> space = space_of_reduced_rows(x, op.axes)) {
+  if (const std::optional<IterationSpace> space = space_of_reduced_rows(x, op.axes)) {
     return reduced_rows(call, op, x, dtype, *space);
   }
-  const std::optional<Space> space = space_of_summed_columns(x, op.axes);
+  const std::optional<IterationSpace> space = space_of_summed_columns(x, op.axes);
   if (!space || op.statistic != Statistic::sum) return std::nullopt;
-  const std::int64_t rows = op.walks(x.layout()).terms.count;
+  const std::int64_t rows = op.maps(x.layout()).terms.count;
   std::int64_t of_slab = rows;
   for (int i = 1; i <= space->column_axes; ++i) {
     of_slab *= x.shape()[static_cast<int>(space->order[-i])];

@@ -75,7 +75,8 @@ std::vector<Tensor> broadcast_gradient(const Backward& back) {
 
 Tensor column_sums(const Call& call, const Tensor& x, std::bitset<Dims::kMaxRank> axes,
                    const Layout& layout) {
-  Space space{.shape = x.shape(), .column_axes = x.shape().rank() - static_cast<int>(axes.count())};
+  IterationSpace space{.shape = x.shape(),
+                       .column_axes = x.shape().rank() - static_cast<int>(axes.count())};
   for (const bool summed : {true, false}) {
     for (int axis = 0; axis < x.shape().rank(); ++axis) {
       if (axes[axis] == summed) space.order.push_back(axis);
@@ -157,8 +158,8 @@ Tensor extreme(const Call& call, Statistic statistic, const Tensor& x,
 
 }  // namespace
 
-Reduce::Walks Reduce::walks(const Layout& input) const {
-  const auto walk_over = [&](bool reduced) {
+Reduce::IndexMaps Reduce::maps(const Layout& input) const {
+  const auto map_over = [&](bool reduced) {
     std::vector<int> order;
     for (int axis = 0; axis < input.shape.rank(); ++axis) {
       if (axes[axis] == reduced) order.push_back(axis);
@@ -178,7 +179,7 @@ Reduce::Walks Reduce::walks(const Layout& input) const {
     }
     return collapse(shape, {&strides, 1}).front();
   };
-  return {.sums = walk_over(false), .terms = walk_over(true)};
+  return {.sums = map_over(false), .terms = map_over(true)};
 }
 
 double Reduce::flops(const Signature& signature) {
@@ -195,7 +196,7 @@ Tensor sum_to(const Call& call, const Tensor& gradient, const Shape& shape) {
     const Layout layout = Layout::dense(shape, gradient.dtype());
     // A bias's gradient, which in this form can join the kernel that makes its terms.
     constexpr std::int64_t kLeastColumns = 8;
-    const Walk sums = op.walks(gradient.layout()).sums;
+    const IndexMap sums = op.maps(gradient.layout()).sums;
     if (sums.rank == 1 && sums.inner_stride() == 1 && sums.count >= kLeastColumns) {
       return column_sums(call, gradient, op.axes, layout);
     }

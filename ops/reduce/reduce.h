@@ -6,7 +6,7 @@
 
 #include "ops/base/broadcast_gradient.h"
 #include "ops/base/op_of.h"
-#include "ops/kernel/walk.h"
+#include "ops/kernel/index_map.h"
 
 namespace reprise::ops {
 
@@ -24,16 +24,16 @@ struct Reduce {
 
   /// Term `j` of sum `i` is at `sums.offset(i) + terms.offset(j)` of the input. The terms are in
   /// row-major order for `argmax`, and otherwise in that of the memory.
-  struct Walks {
-    Walk sums;
-    Walk terms;
+  struct IndexMaps {
+    IndexMap sums;
+    IndexMap terms;
 
     /// Whether neighbouring sums lie closer than neighbouring terms, as a matrix's columns do.
     [[nodiscard]] bool by_columns() const {
       return sums.count > 1 && (terms.count <= 1 || sums.inner_stride() < terms.inner_stride());
     }
   };
-  [[nodiscard]] Walks walks(const Layout& input) const;
+  [[nodiscard]] IndexMaps maps(const Layout& input) const;
 
   [[nodiscard]] static double flops(const Signature& signature);
   [[nodiscard]] Kernel cpu(const Device& device, const Signature& signature) const;

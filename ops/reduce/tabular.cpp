@@ -23,7 +23,7 @@ Dims partitioned(const Dims& order, int count, const auto& goes_first) {
 
 /// The innermost axes of a layout, which it steps through as through one.
 struct InnerRun {
-  Space space;  ///< Has them for its columns.
+  IterationSpace space;  ///< Has them for its columns.
   std::int64_t length = 1;
 
   /// It goes outward while `takes(axis, length with it)`.
@@ -48,7 +48,8 @@ bool is_worthwhile(const Tensor& x) {
 
 }  // namespace
 
-std::optional<Space> space_of_reduced_rows(const Tensor& x, std::bitset<Dims::kMaxRank> axes) {
+std::optional<IterationSpace> space_of_reduced_rows(const Tensor& x,
+                                                    std::bitset<Dims::kMaxRank> axes) {
   constexpr std::int64_t kShortestRow = 16;
   if (!is_worthwhile(x)) return std::nullopt;
   const InnerRun run(x.layout(), [&](int axis, std::int64_t length) {
@@ -57,7 +58,8 @@ std::optional<Space> space_of_reduced_rows(const Tensor& x, std::bitset<Dims::kM
   return run.length >= kShortestRow ? std::optional(run.space) : std::nullopt;
 }
 
-std::optional<Space> space_of_summed_columns(const Tensor& x, std::bitset<Dims::kMaxRank> axes) {
+std::optional<IterationSpace> space_of_summed_columns(const Tensor& x,
+                                                      std::bitset<Dims::kMaxRank> axes) {
   constexpr std::int64_t kLeastColumns = 8;
   if (!is_worthwhile(x)) return std::nullopt;
   // The results are row-major, and must step through the columns as through one axis too.
@@ -71,7 +73,7 @@ std::optional<Space> space_of_summed_columns(const Tensor& x, std::bitset<Dims::
     return true;
   });
   if (run.length < kLeastColumns) return std::nullopt;
-  Space& space = run.space;
+  IterationSpace& space = run.space;
   space.order = partitioned(space.order, x.shape().rank() - space.column_axes,
                             [&](int axis) { return !axes[axis]; });
   return space;

@@ -64,7 +64,7 @@ double count_inputs(const Signature& signature) {
 }
 
 // The space of a softmax as an elementwise node, if it is to be one.
-std::optional<Space> fusible_space(const Softmax& op, const Tensor& x) {
+std::optional<IterationSpace> fusible_space(const Softmax& op, const Tensor& x) {
   return space_of_reduced_rows(x, std::bitset<Dims::kMaxRank>().set(op.axis));
 }
 
@@ -75,7 +75,7 @@ std::vector<Tensor> softmax_gradients(const Softmax& op, const Backward& back) {
   Tensor g = back.output_gradients[0];
   const Call call("gradient", {g}, back.where);
   const Layout layout = layout_like(call, y, back.inputs[0].dtype());
-  const std::optional<Space> space = fusible_space(op, y);
+  const std::optional<IterationSpace> space = fusible_space(op, y);
   if (!space) {
     const SoftmaxGradient gradient{.axis = op.axis, .logarithm = op.logarithm};
     return {call.apply(make_op(gradient), std::array{y, g}, layout, again)};
@@ -95,7 +95,7 @@ Tensor normalize(const Call& call, const Tensor& x, int axis, bool logarithm) {
   const GradientRule rule =
       differentiable([op](const Backward& back) { return softmax_gradients(op, back); });
   const Layout layout = layout_like(call, x, widened(x.dtype()));
-  const std::optional<Space> space = fusible_space(op, x);
+  const std::optional<IterationSpace> space = fusible_space(op, x);
   if (!space) return call.apply(make_op(op), {&x, 1}, layout, rule);
   Formula formula;
   const Value logit = formula.read(x);

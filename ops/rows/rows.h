@@ -6,13 +6,13 @@
 #include <string_view>
 
 #include "ops/base/op_of.h"
-#include "ops/kernel/walk.h"
+#include "ops/kernel/index_map.h"
 
 namespace reprise::ops {
 
 /// Element `i` of row `r` of an operand is at `starts.offset(r) + i * stride`.
 struct RowLayout {
-  Walk starts;
+  IndexMap starts;
   std::int64_t length = 0;
   std::int64_t stride = 1;
 

@@ -9,7 +9,7 @@
 #include <limits>
 
 #include "ops/kernel/cuda_launch.cuh"
-#include "ops/kernel/walk.h"
+#include "ops/kernel/index_map.h"
 #include "ops/rows/normalizer.h"
 #include "ops/rows/rows.h"
 

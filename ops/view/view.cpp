@@ -45,7 +45,7 @@ Shape with_inferred_size(const Call& call, const Layout& from, const Shape& want
 std::optional<Layout> as_view(const Layout& from, const Shape& shape) {
   Layout layout = Layout::dense(shape, from.dtype);
   if (from.is_dense() || from.element_count() == 0) return layout;
-  const ops::Walk runs = ops::collapse(from.shape, {&from.strides, 1}).front();
+  const ops::IndexMap runs = ops::collapse(from.shape, {&from.strides, 1}).front();
   int run = runs.rank - 1;
   std::int64_t taken = 1;
   for (int axis = shape.rank() - 1; axis >= 0; --axis) {

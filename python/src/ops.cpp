@@ -355,7 +355,7 @@ void def_conv(nb::module_& module, const char* name,
       "groups"_a = defaults.groups, "output_padding"_a = defaults.output_padding, doc);
 }
 
-void bind_products(nb::module_& module) {
+void bind_matmuls(nb::module_& module) {
   module.def("matmul", from_python(matmul), "a"_a, "b"_a)
       .def(
           "linear",
@@ -495,7 +495,7 @@ void bind_ops(nb::module_& module, nb::class_<Tensor>& tensor) {
   bind_views(module);
   bind_reductions(module);
   bind_losses(module);
-  bind_products(module);
+  bind_matmuls(module);
   bind_norms(module);
   bind_resampling(module);
   bind_fills(module);

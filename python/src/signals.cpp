@@ -31,7 +31,7 @@ struct ThreadSignals {
   bool is_scheduled = false;
   // These two last until the outermost call ends.
   bool was_interrupted = false;
-  bool has_own_alarm = false;  // A callback's time limit for itself, which is of no use later.
+  bool has_own_error_flag = false;  // A callback's time limit for itself, which is of no use later.
 };
 
 ThreadSignals& this_thread() {
@@ -96,7 +96,7 @@ PyObject* on_signal(PyObject* handler, PyObject* arguments) {
     ThreadSignals& signals = this_thread();
     const auto number_and_frame = nb::borrow<nb::tuple>(arguments);
     const int number = nb::cast<int>(number_and_frame[0]);
-    if (signals.open_calls == 0 || (number == SIGALRM && signals.has_own_alarm)) {
+    if (signals.open_calls == 0 || (number == SIGALRM && signals.has_own_error_flag)) {
       signals.waiting[number] = false;
       return invoke(handler, number_and_frame);
     }
@@ -142,7 +142,8 @@ PyObject* set_handler(PyObject* original, PyObject* arguments) {
     const nb::object wrapper = bound<on_signal>("handler", given[1]);
     const nb::object earlier = invoke(original, nb::make_tuple(given[0], wrapper));
     ThreadSignals& signals = this_thread();
-    if (signals.open_calls > 0 && nb::cast<int>(given[0]) == SIGALRM) signals.has_own_alarm = true;
+    if (signals.open_calls > 0 && nb::cast<int>(given[0]) == SIGALRM)
+      signals.has_own_error_flag = true;
     return unwrapped(earlier);
   });
 }
@@ -191,7 +192,7 @@ DeferredSignals::~DeferredSignals() {
   signals.open_calls = outer_calls_;
   if (outer_calls_ > 0) return;
   signals.was_interrupted = false;
-  signals.has_own_alarm = false;
+  signals.has_own_error_flag = false;
   schedule_waiting_handlers();
 }
 

@@ -18,7 +18,7 @@
 #include "reprise/stream.h"
 
 namespace reprise {
-class Alarm;
+class ErrorFlag;
 }  // namespace reprise
 
 namespace reprise::backend {
@@ -43,11 +43,11 @@ class Event {
   [[nodiscard]] virtual Microseconds since(const Event& start) const = 0;
 
   /// Checked after the host's own waits. Set before another thread sees the event.
-  [[nodiscard]] std::shared_ptr<Alarm> alarm() const { return alarm_.lock(); }
-  void set_alarm(std::weak_ptr<Alarm> alarm) { alarm_ = std::move(alarm); }
+  [[nodiscard]] std::shared_ptr<ErrorFlag> error_flag() const { return error_flag_.lock(); }
+  void set_error_flag(std::weak_ptr<ErrorFlag> error_flag) { error_flag_ = std::move(error_flag); }
 
  private:
-  std::weak_ptr<Alarm> alarm_;
+  std::weak_ptr<ErrorFlag> error_flag_;
 };
 
 enum class EventUse : std::uint8_t { ordering, timing };
@@ -80,12 +80,12 @@ class Stream : public std::enable_shared_from_this<Stream> {
   [[nodiscard]] std::recursive_mutex& launch_mutex() { return launch_mutex_; }
 
   /// As for an event. Only a compute stream has one, while its device lives.
-  [[nodiscard]] std::shared_ptr<Alarm> alarm() const { return alarm_.lock(); }
-  void set_alarm(std::weak_ptr<Alarm> alarm) { alarm_ = std::move(alarm); }
+  [[nodiscard]] std::shared_ptr<ErrorFlag> error_flag() const { return error_flag_.lock(); }
+  void set_error_flag(std::weak_ptr<ErrorFlag> error_flag) { error_flag_ = std::move(error_flag); }
 
  private:
   std::recursive_mutex launch_mutex_;
-  std::weak_ptr<Alarm> alarm_;
+  std::weak_ptr<ErrorFlag> error_flag_;
 };
 
 /// One node of a replay.

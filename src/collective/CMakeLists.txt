@@ -1,6 +1,6 @@
 set(mpi_library "")
 if(REPRISE_MPI)
-  add_library(reprise_mpi MODULE EXCLUDE_FROM_ALL mpi/elements.cpp mpi/session.cpp mpi/wire.cpp)
+  add_library(reprise_mpi MODULE EXCLUDE_FROM_ALL mpi/elements.cpp mpi/session.cpp mpi/transport.cpp)
   target_include_directories(reprise_mpi PRIVATE "${Reprise_SOURCE_DIR}/include"
                                                  "${Reprise_SOURCE_DIR}/src")
   target_link_libraries(reprise_mpi PRIVATE MPI::MPI_CXX Threads::Threads)
@@ -14,9 +14,9 @@ endif()
 
 reprise_layer(collective
   SOURCES buckets.cpp carrier.cpp collectives.cpp communicator.cpp group.cpp host_exchange.cpp
-          message.cpp pattern.cpp wire.cpp
+          message.cpp pattern.cpp transport.cpp
   USES reprise_execute ${CMAKE_DL_LIBS})
-set_source_files_properties(wire.cpp PROPERTIES COMPILE_DEFINITIONS
+set_source_files_properties(transport.cpp PROPERTIES COMPILE_DEFINITIONS
   "REPRISE_MPI_LIBRARY=\"${mpi_library}\";REPRISE_OPEN_MPI=$<BOOL:${REPRISE_OPEN_MPI}>")
 set_source_files_properties(communicator.cpp group.cpp cuda/nccl_carrier.cpp PROPERTIES
   COMPILE_DEFINITIONS REPRISE_NCCL=$<BOOL:${REPRISE_NCCL}>)

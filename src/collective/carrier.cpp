@@ -32,20 +32,21 @@ class LoneCarrier final : public Carrier {
 
 class MpiCarrier final : public Carrier {
  public:
-  MpiCarrier(Device device, Wire& wire) : device_(std::move(device)), wire_(&wire) {}
+  MpiCarrier(Device device, Transport& transport)
+      : device_(std::move(device)), transport_(&transport) {}
 
   [[nodiscard]] std::string_view name() const override { return "MPI"; }
-  [[nodiscard]] int rank() const override { return wire_->rank(); }
-  [[nodiscard]] int size() const override { return wire_->size(); }
+  [[nodiscard]] int rank() const override { return transport_->rank(); }
+  [[nodiscard]] int size() const override { return transport_->size(); }
   /// On a GPU the host must wait for the operands.
   [[nodiscard]] bool capturable() const override { return device_.id().kind == DeviceKind::cpu; }
 
   [[nodiscard]] Kernel prepare(const Pattern& pattern, const Counts& counts) override {
     std::vector<std::size_t> offsets = packed_offsets_bytes(counts, pattern.dtype);
     if (const std::size_t count = offsets.back() / size_bytes(pattern.dtype);
-        count > Wire::kMostElements) {
+        count > Transport::kMostElements) {
       throw InvalidArgument(fmt::format("MPI carries at most {} elements at once, not {}",
-                                        Wire::kMostElements, count));
+                                        Transport::kMostElements, count));
     }
     return {.launch = [this, pattern, counts, offsets = std::move(offsets)](const Launch& launch) {
       carry(pattern, counts, offsets, launch);
@@ -59,14 +60,14 @@ class MpiCarrier final : public Carrier {
     const std::size_t parts_in = pattern.kind == Kind::reduce_scatter ? size() : 1;
     const std::size_t parts_out = pattern.kind == Kind::all_gather ? size() : 1;
     const std::size_t own_part = pattern.kind == Kind::all_gather ? rank() : 0;
-    const std::span<std::byte> buffer = wire_->buffer(offsets.back() * parts_in * parts_out);
+    const std::span<std::byte> buffer = transport_->buffer(offsets.back() * parts_in * parts_out);
     backend::Backend& backend = device_.impl().backend();
     for (std::size_t i = 0; i < counts.size(); ++i) {
       const std::size_t bytes = counts[i] * each * parts_in;
       backend.copy(buffer.subspan(offsets[i] + own_part * bytes, bytes),
                    {static_cast<const std::byte*>(launch.inputs[i]), bytes}, launch.stream, {});
     }
-    wire_->exchange(Channel::tensors, pattern, offsets.back() / each);
+    transport_->exchange(Channel::tensors, pattern, offsets.back() / each);
     for (std::size_t i = 0; i < counts.size(); ++i) {
       const std::size_t bytes = counts[i] * each * parts_out;
       backend.copy({static_cast<std::byte*>(launch.outputs[i]), bytes},
@@ -75,7 +76,7 @@ class MpiCarrier final : public Carrier {
   }
 
   Device device_;
-  Wire* wire_;
+  Transport* transport_;
 };
 
 }  // namespace
@@ -84,8 +85,8 @@ std::unique_ptr<Carrier> make_lone_carrier() {
   return std::make_unique<LoneCarrier>();
 }
 
-std::unique_ptr<Carrier> make_mpi_carrier(Device device, Wire& wire) {
-  return std::make_unique<MpiCarrier>(std::move(device), wire);
+std::unique_ptr<Carrier> make_mpi_carrier(Device device, Transport& transport) {
+  return std::make_unique<MpiCarrier>(std::move(device), transport);
 }
 
 }  // namespace reprise::collective

@@ -4,7 +4,7 @@
 #include <string_view>
 
 #include "collective/pattern.h"
-#include "collective/wire.h"
+#include "collective/transport.h"
 #include "tensor/op.h"
 
 namespace reprise::collective {
@@ -35,7 +35,7 @@ class Carrier {
 /// For a job of one rank: it only copies.
 [[nodiscard]] std::unique_ptr<Carrier> make_lone_carrier();
 
-/// Through host memory and `wire`, which outlives it.
-[[nodiscard]] std::unique_ptr<Carrier> make_mpi_carrier(Device device, Wire& wire);
+/// Through host memory and `transport`, which outlives it.
+[[nodiscard]] std::unique_ptr<Carrier> make_mpi_carrier(Device device, Transport& transport);
 
 }  // namespace reprise::collective

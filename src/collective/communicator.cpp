@@ -21,12 +21,12 @@ namespace {
 
 using collective::Group;
 using collective::HostExchange;
-using collective::Wire;
+using collective::Transport;
 
 // A longer time would overflow the clock's count.
 constexpr std::chrono::days kLongestTimeout{3650};
 
-std::unique_ptr<Wire> wire_for(const CommunicatorOptions& options) {
+std::unique_ptr<Transport> transport_for(const CommunicatorOptions& options) {
   RecordingMark::refuse("making a communicator");
   if (options.timeout.count() <= 0 || options.timeout > kLongestTimeout) {
     throw InvalidArgument(
@@ -35,7 +35,7 @@ std::unique_ptr<Wire> wire_for(const CommunicatorOptions& options) {
   }
   const bool uses_mpi =
       options.lent_mpi || (options.lent_nccl == nullptr && collective::was_launched());
-  return uses_mpi ? collective::open_wire(options) : nullptr;
+  return uses_mpi ? collective::open_transport(options) : nullptr;
 }
 
 // This rank among those that have the same `resource`.
@@ -86,8 +86,8 @@ collective::Seat choose_seat(std::string_view name, const HostExchange& hosts,
 
 Communicator Communicator::join(std::string_view device_name, const DeviceOptions& device_options,
                                 const CommunicatorOptions& options) {
-  std::unique_ptr<Wire> wire = wire_for(options);
-  const HostExchange hosts = wire ? HostExchange(*wire) : HostExchange();
+  std::unique_ptr<Transport> transport = transport_for(options);
+  const HostExchange hosts = transport ? HostExchange(*transport) : HostExchange();
   const auto [rank, hardware] = choose_seat(device_name, hosts, options);
   const int sharers = sharing_of(hosts, own_cores()).count;
   if (hardware.kind == DeviceKind::cpu && sharers > 1 && !std::getenv("OMP_NUM_THREADS")) {
@@ -95,12 +95,12 @@ Communicator Communicator::join(std::string_view device_name, const DeviceOption
   }
   DeviceOptions own = device_options;
   own.random_sequence = static_cast<std::uint32_t>(rank);
-  return Communicator(
-      std::make_shared<Group>(Device::open(to_string(hardware), own), std::move(wire), options));
+  return Communicator(std::make_shared<Group>(Device::open(to_string(hardware), own),
+                                              std::move(transport), options));
 }
 
 Communicator::Communicator(const Device& device, const CommunicatorOptions& options)
-    : impl_(std::make_shared<Group>(device, wire_for(options), options)) {}
+    : impl_(std::make_shared<Group>(device, transport_for(options), options)) {}
 
 Communicator::Communicator(std::shared_ptr<Group> impl) noexcept : impl_(std::move(impl)) {}
 

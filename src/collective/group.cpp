@@ -11,8 +11,8 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "collective/nccl_carrier.h"
-#include "device/alarm.h"
 #include "device/device_state.h"
+#include "device/error_flag.h"
 #include "record/issue.h"
 #include "reprise/error.h"
 
@@ -45,22 +45,22 @@ std::string gpu_identity(const Device& device) {
   return "";
 }
 
-std::unique_ptr<Carrier> choose_carrier(const Device& device, Wire* wire,
+std::unique_ptr<Carrier> choose_carrier(const Device& device, Transport* transport,
                                         const CommunicatorOptions& options) {
   if (options.lent_nccl != nullptr) {
     if constexpr (kNcclBuilt) return borrow_nccl_carrier(device, options);
     throw InvalidArgument("lent_nccl is set, but Reprise was built without NCCL");
   }
-  if (wire == nullptr) return make_lone_carrier();
-  const std::vector<std::string> gpus = HostExchange(*wire).gather_texts(gpu_identity(device));
+  if (transport == nullptr) return make_lone_carrier();
+  const std::vector<std::string> gpus = HostExchange(*transport).gather_texts(gpu_identity(device));
   if constexpr (kNcclBuilt) {
     // NCCL refuses two ranks on one GPU.
     const std::set distinct(gpus.begin(), gpus.end());
     if (distinct.size() == gpus.size() && !distinct.contains("")) {
-      return make_nccl_carrier(device, *wire, options.timeout);
+      return make_nccl_carrier(device, *transport, options.timeout);
     }
   }
-  return make_mpi_carrier(device, *wire);
+  return make_mpi_carrier(device, *transport);
 }
 
 // The line of `text` that starts at `start`.
@@ -78,14 +78,15 @@ Agenda::Agenda(std::string subject, std::string calls, runtime::Outline outline)
   digest_ = {.calls = hash(calls_), .inputs = hash(outline.inputs), .ops = hash(ops_)};
 }
 
-Group::Group(Device device, std::unique_ptr<Wire> wire, const CommunicatorOptions& options)
+Group::Group(Device device, std::unique_ptr<Transport> transport,
+             const CommunicatorOptions& options)
     : device_(std::move(device)),
-      wire_(std::move(wire)),
-      carrier_(choose_carrier(device_, wire_.get(), options)),
+      transport_(std::move(transport)),
+      carrier_(choose_carrier(device_, transport_.get(), options)),
       attendees_(carrier_->size()),
       token_(make_token(device_)) {
-  if (wire_) {
-    hosts_ = HostExchange(*wire_);
+  if (transport_) {
+    hosts_ = HostExchange(*transport_);
   } else if (options.lent_nccl != nullptr) {
     hosts_ = HostExchange(device_, *carrier_);
   }
@@ -102,13 +103,13 @@ void Group::meet(const Agenda& agenda, bool has_bad_index) {
 }
 
 std::uint64_t Group::meet(const Agenda& agenda, std::uint64_t& id) {
-  const Alarm& alarm = device_.impl().alarm();
-  alarm.check_abandoned();
+  const ErrorFlag& error_flag = device_.impl().error_flag();
+  error_flag.check_abandoned();
   if (id == 0) id = ++last_id_;
   compare({.digest = agenda.digest_,
            .id = id,
            .launches = launches_,
-           .bad_index = alarm.pending_index_fault()},
+           .bad_index = error_flag.pending_index_fault()},
           agenda);
   std::uint64_t key = 0;
   for (const Attendee& attendee : attendees_) key = (key ^ attendee.id) * kOddFactor + (key >> 32U);
@@ -137,9 +138,9 @@ void Group::compare(const Attendee& own, const Agenda& agenda) {
 }
 
 void Group::throw_bad_index(int rank) const {
-  // Its own report may still be on its way, and would be thrown at the next meeting again.
+  // Its own report may still be on its way, and would be thrown at the next rendezvous again.
   device_.compute_stream().impl()->wait();
-  device_.impl().alarm().check_before_step();
+  device_.impl().error_flag().check_before_step();
   throw IndexOutOfRange(fmt::format(
       "rank {} has the error of an index or label out of range, so no rank runs this step", rank));
 }

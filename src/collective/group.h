@@ -7,7 +7,7 @@
 
 #include "collective/carrier.h"
 #include "collective/host_exchange.h"
-#include "compile/meeting.h"
+#include "compile/rendezvous.h"
 
 namespace reprise::collective {
 
@@ -35,8 +35,8 @@ class Agenda {
 /// The state behind a `Communicator`.
 class Group {
  public:
-  /// `wire` is null for a job without MPI.
-  Group(Device device, std::unique_ptr<Wire> wire, const CommunicatorOptions& options);
+  /// `transport` is null for a job without MPI.
+  Group(Device device, std::unique_ptr<Transport> transport, const CommunicatorOptions& options);
 
   [[nodiscard]] const Device& device() const { return device_; }
   [[nodiscard]] Carrier& carrier() const { return *carrier_; }
@@ -51,10 +51,11 @@ class Group {
   /// If any rank `has_bad_index`, all throw `IndexOutOfRange`. They then hold a `StepLock`.
   void meet(const Agenda& agenda, bool has_bad_index = false);
 
-  /// The same for a step, with the bad index that the device has reported. See `runtime::Meeting`.
+  /// The same for a step, with the bad index that the device has reported. See
+  /// `runtime::Rendezvous`.
   [[nodiscard]] std::uint64_t meet(const Agenda& agenda, std::uint64_t& id);
 
-  /// Notes that all the collectives of the last meeting are enqueued.
+  /// Notes that all the collectives of the last rendezvous are enqueued.
   void note_launch() { ++launches_; }
 
  private:
@@ -72,10 +73,10 @@ class Group {
                              int second) const;
 
   Device device_;
-  std::unique_ptr<Wire> wire_;
+  std::unique_ptr<Transport> transport_;
   std::unique_ptr<Carrier> carrier_;
   HostExchange hosts_;
-  std::vector<Attendee> attendees_;  // Of the latest meeting.
+  std::vector<Attendee> attendees_;  // Of the latest rendezvous.
   std::uint64_t last_id_ = 0;
   std::uint64_t launches_ = 0;
   Tensor token_;

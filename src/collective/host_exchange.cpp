@@ -10,18 +10,19 @@
 
 namespace reprise::collective {
 
-HostExchange::HostExchange(Wire& wire)
-    : rank_(wire.rank()),
-      size_(wire.size()),
-      exchange_([&wire](const Pattern& pattern, std::span<std::byte> bytes, std::size_t count) {
-        if (count > Wire::kMostElements) {
-          throw InvalidArgument(fmt::format("a text of {} bytes is too long for MPI", count));
-        }
-        const std::span<std::byte> buffer = wire.buffer(bytes.size());
-        std::ranges::copy(bytes, buffer.begin());
-        wire.exchange(Channel::meetings, pattern, count);
-        std::ranges::copy(buffer, bytes.begin());
-      }) {}
+HostExchange::HostExchange(Transport& transport)
+    : rank_(transport.rank()),
+      size_(transport.size()),
+      exchange_(
+          [&transport](const Pattern& pattern, std::span<std::byte> bytes, std::size_t count) {
+            if (count > Transport::kMostElements) {
+              throw InvalidArgument(fmt::format("a text of {} bytes is too long for MPI", count));
+            }
+            const std::span<std::byte> buffer = transport.buffer(bytes.size());
+            std::ranges::copy(bytes, buffer.begin());
+            transport.exchange(Channel::meetings, pattern, count);
+            std::ranges::copy(buffer, bytes.begin());
+          }) {}
 
 HostExchange::HostExchange(const Device& device, Carrier& carrier)
     : rank_(carrier.rank()),

@@ -16,8 +16,8 @@ class HostExchange {
  public:
   /// For a process that is on its own.
   HostExchange() = default;
-  /// `wire` outlives it.
-  explicit HostExchange(Wire& wire);
+  /// `transport` outlives it.
+  explicit HostExchange(Transport& transport);
   /// For a job without MPI, through the GPU. `carrier` outlives it.
   HostExchange(const Device& device, Carrier& carrier);
 
@@ -39,7 +39,7 @@ class HostExchange {
  private:
   int rank_ = 0;
   int size_ = 1;
-  /// As `Wire::exchange`, on bytes.
+  /// As `Transport::exchange`, on bytes.
   std::function<void(const Pattern&, std::span<std::byte>, std::size_t count)> exchange_ =
       [](const Pattern&, std::span<std::byte>, std::size_t) {};
 };

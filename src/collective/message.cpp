@@ -28,7 +28,8 @@ runtime::Kernel Message::prepare(const Device& /*device*/,
   return group_->carrier().prepare(pattern_, counts_);
 }
 
-runtime::Meeting Message::meeting(const graph::Graph& planned, runtime::Outline outline) const {
+runtime::Rendezvous Message::rendezvous(const graph::Graph& planned,
+                                        runtime::Outline outline) const {
   std::string calls = "a recorded step\n";
   calls += group_->carrier().manner_in_steps();
   for (const graph::Node& node : planned.nodes) {

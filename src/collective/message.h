@@ -4,7 +4,7 @@
 #include <string>
 
 #include "collective/group.h"
-#include "compile/meeting.h"
+#include "compile/rendezvous.h"
 
 namespace reprise::collective {
 
@@ -31,8 +31,8 @@ class Message final : public runtime::CollectiveOp {
   [[nodiscard]] runtime::Rewriter rewriter() const override;
   [[nodiscard]] runtime::Kernel prepare(const Device& device,
                                         const runtime::Signature& signature) const override;
-  [[nodiscard]] runtime::Meeting meeting(const graph::Graph& planned,
-                                         runtime::Outline outline) const override;
+  [[nodiscard]] runtime::Rendezvous rendezvous(const graph::Graph& planned,
+                                               runtime::Outline outline) const override;
 
  private:
   std::shared_ptr<Group> group_;

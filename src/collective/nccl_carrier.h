@@ -17,7 +17,7 @@ inline constexpr bool kNcclBuilt = REPRISE_NCCL;
 [[nodiscard]] std::string identify_for_nccl(DeviceId gpu);
 
 /// For ranks that each have a GPU of their own. All of them call it.
-[[nodiscard]] std::unique_ptr<Carrier> make_nccl_carrier(const Device& device, Wire& wire,
+[[nodiscard]] std::unique_ptr<Carrier> make_nccl_carrier(const Device& device, Transport& transport,
                                                          std::chrono::milliseconds timeout);
 
 /// On `CommunicatorOptions::lent_nccl`.

@@ -42,17 +42,17 @@ std::string ops_to_compare(const graph::Graph& recorded) {
 }  // namespace
 
 RecordedStep record_step(const Device& device, const Program::Body& body,
-                         std::span<const InputForm> forms, const ProgramOptions& options,
+                         std::span<const InputSpec> specs, const ProgramOptions& options,
                          std::shared_ptr<ProgramLink> program) {
   Recording recording(device);
   std::vector<Tensor> inputs;
-  inputs.reserve(forms.size());
-  for (const InputForm& form : forms) inputs.push_back(recording.add_input(form));
+  inputs.reserve(specs.size());
+  for (const InputSpec& spec : specs) inputs.push_back(recording.add_input(spec));
   return recording.finish(recording.run_body(body, inputs, options, std::move(program)));
 }
 
 PreparedStep prepare_step(const Device& device, RecordedStep recorded,
-                          std::span<const InputForm> forms, const ProgramOptions& options) {
+                          std::span<const InputSpec> specs, const ProgramOptions& options) {
   ProgramOptions joint = options;
   joint.memory_budget_bytes = joint_budget(recorded.graph, recorded.bodies);
   const Rewriting rewriting(device, std::move(joint), recorded);
@@ -60,7 +60,7 @@ PreparedStep prepare_step(const Device& device, RecordedStep recorded,
   auto [plan, kernels] = plan_graph(std::move(recorded.graph), rewriting);
   std::vector<bool> written = written_buffers(plan.graph);
   const bool can_launch_early = device.properties().compute_major >= 9;
-  PreparedStep step{.forms = {forms.begin(), forms.end()},
+  PreparedStep step{.specs = {specs.begin(), specs.end()},
                     .plan = std::make_shared<graph::Plan>(std::move(plan)),
                     .kernels = std::move(kernels),
                     .boundary = std::move(recorded.boundary),
@@ -68,8 +68,8 @@ PreparedStep prepare_step(const Device& device, RecordedStep recorded,
                     .launches_early = can_launch_early && rewriting.runs(Pass::launch_early)};
   graph::verify(*step.plan);
   if (const CollectiveOp* const collective = first_collective(step.plan->graph)) {
-    step.meeting = collective->meeting(step.plan->graph,
-                                       {.inputs = describe_inputs(step), .ops = std::move(ops)});
+    step.rendezvous = collective->rendezvous(
+        step.plan->graph, {.inputs = describe_inputs(step), .ops = std::move(ops)});
   }
   VLOG(kLogPlans) << "plan on " << to_string(device.id()) << " for " << describe_inputs(step)
                   << ":\n"
@@ -79,8 +79,8 @@ PreparedStep prepare_step(const Device& device, RecordedStep recorded,
 
 std::string describe_inputs(const PreparedStep& step) {
   std::vector<std::string> inputs;
-  inputs.reserve(step.forms.size());
-  for (const InputForm& form : step.forms) inputs.push_back(to_string(form.layout));
+  inputs.reserve(step.specs.size());
+  for (const InputSpec& spec : step.specs) inputs.push_back(to_string(spec.layout));
   return inputs.empty() ? "no inputs" : fmt::format("{}", fmt::join(inputs, ", "));
 }
 

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "compile/meeting.h"
+#include "compile/rendezvous.h"
 #include "compile/rewriting.h"
 #include "graph/plan/plan.h"
 #include "record/recording.h"
@@ -15,24 +15,24 @@ namespace reprise::runtime {
 
 /// A verified plan with a kernel for each node. It lacks only addresses, and never changes.
 struct PreparedStep {
-  std::vector<InputForm> forms;  ///< The inputs that it is for.
+  std::vector<InputSpec> specs;  ///< The inputs that it is for.
   std::shared_ptr<const graph::Plan> plan;
   std::vector<Kernel> kernels;
   Boundary boundary;
   std::vector<bool> written;  ///< For each buffer, whether a node writes it.
   bool launches_early = false;
-  Meeting meeting;
+  Rendezvous rendezvous;
 };
 
-/// Runs the `body` of `program` on inputs of such `forms`. Nothing runs on the device.
+/// Runs the `body` of `program` on inputs of such `specs`. Nothing runs on the device.
 [[nodiscard]] RecordedStep record_step(const Device& device, const Program::Body& body,
-                                       std::span<const InputForm> forms,
+                                       std::span<const InputSpec> specs,
                                        const ProgramOptions& options,
                                        std::shared_ptr<ProgramLink> program);
 
 /// Rewrites the graph, picks kernels, plans and verifies. No tensor changes.
 [[nodiscard]] PreparedStep prepare_step(const Device& device, RecordedStep recorded,
-                                        std::span<const InputForm> forms,
+                                        std::span<const InputSpec> specs,
                                         const ProgramOptions& options);
 
 /// As "float32[128, 784], int32[128]".

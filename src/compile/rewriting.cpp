@@ -10,7 +10,8 @@ namespace reprise::runtime {
 
 Rewriting::Rewriting(const Device& device, ProgramOptions options, const RecordedStep& step)
     : device_(&device), options_(std::move(options)), misalignments_(step.graph.buffers.size()) {
-  for (const Port& input : step.boundary.inputs) misalignments_[input.buffer] = input.misalignment;
+  for (const IoSlot& input : step.boundary.inputs)
+    misalignments_[input.buffer] = input.misalignment;
   for (const FixedBuffer& fixed : step.boundary.fixed) {
     misalignments_[fixed.buffer] = misalignment_of(fixed.memory.data());
   }

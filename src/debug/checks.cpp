@@ -10,8 +10,8 @@
 #include "backends/cuda/current_device.h"
 #include "base/build.h"
 #include "debug/finite_check.h"
-#include "device/alarm.h"
 #include "device/device_state.h"
+#include "device/error_flag.h"
 #include "reprise/error.h"
 
 namespace reprise::runtime {
@@ -84,7 +84,7 @@ class CheckedLaunch {
       run(launch);
     }
     // An index out of range leaves NaN too, and has a better error of its own.
-    if (finite && !device_->alarm().is_raised()) finite->conclude();
+    if (finite && !device_->error_flag().is_raised()) finite->conclude();
   }
 
  private:

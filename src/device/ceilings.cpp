@@ -32,11 +32,11 @@ double measure(std::string_view what, backend::Stream& stream, const memory::Sou
   if constexpr (kCudaBuilt) {
     if (stream.device().kind == DeviceKind::cuda) {
       return what == kBandwidth ? cuda::measure_bandwidth(stream, memory)
-                                : cuda::measure_product_rate(stream, memory, what);
+                                : cuda::measure_matmul_rate(stream, memory, what);
     }
   }
   return what == kBandwidth ? cpu::measure_bandwidth(stream, memory)
-                            : cpu::measure_product_rate(stream);
+                            : cpu::measure_matmul_rate(stream);
 }
 
 }  // namespace

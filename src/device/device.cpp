@@ -9,8 +9,8 @@
 #include "backends/cpu/properties.h"
 #include "backends/forks.h"
 #include "base/weak_list.h"
-#include "device/alarm.h"
 #include "device/device_state.h"
+#include "device/error_flag.h"
 #include "device/inventory.h"
 #include "device/random_identity.h"
 #include "device/recording_mark.h"
@@ -109,7 +109,7 @@ void Device::wait() const {
   CaptureMark::refuse("Device::wait");
   impl().streams().wait();
   impl().pending_releases().drop_finished();
-  impl().alarm().check();
+  impl().error_flag().check();
 }
 
 Reservation Device::reserve(std::size_t bytes, const ReserveOptions& options) const {
@@ -151,7 +151,7 @@ void Device::copy(std::span<std::byte> to, std::span<const std::byte> from,
   if (impl().plan_only()) throw InvalidState("Device::copy: the device was opened as plan_only");
   if (!to.empty()) impl().backend().copy(to, from, *stream.impl(), options);
   // An upload hands the host no result, and may be one of those that repair the damage.
-  if (options.blocking) impl().alarm().check();
+  if (options.blocking) impl().error_flag().check();
 }
 
 DeviceState& Device::impl() const {

@@ -9,7 +9,7 @@
 #include "backends/cuda/backend.h"
 #include "backends/host_memory.h"
 #include "base/build.h"
-#include "device/alarm.h"
+#include "device/error_flag.h"
 #include "device/requested_checks.h"
 #include "memory/heap.h"
 #include "memory/scratch_stack.h"
@@ -70,11 +70,11 @@ DeviceState::DeviceState(const DeviceProperties& properties, const DeviceOptions
       checks_(requested_checks(options.checks)),
       random_sequence_(options.random_sequence),
       cache_folder_(options.cache_folder),
-      alarm_(std::make_shared<Alarm>()),
+      error_flag_(std::make_shared<ErrorFlag>()),
       seed_(std::make_shared<Seed>(options.seed)),
       heap_(heap_for(properties.id, options)),
       backend_(backend_for(properties.id, options, seed_, heap_)),
-      streams_(*backend_, options.alternate_streams, alarm_),
+      streams_(*backend_, options.alternate_streams, error_flag_),
       scratch_(std::make_shared<memory::ScratchStack>(
           heap_, options.scratch.resolve(properties.memory_bytes))) {
   // The host may already have work on a stream that it lends, which `wait` must cover.

@@ -16,7 +16,7 @@
 
 namespace reprise {
 
-class Alarm;
+class ErrorFlag;
 
 namespace memory {
 class Heap;
@@ -62,7 +62,7 @@ class DeviceState {
   /// `InvalidArgument`, naming `action`.
   [[nodiscard]] const Stream& stream_or_compute(const Stream* chosen, std::string_view action);
 
-  [[nodiscard]] Alarm& alarm() { return *alarm_; }
+  [[nodiscard]] ErrorFlag& error_flag() { return *error_flag_; }
   [[nodiscard]] StreamSet& streams() { return streams_; }
   [[nodiscard]] backend::Backend& backend() { return *backend_; }
   [[nodiscard]] memory::Heap& heap() { return *heap_; }
@@ -84,7 +84,7 @@ class DeviceState {
   Checks checks_;
   std::uint32_t random_sequence_;
   std::optional<std::string> cache_folder_;
-  std::shared_ptr<Alarm> alarm_;
+  std::shared_ptr<ErrorFlag> error_flag_;
   std::shared_ptr<Seed> seed_;
   std::shared_ptr<memory::Heap> heap_;
   std::unique_ptr<backend::Backend> backend_;

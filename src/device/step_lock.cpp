@@ -7,8 +7,8 @@
 #include <utility>
 
 #include "backends/forks.h"
-#include "device/alarm.h"
 #include "device/device_state.h"
+#include "device/error_flag.h"
 #include "reprise/error.h"
 
 namespace reprise {
@@ -57,11 +57,11 @@ StepLock::StepLock(const Device& device) : device_(&device.impl()) {
   const std::atomic<int>& waiting = waiting_pauses(device);
   for (int naps = 0; waiting > 0 && naps < kMostNaps; ++naps) std::this_thread::sleep_for(kNap);
   lock_ = Lock(device.compute_stream().impl()->launch_mutex());
-  device_->alarm().count_steps(1);
+  device_->error_flag().count_steps(1);
 }
 
 StepLock::~StepLock() {
-  device_->alarm().count_steps(-1);
+  device_->error_flag().count_steps(-1);
 }
 
 // A closure on one device may use any other, so no order of locking is safe. Only the first lock is

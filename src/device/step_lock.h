@@ -11,7 +11,7 @@
 namespace reprise {
 
 /// Held while one step is enqueued: a program's, or an optimizer's eager one. Meanwhile no bad
-/// index is thrown, except by `Alarm::check_before_step`.
+/// index is thrown, except by `ErrorFlag::check_before_step`.
 class StepLock {
  public:
   /// `device` outlives it.

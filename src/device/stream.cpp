@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "backends/backend.h"
-#include "device/alarm.h"
+#include "device/error_flag.h"
 #include "device/recording_mark.h"
 #include "reprise/error.h"
 
@@ -19,7 +19,7 @@ Stream& Stream::operator=(Stream&&) noexcept = default;
 void Stream::wait() const {
   CaptureMark::refuse("Stream::wait");
   impl()->wait();
-  if (const std::shared_ptr<Alarm> alarm = impl_->alarm()) alarm->check();
+  if (const std::shared_ptr<ErrorFlag> error_flag = impl_->error_flag()) error_flag->check();
 }
 
 void Stream::wait_for(const Event& event) const {
@@ -33,7 +33,7 @@ void Stream::wait_for(const Stream& other) const {
 Event Stream::record() const {
   std::unique_ptr<backend::Event> event = impl()->make_event(backend::EventUse::timing);
   event->record(*impl_);
-  event->set_alarm(impl_->alarm());
+  event->set_error_flag(impl_->error_flag());
   return Event(std::move(event));
 }
 
@@ -54,7 +54,7 @@ bool Event::done() const {
 void Event::wait() const {
   CaptureMark::refuse("Event::wait");
   impl().wait();
-  if (const std::shared_ptr<Alarm> alarm = impl_->alarm()) alarm->check();
+  if (const std::shared_ptr<ErrorFlag> error_flag = impl_->error_flag()) error_flag->check();
 }
 
 Microseconds Event::since(const Event& start) const {

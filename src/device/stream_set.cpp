@@ -17,9 +17,10 @@ constexpr std::size_t kFirstFurther = kFirstAlternate + StreamSet::kMaxAlternate
 
 }  // namespace
 
-StreamSet::StreamSet(backend::Backend& backend, int alternate_count, std::weak_ptr<Alarm> alarm)
+StreamSet::StreamSet(backend::Backend& backend, int alternate_count,
+                     std::weak_ptr<ErrorFlag> error_flag)
     : backend_(&backend),
-      alarm_(std::move(alarm)),
+      error_flag_(std::move(error_flag)),
       alternate_count_(alternate_count),
       standing_(kFirstFurther) {
   if (alternate_count < 0 || alternate_count > kMaxAlternates) {
@@ -79,7 +80,7 @@ const Stream& StreamSet::standing(std::size_t number) {
   std::optional<Stream>& slot = standing_[number];
   if (slot) return *slot;
   slot.emplace(backend_->make_stream(number));
-  if (number == backend::Backend::kComputeStream) slot->impl()->set_alarm(alarm_);
+  if (number == backend::Backend::kComputeStream) slot->impl()->set_error_flag(error_flag_);
   return *slot;
 }
 

@@ -18,7 +18,7 @@ class StreamSet {
   static constexpr int kMaxAlternates = 31;
 
   /// `backend` outlives this set.
-  StreamSet(backend::Backend& backend, int alternate_count, std::weak_ptr<Alarm> alarm);
+  StreamSet(backend::Backend& backend, int alternate_count, std::weak_ptr<ErrorFlag> error_flag);
 
   [[nodiscard]] const Stream& compute();
   [[nodiscard]] const Stream& copy();
@@ -34,7 +34,7 @@ class StreamSet {
   [[nodiscard]] const Stream& standing(std::size_t number);
 
   backend::Backend* backend_;
-  std::weak_ptr<Alarm> alarm_;
+  std::weak_ptr<ErrorFlag> error_flag_;
   int alternate_count_;
   std::mutex mutex_;
   std::vector<std::optional<Stream>> standing_;  ///< By number. It is never resized.

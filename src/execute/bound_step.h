@@ -10,7 +10,7 @@
 
 #include "compile/prepared_step.h"
 #include "execute/executor.h"
-#include "execute/ports.h"
+#include "execute/io_slots.h"
 #include "timing/probe.h"
 
 namespace reprise::runtime {
@@ -25,8 +25,8 @@ class BoundStep {
 
   /// Enqueues one step on the compute stream, timed by `probe` if there is one, and puts all its
   /// outputs in place of `results`. The caller holds the stream's launch mutex. See
-  /// `Ports::connect` for the tensors: if it refuses them, `results` stays as it was. Until it sets
-  /// `launched`, a failure has changed no tensor.
+  /// `IoSlots::connect` for the tensors: if it refuses them, `results` stays as it was. Until it
+  /// sets `launched`, a failure has changed no tensor.
   void run(std::span<const Tensor> inputs, std::span<const Tensor> destinations, std::byte* arena,
            Probe* probe, std::vector<Tensor>& results, bool& launched);
 
@@ -34,7 +34,7 @@ class BoundStep {
   void drop_replays() { bindings_.clear(); }
 
  private:
-  // For one set of addresses and one probe. There is one executor, except as `Meeting` says.
+  // For one set of addresses and one probe. There is one executor, except as `Rendezvous` says.
   struct Built {
     std::uint64_t id = 0;
     std::map<std::uint64_t, Executor> executors;
@@ -52,7 +52,7 @@ class BoundStep {
 
   Device device_;
   PreparedStep step_;
-  Ports ports_;
+  IoSlots slots_;
   std::list<Binding> bindings_;  // The most recently used first.
   Addresses wanted_;
 };

@@ -36,9 +36,9 @@ std::vector<std::byte*> buffer_addresses(const PreparedStep& step, const Address
   for (const std::size_t offset : step.plan->offsets_bytes) {
     bases.push_back(addresses.arena + offset);
   }
-  auto port_address = addresses.ports.begin();
-  for (const Port& port : step.boundary.inputs) bases[port.buffer] = *port_address++;
-  for (const Port& port : step.boundary.outputs) bases[port.buffer] = *port_address++;
+  auto port_address = addresses.slots.begin();
+  for (const IoSlot& slot : step.boundary.inputs) bases[slot.buffer] = *port_address++;
+  for (const IoSlot& slot : step.boundary.outputs) bases[slot.buffer] = *port_address++;
   for (const FixedBuffer& fixed : step.boundary.fixed) bases[fixed.buffer] = fixed.memory.data();
   return bases;
 }
@@ -77,9 +77,9 @@ void begin_with_huge_pages(backend::Task& task, graph::NodeId id, const Device& 
   if (id != 0 || device.id().kind != DeviceKind::cpu) return;
   cpu::prefer_huge_pages({arena, step.plan->arena_bytes});
   std::vector<std::span<std::byte>> results;
-  for (const Port& port : step.boundary.outputs) {
-    const std::size_t bytes = step.plan->graph.buffers[port.buffer].bytes;
-    if (bytes >= cpu::kLeastBytesForHugePages) results.emplace_back(bases[port.buffer], bytes);
+  for (const IoSlot& slot : step.boundary.outputs) {
+    const std::size_t bytes = step.plan->graph.buffers[slot.buffer].bytes;
+    if (bytes >= cpu::kLeastBytesForHugePages) results.emplace_back(bases[slot.buffer], bytes);
   }
   if (results.empty()) return;
   task.enqueue = [results, enqueue = std::move(task.enqueue)](backend::Stream& stream) {

@@ -14,7 +14,7 @@ namespace reprise::runtime {
 /// Where a step's memory is.
 struct Addresses {
   std::byte* arena = nullptr;
-  std::vector<std::byte*> ports;  ///< Its inputs, then its outputs.
+  std::vector<std::byte*> slots;  ///< Its inputs, then its outputs.
 
   friend bool operator==(const Addresses&, const Addresses&) = default;
 };

@@ -35,7 +35,7 @@ std::size_t held_bytes(const PreparedStep& step) {
   constexpr std::size_t kBytesOfANode = 4096;
   std::size_t bytes = step.plan->graph.nodes.size() * kBytesOfANode;
   for (const Kernel& kernel : step.kernels) bytes += kernel.held_bytes;
-  for (const Port& output : step.boundary.outputs) bytes += 2 * output.layout.extent_bytes();
+  for (const IoSlot& output : step.boundary.outputs) bytes += 2 * output.layout.extent_bytes();
   return bytes;
 }
 
@@ -59,11 +59,11 @@ PlanCache::PlanCache(const Device& device, const Program::Body& body, const Prog
       link_(&link),
       capacity_(options.max_plans.value_or(kLeastEntries)) {}
 
-BoundStep& PlanCache::step_for(std::span<const InputForm> forms, Use use) {
+BoundStep& PlanCache::step_for(std::span<const InputSpec> specs, Use use) {
   const auto found = std::ranges::find_if(
-      entries_, [&](const Entry& entry) { return std::ranges::equal(entry.forms, forms); });
+      entries_, [&](const Entry& entry) { return std::ranges::equal(entry.specs, specs); });
   if (found == entries_.end()) {
-    add_entry(forms);
+    add_entry(specs);
     return entries_.front().variants.front().step;
   }
   entries_.splice(entries_.begin(), entries_, found);
@@ -91,19 +91,19 @@ std::size_t PlanCache::size() const {
   return count;
 }
 
-void PlanCache::add_entry(std::span<const InputForm> forms) {
-  RecordedStep recorded = record_step(*device_, *body_, forms, *options_, *link_);
-  Entry entry{.forms = {forms.begin(), forms.end()}, .counts = recorded.counts};
+void PlanCache::add_entry(std::span<const InputSpec> specs) {
+  RecordedStep recorded = record_step(*device_, *body_, specs, *options_, *link_);
+  Entry entry{.specs = {specs.begin(), specs.end()}, .counts = recorded.counts};
   Fingerprint print = options_->fixed_body ? Fingerprint() : Fingerprint(recorded);
   entry.variants.emplace_back(
-      *device_, prepare_step(*device_, std::move(recorded), forms, *options_), std::move(print));
-  if (std::erase(dropped_, entry.forms) > 0 && capacity_ < kMostEntries) ++capacity_;
+      *device_, prepare_step(*device_, std::move(recorded), specs, *options_), std::move(print));
+  if (std::erase(dropped_, entry.specs) > 0 && capacity_ < kMostEntries) ++capacity_;
   entries_.push_front(std::move(entry));
   drop_least_recent();
 }
 
 void PlanCache::record_again(Entry& entry, bool announced) {
-  RecordedStep recorded = record_step(*device_, *body_, entry.forms, *options_, *link_);
+  RecordedStep recorded = record_step(*device_, *body_, entry.specs, *options_, *link_);
   std::vector<ChangeCount> counts = recorded.counts;
   Fingerprint print(recorded);
   const auto difference = entry.variants.front().fingerprint.compare(print, recorded, *device_);
@@ -147,7 +147,7 @@ void PlanCache::switch_variant(Entry& entry, RecordedStep recorded, Fingerprint 
   }
   VLOG(kLogPlans) << "the body has changed, and is planned again: " << difference.what;
   variants.emplace_front(*device_,
-                         prepare_step(*device_, std::move(recorded), entry.forms, *options_),
+                         prepare_step(*device_, std::move(recorded), entry.specs, *options_),
                          std::move(print));
   entry.churn += kChurnOfAPlan;
   if (variants.size() > kMostVariants) variants.pop_back();
@@ -168,7 +168,7 @@ void PlanCache::drop_least_recent() {
     return bytes > kMostBytes;
   };
   while (entries_.size() > capacity_ || is_too_large()) {
-    if (!options_->max_plans) dropped_.push_back(entries_.back().forms);
+    if (!options_->max_plans) dropped_.push_back(entries_.back().specs);
     if (dropped_.size() > kMostEntries) dropped_.pop_front();
     entries_.pop_back();
   }

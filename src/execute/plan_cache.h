@@ -29,7 +29,7 @@ class PlanCache {
             const std::shared_ptr<ProgramLink>& link);
 
   /// The step for such inputs, after any comparison that is due.
-  BoundStep& step_for(std::span<const InputForm> forms, Use use);
+  BoundStep& step_for(std::span<const InputSpec> specs, Use use);
 
   /// Notes that the step which `step_for` gave last has been launched.
   void note_launch();
@@ -47,7 +47,7 @@ class PlanCache {
 
   /// For one set of input shapes.
   struct Entry {
-    std::vector<InputForm> forms;
+    std::vector<InputSpec> specs;
     std::list<Variant> variants;      ///< The current one first.
     std::vector<ChangeCount> counts;  ///< Of the latest recording.
     /// Until that has run it serves the next call, since it may hold what the body does only once.
@@ -57,7 +57,7 @@ class PlanCache {
     std::uint64_t churn = 0;  ///< Rises with each new plan, and falls with each call.
   };
 
-  void add_entry(std::span<const InputForm> forms);
+  void add_entry(std::span<const InputSpec> specs);
   void record_again(Entry& entry, bool announced);
   void switch_variant(Entry& entry, RecordedStep recorded, Fingerprint print,
                       const Fingerprint::Difference& difference);
@@ -71,7 +71,7 @@ class PlanCache {
   const std::shared_ptr<ProgramLink>* link_;
   std::list<Entry> entries_;  // The most recently used first.
   std::size_t capacity_;
-  std::deque<std::vector<InputForm>> dropped_;  // The latest last.
+  std::deque<std::vector<InputSpec>> dropped_;  // The latest last.
 };
 
 }  // namespace reprise::runtime

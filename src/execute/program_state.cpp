@@ -8,8 +8,8 @@
 
 #include "backends/forks.h"
 #include "base/text.h"
-#include "device/alarm.h"
 #include "device/device_state.h"
+#include "device/error_flag.h"
 #include "device/step_lock.h"
 #include "execute/step_validity.h"
 #include "reprise/error.h"
@@ -93,7 +93,7 @@ void ProgramState::launch(std::span<const Tensor> inputs, const Delivery& delive
   BoundStep& step = step_for(inputs, PlanCache::Use::launch);
   const PreparedStep& prepared = step.prepared();
   // The ranks of a job throw together, when they meet.
-  if (!prepared.meeting.attend) device_.impl().alarm().check_before_step();
+  if (!prepared.rendezvous.attend) device_.impl().error_flag().check_before_step();
   for (const auto& precondition : prepared.boundary.preconditions) precondition();
   const std::size_t result_count = prepared.boundary.result_count();
   check_delivery(delivery, result_count);
@@ -187,9 +187,9 @@ std::shared_ptr<Sampler> ProgramState::attach_sampler(const ProfilerOptions& opt
 BoundStep& ProgramState::step_for(std::span<const Tensor> inputs, PlanCache::Use use) {
   claim_for_process(device_.id().kind);
   check_tensors("input", inputs);
-  forms_.clear();
-  for (const Tensor& input : inputs) forms_.push_back(InputForm::of(input));
-  return plans_.step_for(forms_, use);
+  specs_.clear();
+  for (const Tensor& input : inputs) specs_.push_back(InputSpec::of(input));
+  return plans_.step_for(specs_, use);
 }
 
 void ProgramState::check_tensors(std::string_view role, std::span<const Tensor> tensors) const {

@@ -55,7 +55,7 @@ class ProgramState {
   std::weak_ptr<Sampler> sampler_;
   std::vector<Kept> kept_;
   // Reused by every call, so that a steady step allocates nothing on the host either.
-  std::vector<InputForm> forms_;
+  std::vector<InputSpec> specs_;
   std::vector<Tensor> outputs_;  // Between calls, what the latest step kept.
 };
 

@@ -166,7 +166,7 @@ void load(const safetensors::Reader& file, const NamedTensors& tensors, const Lo
       });
       runtime::revalidate(target.tensor);
     }
-    // The alarm is left for the next call, since it is no failure of the load.
+    // The error flag is left for the next call, since it is no failure of the load.
     for (const Device& device : devices) device.compute_stream().impl()->wait();
   } catch (...) {
     // Also those that are whole, since a mix of old and new tensors is no state that ever was.

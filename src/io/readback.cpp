@@ -10,8 +10,8 @@
 
 #include "backends/backend.h"
 #include "base/element.h"
-#include "device/alarm.h"
 #include "device/device_state.h"
+#include "device/error_flag.h"
 #include "record/issue.h"
 #include "reprise/device.h"
 #include "reprise/error.h"
@@ -102,7 +102,7 @@ class Readback::State {
   }
 
   std::vector<double> take_collected() {
-    device_.impl().alarm().check();
+    device_.impl().error_flag().check();
     return std::exchange(values_, {});
   }
 

@@ -70,7 +70,7 @@ Fingerprint::Fingerprint(const RecordedStep& step) {
     }
     return numbers[buffer] = ++count;
   };
-  for (const Port& input : step.boundary.inputs) number_of(input.buffer);
+  for (const IoSlot& input : step.boundary.inputs) number_of(input.buffer);
 
   nodes_.reserve(nodes.size());
   for (const graph::Node& node : nodes) {
@@ -89,7 +89,7 @@ Fingerprint::Fingerprint(const RecordedStep& step) {
                       .where = node.label.where});
   }
   Hash hash;
-  for (const Port& output : step.boundary.outputs) {
+  for (const IoSlot& output : step.boundary.outputs) {
     hash.add(number_of(output.buffer));
     hash.add(output.layout);
   }
@@ -130,7 +130,7 @@ std::optional<Fingerprint::Difference> Fingerprint::compare(const Fingerprint& l
                       kForBranches};
   }
   if (outputs_ == later.outputs_) return std::nullopt;
-  const std::vector<Port>& outputs = step.boundary.outputs;
+  const std::vector<IoSlot>& outputs = step.boundary.outputs;
   return Difference{"it returns or keeps other tensors" +
                         (outputs.empty() ? "" : ", first " + describe("that of", outputs[0].label)),
                     kForBranches};

@@ -26,16 +26,16 @@ Recording*& current_recording() {
   return recording;
 }
 
-InputForm::Tracking tracking_of(const Tensor& input) {
+InputSpec::Tracking tracking_of(const Tensor& input) {
   const std::shared_ptr<Origin> origin = lineage_of(input).origin;
-  if (!origin) return InputForm::Tracking::none;
-  return origin->state == Origin::State::leaf ? InputForm::Tracking::leaf
-                                              : InputForm::Tracking::history;
+  if (!origin) return InputSpec::Tracking::none;
+  return origin->state == Origin::State::leaf ? InputSpec::Tracking::leaf
+                                              : InputSpec::Tracking::history;
 }
 
 }  // namespace
 
-InputForm InputForm::of(const Tensor& input) {
+InputSpec InputSpec::of(const Tensor& input) {
   return {.layout = input.layout(),
           .misalignment = misalignment_of(TensorAccess::address(input)),
           .tracking = tracking_of(input),
@@ -60,19 +60,19 @@ void Recording::check_device(const Device& device) const {
                                     to_string(device.id()), describe_other(device_, device)));
 }
 
-Tensor Recording::add_input(const InputForm& form) {
+Tensor Recording::add_input(const InputSpec& spec) {
   const Label label{.name = fmt::format("input {}", boundary_.inputs.size())};
-  const auto storage = std::make_shared<Storage>(device_, label, form.layout.extent_bytes(),
-                                                 kNotKept, form.misalignment);
+  const auto storage = std::make_shared<Storage>(device_, label, spec.layout.extent_bytes(),
+                                                 kNotKept, spec.misalignment);
   const graph::BufferId buffer = add_external(storage);
   boundary_.inputs.push_back(
-      {.buffer = buffer, .layout = form.layout, .misalignment = form.misalignment, .label = label});
-  if (form.tracking == InputForm::Tracking::history) {
+      {.buffer = buffer, .layout = spec.layout, .misalignment = spec.misalignment, .label = label});
+  if (spec.tracking == InputSpec::Tracking::history) {
     storage->set_barrier(std::make_shared<Origin>(Origin::State::barrier, "program input", label));
   }
-  const Tensor input = as_base(TensorAccess::make(storage, form.layout));
-  set_note(input, form.note);
-  return form.tracking == InputForm::Tracking::leaf ? as_leaf(input, label) : input;
+  const Tensor input = as_base(TensorAccess::make(storage, spec.layout));
+  set_note(input, spec.note);
+  return spec.tracking == InputSpec::Tracking::leaf ? as_leaf(input, label) : input;
 }
 
 Tensor Recording::add_temporary(const Layout& layout, Label label) {
@@ -165,7 +165,7 @@ RecordedStep Recording::finish(std::span<const Tensor> results) {
   identity_->collect(graph_);
   for (ChangeCount& change : counts_) change.at_end = *change.count;
   // Before the results, so that one which is also kept is copied.
-  std::vector<Port> kept;
+  std::vector<IoSlot> kept;
   for (const KeptValue& value : kept_) {
     kept.push_back(make_output(value.tensor));
     boundary_.kept.push_back(value.kept);
@@ -192,7 +192,7 @@ RecordedStep Recording::finish(std::span<const Tensor> results) {
     graph_.buffers[buffer].name = storage->label().name;
   }
   merge_fixed_buffers();
-  for (Port& input : boundary_.inputs)
+  for (IoSlot& input : boundary_.inputs)
     input.writes = writes_.writes_to(externals_.at(input.buffer));
   for (FixedBuffer& fixed : boundary_.fixed) {
     for (const auto& storage : fixed.storages) fixed.writes.push_back(writes_.writes_to(storage));
@@ -237,20 +237,20 @@ graph::Operand Recording::operand_of(const Tensor& tensor) {
   return operand;
 }
 
-Port Recording::make_output(const Tensor& tensor) {
+IoSlot Recording::make_output(const Tensor& tensor) {
   const graph::BufferId buffer = operand_of(tensor).buffer;
   graph_.buffers[buffer].residence = graph::Residence::external;
-  Port port{.buffer = buffer,
-            .layout = tensor.layout(),
-            .label = TensorAccess::storage(tensor)->label(),
-            .writes = {.replace_all = true},
-            .note = note_of(tensor)};
+  IoSlot slot{.buffer = buffer,
+              .layout = tensor.layout(),
+              .label = TensorAccess::storage(tensor)->label(),
+              .writes = {.replace_all = true},
+              .note = note_of(tensor)};
   const Lineage lineage = lineage_of(tensor);
-  port.writes.barrier =
+  slot.writes.barrier =
       has_history(lineage)
-          ? std::make_shared<Origin>(Origin::State::barrier, "program result", port.label)
+          ? std::make_shared<Origin>(Origin::State::barrier, "program result", slot.label)
           : lineage.origin;
-  return port;
+  return slot;
 }
 
 Tensor Recording::snapshot(const Tensor& tensor, const Label& label) {

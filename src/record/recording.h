@@ -27,7 +27,7 @@
 namespace reprise::runtime {
 
 /// What a plan may assume about one input.
-struct InputForm {
+struct InputSpec {
   enum class Tracking : std::uint8_t {
     none,
     leaf,
@@ -40,15 +40,15 @@ struct InputForm {
   /// Only for the checks that are made while recording, so inputs that differ in it share a plan.
   std::shared_ptr<const GradientNote> note;
 
-  [[nodiscard]] static InputForm of(const Tensor& input);
+  [[nodiscard]] static InputSpec of(const Tensor& input);
 
-  friend bool operator==(const InputForm& a, const InputForm& b) {
+  friend bool operator==(const InputSpec& a, const InputSpec& b) {
     return a.layout == b.layout && a.misalignment == b.misalignment && a.tracking == b.tracking;
   }
 };
 
 /// An input or output: an external buffer whose address is given at each step.
-struct Port {
+struct IoSlot {
   graph::BufferId buffer = 0;
   Layout layout;
   std::size_t misalignment = 0;
@@ -77,9 +77,9 @@ struct FixedBuffer {
 
 /// The external buffers of a step: all that ties its graph to the world outside.
 struct Boundary {
-  std::vector<Port> inputs;
+  std::vector<IoSlot> inputs;
   /// The body's results, then one output for each of `kept`.
-  std::vector<Port> outputs;
+  std::vector<IoSlot> outputs;
   std::vector<Kept> kept;
   std::vector<FixedBuffer> fixed;  ///< In order of address.
   /// Each is called before every run, and throws if the step no longer does what its body meant.
@@ -118,7 +118,7 @@ class Recording {
   /// Throws `InvalidArgument` unless the step is recorded on `device`.
   void check_device(const Device& device) const;
 
-  [[nodiscard]] Tensor add_input(const InputForm& form);
+  [[nodiscard]] Tensor add_input(const InputSpec& spec);
   [[nodiscard]] Tensor add_temporary(const Layout& layout, Label label);
   void add_node(std::shared_ptr<const Op> op, Label label, std::span<const Tensor> reads,
                 std::span<const Tensor> writes);
@@ -158,7 +158,7 @@ class Recording {
   graph::BufferId add_external(std::shared_ptr<Storage> storage);
   graph::BufferId add_cached_constant(const std::shared_ptr<Storage>& storage);
   graph::Operand operand_of(const Tensor& tensor);
-  [[nodiscard]] Port make_output(const Tensor& tensor);
+  [[nodiscard]] IoSlot make_output(const Tensor& tensor);
   [[nodiscard]] Tensor snapshot(const Tensor& tensor, const Label& label);
   void separate_results(std::span<Tensor> results, graph::BufferId first_own);
   void merge_fixed_buffers();

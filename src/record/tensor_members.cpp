@@ -4,8 +4,8 @@
 #include <utility>
 
 #include "base/layout.h"
-#include "device/alarm.h"
 #include "device/device_state.h"
+#include "device/error_flag.h"
 #include "record/issue.h"
 #include "record/recording.h"
 #include "reprise/device.h"
@@ -81,7 +81,7 @@ Tensor Tensor::view(const Layout& layout, std::size_t offset_bytes, SourceLine w
 
 void* Tensor::data(SourceLine where) const {
   void* const address = value_of(Call("data", {*this}, where), *this).data();
-  device().impl().alarm().check();
+  device().impl().error_flag().check();
   runtime::note_shared(storage_);
   return address;
 }
@@ -93,7 +93,7 @@ Tensor Tensor::to(const Device& device, SourceLine where) const {
   Tensor copy = Call("to", device, where).allocate(layout_);
   if (device.impl().plan_only()) return copy;
   const Device& source = storage_->device();
-  source.impl().alarm().check();
+  source.impl().error_flag().check();
   call.guard([&] {
     // The copy runs on one compute stream, between the earlier and the later work of both.
     const Device& carrier = device.id().kind == DeviceKind::cpu ? source : device;

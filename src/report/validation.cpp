@@ -74,7 +74,7 @@ void check_node(const Profile& profile, std::size_t index) try {
   check_range("flops", node.flops, 0.0, kMostWork);
   check_range("bytes", node.bytes, 0.0, kMostWork);
   check_views(node.time);
-  // The timeline mends an interval that is merely out of order.
+  // The timeline fixes an interval that is merely out of order.
   check_range("typical.start_us", node.typical.start.count(), -kLongestUs, kLongestUs);
   check_range("typical.end_us", node.typical.end.count(), -kLongestUs, kLongestUs);
   check_timing("kernel_time", node.kernel_time);

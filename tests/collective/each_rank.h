@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "collective/wire.h"
+#include "collective/transport.h"
 #include "reprise/communicator.h"
 #include "tests/support/each_device.h"
 

@@ -47,16 +47,16 @@ TEST_F(CudaCaptures, AnAllocationOrAWaitOfCudasOwnIsNamedAndChangesNothing) {
       [] { return cudaDeviceSynchronize(); }};
   for (const auto& mistake : mistakes) {
     const Tensor total = device.zeros({1});
-    bool mended = false;
+    bool fixed = false;
     Program step = device.record([&] {
       assign(total, total + 1);
       device.exec("culprit", {.reads = {total}, .capturable = true}, [&](Context&) {
-        if (!mended) (void)mistake();
+        if (!fixed) (void)mistake();
       });
     });
     EXPECT_THAT([&] { step(); }, fails_with<InvalidState>("\"culprit\"", "cannot be captured"));
     EXPECT_EQ(cudaPeekAtLastError(), cudaSuccess);
-    mended = true;
+    fixed = true;
     step();
     EXPECT_EQ(total.item(), 1);
   }

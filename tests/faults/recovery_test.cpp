@@ -193,16 +193,16 @@ TEST_P(FailedCaptures, NameTheClosureAndTheSameProgramIsCapturedAgain) {
       {"inside a capturable closure", [&](Context&) { (void)device.zeros({1}); }}};
   for (const Mistake& mistake : mistakes) {
     const Tensor total = device.zeros({1});
-    std::atomic<bool> mended = false;
+    std::atomic<bool> fixed = false;
     Program step = device.record([&] {
       assign(total, total + 1);
       device.exec("culprit", {.reads = {total}, .capturable = true}, [&](Context& context) {
-        if (!mended) mistake.make(context);
+        if (!fixed) mistake.make(context);
       });
     });
     EXPECT_THAT([&] { step(); },
                 fails_with<Error>("\"culprit\" (recovery_test.cpp:", mistake.message));
-    mended = true;
+    fixed = true;
     // A GPU calls the closure before the step starts, and the CPU in the middle of it.
     if (!on_gpu()) total.upload(Floats{0});
     step();

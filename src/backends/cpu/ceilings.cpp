@@ -96,7 +96,7 @@ double measure_bandwidth(backend::Stream& stream, const memory::Source& memory) 
   return per_second(static_cast<double>(loan.bytes().size()), time);
 }
 
-double measure_product_rate(backend::Stream& stream) {
+double measure_matmul_rate(backend::Stream& stream) {
   const std::vector<float> left = random_operands(kDepth * kRows);
   const std::vector<float> right = random_operands(kDepth * kVectors * kWidest);
   double flops = 0;

@@ -9,6 +9,6 @@ namespace reprise::cpu {
 [[nodiscard]] double measure_bandwidth(backend::Stream& stream, const memory::Source& memory);
 
 /// Float32 operations in a second, by all threads multiplying matrices that fit in their caches.
-[[nodiscard]] double measure_product_rate(backend::Stream& stream);
+[[nodiscard]] double measure_matmul_rate(backend::Stream& stream);
 
 }  // namespace reprise::cpu

@@ -21,7 +21,7 @@ namespace {
 constexpr std::size_t kCopyBytes = std::size_t{256} << 20U;
 constexpr std::size_t kWorkspaceBytes = std::size_t{32} << 20U;
 constexpr int kLargestSize = 8192;
-// A product that takes this long has paid off its launch and filled the GPU.
+// A matmul that takes this long has paid off its launch and filled the GPU.
 constexpr std::chrono::milliseconds kLongEnough{1};
 
 // Repeats a few draws. Their count is prime, so that no two rows of a matrix are the same.
@@ -65,8 +65,8 @@ double measure_bandwidth(backend::Stream& stream, const memory::Source& memory) 
   return per_second(2.0 * kCopies * kCopyBytes, time);
 }
 
-double measure_product_rate(backend::Stream& stream, const memory::Source& memory,
-                            std::string_view arithmetic) {
+double measure_matmul_rate(backend::Stream& stream, const memory::Source& memory,
+                           std::string_view arithmetic) {
   const auto* const kind = std::ranges::find(kArithmetics, arithmetic, &Arithmetic::name);
   if (kind == kArithmetics.end()) {
     throw InvalidArgument(fmt::format("cuBLAS has no product in {}", quote(arithmetic)));

@@ -14,7 +14,7 @@ namespace reprise::cuda {
 
 /// Operations in a second, by cuBLAS multiplying large matrices in `arithmetic`, which is a key of
 /// `Ceilings::flops_per_second`.
-[[nodiscard]] double measure_product_rate(backend::Stream& stream, const memory::Source& memory,
-                                          std::string_view arithmetic);
+[[nodiscard]] double measure_matmul_rate(backend::Stream& stream, const memory::Source& memory,
+                                         std::string_view arithmetic);
 
 }  // namespace reprise::cuda

@@ -24,8 +24,8 @@
 #include "collective/cuda/nccl_rules.h"
 #include "collective/cuda/watchdog.h"
 #include "debug/checks.h"
-#include "device/alarm.h"
 #include "device/device_state.h"
+#include "device/error_flag.h"
 #include "memory/teardown.h"
 #include "reprise/error.h"
 
@@ -205,7 +205,7 @@ class NcclCarrier final : public Carrier {
     return false;
   }
 
-  // Aborting lets a stuck kernel end with wrong values, so the alarm is raised first.
+  // Aborting lets a stuck kernel end with wrong values, so the error flag is raised first.
   void give_up(ncclResult_t cause) {
     why_given_up_ =
         cause == ncclInProgress
@@ -215,7 +215,7 @@ class NcclCarrier final : public Carrier {
                   rank_, Seconds(timeout_).count())
             : fmt::format("a collective of rank {} failed: {}. {}", rank_,
                           nccl().error_string(cause), nccl().last_error(ranks_));
-    device_.impl().alarm().abandon(why_given_up_);
+    device_.impl().error_flag().abandon(why_given_up_);
     start_abort(std::exchange(ranks_, nullptr), device_.id());
   }
 
@@ -231,12 +231,12 @@ class NcclCarrier final : public Carrier {
   std::optional<Watchdog> watchdog_;
 };
 
-ncclUniqueId share_id(Wire& wire) {
+ncclUniqueId share_id(Transport& transport) {
   ncclUniqueId id{};
-  if (wire.rank() == 0) check(nccl().unique_id(&id), "ncclGetUniqueId");
-  const std::span<std::byte> buffer = wire.buffer(sizeof id);
+  if (transport.rank() == 0) check(nccl().unique_id(&id), "ncclGetUniqueId");
+  const std::span<std::byte> buffer = transport.buffer(sizeof id);
   std::memcpy(buffer.data(), &id, sizeof id);
-  wire.exchange(Channel::meetings, {.kind = Kind::broadcast}, sizeof id);
+  transport.exchange(Channel::meetings, {.kind = Kind::broadcast}, sizeof id);
   std::memcpy(&id, buffer.data(), sizeof id);
   return id;
 }
@@ -258,15 +258,15 @@ std::string identify_for_nccl(DeviceId gpu) {
   return place_of_gpu(std::getenv(kHostIdVariable), this_machine(), bus_id.data());
 }
 
-std::unique_ptr<Carrier> make_nccl_carrier(const Device& device, Wire& wire,
+std::unique_ptr<Carrier> make_nccl_carrier(const Device& device, Transport& transport,
                                            std::chrono::milliseconds timeout) {
-  const ncclUniqueId id = share_id(wire);
+  const ncclUniqueId id = share_id(transport);
   const DeviceScope scope(device.id());
   // Only a communicator that does not block can be given up safely.
   ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
   config.blocking = 0;
   ncclComm_t ranks = nullptr;
-  const ncclResult_t begun = nccl().join(&ranks, wire.size(), id, wire.rank(), &config);
+  const ncclResult_t begun = nccl().join(&ranks, transport.size(), id, transport.rank(), &config);
   const ncclResult_t status = outcome(begun, ranks, timeout);
   if (status != ncclSuccess && ranks != nullptr) start_abort(ranks, device.id());
   if (status == ncclInProgress) {

@@ -62,7 +62,7 @@ GeneratedKernel generate(const Elementwise& op, const Shape& shape, const Stride
   for (const auto& output : op.expression.outputs) {
     signature.outputs.push_back(Layout::dense(shape, output.dtype));
   }
-  return generate_kernel(op.expression, op.walks(signature), aligned, 132);
+  return generate_kernel(op.expression, op.maps(signature), aligned, 132);
 }
 
 TEST(GeneratedKernels, EveryInstructionAndDTypeCompilesOnEveryPath) {
@@ -107,10 +107,10 @@ TEST(GeneratedKernels, AReciprocalDividesExactly) {
 
 TEST(GeneratedKernels, ChannelsLastOperandsAreOneRun) {
   const Layout image{.dtype = DType::bfloat16, .shape = {2, 3, 5, 7}, .strides = {105, 1, 21, 3}};
-  const Walk walk =
-      Elementwise::relu(image.dtype).walks({.inputs = {image}, .outputs = {image}})[0];
-  EXPECT_EQ(walk.rank, 1);
-  EXPECT_EQ(walk.inner_stride(), 1);
+  const IndexMap map =
+      Elementwise::relu(image.dtype).maps({.inputs = {image}, .outputs = {image}})[0];
+  EXPECT_EQ(map.rank, 1);
+  EXPECT_EQ(map.inner_stride(), 1);
 }
 
 TEST(GeneratedKernels, AGpuNewerThanTheToolkitGetsPtx) {

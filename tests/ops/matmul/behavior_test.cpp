@@ -47,7 +47,7 @@ TEST_P(Products, MatricesThatOverlapAreMultipliedAsIfTheyLayApart) {
             "");
 }
 
-TEST(PlannedProducts, RowsThatLie2GiBApartAreCopiedUnlessTheyAreThatLong) {
+TEST(PlannedMatmuls, RowsThatLie2GiBApartAreCopiedUnlessTheyAreThatLong) {
   const Device device = Device::open("cpu", {.plan_only = true});
   const auto nodes = [&](DType dtype, std::int64_t leading, std::int64_t length) {
     Program step = device.record(
@@ -67,7 +67,7 @@ TEST(PlannedProducts, RowsThatLie2GiBApartAreCopiedUnlessTheyAreThatLong) {
 }
 
 // Small whole numbers give exact sums in any order. A few rows at a time take another kernel.
-TEST(CpuProducts, LargeOnesAgreeWithTheirStripsOfRows) {
+TEST(CpuMatmuls, LargeOnesAgreeWithTheirStripsOfRows) {
   const Device device = Device::open("cpu");
   const auto whole_numbers = [&](const Shape& shape, bool by_columns) {
     const Tensor square = round(upload(device, random_array(shape, -4, 4, DType::float32, 1)));
@@ -93,7 +93,7 @@ TEST(CpuProducts, LargeOnesAgreeWithTheirStripsOfRows) {
                    [&](const Tensor& x) { return matmul(x, batch); });
 }
 
-TEST(BadProducts, ScalarsAndBatchesThatDoNotBroadcastAreRejected) {
+TEST(BadMatmuls, ScalarsAndBatchesThatDoNotBroadcastAreRejected) {
   const Device device = Device::open("cpu");
   const Tensor x = device.zeros({2, 3, 3});
   const auto by = [&](const Shape& shape) {

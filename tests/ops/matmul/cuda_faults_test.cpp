@@ -13,13 +13,13 @@ namespace reprise::test {
 namespace {
 
 using ops::CublasCandidate;
-using ops::Product;
+using ops::MatmulProblem;
 using testing::Each;
 using testing::HasSubstr;
 
 constexpr DType kHalf = DType::bfloat16;
 
-Product dense(std::int64_t m, std::int64_t n, std::int64_t k, DType dtype = kHalf) {
+MatmulProblem dense(std::int64_t m, std::int64_t n, std::int64_t k, DType dtype = kHalf) {
   return {.dtype = dtype,
           .result_dtype = dtype,
           .m = m,
@@ -29,12 +29,12 @@ Product dense(std::int64_t m, std::int64_t n, std::int64_t k, DType dtype = kHal
           .b = {.leading = n}};
 }
 
-std::string fault(const CublasCandidate& candidate, const Product& product) {
+std::string fault(const CublasCandidate& candidate, const MatmulProblem& product) {
   return std::string(known_fault(candidate, product));
 }
 
 TEST(CublasFaults, Algorithm66IsLeftOutWhereThereIsTensorMemoryUntilCuda13Point2) {
-  const Product product = dense(64, 64, 64);
+  const MatmulProblem product = dense(64, 64, 64);
   for (const int major : {10, 11}) {
     EXPECT_THAT(fault({130201, major, 66}, product), HasSubstr("tensor memory"));
     EXPECT_EQ(fault({130300, major, 66}, product), "");
@@ -52,10 +52,10 @@ TEST(CublasFaults, TheLeadingDimensionOfEachMatrixCountsInBytes) {
   EXPECT_THAT(fault(hopper, dense(8, 8, kLimit / 2, DType::float32)), too_long);
   EXPECT_EQ(fault({130300, 9, 66}, dense(8, 8, kLimit)), "");
 
-  Product right = dense(8, 8, 8);
+  MatmulProblem right = dense(8, 8, 8);
   right.b.leading = kLimit;
   EXPECT_THAT(fault(hopper, right), too_long);
-  Product result = dense(8, kLimit / 2, 8);
+  MatmulProblem result = dense(8, kLimit / 2, 8);
   EXPECT_EQ(fault(hopper, result), "");
   result.result_dtype = DType::float32;
   EXPECT_THAT(fault(hopper, result), too_long);
@@ -77,10 +77,10 @@ TEST(CublasFaults, Algorithm68IsLeftOutForAnOperandOf2To31Elements) {
   EXPECT_EQ(fault({130501, 12, 68}, dense(1 << 27, 1, 16)), "");
 }
 
-using CublasProducts = OnGpu;
+using CublasMatmuls = OnGpu;
 
 // `matmul` would copy these rows, and it takes too much memory to have dense ones as long.
-TEST_F(CublasProducts, RowsThatLie2GiBApartAreMultipliedWhereTheyAre) {
+TEST_F(CublasMatmuls, RowsThatLie2GiBApartAreMultipliedWhereTheyAre) {
   const Device device = Device::open("cuda");
   constexpr std::int64_t kLeading = (1 << 30) + 64;
   const Tensor far = device.empty({2 * kLeading + 64}, {.dtype = kHalf})
@@ -102,7 +102,7 @@ TEST_F(CublasProducts, RowsThatLie2GiBApartAreMultipliedWhereTheyAre) {
 }
 
 // Most numbers of splits up to 16 leave whole stages of 64, and one row over.
-TEST_F(CublasProducts, TheLastRowOfALongInnerAxisCounts) {
+TEST_F(CublasMatmuls, TheLastRowOfALongInnerAxisCounts) {
   const Device device = Device::open("cuda", {.cache_folder = ""});
   constexpr std::int64_t kRows = 64 * 1680 + 1;
   const Tensor left = device.zeros({kRows, 128}, {.dtype = kHalf});

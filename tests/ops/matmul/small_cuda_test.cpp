@@ -11,7 +11,7 @@
 namespace reprise::test {
 namespace {
 
-using SmallProducts = OnGpu;
+using SmallMatmuls = OnGpu;
 
 struct Sizes {
   std::int64_t m;
@@ -47,7 +47,7 @@ void expect_right(const Device& device, Sizes sizes, bool left_by_columns, bool 
     signature.inputs.push_back(operand.layout());
     inputs.push_back(operand.data());
   }
-  const auto kernels = small_product_kernels(op, device, ops::Product::of(signature));
+  const auto kernels = small_matmul_kernels(op, device, ops::MatmulProblem::of(signature));
   ASSERT_FALSE(kernels.empty());
   for (const runtime::Kernel& kernel : kernels) {
     const Guarded result(device, signature.outputs[0], 0);
@@ -57,7 +57,7 @@ void expect_right(const Device& device, Sizes sizes, bool left_by_columns, bool 
   }
 }
 
-TEST_F(SmallProducts, EveryKernelIsRightInEveryLayout) {
+TEST_F(SmallMatmuls, EveryKernelIsRightInEveryLayout) {
   const Device device = Device::open("cuda", {.tf32 = true});
   for (const Sizes sizes : {Sizes{1, 1, 1}, Sizes{32, 64, 2048}, Sizes{36, 44, 788},
                             Sizes{33, 10, 515}, Sizes{70, 96, 10}}) {
@@ -90,7 +90,7 @@ void expect_unaligned_right(const Device& device, Sizes sizes, DType dtype, int 
   });
   const runtime::Signature signature{.inputs = {left.layout(), right.layout()},
                                      .outputs = {Layout::dense({kBatch, m, n}, dtype)}};
-  const auto kernel = ops::unaligned_product_kernel({}, ops::Product::of(signature));
+  const auto kernel = ops::unaligned_matmul_kernel({}, ops::MatmulProblem::of(signature));
   ASSERT_TRUE(kernel.has_value());
   const Guarded result(device, signature.outputs[0], 0);
   kernel.value_or(runtime::Kernel{})
@@ -100,7 +100,7 @@ void expect_unaligned_right(const Device& device, Sizes sizes, DType dtype, int 
   EXPECT_TRUE(result.guards_intact());
 }
 
-TEST_F(SmallProducts, TheKernelForUnalignedRowsIsRightInEveryLayout) {
+TEST_F(SmallMatmuls, TheKernelForUnalignedRowsIsRightInEveryLayout) {
   const Device device = Device::open("cuda");
   for (const Sizes sizes : {Sizes{2, 3, 2}, Sizes{49, 49, 32}, Sizes{72, 131, 80},
                             Sizes{67, 21, 197}, Sizes{16, 129, 64}}) {

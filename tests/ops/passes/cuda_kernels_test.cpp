@@ -24,7 +24,7 @@ void add_sources(const Network& network, std::set<std::string>& sources) {
     runtime::Signature signature;
     for (const graph::Operand& read : node.reads) signature.inputs.push_back(read.layout);
     for (const graph::Operand& write : node.writes) signature.outputs.push_back(write.layout);
-    sources.insert(generate_kernel(op->expression, op->walks(signature), true, 132).source);
+    sources.insert(generate_kernel(op->expression, op->maps(signature), true, 132).source);
   }
 }
 

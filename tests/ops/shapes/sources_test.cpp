@@ -40,7 +40,7 @@ std::set<std::string> sources_of(const Problem& problem) {
     const runtime::Signature signature = runtime::layouts_of(node);
     if (const auto* const op = ops::settings_of<ops::Elementwise>(node)) {
       sources.insert(
-          generate_kernel(op->expression, op->walks(signature), true, kProcessors).source);
+          generate_kernel(op->expression, op->maps(signature), true, kProcessors).source);
     } else if (const auto* const convolution = ops::settings_of<ops::Convolution>(node)) {
       const auto generated = ops::GeneratedConvolution::of(
           ops::ConvolutionProblem::of(*convolution, signature), true, kProcessors);

@@ -13,7 +13,7 @@ namespace reprise::ops {
 
 /// The elements are in the row-major order of `shape`. Every operand has that shape, and a stride
 /// of zero along each axis of size 1, except that an input which nothing loads is as it was.
-struct Form {
+struct Loop {
   Shape shape;
   std::int64_t columns = 0;  ///< Zero without sums.
   Expression expression;
@@ -21,9 +21,9 @@ struct Form {
   std::vector<graph::Operand> writes;
 
   /// Nothing unless `node` is elementwise, has elements and does not ask for their positions.
-  [[nodiscard]] static std::optional<Form> of(const graph::Node& node);
+  [[nodiscard]] static std::optional<Loop> of(const graph::Node& node);
 
-  /// Makes `node` compute this form, which fits a kernel.
+  /// Makes `node` compute this loop, which fits a kernel.
   void put_into(graph::Node& node) &&;
 
   [[nodiscard]] std::int64_t count() const { return Layout{.shape = shape}.element_count(); }
@@ -38,11 +38,11 @@ struct Form {
   [[nodiscard]] bool fits_kernel() const;
 
   /// With only the outputs that `kept` marks, and what they need.
-  [[nodiscard]] Form keeping(const std::vector<bool>& kept) const;
+  [[nodiscard]] Loop keeping(const std::vector<bool>& kept) const;
 };
 
-/// One form with the effect of `first` and then `second`, which have one shape. There is none if an
+/// One loop with the effect of `first` and then `second`, which have one shape. There is none if an
 /// element of one needs another element of the other. What both compute is computed once.
-[[nodiscard]] std::optional<Form> joined(const Form& first, const Form& second);
+[[nodiscard]] std::optional<Loop> joined(const Loop& first, const Loop& second);
 
 }  // namespace reprise::ops

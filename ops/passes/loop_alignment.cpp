@@ -1,4 +1,4 @@
-#include "ops/passes/overlay.h"
+#include "ops/passes/loop_alignment.h"
 
 #include <algorithm>
 #include <ranges>
@@ -25,17 +25,17 @@ struct Piece {
 };
 
 // The operands that follow the elements.
-std::vector<Operand*> walked_operands(Form& form) {
+std::vector<Operand*> indexed_operands(Loop& loop) {
   std::vector<Operand*> operands;
-  for (std::size_t read = 0; read < form.reads.size(); ++read) {
-    if (form.expression.loads(read)) operands.push_back(&form.reads[read]);
+  for (std::size_t read = 0; read < loop.reads.size(); ++read) {
+    if (loop.expression.loads(read)) operands.push_back(&loop.reads[read]);
   }
-  for (Operand& write : form.writes) operands.push_back(&write);
+  for (Operand& write : loop.writes) operands.push_back(&write);
   return operands;
 }
 
 // Appends the pieces of one axis of `seen`, the innermost first, each within one axis of `guest`.
-bool cut_axis(const Layout& seen, int axis, const Walk& guest, std::vector<Piece>& pieces) {
+bool cut_axis(const Layout& seen, int axis, const IndexMap& guest, std::vector<Piece>& pieces) {
   Piece piece{.size = seen.shape[axis], .host_axis = axis};
   const std::span strides = std::span(guest.strides).first(guest.rank);
   while (piece.size > 1 && seen.strides[axis] != 0) {
@@ -63,7 +63,8 @@ struct Mapping {
   std::array<std::int64_t, Dims::kMaxRank> start{};
 
   /// `guest` walks the linking operand, from which the host's view starts `skipped` elements on.
-  static std::optional<Mapping> find(const Layout& seen, std::int64_t skipped, const Walk& guest) {
+  static std::optional<Mapping> find(const Layout& seen, std::int64_t skipped,
+                                     const IndexMap& guest) {
     Mapping mapping;
     for (int axis = seen.shape.rank(); axis-- > 0;) {
       if (!cut_axis(seen, axis, guest, mapping.pieces)) return std::nullopt;
@@ -94,36 +95,37 @@ struct Mapping {
     return result;
   }
 
-  [[nodiscard]] Strides of_guest(const Walk& walk) const {
+  [[nodiscard]] Strides of_guest(const IndexMap& map) const {
     Strides result;
     for (const Piece& piece : pieces) {
       result.push_back(
-          piece.guest_axis == kNoAxis ? 0 : walk.strides[piece.guest_axis] * piece.guest_step);
+          piece.guest_axis == kNoAxis ? 0 : map.strides[piece.guest_axis] * piece.guest_step);
     }
     return result;
   }
 
-  [[nodiscard]] std::int64_t start_of(const Walk& walk) const {
+  [[nodiscard]] std::int64_t start_of(const IndexMap& map) const {
     std::int64_t offset = 0;
-    for (int axis = 0; axis < walk.rank; ++axis) offset += start[axis] * walk.strides[axis];
+    for (int axis = 0; axis < map.rank; ++axis) offset += start[axis] * map.strides[axis];
     return offset;
   }
 };
 
 }  // namespace
 
-std::optional<Overlay> overlay(Form host, Operand seen, Form guest, Operand own) {
+std::optional<AlignedLoops> align_loops(Loop host, Operand seen, Loop guest, Operand own) {
   if (seen.buffer != own.buffer || seen.layout.dtype != own.layout.dtype ||
       seen.offset_bytes < own.offset_bytes || !graph::is_nested(own.layout)) {
     return std::nullopt;
   }
   if (seen == own) {
-    return Overlay{
+    return AlignedLoops{
         .host = std::move(host), .guest = std::move(guest), .one_to_one = true, .same_order = true};
   }
 
-  // After the operands come the walks of `own` and, if they matter, of the numbers of the elements.
-  const std::vector<Operand*> operands = walked_operands(guest);
+  // After the operands come the index maps of `own` and, if they matter, of the numbers of the
+  // elements.
+  const std::vector<Operand*> operands = indexed_operands(guest);
   const Dims order = axes_in_memory(guest.shape, {&own.layout, 1});
   std::vector<Strides> strides;
   strides.reserve(operands.size() + 2);
@@ -132,34 +134,34 @@ std::optional<Overlay> overlay(Form host, Operand seen, Form guest, Operand own)
   }
   strides.push_back(permuted(own.layout.strides, order));
   if (guest.is_ordered()) strides.push_back(permuted(Layout::dense(guest.shape).strides, order));
-  const std::vector<Walk> walks = collapse(permuted(guest.shape, order), strides);
+  const std::vector<IndexMap> maps = collapse(permuted(guest.shape, order), strides);
 
   const std::size_t gap_bytes = seen.offset_bytes - own.offset_bytes;
   const std::size_t element_bytes = size_bytes(own.layout.dtype);
   if (gap_bytes % element_bytes != 0) return std::nullopt;
   const std::optional<Mapping> mapping = Mapping::find(
-      seen.layout, static_cast<std::int64_t>(gap_bytes / element_bytes), walks[operands.size()]);
+      seen.layout, static_cast<std::int64_t>(gap_bytes / element_bytes), maps[operands.size()]);
   if (!mapping) return std::nullopt;
 
   const bool one_to_one = host.count() == guest.count() && graph::is_nested(seen.layout);
   const Shape shape = host.shape = guest.shape = mapping->shape();
-  for (Operand* operand : walked_operands(host)) {
+  for (Operand* operand : indexed_operands(host)) {
     operand->layout.strides = mapping->of_host(operand->layout.strides);
     operand->layout.shape = shape;
   }
   for (std::size_t index = 0; index < operands.size(); ++index) {
     Layout& layout = operands[index]->layout;
-    layout.strides = mapping->of_guest(walks[index]);
+    layout.strides = mapping->of_guest(maps[index]);
     layout.shape = shape;
-    operands[index]->offset_bytes += mapping->start_of(walks[index]) * size_bytes(layout.dtype);
+    operands[index]->offset_bytes += mapping->start_of(maps[index]) * size_bytes(layout.dtype);
   }
   const bool same_order =
       one_to_one && guest.is_ordered() &&
-      Layout{.shape = shape, .strides = mapping->of_guest(walks.back())}.is_dense();
-  return Overlay{.host = std::move(host),
-                 .guest = std::move(guest),
-                 .one_to_one = one_to_one,
-                 .same_order = same_order};
+      Layout{.shape = shape, .strides = mapping->of_guest(maps.back())}.is_dense();
+  return AlignedLoops{.host = std::move(host),
+                      .guest = std::move(guest),
+                      .one_to_one = one_to_one,
+                      .same_order = same_order};
 }
 
 }  // namespace reprise::ops

@@ -1,4 +1,4 @@
-#include "ops/optimizer/gate.h"
+#include "ops/optimizer/gradient_processor.h"
 
 #include <fmt/format.h>
 
@@ -50,7 +50,8 @@ void check(const Call& call, const StepOptions& options) {
 
 }  // namespace
 
-Gate::Gate(const Call& call, const StepOptions& options, int ranks, Ledger& ledger)
+GradientProcessor::GradientProcessor(const Call& call, const StepOptions& options, int ranks,
+                                     Ledger& ledger)
     : ranks_(ranks),
       accumulation_steps_(options.accumulation_steps),
       clip_norm_(options.clip_norm),
@@ -68,10 +69,12 @@ Gate::Gate(const Call& call, const StepOptions& options, int ranks, Ledger& ledg
   }
 }
 
-Verdict Gate::pass(std::string_view name, const std::vector<Tensor>& parameters,
-                   const Gradients& gradients, SourceLine where) const {
-  Verdict verdict{.gradients = sums_.empty() ? gradients.values : sums_, .skips = gradients.fault};
-  if (!may_skip() && !clip_norm_ && ranks_ == 1) return verdict;
+ProcessedGradients GradientProcessor::pass(std::string_view name,
+                                           const std::vector<Tensor>& parameters,
+                                           const Gradients& gradients, SourceLine where) const {
+  ProcessedGradients processed{.gradients = sums_.empty() ? gradients.values : sums_,
+                               .skips = gradients.fault};
+  if (!may_skip() && !clip_norm_ && ranks_ == 1) return processed;
   if (!sums_.empty()) accumulate(parameters, gradients, where);
 
   const Scope scope(name, Phase::update);
@@ -83,7 +86,7 @@ Verdict Gate::pass(std::string_view name, const std::vector<Tensor>& parameters,
   Value multiplier = formula.real(1.0 / accumulation_steps_ / ranks_) / scale;
   Value applies = due;
   if (norm_.defined()) {
-    const Tensor raw = joint_norm(Call("gradient_norm", call.device(), where), verdict.gradients);
+    const Tensor raw = joint_norm(Call("gradient_norm", call.device(), where), processed.gradients);
     const Value norm = formula.read(raw) * multiplier;
     assignments.push_back({norm_, choose(due, norm, formula.read(norm_))});
     if (clip_norm_ && *clip_norm_ <= kLargest) {
@@ -96,19 +99,19 @@ Verdict Gate::pass(std::string_view name, const std::vector<Tensor>& parameters,
       adjust_scale(scale, due, finite, assignments);
     }
   }
-  verdict.multiplier = call.allocate(Layout::dense({}), kStateTag);
-  assignments.push_back({verdict.multiplier, multiplier});
+  processed.multiplier = call.allocate(Layout::dense({}), kStateTag);
+  assignments.push_back({processed.multiplier, multiplier});
   if (may_skip()) {
-    verdict.skips = call.allocate(Layout::dense({}), kStateTag);
-    assignments.push_back({verdict.skips, 1 - applies});
+    processed.skips = call.allocate(Layout::dense({}), kStateTag);
+    assignments.push_back({processed.skips, 1 - applies});
   }
   formula.assign(call, assignments);
-  return verdict;
+  return processed;
 }
 
 // The first call replaces the sum, so nothing has to clear it, and no NaN outlives its update.
-void Gate::accumulate(const std::vector<Tensor>& parameters, const Gradients& gradients,
-                      SourceLine where) const {
+void GradientProcessor::accumulate(const std::vector<Tensor>& parameters,
+                                   const Gradients& gradients, SourceLine where) const {
   for (std::size_t i = 0; i < sums_.size(); ++i) {
     Formula formula;
     const Value gradient = formula.read(gradients.values[i]);
@@ -121,7 +124,7 @@ void Gate::accumulate(const std::vector<Tensor>& parameters, const Gradients& gr
   }
 }
 
-Value Gate::count_call(Value counts, Assignments& assignments) const {
+Value GradientProcessor::count_call(Value counts, Assignments& assignments) const {
   if (!calls_.defined()) return counts;
   const Value calls = counts.formula->read(calls_) + compute(Function::to_integer, counts);
   const Value due = counts * at_least(compute(Function::to_real, calls), accumulation_steps_);
@@ -129,7 +132,8 @@ Value Gate::count_call(Value counts, Assignments& assignments) const {
   return due;
 }
 
-void Gate::adjust_scale(Value scale, Value due, Value finite, Assignments& assignments) const {
+void GradientProcessor::adjust_scale(Value scale, Value due, Value finite,
+                                     Assignments& assignments) const {
   const LossScaling rule = scaling_.value_or(LossScaling{});
   const Value streak = scale.formula->read(streak_) + compute(Function::to_integer, due);
   const Value grows = at_least(compute(Function::to_real, streak), rule.growth_interval);

@@ -1,6 +1,6 @@
 // Every call is the kind that does not block, so that a wait can end at its time limit.
 
-#include "collective/wire.h"
+#include "collective/transport.h"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -52,9 +52,9 @@ bool finishes_by(MPI_Request& request, Clock::time_point deadline) {
   }
 }
 
-class MpiWire final : public Wire {
+class MpiTransport final : public Transport {
  public:
-  MpiWire(MPI_Comm ranks, std::chrono::milliseconds timeout) : timeout_(timeout) {
+  MpiTransport(MPI_Comm ranks, std::chrono::milliseconds timeout) : timeout_(timeout) {
     for (MPI_Comm& channel : state_->channels) {
       MPI_Request request = MPI_REQUEST_NULL;
       {
@@ -71,16 +71,16 @@ class MpiWire final : public Wire {
     }
   }
 
-  ~MpiWire() override {
+  ~MpiTransport() override {
     if (!state_ || has_ended()) return;
     const auto turn = take_turn();
     for (MPI_Comm& channel : state_->channels) (void)MPI_Comm_free(&channel);
   }
 
-  MpiWire(const MpiWire&) = delete;
-  MpiWire& operator=(const MpiWire&) = delete;
-  MpiWire(MpiWire&&) = delete;
-  MpiWire& operator=(MpiWire&&) = delete;
+  MpiTransport(const MpiTransport&) = delete;
+  MpiTransport& operator=(const MpiTransport&) = delete;
+  MpiTransport(MpiTransport&&) = delete;
+  MpiTransport& operator=(MpiTransport&&) = delete;
 
   [[nodiscard]] int rank() const override { return rank_; }
   [[nodiscard]] int size() const override { return size_; }
@@ -189,10 +189,10 @@ class MpiWire final : public Wire {
 }  // namespace
 }  // namespace reprise::collective::mpi
 
-reprise::collective::Wire* reprise_open_mpi(const reprise::CommunicatorOptions& options) {
+reprise::collective::Transport* reprise_open_mpi(const reprise::CommunicatorOptions& options) {
   namespace mpi = reprise::collective::mpi;
   mpi::start(options.timeout);
   const auto ranks = options.lent_mpi ? MPI_Comm_f2c(*options.lent_mpi) : MPI_COMM_WORLD;
   if (ranks == MPI_COMM_NULL) throw reprise::InvalidArgument("lent_mpi is MPI_COMM_NULL");
-  return new mpi::MpiWire(ranks, options.timeout);
+  return new mpi::MpiTransport(ranks, options.timeout);
 }

@@ -14,15 +14,15 @@
 
 namespace reprise::ops {
 
-/// What a gate is given in one call of `step`.
+/// What a gradient processor is given in one call of `step`.
 struct Gradients {
   std::vector<Tensor> values;
   /// A floating scalar. Unless it is zero, a bad index has spoiled them and nothing may change.
   Tensor fault;
 };
 
-/// What a gate lets through in one call of `step`.
-struct Verdict {
+/// What a gradient processor lets through in one call of `step`.
+struct ProcessedGradients {
   std::vector<Tensor> gradients;
   /// A scalar that multiplies every gradient. Undefined for 1.
   Tensor multiplier;
@@ -30,11 +30,11 @@ struct Verdict {
   Tensor skips;
 };
 
-class Gate {
+class GradientProcessor {
  public:
   /// Checks `options`, and adds the state that they need to `ledger`. Each gradient that it gets is
   /// a sum over so many `ranks`.
-  Gate(const Call& call, const StepOptions& options, int ranks, Ledger& ledger);
+  GradientProcessor(const Call& call, const StepOptions& options, int ranks, Ledger& ledger);
 
   /// For a reason other than a bad index.
   [[nodiscard]] bool may_skip() const { return accumulation_steps_ > 1 || scaling_; }
@@ -43,8 +43,9 @@ class Gate {
   [[nodiscard]] const Tensor& scale() const { return scale_; }
 
   /// Issues the nodes of one call, if any are needed. `name` is the optimizer's.
-  [[nodiscard]] Verdict pass(std::string_view name, const std::vector<Tensor>& parameters,
-                             const Gradients& gradients, SourceLine where) const;
+  [[nodiscard]] ProcessedGradients pass(std::string_view name,
+                                        const std::vector<Tensor>& parameters,
+                                        const Gradients& gradients, SourceLine where) const;
 
  private:
   using Assignments = std::vector<Formula::Assignment>;

@@ -14,13 +14,13 @@ namespace reprise {
 
 /// Carries a fault of work that has already been enqueued to the host's next use of its results.
 /// Any thread may call any member.
-class Alarm {
+class ErrorFlag {
  public:
   /// For a collective that was given up half done, after which no value of the device can be
   /// trusted: every later `check` throws `CommunicationError` with the first such `message`.
   void abandon(std::string message);
 
-  /// Host memory that kernels on the compute stream of `device`, this alarm's own, can write.
+  /// Host memory that kernels on the compute stream of `device`, this error flag's own, can write.
   [[nodiscard]] IndexFault& index_fault(const Device& device);
 
   /// The memory of `device` that is 1 from a kernel's report until the host throws it, and else 0.

@@ -1,4 +1,4 @@
-#include "collective/wire.h"
+#include "collective/transport.h"
 
 #include <dlfcn.h>
 #include <fmt/format.h>
@@ -56,18 +56,18 @@ bool was_launched() {
   return launched_size() != nullptr || std::getenv("PMIX_RANK") != nullptr;
 }
 
-std::unique_ptr<Wire> open_wire(const CommunicatorOptions& options) {
+std::unique_ptr<Transport> open_transport(const CommunicatorOptions& options) {
   const auto open = load();
-  if (options.lent_mpi) return std::unique_ptr<Wire>(open(options));
+  if (options.lent_mpi) return std::unique_ptr<Transport>(open(options));
   // Under the launcher of another MPI, a process aborts or takes itself for the whole job.
   if (!kIsOpenMpi && std::getenv(kOpenMpiSize) != nullptr) refuse_launcher("it is Open MPI's");
-  std::unique_ptr<Wire> wire(open(options));
+  std::unique_ptr<Transport> transport(open(options));
   if (const char* const size = launched_size();
-      size != nullptr && size != std::to_string(wire->size())) {
-    refuse_launcher(
-        fmt::format("it started {} processes, and MPI counts {}", printable(size), wire->size()));
+      size != nullptr && size != std::to_string(transport->size())) {
+    refuse_launcher(fmt::format("it started {} processes, and MPI counts {}", printable(size),
+                                transport->size()));
   }
-  return wire;
+  return transport;
 }
 
 }  // namespace reprise::collective

@@ -15,7 +15,7 @@ REPRISE_HOST_DEVICE constexpr std::int64_t divide_up(std::int64_t count, std::in
 }
 
 /// Finds the elements of a strided operand from their row-major numbers, on either backend.
-struct Walk {
+struct IndexMap {
   int rank = 1;
   std::int64_t count = 1;
   std::array<std::int64_t, Dims::kMaxRank> sizes{1};
@@ -39,8 +39,8 @@ struct Walk {
   [[nodiscard]] bool runs_start_at_multiples_of(std::int64_t width) const;
 };
 
-/// A walk over `shape` for each of `strides`. They have the same sizes, on as few axes as leave the
-/// order of the elements as it is.
-[[nodiscard]] std::vector<Walk> collapse(const Shape& shape, std::span<const Strides> strides);
+/// An index map over `shape` for each of `strides`. They have the same sizes, on as few axes as
+/// leave the order of the elements as it is.
+[[nodiscard]] std::vector<IndexMap> collapse(const Shape& shape, std::span<const Strides> strides);
 
 }  // namespace reprise::ops

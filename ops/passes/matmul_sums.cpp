@@ -1,4 +1,4 @@
-// A₁B₁ + A₂B₂ + … is one product of the As side by side and the Bs stacked, and a sum of column
+// A₁B₁ + A₂B₂ + … is one matmul of the As side by side and the Bs stacked, and a sum of column
 // sums is the column sum of the stacked terms. This pass copies the operands into such stacks, and
 // `elide_copies` then has most of them made there in the first place.
 
@@ -42,7 +42,7 @@ Operand transposed(Operand matrix) {
   return matrix;
 }
 
-// What a term adds up the rows of: two matrices for a product, one for column sums, and else none.
+// What a term adds up the rows of: two matrices for a matmul, one for column sums, and else none.
 std::vector<Operand> factors_of(const Node& node) {
   if (const auto* const product = settings_of<Matmul>(node)) {
     if (product->relu || node.reads.size() != 2 || node.reads[0].layout.shape.rank() != 2) {
@@ -56,7 +56,7 @@ std::vector<Operand> factors_of(const Node& node) {
   const bool sums_columns = op != nullptr && op->expression.instructions.size() == 1 &&
                             node.writes.size() == 1 && op->expression.column_sum_count() == 1 &&
                             node.reads.size() == 1 && node.reads[0].layout.shape.rank() == 2 &&
-                            op->space == Space::of_rows(node.reads[0].layout.shape, 1);
+                            op->space == IterationSpace::of_rows(node.reads[0].layout.shape, 1);
   return sums_columns ? node.reads : std::vector<Operand>();
 }
 
@@ -125,7 +125,7 @@ class Merger {
     }
     for (const auto& [last, sum] : ending_at) {
       const std::vector<std::vector<Operand>> factors = factors_of_all(*sum);
-      // Column sums save too little to keep operands alive that no product needs.
+      // Column sums save too little to keep operands alive that no matmul needs.
       const auto is_kept = [&](const Operand& part) -> bool { return in_product[part.buffer]; };
       if (std::ranges::all_of(factors[0], is_kept)) replacements[last] = merge(*sum, factors);
     }
@@ -163,12 +163,12 @@ class Merger {
 
   [[nodiscard]] bool can_join(const Sum& a, const Sum& b) const {
     const Node& term = graph_->nodes[a.terms.front()];
-    const auto form = [](const Operand& factor) {
+    const auto loop = [](const Operand& factor) {
       return std::pair(factor.layout.shape, factor.layout.dtype);
     };
     return !(a.start && b.start) && a.terms.size() + b.terms.size() <= most_terms_like(term) &&
            std::ranges::equal(factors_of(term), factors_of(graph_->nodes[b.terms.front()]), {},
-                              form, form);
+                              loop, loop);
   }
 
   std::optional<Sum> added(NodeId id) {
@@ -268,7 +268,7 @@ class Merger {
       merged.reads[i] = stack(factors[i], merged.label, nodes);
     }
     if (const auto* const op = settings_of<Elementwise>(merged)) {
-      Elementwise whole{op->expression, Space::of_rows(merged.reads[0].layout.shape, 1)};
+      Elementwise whole{op->expression, IterationSpace::of_rows(merged.reads[0].layout.shape, 1)};
       whole.expression.outputs[0].dtype = end.layout.dtype;
       merged.operation = make_op(std::move(whole));
     } else {

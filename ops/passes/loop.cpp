@@ -1,4 +1,4 @@
-#include "ops/passes/form.h"
+#include "ops/passes/loop.h"
 
 #include <algorithm>
 #include <bit>
@@ -45,7 +45,7 @@ bool overlap(const Operand& a, const Operand& b) {
 }
 
 // Whether each of `operands` is apart from what `writer` writes, or else is those very elements.
-bool agree(const Form& writer, std::span<const Operand> operands, bool may_be_per_row) {
+bool agree(const Loop& writer, std::span<const Operand> operands, bool may_be_per_row) {
   for (std::size_t output = 0; output < writer.writes.size(); ++output) {
     const Output::Kind kind = writer.expression.outputs[output].kind;
     const bool own =
@@ -59,11 +59,11 @@ bool agree(const Form& writer, std::span<const Operand> operands, bool may_be_pe
 }
 
 // Whether all column sums are over the same axes.
-bool sums_alike(const Form& form) {
+bool sums_alike(const Loop& loop) {
   const Strides* first = nullptr;
-  for (std::size_t output = 0; output < form.writes.size(); ++output) {
-    if (form.expression.outputs[output].kind != Output::Kind::column_sum) continue;
-    const Strides& own = form.writes[output].layout.strides;
+  for (std::size_t output = 0; output < loop.writes.size(); ++output) {
+    if (loop.expression.outputs[output].kind != Output::Kind::column_sum) continue;
+    const Strides& own = loop.writes[output].layout.strides;
     if (first == nullptr) first = &own;
     const auto is_summed = [](std::int64_t stride) { return stride == 0; };
     if (!std::ranges::equal(*first, own, {}, is_summed, is_summed)) return false;
@@ -73,39 +73,39 @@ bool sums_alike(const Form& form) {
 
 // Whether an operand of the whole size has its neighbours along another axis than the columns. A
 // kernel with sums has no tiles to turn it in.
-bool has_transposed_operand(const Form& form) {
+bool has_transposed_operand(const Loop& loop) {
   const auto is_transposed = [&](const Operand& operand) {
     const Layout& layout = operand.layout;
-    return layout.shape == form.shape && layout.strides[-1] > 1 &&
-           operand.moved_bytes() == form.count() * size_bytes(layout.dtype);
+    return layout.shape == loop.shape && layout.strides[-1] > 1 &&
+           operand.moved_bytes() == loop.count() * size_bytes(layout.dtype);
   };
-  return form.count() >= kLeastTiledElements && (std::ranges::any_of(form.reads, is_transposed) ||
-                                                 std::ranges::any_of(form.writes, is_transposed));
+  return loop.count() >= kLeastTiledElements && (std::ranges::any_of(loop.reads, is_transposed) ||
+                                                 std::ranges::any_of(loop.writes, is_transposed));
 }
 
-/// Makes a form of parts of others, with each input, constant and instruction once.
+/// Makes a loop of parts of others, with each input, constant and instruction once.
 class Builder {
  public:
   /// With room for all of `parts`, which have one shape.
-  explicit Builder(std::initializer_list<const Form*> parts)
-      : form_{.shape = (*parts.begin())->shape} {
+  explicit Builder(std::initializer_list<const Loop*> parts)
+      : loop_{.shape = (*parts.begin())->shape} {
     std::size_t reads = 0;
     std::size_t writes = 0;
     std::size_t instructions = 0;
-    for (const Form* const part : parts) {
+    for (const Loop* const part : parts) {
       reads += part->reads.size();
       writes += part->writes.size();
       instructions += part->expression.instructions.size();
     }
-    form_.reads.reserve(reads);
-    form_.expression.inputs.reserve(reads);
-    form_.writes.reserve(writes);
-    form_.expression.outputs.reserve(writes);
-    form_.expression.instructions.reserve(instructions);
+    loop_.reads.reserve(reads);
+    loop_.expression.inputs.reserve(reads);
+    loop_.writes.reserve(writes);
+    loop_.expression.outputs.reserve(writes);
+    loop_.expression.instructions.reserve(instructions);
   }
 
   /// Runs those outputs of `part` whose index `is_kept` accepts, after all that has been added.
-  void add(const Form& part, const auto& is_kept) {
+  void add(const Loop& part, const auto& is_kept) {
     const Expression& code = part.expression;
     // Each value that is needed is marked first, and then gets its index here.
     constexpr int kUnneeded = -1;
@@ -127,10 +127,10 @@ class Builder {
       result.value = values[result.value];
       write(part.writes[output], result);
     }
-    if (form_.columns == 0 && form_.expression.has_sums()) form_.columns = part.columns;
+    if (loop_.columns == 0 && loop_.expression.has_sums()) loop_.columns = part.columns;
   }
 
-  [[nodiscard]] Form finish() && { return std::move(form_); }
+  [[nodiscard]] Loop finish() && { return std::move(loop_); }
 
  private:
   template <class T>
@@ -143,30 +143,30 @@ class Builder {
   }
 
   int input(const Operand& operand) {
-    const int index = index_of(form_.reads, operand, std::equal_to());
-    std::vector<DType>& dtypes = form_.expression.inputs;
+    const int index = index_of(loop_.reads, operand, std::equal_to());
+    std::vector<DType>& dtypes = loop_.expression.inputs;
     if (index == std::ssize(dtypes)) dtypes.push_back(operand.layout.dtype);
     return index;
   }
 
   // By their bits, since 0 equals -0 and NaN equals nothing.
   int constant(const Constant& number) {
-    return index_of(form_.expression.constants, number, [](const Constant& a, const Constant& b) {
+    return index_of(loop_.expression.constants, number, [](const Constant& a, const Constant& b) {
       return a.integer == b.integer &&
              std::bit_cast<std::uint32_t>(a.real) == std::bit_cast<std::uint32_t>(b.real);
     });
   }
 
   int append_new(const Instruction& instruction) {
-    form_.expression.instructions.push_back(instruction);
-    return static_cast<int>(form_.expression.instructions.size()) - 1;
+    loop_.expression.instructions.push_back(instruction);
+    return static_cast<int>(loop_.expression.instructions.size()) - 1;
   }
 
   // Its equal could only come after its arguments, which are mostly the latest instructions.
   int append(const Instruction& instruction) {
     int from = 0;
     for (const int argument : instruction.arguments()) from = std::max(from, argument + 1);
-    return index_of(form_.expression.instructions, instruction, std::equal_to(), from);
+    return index_of(loop_.expression.instructions, instruction, std::equal_to(), from);
   }
 
   // The value that a load of an earlier output would give.
@@ -177,14 +177,14 @@ class Builder {
         {.domain = domain_of(output.dtype), .function = *narrowing, .operands = {output.value}});
   }
 
-  int translate(const Form& part, Instruction instruction, std::span<const int> values) {
+  int translate(const Loop& part, Instruction instruction, std::span<const int> values) {
     auto& [first, second, third] = instruction.operands;
     if (instruction.kind == Kind::load) {
-      const auto written = std::ranges::find(form_.writes, part.reads[first]);
-      if (written != form_.writes.end()) {
-        return forward(form_.expression.outputs[written - form_.writes.begin()]);
+      const auto written = std::ranges::find(loop_.writes, part.reads[first]);
+      if (written != loop_.writes.end()) {
+        return forward(loop_.expression.outputs[written - loop_.writes.begin()]);
       }
-      const auto known_reads = std::ssize(form_.reads);
+      const auto known_reads = std::ssize(loop_.reads);
       first = input(part.reads[first]);
       if (first == known_reads) return append_new(instruction);
     } else if (instruction.kind == Kind::constant) {
@@ -201,66 +201,67 @@ class Builder {
   }
 
   void write(const Operand& operand, const Output& output) {
-    const int index = index_of(form_.writes, operand, std::equal_to());
-    form_.expression.outputs.resize(form_.writes.size());
-    form_.expression.outputs[index] = output;
+    const int index = index_of(loop_.writes, operand, std::equal_to());
+    loop_.expression.outputs.resize(loop_.writes.size());
+    loop_.expression.outputs[index] = output;
   }
 
-  Form form_;
+  Loop loop_;
 };
 
 }  // namespace
 
-std::optional<Form> Form::of(const graph::Node& node) {
+std::optional<Loop> Loop::of(const graph::Node& node) {
   const auto* const op = settings_of<Elementwise>(node);
   if (op == nullptr || op->expression.has(Kind::position)) return std::nullopt;
-  const Space space = op->space ? *op->space : Space::of(node.writes.front().layout);
-  Form form{.shape = permuted(space.shape, space.order),
+  const IterationSpace space =
+      op->space ? *op->space : IterationSpace::of(node.writes.front().layout);
+  Loop loop{.shape = permuted(space.shape, space.order),
             .expression = op->expression,
             .reads = node.reads,
             .writes = node.writes};
-  if (form.count() == 0) return std::nullopt;
+  if (loop.count() == 0) return std::nullopt;
   if (space.column_axes > 0) {
-    form.columns = 1;
-    for (int axis = 1; axis <= space.column_axes; ++axis) form.columns *= form.shape[-axis];
-    if (form.columns == 1) return std::nullopt;
+    loop.columns = 1;
+    for (int axis = 1; axis <= space.column_axes; ++axis) loop.columns *= loop.shape[-axis];
+    if (loop.columns == 1) return std::nullopt;
   }
   // Most operands are in this order already, and have no stride to set to zero.
   const bool is_plain =
-      std::ranges::is_sorted(space.order) && std::ranges::count(form.shape, 1) == 0;
+      std::ranges::is_sorted(space.order) && std::ranges::count(loop.shape, 1) == 0;
   const auto spread = [&](Layout& layout) {
-    if (is_plain && layout.shape == form.shape) return;
+    if (is_plain && layout.shape == loop.shape) return;
     layout.strides = permuted(broadcast_layout(layout, space.shape).strides, space.order);
-    layout.shape = form.shape;
+    layout.shape = loop.shape;
   };
-  for (std::size_t read = 0; read < form.reads.size(); ++read) {
-    if (form.expression.loads(read)) spread(form.reads[read].layout);
+  for (std::size_t read = 0; read < loop.reads.size(); ++read) {
+    if (loop.expression.loads(read)) spread(loop.reads[read].layout);
   }
-  for (Operand& write : form.writes) spread(write.layout);
-  return form;
+  for (Operand& write : loop.writes) spread(write.layout);
+  return loop;
 }
 
-void Form::put_into(graph::Node& node) && {
+void Loop::put_into(graph::Node& node) && {
   for (std::size_t read = 0; read < reads.size(); ++read) {
     if (expression.loads(read)) reads[read] = without_repeats(reads[read]);
   }
   std::ranges::transform(writes, writes.begin(), without_repeats);
   node.reads = std::move(reads);
   node.writes = std::move(writes);
-  node.operation =
-      make_op(Elementwise{.expression = std::move(expression),
-                          .space = Space::of_rows(shape, count_column_axes(shape, columns))});
+  node.operation = make_op(
+      Elementwise{.expression = std::move(expression),
+                  .space = IterationSpace::of_rows(shape, count_column_axes(shape, columns))});
   node.cost = runtime::cost_of(node);
 }
 
-double Form::moved_bytes() const {
+double Loop::moved_bytes() const {
   double bytes = 0;
   for (const Operand& read : reads) bytes += static_cast<double>(read.moved_bytes());
   for (const Operand& write : writes) bytes += static_cast<double>(write.moved_bytes());
   return bytes;
 }
 
-bool Form::fits_kernel() const {
+bool Loop::fits_kernel() const {
   if (reads.size() + writes.size() > kMaxOperands || expression.constants.size() > kMaxConstants ||
       expression.instructions.size() > kMaxInstructions) {
     return false;
@@ -282,13 +283,13 @@ bool Form::fits_kernel() const {
          collapse(of_columns(shape), strides).front().rank == 1;
 }
 
-Form Form::keeping(const std::vector<bool>& kept) const {
+Loop Loop::keeping(const std::vector<bool>& kept) const {
   Builder builder({this});
   builder.add(*this, [&](std::size_t output) { return kept[output]; });
   return std::move(builder).finish();
 }
 
-std::optional<Form> joined(const Form& first, const Form& second) {
+std::optional<Loop> joined(const Loop& first, const Loop& second) {
   if (!agree(first, second.reads, true) || !agree(first, second.writes, false) ||
       !agree(second, first.reads, false) || !agree(second, first.writes, false)) {
     return std::nullopt;

@@ -12,12 +12,12 @@ namespace reprise::runtime {
 /// Connects the tensors of each call to the inputs and outputs of one plan.
 ///
 /// A replay freezes its addresses, so there are two ways to do that. Normally the step works on the
-/// caller's memory itself, with a replay for each set of addresses. A *staged* port has a buffer of
+/// caller's memory itself, with a replay for each set of addresses. A *staged* slot has a buffer of
 /// its own instead, and is copied at each step: that is for addresses that never repeat.
-class Ports {
+class IoSlots {
  public:
   /// `step` outlives this.
-  Ports(Device device, const PreparedStep& step);
+  IoSlots(Device device, const PreparedStep& step);
 
   /// Takes the tensors of one call, and changes none. `destinations`, unless it is empty, receive
   /// the body's results. Throws if the tensors cannot serve.
@@ -25,11 +25,11 @@ class Ports {
   /// Gives each remaining output a tensor of the program that nobody else holds.
   void provide_outputs();
 
-  /// Where the step will find port `index`, counting inputs and then outputs.
+  /// Where the step will find slot `index`, counting inputs and then outputs.
   [[nodiscard]] std::byte* address(std::size_t index) const;
   [[nodiscard]] std::size_t size() const { return links_.size(); }
 
-  /// Stages a port from now on.
+  /// Stages a slot from now on.
   void stage(std::size_t index);
 
   /// Copies staged inputs. It comes before the launch, and notes the writes to come, since a step
@@ -42,7 +42,7 @@ class Ports {
 
  private:
   struct Link {
-    const Port* port = nullptr;
+    const IoSlot* slot = nullptr;
     bool written = false;
     bool is_leaf = false;  // An input from `track_gradient`.
     Tensor tensor;         // During a call.

@@ -5,21 +5,21 @@
 
 #include <optional>
 
-#include "ops/passes/form.h"
+#include "ops/passes/loop.h"
 
 namespace reprise::ops {
 
 /// The two over one shape. That is the host's, of which some axes may be split.
-struct Overlay {
-  Form host;
-  Form guest;
+struct AlignedLoops {
+  Loop host;
+  Loop guest;
   bool one_to_one = false;  ///< Whether each element of the guest comes up exactly once.
   bool same_order = false;  ///< For a guest that `is_ordered`, whether they also keep that order.
 };
 
 /// At each element of `host`, takes the element of `guest` whose `own` operand is where the host's
 /// operand `seen` is. There is no result if one has no such element, or strides cannot express it.
-[[nodiscard]] std::optional<Overlay> overlay(Form host, graph::Operand seen, Form guest,
-                                             graph::Operand own);
+[[nodiscard]] std::optional<AlignedLoops> align_loops(Loop host, graph::Operand seen, Loop guest,
+                                                      graph::Operand own);
 
 }  // namespace reprise::ops

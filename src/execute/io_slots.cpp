@@ -1,4 +1,4 @@
-#include "execute/ports.h"
+#include "execute/io_slots.h"
 
 #include <fmt/format.h>
 
@@ -33,16 +33,18 @@ constexpr std::string_view kBothAreTracked = "a gradient for one would miss the 
 
 }  // namespace
 
-Ports::Ports(Device device, const PreparedStep& step) : device_(std::move(device)), step_(step) {
-  for (auto form = step.forms.begin(); const Port& port : step.boundary.inputs) {
-    links_.push_back({.port = &port,
-                      .written = step.written[port.buffer],
-                      .is_leaf = (form++)->tracking == InputForm::Tracking::leaf});
+IoSlots::IoSlots(Device device, const PreparedStep& step)
+    : device_(std::move(device)), step_(step) {
+  for (auto spec = step.specs.begin(); const IoSlot& slot : step.boundary.inputs) {
+    links_.push_back({.slot = &slot,
+                      .written = step.written[slot.buffer],
+                      .is_leaf = (spec++)->tracking == InputSpec::Tracking::leaf});
   }
-  for (const Port& port : step.boundary.outputs) links_.push_back({.port = &port, .written = true});
+  for (const IoSlot& slot : step.boundary.outputs)
+    links_.push_back({.slot = &slot, .written = true});
 }
 
-void Ports::connect(std::span<const Tensor> inputs, std::span<const Tensor> destinations) {
+void IoSlots::connect(std::span<const Tensor> inputs, std::span<const Tensor> destinations) {
   for (Link& link : links_) link.staged_now = link.staged_always;
   auto link = links_.begin();
   for (const Tensor& input : inputs) (link++)->tensor = input;
@@ -53,30 +55,30 @@ void Ports::connect(std::span<const Tensor> inputs, std::span<const Tensor> dest
   check_no_aliasing();
 }
 
-void Ports::provide_outputs() {
+void IoSlots::provide_outputs() {
   for (Link& link : links_) {
     if (!link.tensor.defined()) connect_result(link);
   }
 }
 
-std::byte* Ports::address(std::size_t index) const {
+std::byte* IoSlots::address(std::size_t index) const {
   const Link& link = links_[index];
-  return link.staged_now ? link.staging.bytes().data() + link.port->misalignment
+  return link.staged_now ? link.staging.bytes().data() + link.slot->misalignment
                          : TensorAccess::address(link.tensor);
 }
 
-void Ports::stage(std::size_t index) {
+void IoSlots::stage(std::size_t index) {
   stage_now(links_[index]);
   links_[index].staged_always = true;
 }
 
-void Ports::copy_in(backend::Stream& stream) {
+void IoSlots::copy_in(backend::Stream& stream) {
   for (const Link& link : links_) {
     if (!link.written) continue;
-    Overwrites writes = link.port->writes;
+    Overwrites writes = link.slot->writes;
     writes.replace_all = writes.replace_all && fills_storage(link.tensor);
     note_replay(*TensorAccess::storage(link.tensor), writes);
-    if (writes.replace_all) set_note(link.tensor, link.port->note);
+    if (writes.replace_all) set_note(link.tensor, link.slot->note);
   }
   for (std::size_t index = 0; index < step_.boundary.inputs.size(); ++index) {
     if (!links_[index].staged_now) continue;
@@ -85,7 +87,7 @@ void Ports::copy_in(backend::Stream& stream) {
   }
 }
 
-void Ports::copy_out(backend::Stream& stream, std::vector<Tensor>& results) {
+void IoSlots::copy_out(backend::Stream& stream, std::vector<Tensor>& results) {
   for (std::size_t index = 0; index < links_.size(); ++index) {
     const Link& link = links_[index];
     if (!link.written || !link.staged_now) continue;
@@ -97,12 +99,12 @@ void Ports::copy_out(backend::Stream& stream, std::vector<Tensor>& results) {
   }
 }
 
-void Ports::disconnect() noexcept {
+void IoSlots::disconnect() noexcept {
   for (Link& link : links_) link.tensor = {};
 }
 
-void Ports::connect_result(Link& link) {
-  const Port& port = *link.port;
+void IoSlots::connect_result(Link& link) {
+  const IoSlot& slot = *link.slot;
   for (const Tensor& spare : link.spares) {
     // The history of a write to it holds its storage.
     const std::shared_ptr<ViewBase>& base = TensorAccess::base(spare);
@@ -114,9 +116,9 @@ void Ports::connect_result(Link& link) {
   }
   link.tensor = as_base(TensorAccess::make(
       std::make_shared<Storage>(
-          device_, port.label,
-          device_.reserve(port.layout.extent_bytes(), {.tag = tags::kActivations})),
-      port.layout));
+          device_, slot.label,
+          device_.reserve(slot.layout.extent_bytes(), {.tag = tags::kActivations})),
+      slot.layout));
   if (link.spares.size() < kSpareResults) {
     link.spares.push_back(link.tensor);
   } else {
@@ -124,28 +126,28 @@ void Ports::connect_result(Link& link) {
   }
 }
 
-void Ports::connect_destination(Link& link, const Tensor& destination) {
-  const Layout& layout = link.port->layout;
+void IoSlots::connect_destination(Link& link, const Tensor& destination) {
+  const Layout& layout = link.slot->layout;
   const Layout& given = destination.layout();
   const bool both_dense = layout.is_dense() && given.is_dense();
   if (given.dtype != layout.dtype || given.shape != layout.shape ||
       (!both_dense && given.strides != layout.strides)) {
     throw InvalidArgument(fmt::format("{} is {}, so it cannot go into {}",
-                                      describe("result", link.port->label), to_string(layout),
+                                      describe("result", link.slot->label), to_string(layout),
                                       to_string(given)));
   }
   if (layout.extent_bytes() >
       static_cast<std::size_t>(layout.element_count()) * size_bytes(layout.dtype)) {
     throw InvalidArgument(fmt::format(
         "{} is {}, whose gaps would be overwritten too: return a dense copy of it from the body",
-        describe("result", link.port->label), to_string(layout)));
+        describe("result", link.slot->label), to_string(layout)));
   }
   link.tensor = destination;
   if (misalignment_of(TensorAccess::address(destination)) != 0) stage_now(link);
 }
 
-void Ports::stage_now(Link& link) {
-  const std::size_t bytes = link.port->layout.extent_bytes() + link.port->misalignment;
+void IoSlots::stage_now(Link& link) {
+  const std::size_t bytes = link.slot->layout.extent_bytes() + link.slot->misalignment;
   if (link.staging.size_bytes() < bytes) {
     link.staging = device_.reserve(bytes, {.tag = tags::kActivations});
   }
@@ -153,7 +155,7 @@ void Ports::stage_now(Link& link) {
 }
 
 // The plan orders only what it knew to be the same memory.
-void Ports::check_no_aliasing() {
+void IoSlots::check_no_aliasing() {
   ranges_.clear();
   for (const Link& link : links_) {
     if (!link.tensor.defined()) continue;
@@ -169,7 +171,7 @@ void Ports::check_no_aliasing() {
   for (const Range& range : ranges_) {
     const auto check_clear_of = [&](const Range* rival, std::string_view why) {
       if (rival == nullptr || range.memory.data() >= end_of(rival->memory)) return;
-      reject_overlap(range.link->port->label, describe("that of", rival->link->port->label), why);
+      reject_overlap(range.link->slot->label, describe("that of", rival->link->slot->label), why);
     };
     const auto extend = [&](const Range*& reach) {
       if (reach == nullptr || end_of(range.memory) > end_of(reach->memory)) reach = &range;
@@ -183,7 +185,7 @@ void Ports::check_no_aliasing() {
   }
 }
 
-void Ports::check_clear_of_fixed_buffers(const Range& range) const {
+void IoSlots::check_clear_of_fixed_buffers(const Range& range) const {
   const std::vector<FixedBuffer>& fixed = step_.boundary.fixed;
   const auto is_leaf = [](const auto& storage) { return storage->role() == Storage::Role::leaf; };
   auto buffer = std::ranges::upper_bound(fixed, range.memory.data(), {},
@@ -192,7 +194,7 @@ void Ports::check_clear_of_fixed_buffers(const Range& range) const {
     const bool written = range.link->written || step_.written[buffer->buffer];
     if (written || (range.link->is_leaf && std::ranges::any_of(buffer->storages, is_leaf))) {
       reject_overlap(
-          range.link->port->label,
+          range.link->slot->label,
           describe("tensor", buffer->storages.front()->label()) + ", which the body uses directly",
           written ? kOneIsWritten : kBothAreTracked);
     }

@@ -11,7 +11,7 @@
 namespace reprise::runtime {
 
 /// What the runs of one step do with the other ranks. Both are empty if no node communicates.
-struct Meeting {
+struct Rendezvous {
   /// Waits for the other ranks, and throws unless they are about to run the same step. `id` stands
   /// for this rank's addresses and probe, and is given a new value if it is zero. The result stands
   /// for those of all ranks, and each result needs a replay of its own: NCCL wants the graphs that
@@ -36,7 +36,8 @@ class CollectiveOp : public Op {
   [[nodiscard]] bool repeatable() const final { return false; }
 
   /// Asked of the first collective of `planned`, for the whole step.
-  [[nodiscard]] virtual Meeting meeting(const graph::Graph& planned, Outline outline) const = 0;
+  [[nodiscard]] virtual Rendezvous rendezvous(const graph::Graph& planned,
+                                              Outline outline) const = 0;
 };
 
 }  // namespace reprise::runtime

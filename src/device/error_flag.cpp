@@ -1,4 +1,4 @@
-#include "device/alarm.h"
+#include "device/error_flag.h"
 
 #include <fmt/format.h>
 
@@ -10,13 +10,13 @@
 
 namespace reprise {
 
-void Alarm::abandon(std::string message) {
+void ErrorFlag::abandon(std::string message) {
   const std::scoped_lock lock(mutex_);
   if (!is_abandoned_) why_abandoned_ = std::move(message);
   is_abandoned_ = true;
 }
 
-IndexFault& Alarm::index_fault(const Device& device) {
+IndexFault& ErrorFlag::index_fault(const Device& device) {
   if (IndexFault* const fault = fault_) return *fault;
   const std::scoped_lock lock(fault_mutex_);
   if (fault_ != nullptr) return *fault_;
@@ -38,16 +38,16 @@ IndexFault& Alarm::index_fault(const Device& device) {
   return *fault_;
 }
 
-float* Alarm::index_fault_flag(const Device& device) {
+float* ErrorFlag::index_fault_flag(const Device& device) {
   (void)index_fault(device);
   return flag_;
 }
 
-bool Alarm::is_raised() const {
+bool ErrorFlag::is_raised() const {
   return is_abandoned_ || pending_index_fault() != 0;
 }
 
-std::uint64_t Alarm::pending_index_fault() const {
+std::uint64_t ErrorFlag::pending_index_fault() const {
   IndexFault* const fault = fault_;
   if (fault == nullptr) return 0;
   // A forked child need not have its parent's pinned pages.
@@ -55,30 +55,30 @@ std::uint64_t Alarm::pending_index_fault() const {
   return std::atomic_ref(fault->state).load() == IndexFault::kWritten ? throws_ + 1 : 0;
 }
 
-std::uint64_t Alarm::thrown_elsewhere() const {
+std::uint64_t ErrorFlag::thrown_elsewhere() const {
   return latest_thrower_.load() == std::this_thread::get_id() ? 0 : throws_.load();
 }
 
-void Alarm::check() {
+void ErrorFlag::check() {
   check_abandoned();
   throw_index_fault(0);
 }
 
-void Alarm::check_before_step() {
+void ErrorFlag::check_before_step() {
   check_abandoned();
   throw_index_fault(1);
 }
 
-void Alarm::check_abandoned() const {
+void ErrorFlag::check_abandoned() const {
   if (is_abandoned_) throw CommunicationError(why_abandoned_);
 }
 
-void Alarm::count_steps(int change) {
+void ErrorFlag::count_steps(int change) {
   const std::scoped_lock lock(fault_mutex_);
   steps_under_way_ += change;
 }
 
-void Alarm::throw_index_fault(int own_steps) {
+void ErrorFlag::throw_index_fault(int own_steps) {
   if (pending_index_fault() == 0) return;
   const std::scoped_lock lock(fault_mutex_);
   // Clearing the flag in the middle of a step would let the rest of its updates through.

@@ -14,27 +14,27 @@
 namespace reprise::collective {
 
 /// Messages on one channel never match those on another, so a rank that has left a step half done
-/// cannot have its next meeting taken for a tensor.
+/// cannot have its next rendezvous taken for a tensor.
 enum class Channel : std::uint8_t { meetings, tensors };
 
 /// The processes of a job, exchanging host memory. One thread at a time may use it.
-class Wire {
+class Transport {
  public:
   /// MPI counts with `int`.
   static constexpr std::size_t kMostElements = std::numeric_limits<int>::max();
 
-  Wire() = default;
-  virtual ~Wire() = default;
-  Wire(const Wire&) = delete;
-  Wire& operator=(const Wire&) = delete;
-  Wire(Wire&&) = delete;
-  Wire& operator=(Wire&&) = delete;
+  Transport() = default;
+  virtual ~Transport() = default;
+  Transport(const Transport&) = delete;
+  Transport& operator=(const Transport&) = delete;
+  Transport(Transport&&) = delete;
+  Transport& operator=(Transport&&) = delete;
 
   [[nodiscard]] virtual int rank() const = 0;
   [[nodiscard]] virtual int size() const = 0;
 
-  /// The memory of the next exchange. It is the wire's own, because MPI cannot cancel a collective
-  /// and may still write there after it was given up.
+  /// The memory of the next exchange. It is the transport's own, because MPI cannot cancel a
+  /// collective and may still write there after it was given up.
   [[nodiscard]] virtual std::span<std::byte> buffer(std::size_t bytes) = 0;
 
   /// Works in place. An all-gather takes this rank's `count` elements from their place among all,
@@ -47,10 +47,10 @@ class Wire {
 [[nodiscard]] bool was_launched();
 
 /// Loads MPI, starts it unless the host has, and joins. Throws `CommunicationError`.
-[[nodiscard]] std::unique_ptr<Wire> open_wire(const CommunicatorOptions& options);
+[[nodiscard]] std::unique_ptr<Transport> open_transport(const CommunicatorOptions& options);
 
 }  // namespace reprise::collective
 
 /// The one export of the library. The caller owns the result.
-extern "C" [[gnu::visibility("default")]] reprise::collective::Wire* reprise_open_mpi(
+extern "C" [[gnu::visibility("default")]] reprise::collective::Transport* reprise_open_mpi(
     const reprise::CommunicatorOptions& options);
