@@ -36,7 +36,9 @@ Task make_task(const std::string& workload, const Device& device, TaskOptions op
   models::Workload work = models::workloads().at(workload)(device);
   const auto body = [work, addition = options.addition](const Tensor& inputs,
                                                         const Tensor& labels) mutable {
-    Tensor loss = cross_entropy(work.model(inputs), labels);
+    const Tensor outputs = work.model(inputs);
+    Tensor loss =
+        work.classes > 0 ? cross_entropy(outputs, labels) : squared_error(outputs, labels);
     work.optimizer.step(gradients(loss, work.optimizer.parameters()));
     if (addition) addition();
     return loss;
@@ -46,11 +48,13 @@ Task make_task(const std::string& workload, const Device& device, TaskOptions op
   shape[0] = options.batch.value_or(shape[0]);
   shape[-1] = options.length.value_or(shape[-1]);
   if (shape.rank() == 4) shape[-2] = shape[-1];
-  return {
-      .step = device.record(body, options.program),
-      .inputs =
-          work.is_text ? random_ids(device, shape, work.classes) : random_values(device, shape),
-      .labels = random_ids(device, {work.is_text ? shape[0] * shape[1] : shape[0]}, work.classes)};
+  return {.step = device.record(body, options.program),
+          .inputs =
+              work.is_text ? random_ids(device, shape, work.classes) : random_values(device, shape),
+          .labels = work.classes > 0
+                        ? random_ids(device, {work.is_text ? shape[0] * shape[1] : shape[0]},
+                                     work.classes)
+                        : random_values(device, shape)};
 }
 
 Seconds mean_step_time(Task& task, std::int64_t steps) {

@@ -1,9 +1,11 @@
 #include "models/workloads.h"
 
 #include "models/gpt.h"
+#include "models/llama.h"
 #include "models/lstm.h"
 #include "models/mlp.h"
 #include "models/resnet.h"
+#include "models/unet.h"
 
 namespace models {
 namespace {
@@ -53,6 +55,28 @@ Workload gpt(const Module& module, const GptSizes& sizes) {
           .precision = DType::bfloat16};
 }
 
+Workload llama(const Module& module) {
+  constexpr LlamaSizes kSizes{.vocabulary = 32000,
+                              .width = 1024,
+                              .inner_width = 2816,
+                              .heads = 16,
+                              .key_heads = 4,
+                              .depth = 8};
+  return {.model = Llama(module, kSizes),
+          .optimizer = adamw(module),
+          .input_shape = {4, 2048},
+          .classes = kSizes.vocabulary,
+          .is_text = true,
+          .precision = DType::bfloat16};
+}
+
+Workload unet(const Module& module) {
+  return {.model = UNet(module, {128, 256, 256}),
+          .optimizer = adamw(module),
+          .input_shape = {32, 3, 64, 64},
+          .precision = DType::bfloat16};
+}
+
 constexpr GptSizes kGptSmall{
     .vocabulary = 256, .length = 256, .width = 384, .heads = 6, .depth = 6};
 constexpr GptSizes kGpt2{
@@ -68,6 +92,8 @@ const std::map<std::string, Workload (*)(const Module&)>& workloads() {
       {"resnet50", [](const Module& module) { return resnet(module, resnet50(1000), 224); }},
       {"gpt-small", [](const Module& module) { return gpt(module, kGptSmall); }},
       {"gpt2", [](const Module& module) { return gpt(module, kGpt2); }},
+      {"plain-llama", llama},
+      {"plain-unet", unet},
   };
   return all;
 }

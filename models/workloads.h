@@ -13,7 +13,8 @@
 namespace models {
 
 struct Workload {
-  /// From a batch to logits [rows, classes], in training mode.
+  /// In training mode, from a batch to logits [rows, classes] or, with no classes, to images like
+  /// it.
   std::function<reprise::Tensor(const reprise::Tensor&)> model;
   reprise::Optimizer optimizer;
   reprise::Shape input_shape;

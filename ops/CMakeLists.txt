@@ -12,7 +12,7 @@ function(reprise_family)
   endif()
 endfunction()
 
-foreach(family attention autodiff base codegen convolution elementwise formula index_check indexing
+foreach(family attention autodiff base codegen convolution elementwise formula fusion index_check indexing
                kernel libraries loss matmul norm optimizer passes reduce resampling rows view)
   add_subdirectory(${family})
 endforeach()
@@ -26,13 +26,13 @@ set_source_files_properties(attention/cpu_panel.cpp convolution/cpu_depthwise.cp
                             codegen/cpu_math.cpp matmul/cpu_skinny.cpp
   PROPERTIES COMPILE_OPTIONS "-ffp-contract=fast;-fno-math-errno;-fno-trapping-math" SKIP_PRECOMPILE_HEADERS ON)
 # It only describes graphs to cuDNN, and full optimization of the frontend doubles its compile time.
-set_source_files_properties(attention/cuda.cpp PROPERTIES
+set_source_files_properties(libraries/cudnn.cpp PROPERTIES
   COMPILE_OPTIONS -Og SKIP_PRECOMPILE_HEADERS ON)
 
 # Embeds the headers of generated kernels, under the names by which they are included.
 foreach(path ops/codegen/elements.cuh ops/convolution/cuda_direct.cuh
              ops/convolution/cuda_grouped.cuh ops/convolution/cuda_tiles.cuh
-             ops/codegen/cuda_flat.cuh ops/codegen/cuda_table.cuh
+             ops/codegen/cuda_batch.cuh ops/codegen/cuda_flat.cuh ops/codegen/cuda_table.cuh
              ops/codegen/cuda_tile.cuh ops/codegen/cuda_values.cuh
              ops/codegen/scalar.h src/random/philox.h)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/${path}")

@@ -18,6 +18,7 @@ nanobind_add_module(reprise_python STABLE_ABI NB_SUPPRESS_WARNINGS NB_DOMAIN rep
   src/profile.cpp
   src/program.cpp
   src/signals.cpp
+  src/stages.cpp
   src/tensor.cpp
   src/training.cpp
   src/watch.cpp)

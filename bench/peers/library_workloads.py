@@ -112,7 +112,7 @@ class _ResidualBlock(nn.Module):
         return self.shortcut(x) + self.branch(x)
 
 
-class _UNet(nn.Module):
+class UNet(nn.Module):
     """A denoiser without attention. Each width after the first halves the side."""
 
     def __init__(self, widths: Sequence[int]) -> None:
@@ -139,7 +139,7 @@ class _UNet(nn.Module):
 
 
 def _unet(device: str) -> Task:
-    model = _UNet([128, 256, 256]).to(device, memory_format=torch.channels_last)
+    model = UNet([128, 256, 256]).to(device, memory_format=torch.channels_last)
     side = 8 if device == "cpu" else 64
     noisy, noise = _images(32, side, device), _images(32, side, device)
     return Task(model, lambda: functional.mse_loss(model(noisy), noise))

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
+from library_workloads import UNet
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -47,6 +48,72 @@ class Gpt(nn.Module):
     def forward(self, ids: Tensor) -> Tensor:
         features = self.blocks(self.tokens(ids) + self.places.weight)
         return self.head(self.norm(features)).flatten(0, 1)
+
+
+class LlamaBlock(nn.Module):
+    """Attention with rotary positions and shared key heads, and a gated perceptron."""
+
+    def __init__(self, width: int, inner_width: int, key_width: int) -> None:
+        super().__init__()
+        self.norm1 = nn.RMSNorm(width, 1e-6)
+        self.query = nn.Linear(width, width, bias=False)
+        self.key = nn.Linear(width, key_width, bias=False)
+        self.value = nn.Linear(width, key_width, bias=False)
+        self.out = nn.Linear(width, width, bias=False)
+        self.norm2 = nn.RMSNorm(width, 1e-6)
+        self.gate = nn.Linear(width, inner_width, bias=False)
+        self.up = nn.Linear(width, inner_width, bias=False)
+        self.down = nn.Linear(inner_width, width, bias=False)
+
+    def forward(self, x: Tensor, cosines: Tensor, sines: Tensor) -> Tensor:
+        def by_heads(joined: Tensor) -> Tensor:
+            return joined.unflatten(-1, (-1, sines.shape[1])).transpose(1, 2)
+
+        def rotate(heads: Tensor) -> Tensor:
+            first, second = heads.chunk(2, dim=-1)
+            return heads * cosines + torch.cat([-second, first], dim=-1) * sines
+
+        normal = self.norm1(x)
+        queries, keys = rotate(by_heads(self.query(normal))), rotate(by_heads(self.key(normal)))
+        mixed = functional.scaled_dot_product_attention(
+            queries, keys, by_heads(self.value(normal)), is_causal=True, enable_gqa=True
+        )
+        y = x + self.out(mixed.transpose(1, 2).flatten(2))
+        again = self.norm2(y)
+        return y + self.down(functional.silu(self.gate(again)) * self.up(again))
+
+
+class Llama(nn.Module):
+    """Llama's architecture."""
+
+    def __init__(
+        self,
+        *,
+        vocabulary: int,
+        width: int,
+        inner_width: int,
+        heads: int,
+        key_heads: int,
+        depth: int,
+    ) -> None:
+        super().__init__()
+        self.pairs = width // heads // 2
+        self.tokens = nn.Embedding(vocabulary, width)
+        nn.init.normal_(self.tokens.weight, std=0.02)
+        key_width = width // heads * key_heads
+        self.blocks = nn.ModuleList(LlamaBlock(width, inner_width, key_width) for _ in range(depth))
+        self.norm = nn.RMSNorm(width, 1e-6)
+        self.head = nn.Linear(width, vocabulary, bias=False)
+
+    def forward(self, ids: Tensor) -> Tensor:
+        frequencies = 10000 ** (-torch.arange(self.pairs, device=ids.device) / self.pairs)
+        half = torch.arange(ids.shape[1], device=ids.device)[:, None] * frequencies
+        angles = torch.cat([half, half], dim=1)
+        cosines, sines = angles.cos(), angles.sin()
+        x = self.tokens(ids)
+        for block in self.blocks:
+            x = block(x, cosines, sines)
+        return self.head(self.norm(x)).flatten(0, 1)
 
 
 class LstmCell(nn.Module):
@@ -101,22 +168,26 @@ class Workload:
     def optimizer(self) -> torch.optim.Optimizer:
         """Returns a new optimizer for the model, which must be on its device by now."""
         parameters = list(self.model.parameters())
-        if self.is_text:
+        if self.is_text or not self.classes:
             on_gpu = parameters[0].is_cuda
             return torch.optim.AdamW(parameters, lr=3e-4, fused=True, capturable=on_gpu)
         return torch.optim.SGD(parameters, lr=0.01, momentum=0.9, fused=True)
 
     def loss(self, inputs: Tensor, labels: Tensor, *, bfloat16: bool) -> Tensor:
-        """Returns the mean cross entropy of a batch."""
+        """Returns the mean cross entropy of a batch or, with no classes, its squared error."""
         # A CUDA graph cannot capture autocast's cache of weights.
         with torch.autocast(inputs.device.type, torch.bfloat16, bfloat16, cache_enabled=False):
-            return functional.cross_entropy(self.model(inputs), labels)
+            loss_of = functional.cross_entropy if self.classes else functional.mse_loss
+            return loss_of(self.model(inputs), labels)
 
     def random_batch(self) -> tuple[Tensor, Tensor]:
         """Returns inputs and labels on the CPU."""
         if self.is_text:
             ids, labels = torch.randint(self.classes, (2, *self.input_shape))
             return ids, labels.flatten()
+        if not self.classes:
+            noisy, noise = map(channels_last, torch.randn(2, *self.input_shape))
+            return noisy, noise
         labels = torch.randint(self.classes, self.input_shape[:1])
         return channels_last(torch.randn(self.input_shape)), labels
 
@@ -158,6 +229,18 @@ def gpt(*, vocabulary: int, length: int, width: int, heads: int, depth: int) -> 
     return Workload(model, (16, length), vocabulary, is_text=True, mixed_precision=True)
 
 
+def llama() -> Workload:
+    """Returns a Llama of the library model's sizes."""
+    model = Llama(vocabulary=32000, width=1024, inner_width=2816, heads=16, key_heads=4, depth=8)
+    return Workload(model, (4, 2048), 32000, is_text=True, mixed_precision=True)
+
+
+def unet() -> Workload:
+    """Returns the denoiser that is also among the library models."""
+    model = UNet([128, 256, 256]).to(memory_format=torch.channels_last)
+    return Workload(model, (32, 3, 64, 64), 0, mixed_precision=True)
+
+
 WORKLOADS: dict[str, Callable[[], Workload]] = {
     "mlp": mlp,
     "lstm": lstm,
@@ -165,4 +248,6 @@ WORKLOADS: dict[str, Callable[[], Workload]] = {
     "resnet50": lambda: resnet("resnet50", side=224, classes=1000),
     "gpt-small": lambda: gpt(vocabulary=256, length=256, width=384, heads=6, depth=6),
     "gpt2": lambda: gpt(vocabulary=50304, length=1024, width=768, heads=12, depth=12),
+    "plain-llama": llama,
+    "plain-unet": unet,
 }

@@ -12,7 +12,7 @@ from torch._guards import TracingContext, tracing
 from torch._subclasses import FakeTensorMode
 
 import reprise.torch
-from reprise.torch import _assembly, _private
+from reprise.torch import _private, _recording
 from reprise.torch._eager_tracing import REPLACEMENTS
 from reprise.torch._lowerings import LOWERINGS
 
@@ -58,13 +58,13 @@ def calls_left_in_pytorch(function: Function, inputs: Sequence[Tensor]) -> list[
     graphs: list[Any] = []
     with mock.patch.object(_private, "take_inputs_as_list", graphs.append):
         compile_function(function, inputs)
-    steps = [graph._step_for(()) for graph in graphs]
-    return [(call.op, call.reason) for step in steps for call in step._coverage.fallbacks]
+    steps = [graph.step_for((), False) for graph in graphs]
+    return [(call.op, call.reason) for step in steps for call in step.graph.coverage.fallbacks]
 
 
 def any_result_strides() -> contextlib.AbstractContextManager[Any]:
     """A graph that first runs in this scope treats its results as read by Reprise alone."""
-    return mock.patch.object(_assembly, "is_only_saved", lambda _: True)
+    return mock.patch.object(_recording, "is_only_saved", lambda _: True)
 
 
 @contextlib.contextmanager

@@ -1,6 +1,8 @@
 #pragma once
 
-// A recorded step as plain data. Nothing in this folder knows a device or a concrete op.
+// A step as nodes that read and write buffers: what is recorded, and what is planned. Passes that
+// need its meaning work on value_graph.h in between. Nothing in this folder knows a device or a
+// concrete op.
 
 #include <algorithm>
 #include <cstddef>
@@ -67,12 +69,11 @@ class Operation {
   /// Such as "matmul". It outlives the operation.
   [[nodiscard]] virtual std::string_view kind() const = 0;
 
-  /// One operation that takes this one's inputs and gives the result of `next` on this one's only
-  /// output, or null if there is none.
-  [[nodiscard]] virtual std::shared_ptr<const Operation> followed_by(
-      const Operation& /*next*/) const {
-    return nullptr;
-  }
+  /// Its settings in a few words, for listings.
+  [[nodiscard]] virtual std::string detail() const { return {}; }
+
+  /// Whether `other` gives the same results on the same operands.
+  [[nodiscard]] virtual bool equals(const Operation& other) const { return this == &other; }
 
   /// Whether it does nothing but compute its writes from its reads, so that it may run again.
   [[nodiscard]] virtual bool repeatable() const { return false; }

@@ -62,21 +62,7 @@ bool Uses::has_barrier(NodeId first, NodeId last) const {
 }
 
 bool fills_buffer(const Graph& graph, const Operand& operand) {
-  return operand.moved_bytes() == graph.buffers[operand.buffer].bytes && is_nested(operand.layout);
-}
-
-bool is_nested(const Layout& layout) {
-  const std::span sizes(layout.shape.begin(), layout.shape.end());
-  const std::span strides(layout.strides.begin(), layout.strides.end());
-  for (std::size_t outer = 0; outer < sizes.size(); ++outer) {
-    if (sizes[outer] <= 1) continue;
-    if (strides[outer] == 0) return false;
-    for (std::size_t inner = 0; inner < sizes.size(); ++inner) {
-      const bool inside = inner != outer && sizes[inner] > 1 && strides[inner] <= strides[outer];
-      if (inside && strides[outer] / sizes[inner] < strides[inner]) return false;
-    }
-  }
-  return true;
+  return fills(operand.layout, graph.buffers[operand.buffer].bytes);
 }
 
 void relocate(Graph& graph, const std::unordered_map<BufferId, Place>& places) {

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "graph/ir/graph.h"
+#include "graph/ir/views.h"
 
 namespace reprise::graph {
 
@@ -54,10 +55,6 @@ class Uses {
 
 /// Whether `operand` has each byte of its buffer once.
 [[nodiscard]] bool fills_buffer(const Graph& graph, const Operand& operand);
-
-/// Whether no two elements of `layout` are at one address, by each axis stepping over all that lie
-/// inside it.
-[[nodiscard]] bool is_nested(const Layout& layout);
 
 /// Where a buffer starts within another.
 struct Place {

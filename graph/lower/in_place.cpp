@@ -3,7 +3,7 @@
 #include <optional>
 
 #include "graph/ir/uses.h"
-#include "graph/rewrite/passes.h"
+#include "graph/lower/passes.h"
 
 namespace reprise::graph {
 namespace {
@@ -22,7 +22,18 @@ bool is_last_use(const Graph& graph, const Uses& uses, NodeId id, const Operand&
   if (std::ranges::any_of(node.reads, differs)) return false;
   const std::span readers = uses.readers(read.buffer);
   const auto own = std::ranges::lower_bound(readers, id);
-  return own == readers.begin() || *std::prev(own) + kLikelyFinished < id;
+  return own == readers.begin() || *std::prev(own) + kLikelyFinished < id ||
+         uses.has_barrier(*std::prev(own), id);
+}
+
+// Whether `result` is the first use of a temporary. Later nodes may write its other elements.
+bool starts_buffer(const Graph& graph, const Uses& uses, NodeId id, const Operand& result) {
+  const std::span writers = uses.writers(result.buffer);
+  const std::span readers = uses.readers(result.buffer);
+  return graph.buffers[result.buffer].residence == Residence::temporary &&
+         is_nested(result.layout) && writers.front() == id &&
+         (writers.size() == 1 || (writers[1] > id && !fills_buffer(graph, result))) &&
+         (readers.empty() || readers.front() > id);
 }
 
 // The buffer of a read that a write of node `id` can take over, if there is one.
@@ -31,12 +42,11 @@ std::optional<BufferId> donor_for(const Graph& graph, const Uses& uses, NodeId i
   const Node& node = graph.nodes[id];
   const Operand& result = node.writes[write];
   const std::size_t bytes = graph.buffers[result.buffer].bytes;
-  if (bytes < kLeastBytes || !uses.producer(result.buffer) || !fills_buffer(graph, result)) {
-    return std::nullopt;
-  }
+  if (bytes < kLeastBytes || !starts_buffer(graph, uses, id, result)) return std::nullopt;
   for (std::size_t read = 0; read < node.reads.size(); ++read) {
     const Operand& operand = node.reads[read];
-    if (operand.layout == result.layout && graph.buffers[operand.buffer].bytes == bytes &&
+    if (operand.layout == result.layout && operand.offset_bytes == result.offset_bytes &&
+        graph.buffers[operand.buffer].bytes == bytes &&
         std::ranges::count(taken, operand.buffer) == 0 && is_last_use(graph, uses, id, operand) &&
         node.operation->may_overwrite(read, write)) {
       return operand.buffer;

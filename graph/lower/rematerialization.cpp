@@ -11,8 +11,7 @@
 #include <utility>
 
 #include "graph/ir/uses.h"
-#include "graph/plan/scheduler.h"
-#include "graph/rewrite/passes.h"
+#include "graph/lower/passes.h"
 
 namespace reprise::graph {
 namespace {
@@ -36,8 +35,12 @@ struct Value {
 
 class Simulation {
  public:
-  Simulation(const Graph& graph, std::size_t limit_bytes)
-      : graph_(&graph), uses_(graph), limit_bytes_(limit_bytes), result_{.buffers = graph.buffers} {
+  Simulation(const Graph& graph, std::size_t limit_bytes, const Target& target)
+      : graph_(&graph),
+        target_(&target),
+        uses_(graph),
+        limit_bytes_(limit_bytes),
+        result_{.buffers = graph.buffers} {
     for (const Buffer& buffer : graph.buffers) {
       const bool counts =
           buffer.residence == Residence::temporary && buffer.bytes > limit_bytes / kNegligibleShare;
@@ -131,8 +134,9 @@ class Simulation {
         if (is_missing(write.buffer)) add_users_of(write.buffer);
       }
     }
-    return std::transform_reduce(nodes.begin(), nodes.end(), 0.0, std::plus(),
-                                 [&](NodeId id) { return estimate_us(graph_->nodes[id].cost); });
+    return std::transform_reduce(nodes.begin(), nodes.end(), 0.0, std::plus(), [&](NodeId id) {
+      return target_->node_us(graph_->nodes[id].cost);
+    });
   }
 
   bool make_room(std::size_t bytes) {
@@ -225,6 +229,7 @@ class Simulation {
   }
 
   const Graph* graph_;
+  const Target* target_;
   Uses uses_;
   std::size_t limit_bytes_;
   std::vector<Value> values_;                                        // For each buffer of `graph_`.
@@ -236,8 +241,9 @@ class Simulation {
 
 }  // namespace
 
-std::optional<Graph> rematerialize(const Graph& graph, std::size_t limit_bytes) {
-  return Simulation(graph, limit_bytes).run();
+std::optional<Graph> rematerialize(const Graph& graph, std::size_t limit_bytes,
+                                   const Target& target) {
+  return Simulation(graph, limit_bytes, target).run();
 }
 
 }  // namespace reprise::graph

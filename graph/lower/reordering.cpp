@@ -2,7 +2,7 @@
 #include <utility>
 
 #include "graph/ir/dependences.h"
-#include "graph/rewrite/passes.h"
+#include "graph/lower/passes.h"
 
 namespace reprise::graph {
 namespace {

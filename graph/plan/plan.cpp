@@ -36,9 +36,10 @@ struct Candidate {
 // Settles the trade between memory and overlap.
 class Planner {
  public:
-  Planner(const Graph& graph, std::uint32_t lanes)
+  Planner(const Graph& graph, const PlanOptions& options)
       : graph_(&graph),
-        lanes_(lanes),
+        lanes_(options.lanes),
+        target_(options.target),
         accesses_(graph),
         lifetimes_(find_lifetimes(graph, accesses_)),
         live_peak_bytes_(peak_bytes(lifetimes_)),
@@ -48,7 +49,8 @@ class Planner {
 
   [[nodiscard]] Candidate choose(std::size_t limit_bytes) const {
     if (lanes_ == 1 || live_peak_bytes_ > limit_bytes) return scheduled(place_tightly());
-    const Schedule ideal = make_schedule(*graph_, find_dependences(*graph_, accesses_), lanes_);
+    const Schedule ideal =
+        make_schedule(*graph_, find_dependences(*graph_, accesses_), lanes_, target_);
     Candidate best = buy_overlap(scheduled(place_within_spare(ideal)), ideal);
     return best.placement.arena_bytes <= limit_bytes ? std::move(best) : scheduled(place_tightly());
   }
@@ -57,7 +59,7 @@ class Planner {
   // Reuse becomes a dependence here, so the schedule is sound whatever the placement.
   [[nodiscard]] Candidate scheduled(Placement placement) const {
     Schedule schedule = make_schedule(
-        *graph_, find_dependences(*graph_, accesses_, placement.offsets_bytes), lanes_);
+        *graph_, find_dependences(*graph_, accesses_, placement.offsets_bytes), lanes_, target_);
     return {.placement = std::move(placement), .schedule = std::move(schedule)};
   }
 
@@ -104,6 +106,7 @@ class Planner {
 
   const Graph* graph_;
   std::uint32_t lanes_;
+  Target target_;
   Accesses accesses_;
   std::vector<Lifetime> lifetimes_;
   std::size_t live_peak_bytes_;
@@ -117,7 +120,7 @@ Plan make_plan(Graph graph, const PlanOptions& options) {
     throw InvalidArgument(
         fmt::format("a plan has from 1 to {} lanes, not {}", kMostLanes, options.lanes));
   }
-  const Planner planner(graph, options.lanes);
+  const Planner planner(graph, options);
   auto [placement, schedule] = planner.choose(options.arena_limit_bytes.value_or(kSizeLimitBytes));
   return {.graph = std::move(graph),
           .slots = std::move(schedule.slots),

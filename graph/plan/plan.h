@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "graph/ir/graph.h"
+#include "graph/ir/target.h"
 
 namespace reprise::graph {
 
@@ -39,6 +40,7 @@ struct PlanOptions {
   std::uint32_t lanes = 1;
   /// Overlap is given up where it would take the arena past this.
   std::optional<std::size_t> arena_limit_bytes;
+  Target target = kH100;
 };
 
 /// Schedules `graph` and places its temporaries. The same graph always gives the same plan.

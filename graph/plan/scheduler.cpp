@@ -9,16 +9,6 @@
 namespace reprise::graph {
 namespace {
 
-// A current GPU, roughly. Only the ratios matter.
-constexpr double kLaunchUs = 2;
-constexpr double kBytesPerUs = 3e6;
-constexpr double kFlopsPerUs = 3e8;
-
-// The time for which a node would keep the whole device busy.
-double work_us(const Cost& cost) {
-  return std::max(cost.bytes / kBytesPerUs, cost.flops / kFlopsPerUs);
-}
-
 bool communicates(const Node& node) {
   return node.operation->communicates();
 }
@@ -30,7 +20,8 @@ struct Outlook {
   NodeId heir = kNoNode;    // The most urgent of the nodes that wait for this one last.
 };
 
-std::vector<Outlook> look_ahead(const Graph& graph, const Dependences& dependences) {
+std::vector<Outlook> look_ahead(const Graph& graph, const Dependences& dependences,
+                                const Target& target) {
   std::vector<Outlook> outlooks(graph.nodes.size());
   std::vector<NodeId> awaited_last(graph.nodes.size());
   std::vector<std::pair<double, NodeId>> finishes(dependences.vertex_count());
@@ -40,7 +31,7 @@ std::vector<Outlook> look_ahead(const Graph& graph, const Dependences& dependenc
       latest = std::max(latest, finishes[input]);
     }
     if (const NodeId node = dependences.node(vertex); node != kNoNode) {
-      outlooks[node].duration_us = estimate_us(graph.nodes[node].cost);
+      outlooks[node].duration_us = target.node_us(graph.nodes[node].cost);
       awaited_last[node] = latest.second;
       latest = {latest.first + outlooks[node].duration_us, node};
     }
@@ -80,10 +71,12 @@ struct Drawbacks {
 // when the vertex is.
 class Scheduler {
  public:
-  Scheduler(const Graph& graph, const Dependences& dependences, std::uint32_t lanes)
+  Scheduler(const Graph& graph, const Dependences& dependences, std::uint32_t lanes,
+            const Target& target)
       : nodes_(graph.nodes),
+        target_(&target),
         dependences_(&dependences),
-        outlooks_(look_ahead(graph, dependences)),
+        outlooks_(look_ahead(graph, dependences, target)),
         has_collective_lane_(lanes > 1 && std::ranges::any_of(nodes_, communicates)),
         lanes_(std::min(has_collective_lane_ ? lanes + 1 : lanes, kMostLanes)),
         clocks_(std::size_t{dependences.vertex_count()} * lanes_.size()),
@@ -101,7 +94,7 @@ class Scheduler {
     number_lanes();
     // Lanes hide launches, but they share one device.
     double all_work_us = 0;
-    for (const Node& node : nodes_) all_work_us += work_us(node.cost);
+    for (const Node& node : nodes_) all_work_us += target_->busy_us(node.cost);
     schedule_.estimated_us = std::max(end_us_, all_work_us);
     return std::move(schedule_);
   }
@@ -238,6 +231,7 @@ class Scheduler {
   }
 
   std::span<const Node> nodes_;
+  const Target* target_;
   const Dependences* dependences_;
   std::vector<Outlook> outlooks_;
   bool has_collective_lane_;  // The last of `lanes_`.
@@ -252,12 +246,9 @@ class Scheduler {
 
 }  // namespace
 
-double estimate_us(const Cost& cost) {
-  return kLaunchUs + work_us(cost);
-}
-
-Schedule make_schedule(const Graph& graph, const Dependences& dependences, std::uint32_t lanes) {
-  return Scheduler(graph, dependences, lanes).run();
+Schedule make_schedule(const Graph& graph, const Dependences& dependences, std::uint32_t lanes,
+                       const Target& target) {
+  return Scheduler(graph, dependences, lanes, target).run();
 }
 
 }  // namespace reprise::graph

@@ -19,13 +19,10 @@ struct Schedule {
   double estimated_us = 0;
 };
 
-/// A rough guess at the time of a node by itself, good only for comparing nodes.
-[[nodiscard]] double estimate_us(const Cost& cost);
-
 /// Gives each node a segment, one of at most `lanes` lanes, and the fewest predecessors that keep
 /// both `dependences` and the order of its lane. Unless `lanes` is 1, collectives get one more
 /// lane, the last, so that no other node stands behind one that waits for the other ranks.
 [[nodiscard]] Schedule make_schedule(const Graph& graph, const Dependences& dependences,
-                                     std::uint32_t lanes);
+                                     std::uint32_t lanes, const Target& target);
 
 }  // namespace reprise::graph

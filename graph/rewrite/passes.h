@@ -1,35 +1,16 @@
 #pragma once
 
-// Rewrites of a graph that keep its effect on external buffers. Buffers keep their ids.
+// The rewrites of a value graph that need to know no op.
 
-#include <cstddef>
-#include <optional>
+#include "graph/ir/value_graph.h"
 
-#include "graph/ir/graph.h"
+namespace reprise::ir {
 
-namespace reprise::graph {
+/// Erases each op whose outputs reach neither the world outside nor an op with side effects.
+void remove_dead_ops(Graph& graph);
 
-/// Drops each node whose writes reach no external buffer and no later live node. A node that is not
-/// capturable, or that declares no write, exists for its side effects and stays.
-[[nodiscard]] Graph remove_dead_nodes(Graph graph);
+/// Gives the users of an op that repeats an earlier one the outputs of that one. It spares an op
+/// of a `Recomputation` that repeats one outside it.
+void share_values(Graph& graph);
 
-/// Merges a node with the only user of its only output, where `Operation::followed_by` allows it.
-[[nodiscard]] Graph fuse_epilogues(Graph graph);
-
-/// Moves each node that needs no memory of the arena, such as a weight's update, up to the last
-/// node that it waits for. It then runs beside the later ones, and frees its operands sooner.
-/// Nodes that make the operands of a collective move likewise, so that it can start early.
-[[nodiscard]] Graph hoist_updates(Graph graph);
-
-/// Gives a large result the buffer of an operand that nothing reads later, where
-/// `Operation::may_overwrite` allows it.
-[[nodiscard]] Graph work_in_place(Graph graph);
-
-/// Repeats nodes so that their results need not be kept, until about `limit_bytes` of temporaries
-/// are live at most. There is no result if it finds no way.
-[[nodiscard]] std::optional<Graph> rematerialize(const Graph& graph, std::size_t limit_bytes);
-
-/// Adds "#2", "#3" and so on to repeated names, so that a name identifies a node.
-[[nodiscard]] Graph make_names_unique(Graph graph);
-
-}  // namespace reprise::graph
+}  // namespace reprise::ir

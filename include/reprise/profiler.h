@@ -11,6 +11,8 @@
 
 namespace REPRISE_API reprise {
 
+class Stage;
+
 struct ProfilerOptions {
   /// Times one step in this many. A step never waits for the profiler, so a host that is many timed
   /// steps ahead of the device gets fewer, spread over the run.
@@ -31,6 +33,7 @@ struct ProfilerOptions {
 class Profiler {
  public:
   explicit Profiler(const Program& program, const ProfilerOptions& options = {});
+  explicit Profiler(const Stage& stage, const ProfilerOptions& options = {});
   ~Profiler();
   Profiler(Profiler&&) noexcept;
   Profiler& operator=(Profiler&&) noexcept;

@@ -22,4 +22,5 @@
 #include "reprise/random.h"
 #include "reprise/readback.h"
 #include "reprise/retain.h"
+#include "reprise/stages.h"
 // IWYU pragma: end_exports

@@ -60,4 +60,20 @@ class Scope {
   Phase outer_phase_;
 };
 
+/// A recorded step normally computes a value once, however often the body asks for it. The ops that
+/// this thread issues while this lives take no result from earlier ones outside it, as a
+/// framework's own activation checkpointing needs.
+class Recomputation {
+ public:
+  Recomputation();
+  ~Recomputation();
+  Recomputation(const Recomputation&) = delete;
+  Recomputation& operator=(const Recomputation&) = delete;
+  Recomputation(Recomputation&&) = delete;
+  Recomputation& operator=(Recomputation&&) = delete;
+
+ private:
+  bool outer_;
+};
+
 }  // namespace reprise

@@ -4,25 +4,24 @@
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
+#include <utility>
 
-#include "base/slow_path.h"
+#include "base/element.h"
+#include "base/strides.h"
+#include "device/device_state.h"
+#include "ops/attention/attention.h"
+#include "ops/attention/expansion.h"
 #include "ops/attention/fused.h"
 #include "ops/base/operands.h"
 #include "ops/base/precision.h"
-#include "ops/formula/copy.h"
-#include "reprise/autocast.h"
+#include "random/draw.h"
 #include "reprise/gradients.h"
-#include "reprise/ops/matmul.h"
-#include "reprise/ops/reductions.h"
 #include "reprise/ops/views.h"
-#include "reprise/scope.h"
+#include "tensor/history.h"
 
 namespace reprise {
 namespace ops {
 namespace {
-
-constexpr double kNowhere = -std::numeric_limits<double>::infinity();
 
 void check_operands(const Call& call, const AttentionOperands& in) {
   require_floating(call, in.query);
@@ -58,89 +57,118 @@ void check_options(const Call& call, const AttentionOptions& options, const Shap
   require_broadcasts(call, options.mask.shape(), scores);
 }
 
-Tensor as_float32(const Tensor& x, SourceLine line) {
-  return x.dtype() == DType::float32 ? x : cast(x, DType::float32, line);
-}
-
-Tensor without_future(const Tensor& scores, const Shape& shape, SourceLine line) {
-  const Tensor all = full(scores.device(), {shape[2], shape[3]}, 1, DType::boolean, line);
-  return where(tril(all, 0, line), {scores, line}, {kNowhere, line});
-}
-
-struct Masking {
-  Tensor bias;   ///< As in `AttentionOperands`. All zeros for a query that may look nowhere.
-  Tensor looks;  ///< Whether each query may look somewhere.
-};
-
-Masking masking_of(const AttentionOptions& options, const Shape& scores, SourceLine line) {
-  const Tensor& mask = options.mask;
-  Shape shape{1, 1, 1, 1};
-  for (int axis = -mask.shape().rank(); axis < 0; ++axis) shape[axis] = mask.shape()[axis];
-  Tensor bias = reshape(mask, shape, line);
-  bias =
-      mask.dtype() == DType::boolean
-          ? where(bias, {full(mask.device(), {}, 0, DType::float32, line), line}, {kNowhere, line})
-          : as_float32(bias, line);
-  if (options.causal) bias = without_future(bias, scores, line);
-  // Softmax ignores a shift of a row, so no gradient needs to pass through this one.
-  const Tensor largest = max(stop_gradient(bias), {.axes = {3}, .keep_axes = true}, line);
-  const Tensor looks = reprise::not_equal({largest, line}, {kNowhere, line});
-  // Selecting after the subtraction would make a NaN on the way, and fail `Checks::finite`.
-  const auto if_looking = [&](const Tensor& x) {
-    return Term(where(looks, {x, line}, {0, line}), line);
-  };
-  const Term kept = if_looking(bias);
-  return {.bias = kept - if_looking(largest), .looks = looks};
-}
-
-// In float32. The heads that share a key head count as further queries, so no key is repeated.
-Tensor decomposed_attention(const AttentionOperands& in, const std::string& refusal,
-                            SourceLine line) {
-  const Shape shape = in.scores_shape();
-  // Scores that are no larger than the operands cost little.
-  const bool is_slow = std::min(shape[2], shape[3]) > in.query.shape()[3];
-  const SlowPath slow(is_slow ? "attention keeps float32 scores in memory, since " + refusal : "");
-  const std::int64_t key_heads = in.key.shape()[1];
-  const std::int64_t rows = shape[1] / std::max<std::int64_t>(key_heads, 1) * shape[2];
-  const auto grouped_product = [&](const Tensor& left, const Tensor& right) {
-    const Tensor grouped = reshape(left, {shape[0], key_heads, rows, left.shape()[3]}, line);
-    return reshape(matmul(grouped, right, line), {shape[0], shape[1], shape[2], right.shape()[3]},
-                   line);
-  };
-  const Tensor query = Term(as_float32(in.query, line), line) * Term(in.scale, line);
-  Tensor scores = grouped_product(query, transpose(as_float32(in.key, line), 2, 3, line));
-  if (in.bias.defined()) {
-    scores = Term(scores, line) + Term(in.bias, line);
-  } else if (in.causal) {
-    scores = without_future(scores, shape, line);
+std::vector<Tensor> marked(std::span<const Tensor> tensors, const AttentionFlags& flags) {
+  std::vector<Tensor> chosen;
+  for (std::size_t index = 0; index < flags.size(); ++index) {
+    if (flags[index]) chosen.push_back(tensors[index]);
   }
-  Tensor weights = softmax(scores, 3, line);
-  if (in.dropout > 0) weights = dropout(weights, in.dropout, line);
-  return grouped_product(weights, as_float32(in.value, line));
+  return chosen;
 }
 
-Tensor attend(const Call& call, AttentionOperands in, const AttentionOptions& options) {
-  const SourceLine line = call.label().where;
-  const Shape scores = in.scores_shape();
-  const auto width = static_cast<double>(std::max<std::int64_t>(in.query.shape()[3], 1));
-  in.causal = options.causal;
-  in.scale = options.scale.value_or(1 / std::sqrt(width));
-  in.dropout = options.dropout;
+std::vector<Tensor> spread(std::span<const Tensor> chosen, const AttentionFlags& flags,
+                           std::size_t count) {
+  std::vector<Tensor> all(count);
+  for (std::size_t index = 0, next = 0; index < flags.size(); ++index) {
+    if (flags[index]) all[index] = chosen[next++];
+  }
+  return all;
+}
 
-  const Scope scope("attention");
-  const Autocast no_policy(DType::float32);
-  const Masking masking =
-      options.mask.defined() && scores[3] > 0 ? masking_of(options, scores, line) : Masking{};
-  in.bias = masking.bias;
-  const std::variant<Tensor, std::string> fused = fused_attention(call, in);
-  const auto* const refusal = std::get_if<std::string>(&fused);
-  Tensor result =
-      refusal == nullptr ? std::get<Tensor>(fused) : decomposed_attention(in, *refusal, line);
-  if (masking.looks.defined()) result = where(masking.looks, {result, line}, {0, line});
-  return arranged(result, heads_within_positions(call, result.shape(), in.query.dtype()), line);
+// Gradients of gradients need the history of the expanded ops. Each operand is a new view, so that
+// none gets a share of another's gradient.
+std::vector<Tensor> gradients_with_history(const AttentionGradient& op, const Backward& back) {
+  std::vector<Tensor> inputs;
+  inputs.reserve(back.inputs.size());
+  for (const Tensor& input : back.inputs)
+    inputs.push_back(broadcast_to(input, input.shape(), back.where));
+  const Tensor result = attend(Call("again", inputs, back.where), op.forward, inputs).result;
+  return spread(pull_back(result, back.output_gradients[0], marked(inputs, op.wanted),
+                          {.keep_history = true}, back.where),
+                op.wanted, inputs.size());
+}
+
+GradientRule rule_of(const Attention& forward) {
+  return differentiable([forward](const Backward& back) {
+    AttentionGradient op{.forward = forward};
+    std::copy_n(back.wanted.begin(), forward.has_mask ? 4 : 3, op.wanted.begin());
+    if (runtime::any_tracked(back.inputs)) return gradients_with_history(op, back);
+    std::vector inputs(back.inputs.begin(), back.inputs.end());
+    inputs.push_back(back.output_gradients[0]);
+    return issue_attention_gradient(Call("gradient", inputs, back.where), op, inputs);
+  });
 }
 
 }  // namespace
+
+std::vector<Tensor> Attention::expand(const Call& call, std::span<const Tensor> inputs,
+                                      std::span<const Layout> /*outputs*/) const {
+  return {ExpandedAttention(call, *this, inputs).result()};
+}
+
+std::string Attention::detail() const {
+  std::string text = fmt::format("scale {:.4}", scale);
+  if (causal) text += ", causal";
+  if (window > 0) text += fmt::format(", window {}", window);
+  if (dropout > 0) text += fmt::format(", dropout {}", dropout);
+  return text;
+}
+
+bool Attention::takes(const Device& device, const Signature& signature) {
+  const auto has_rows = [](const Layout& layout) {
+    return layout.strides[3] == 1 && has_distinct_elements(layout);
+  };
+  return !device.impl().deterministic() &&
+         std::ranges::all_of(std::span(signature.inputs).first(3), has_rows);
+}
+
+std::vector<Tensor> AttentionGradient::expand(const Call& call, std::span<const Tensor> inputs,
+                                              std::span<const Layout> /*outputs*/) const {
+  return ExpandedAttention(Call("again", inputs, call.label().where), forward,
+                           inputs.first(forward.input_count()))
+      .gradients(inputs.back(), wanted, call.label().where);
+}
+
+Tensor issue_attention(const Call& call, Attention op, std::span<const Tensor> inputs) {
+  if (!runtime::is_recording()) return attend(call, op, inputs).result;
+  for (std::size_t index = 0; index < (op.has_mask ? 4U : 3U); ++index) {
+    op.tracked[index] = op.tracked[index] || runtime::any_tracked(inputs.subspan(index, 1));
+  }
+  Shape shape = inputs[0].shape();
+  shape[3] = inputs[2].shape()[3];
+  return call.apply(make_op(op), inputs, heads_within_positions(call, shape, inputs[0].dtype()),
+                    rule_of(op));
+}
+
+std::vector<Tensor> issue_attention_gradient(const Call& call, const AttentionGradient& op,
+                                             std::span<const Tensor> inputs) {
+  std::vector<Layout> layouts;
+  for (std::size_t index = 0; index < op.wanted.size(); ++index) {
+    if (!op.wanted[index]) continue;
+    const Tensor& x = inputs[index];
+    layouts.push_back(index == Attention::kMask
+                          ? dense_layout(call, x.shape(), x.dtype())
+                          : heads_within_positions(call, x.shape(), x.dtype()));
+  }
+  return spread(call.apply(make_op(op), inputs, layouts), op.wanted, op.forward.input_count());
+}
+
+ExpandedAttention::ExpandedAttention(const Call& call, const Attention& op,
+                                     std::span<const Tensor> inputs)
+    : inputs_(inputs.begin(), inputs.end()) {
+  for (std::size_t index = 0; index < op.tracked.size(); ++index) {
+    if (op.tracked[index]) inputs_[index] = track_gradient(inputs_[index], call.label().where);
+  }
+  auto [result, is_fused] = attend(call, op, inputs_);
+  result_ = std::move(result);
+  is_fused_ = is_fused;
+}
+
+std::vector<Tensor> ExpandedAttention::gradients(const Tensor& result_gradient,
+                                                 const AttentionFlags& wanted,
+                                                 SourceLine where) const {
+  return pull_back(result_, result_gradient, marked(inputs_, wanted), {}, where);
+}
+
 }  // namespace ops
 
 Tensor attention(const Tensor& query, const Tensor& key, const Tensor& value,
@@ -152,7 +180,19 @@ Tensor attention(const Tensor& query, const Tensor& key, const Tensor& value,
                                         .value = ops::narrowed(value, where)};
   ops::check_operands(call, operands);
   ops::check_options(call, options, operands.scores_shape());
-  return ops::attend(call, operands, options);
+  const auto width = static_cast<double>(std::max<std::int64_t>(query.shape()[3], 1));
+  ops::Attention op{.causal = options.causal,
+                    .has_mask = options.mask.defined(),
+                    .scale = options.scale.value_or(1 / std::sqrt(width)),
+                    .dropout = options.dropout};
+  std::vector inputs{operands.query, operands.key, operands.value};
+  if (op.has_mask) inputs.push_back(options.mask);
+  if (op.dropout > 0) {
+    const random::Draw draw = random::next_draw(call.device(), where);
+    op.draw = draw.offset;
+    inputs.push_back(draw.key);
+  }
+  return ops::issue_attention(call, op, inputs);
 }
 
 }  // namespace reprise

@@ -5,11 +5,11 @@
 
 #include "device/device_state.h"
 #include "ops/base/operands.h"
-#include "ops/base/target.h"
 #include "ops/formula/copy.h"
 #include "reprise/ops/views.h"
 #include "tensor/history.h"
 #include "tensor/storage.h"
+#include "tensor/target.h"
 
 namespace reprise::ops {
 namespace {
@@ -32,6 +32,7 @@ bool is_learned(const Tensor& bias) {
 
 std::string_view refusal_of_cpu(const AttentionOperands& in) {
   if (in.dropout > 0) return "the CPU's kernel has no dropout";
+  if (in.window > 0) return "the CPU's kernel has no window";
   if (is_learned(in.bias)) return "the CPU's kernel has no gradient for a mask";
   return in.query.shape()[2] < kLeastCpuQueries ? "it has few queries" : "";
 }
@@ -120,7 +121,7 @@ GradientRule rule_of(const FusedAttention& op, const Signature& signature) {
     const Call arrange("arrange", {given}, back.where);
     std::vector inputs(back.inputs.begin(), back.inputs.end());
     inputs.insert(inputs.end(), back.outputs.begin(), back.outputs.end());
-    if (!plans_for_gpu(given.device())) {
+    if (!runtime::target_of(given.device()).is_gpu) {
       inputs.push_back(given);
     } else if (starts_aligned(given) && same_order(given.layout(), layout)) {
       inputs.push_back(view_as(arrange, given, layout));
@@ -199,8 +200,10 @@ double score_count(const FusedAttention& op, const Signature& signature) {
   const auto queries = static_cast<double>(query[2]);
   const auto keys = static_cast<double>(signature.inputs[1].shape[2]);
   const double side = std::min(queries, keys);
+  const double beyond = op.window > 0 ? std::max(side - static_cast<double>(op.window), 0.0) : 0;
   const double per_head =
-      op.causal ? side * (side + 1) / 2 + (queries - side) * keys : queries * keys;
+      op.causal ? (side * (side + 1) - beyond * (beyond + 1)) / 2 + (queries - side) * keys
+                : queries * keys;
   return static_cast<double>(query[0] * query[1]) * per_head;
 }
 
@@ -218,7 +221,11 @@ double FusedAttentionGradient::flops(const Signature& signature) const {
 }
 
 bool FusedAttentionGradient::takes(const Device& device, const Signature& signature) const {
-  if (!plans_for_gpu(device)) return true;
+  // Only the gradients of the query, the key and the value may move.
+  const std::size_t result = signature.inputs.size() - 3;
+  if (signature.outputs.size() > 3 && !signature.outputs[3].is_dense()) return false;
+  if (!signature.inputs[result + 1].is_dense()) return false;
+  if (!runtime::target_of(device).is_gpu) return true;
   const auto has_whole_packs = [](const Layout& layout) {
     return layout.strides[3] == 1 && std::all_of(layout.strides.begin(), layout.strides.end() - 1,
                                                  [](auto stride) { return stride % kPack == 0; });
@@ -250,12 +257,13 @@ std::variant<Tensor, std::string> fused_attention(const Call& call,
   const bool needs_gradient =
       of_bias || operands.dropout > 0 ||
       runtime::any_tracked(std::array{operands.query, operands.key, operands.value});
-  const bool on_gpu = plans_for_gpu(device);
+  const bool on_gpu = runtime::target_of(device).is_gpu;
   const std::string_view refusal =
       on_gpu ? refusal_of_gpu(operands, needs_gradient) : refusal_of_cpu(operands);
   if (!refusal.empty()) return std::string(refusal);
 
   const FusedAttention op{.causal = operands.causal,
+                          .window = operands.window,
                           .bias = operands.bias.defined(),
                           .scale = static_cast<float>(operands.scale),
                           .dropout = static_cast<float>(operands.dropout)};

@@ -20,6 +20,7 @@ struct FusedAttention {
   static constexpr std::string_view kKind = "fused_attention";
 
   bool causal = false;
+  std::int64_t window = 0;  ///< As in `Attention`, for cuDNN.
   bool bias = false;
   float scale = 1;
   float dropout = 0;
@@ -67,6 +68,7 @@ struct AttentionOperands {
   /// the largest element of each row is zero.
   Tensor bias;
   bool causal = false;
+  std::int64_t window = 0;
   double scale = 1;
   double dropout = 0;
 

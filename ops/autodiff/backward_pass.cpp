@@ -26,6 +26,7 @@ using runtime::Scaling;
 using Form = Origin::Form;
 
 constexpr std::string_view kGradientOf = "the gradient of";
+constexpr int kFewSlices = 3;
 
 void check_rule(const Call& call, const Origin& origin) {
   if (origin.kind == kGradientOf) {
@@ -147,9 +148,11 @@ class BackwardPass {
     const SourceLine where = origin->label.where;
     const Scaling scaling = scaling_behind(*origin, step);
     Value& output = values_[step.outputs.front()];
-    // The rule of a lone slice writes each element once, and so does better than a new buffer.
+    // The rule of a lone slice writes each element once, and so does better than a new buffer. In a
+    // step so do those of a few, whose sum fuses.
+    const int few = runtime::is_recording() ? kFewSlices : 1;
     if (is_slice(*origin) && has_distinct_elements(output.base_tensor->layout()) &&
-        (origin->form == Form::region || values_[output.base].slices > 1 ||
+        (origin->form == Form::region || values_[output.base].slices > few ||
          values_[output.base].sum.has_own_buffer())) {
       reach(output.base, scaling)
           .add_at(*output.base_tensor, origin->outputs.front().tensor, output.sum.value(), where);

@@ -8,17 +8,20 @@
 //   Kernel cuda(const Device&, const Signature&) const;  // in cuda.cpp or cuda.cu
 //   bool operator==(const Settings&) const;              // for comparing two recordings
 //
-// It may also have `arithmetic`, `constants`, `followed_by`, `may_overwrite` and `sources`. Its
-// public function checks the operands, and issues it with its gradient through a `Call`.
+// It may also have `arithmetic`, `constants`, `detail`, `may_overwrite`, `sources` and `takes`. A
+// composite has `expand`, and needs no kernels, and an op that passes make only for a GPU has no
+// `cpu`. Its public function checks the operands, and issues it with its gradient through a `Call`.
 
 #include <memory>
 #include <string>
 #include <string_view>
+#include <typeinfo>
 #include <utility>
 #include <vector>
 
 #include "base/build.h"
 #include "record/issue.h"
+#include "reprise/error.h"
 #include "tensor/op.h"
 
 namespace reprise::ops {
@@ -31,8 +34,8 @@ using runtime::Kernel;
 using runtime::Launch;
 using runtime::Signature;
 
-/// The passes of ops/passes, in their order.
-[[nodiscard]] graph::Graph run_passes(graph::Graph graph, const runtime::Rewriting& rewriting);
+/// Adds those of ops/passes.
+void add_own_passes(runtime::OpPasses& passes);
 
 /// The kernel of `settings` for the backend of `device`.
 template <class Settings>
@@ -54,7 +57,13 @@ class OpOf final : public runtime::Op {
   [[nodiscard]] std::string_view kind() const override { return Settings::kKind; }
 
   [[nodiscard]] Kernel prepare(const Device& device, const Signature& signature) const override {
-    return kernel_for(settings_, device, signature);
+    if constexpr (requires { &Settings::cpu; }) {
+      return kernel_for(settings_, device, signature);
+    } else if constexpr (kCudaBuilt && requires { &Settings::cuda; }) {
+      return settings_.cuda(device, signature);
+    } else {
+      throw InternalError(std::string(kind()) + " has no kernel");
+    }
   }
 
   [[nodiscard]] std::vector<std::string> sources(const Device& device,
@@ -92,11 +101,32 @@ class OpOf final : public runtime::Op {
     }
   }
 
-  [[nodiscard]] std::shared_ptr<const Operation> followed_by(const Operation& next) const override {
-    if constexpr (requires { settings_.followed_by(next); }) {
-      return settings_.followed_by(next);
+  [[nodiscard]] std::string detail() const override {
+    if constexpr (requires { settings_.detail(); }) {
+      return settings_.detail();
     } else {
-      return nullptr;
+      return {};
+    }
+  }
+
+  [[nodiscard]] bool takes(const Device& device, const Signature& signature) const override {
+    if constexpr (requires { settings_.takes(device, signature); }) {
+      return settings_.takes(device, signature);
+    } else {
+      return false;
+    }
+  }
+
+  [[nodiscard]] bool is_composite() const override {
+    return requires { &Settings::expand; };
+  }
+
+  [[nodiscard]] std::vector<Tensor> expand(const Call& call, std::span<const Tensor> inputs,
+                                           std::span<const Layout> outputs) const override {
+    if constexpr (requires { &Settings::expand; }) {
+      return settings_.expand(call, inputs, outputs);
+    } else {
+      return {};
     }
   }
 
@@ -108,7 +138,7 @@ class OpOf final : public runtime::Op {
     }
   }
 
-  [[nodiscard]] runtime::Rewriter rewriter() const override { return run_passes; }
+  void add_passes(runtime::OpPasses& passes) const override { add_own_passes(passes); }
 
  private:
   Settings settings_;
@@ -119,11 +149,12 @@ template <class Settings>
   return std::make_shared<const OpOf<Settings>>(std::move(settings));
 }
 
-/// Null unless the op of `node` is made of `Settings`.
+/// Null unless the operation of `op`, a node or an op of a value graph, is made of `Settings`.
 template <class Settings>
-[[nodiscard]] const Settings* settings_of(const graph::Node& node) {
-  const auto* const op = dynamic_cast<const OpOf<Settings>*>(node.operation.get());
-  return op == nullptr ? nullptr : &op->settings();
+[[nodiscard]] const Settings* settings_of(const auto& op) {
+  const graph::Operation* const operation = op.operation.get();
+  if (operation == nullptr || typeid(*operation) != typeid(OpOf<Settings>)) return nullptr;
+  return &static_cast<const OpOf<Settings>*>(operation)->settings();
 }
 
 }  // namespace reprise::ops

@@ -84,11 +84,9 @@ class Elements {
 template <int kLanes>
 __device__ __forceinline__ void evaluate(const Elements<kLanes>& at, const Constants& constants);
 
-extern "C" __global__ __launch_bounds__(kThreads) void reprise_elementwise(
-    const __grid_constant__ Addresses addresses, const __grid_constant__ Geometry geometry,
-    const __grid_constant__ Constants constants) {
-  await_predecessors();
-  const Index thread = static_cast<Index>(blockIdx.x) * (kThreads * kRuns) + threadIdx.x;
+__device__ __forceinline__ void evaluate_share(const Addresses& addresses, const Geometry& geometry,
+                                               const Constants& constants, unsigned block) {
+  const Index thread = static_cast<Index>(block) * (kThreads * kRuns) + threadIdx.x;
   const Index packs = static_cast<Index>(geometry.count) / kWidth;
   if (thread < packs) {
     evaluate(Elements<kWidth>(addresses, geometry, thread * kWidth), constants);
@@ -99,3 +97,12 @@ extern "C" __global__ __launch_bounds__(kThreads) void reprise_elementwise(
     if (element < geometry.count) evaluate(Elements<1>(addresses, geometry, element), constants);
   }
 }
+
+#ifndef REPRISE_BATCH
+extern "C" __global__ __launch_bounds__(kThreads) void reprise_elementwise(
+    const __grid_constant__ Addresses addresses, const __grid_constant__ Geometry geometry,
+    const __grid_constant__ Constants constants) {
+  await_predecessors();
+  evaluate_share(addresses, geometry, constants, blockIdx.x);
+}
+#endif

@@ -52,7 +52,8 @@ class Writer {
 
   [[nodiscard]] std::string operator()(const FlatTiling& flat) && {
     line("constexpr int kRuns = {};", flat.runs);
-    line("#include \"ops/codegen/cuda_flat.cuh\"");
+    if (flat.members > 1) line("constexpr int kMembers = {};", flat.members);
+    line("#include \"ops/codegen/cuda_{}.cuh\"", flat.members > 1 ? "batch" : "flat");
     line("template <int kLanes>");
     write_evaluate("Elements<kLanes>");
     return std::move(source_);
@@ -200,6 +201,14 @@ GeneratedKernel generate_kernel(const Expression& expression, std::span<const In
   const Tiling tiling = Tiling::of(expression, maps, aligned, processors);
   return {.source = std::visit(Writer(expression, maps, aligned, tiling), tiling.frame),
           .tiling = tiling};
+}
+
+GeneratedKernel generate_batch_kernel(const Expression& expression, std::span<const IndexMap> maps,
+                                      std::size_t members) {
+  constexpr int kFloatsInAPack = 4;
+  const FlatTiling flat{.members = static_cast<int>(members)};
+  const Tiling tiling{.width = kFloatsInAPack, .frame = flat};
+  return {.source = Writer(expression, maps, true, tiling)(flat), .tiling = tiling};
 }
 
 }  // namespace reprise::ops

@@ -26,4 +26,11 @@ struct GeneratedKernel {
                                               std::span<const IndexMap> maps, bool aligned,
                                               int processors);
 
+inline constexpr const char* kBatchKernelName = "reprise_batch";
+
+/// For up to so many sets of operands, each of which is dense or a single number as in `maps`.
+[[nodiscard]] GeneratedKernel generate_batch_kernel(const Expression& expression,
+                                                    std::span<const IndexMap> maps,
+                                                    std::size_t members);
+
 }  // namespace reprise::ops

@@ -13,6 +13,7 @@ namespace reprise::ops {
 /// For cuda_flat.cuh.
 struct FlatTiling {
   int runs = 1;
+  int members = 1;  ///< More are for cuda_batch.cuh.
 };
 
 /// For cuda_table.cuh. The order of every sum follows from the sizes and from whether rows are

@@ -1,8 +1,13 @@
 #include "ops/codegen/elementwise.h"
 
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <utility>
 
+#include "base/strides.h"
+#include "device/device_state.h"
 #include "ops/base/operands.h"
 #include "ops/base/order.h"
 #include "reprise/error.h"
@@ -84,6 +89,46 @@ std::vector<float> Elementwise::constants() const {
   std::vector<float> reals(expression.constants.size());
   std::ranges::transform(expression.constants, reals.begin(), &Constant::real);
   return reals;
+}
+
+std::string Elementwise::detail() const {
+  std::vector<std::string_view> steps;
+  for (const Instruction& instruction : expression.instructions) {
+    if (instruction.kind == Kind::apply) steps.push_back(traits_of(instruction.function).name);
+    if (instruction.kind == Kind::uniform) steps.emplace_back("uniform");
+    if (instruction.kind == Kind::position) steps.emplace_back("position");
+    if (instruction.kind == Kind::row_sum) steps.emplace_back("row_sum");
+    if (instruction.kind == Kind::row_max) steps.emplace_back("row_max");
+  }
+  steps.insert(steps.end(), expression.column_sum_count(), "column_sum");
+  if (steps.empty()) return expression.inputs.empty() ? "constant" : "copy";
+  return fmt::to_string(fmt::join(steps, " "));
+}
+
+bool Elementwise::takes(const Device& device, const Signature& signature) const {
+  // The order of a sum follows the strides, and without a space so do the random numbers.
+  if (expression.has_sums() ? device.impl().deterministic()
+                            : !space && expression.has(Kind::uniform)) {
+    return false;
+  }
+  const auto [shape, order, column_axes] =
+      space ? *space : IterationSpace::of(signature.outputs.front());
+  std::vector<Strides> strides;
+  for (std::size_t input = 0; input < signature.inputs.size(); ++input) {
+    if (expression.loads(input))
+      strides.push_back(broadcast_layout(signature.inputs[input], shape).strides);
+  }
+  for (std::size_t output = 0; output < signature.outputs.size(); ++output) {
+    const Layout& layout = signature.outputs[output];
+    if (expression.outputs[output].kind != Expression::Output::Kind::each && !fills_extent(layout))
+      return false;
+    strides.push_back(broadcast_layout(layout, shape).strides);
+  }
+  const std::span axes(order.begin(), order.end());
+  const std::vector<IndexMap> inner =
+      maps_over(shape, std::move(strides), column_axes > 0 ? axes.last(column_axes) : axes);
+  return (column_axes == 0 || inner.front().rank == 1) &&
+         std::ranges::all_of(inner, [](const IndexMap& map) { return map.inner_stride() <= 1; });
 }
 
 // Threads of a GPU read a value of a whole row or column at their own pace, so only an input of

@@ -46,6 +46,8 @@ struct Elementwise {
   [[nodiscard]] std::vector<IndexMap> maps(const Signature& signature) const;
 
   [[nodiscard]] std::vector<float> constants() const;
+  [[nodiscard]] std::string detail() const;
+  [[nodiscard]] bool takes(const Device& device, const Signature& signature) const;
   [[nodiscard]] bool may_overwrite(std::size_t input, std::size_t output) const;
 
   [[nodiscard]] double flops(const Signature& signature) const;

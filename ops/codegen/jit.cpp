@@ -83,6 +83,7 @@ void CompiledKernel::launch(const runtime::Launch& launch, dim3 blocks, int thre
 
 void compile_ahead(const graph::Graph& graph, const runtime::Rewriting& rewriting) {
   const Device& device = rewriting.device();
+  if (device.id().kind != DeviceKind::cuda) return;
   std::set<std::string> distinct;
   for (const graph::Node& node : graph.nodes) {
     for (std::string& source : runtime::op_of(node).sources(device, rewriting.signature_of(node))) {

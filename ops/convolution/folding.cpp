@@ -1,9 +1,9 @@
 #include "ops/convolution/folding.h"
 
 #include "ops/base/operands.h"
-#include "ops/base/target.h"
 #include "ops/formula/copy.h"
 #include "reprise/ops/views.h"
+#include "tensor/target.h"
 
 namespace reprise::ops {
 namespace {
@@ -45,7 +45,7 @@ bool gains_from_folding(const Device& device, const Convolution& op, DType dtype
   constexpr std::int64_t kLeastElements = std::int64_t{1} << 20U;
   constexpr std::int64_t kMostElements = std::int64_t{1} << 27U;
   const Sweep& sweep = op.sweep;
-  if (!plans_for_gpu(device) || dtype == DType::float32 || image.rank() != 4 ||
+  if (!runtime::target_of(device).is_gpu || dtype == DType::float32 || image.rank() != 4 ||
       op.computed != Role::result || sweep.groups != 1 || sweep.dilation != Sweep().dilation ||
       image[1] >= kPackChannels || filter[0] == 0) {
     return false;

@@ -155,9 +155,21 @@ std::shared_ptr<const OpOf<Elementwise>> Formula::finish(
 }
 
 IntegerRange range_of(DType integer_dtype) {
-  if (integer_dtype == DType::boolean) return kRangeOf<bool>;
-  if (integer_dtype == DType::uint8) return kRangeOf<std::uint8_t>;
-  return integer_dtype == DType::int32 ? kRangeOf<std::int32_t> : kRangeOf<std::int64_t>;
+  switch (integer_dtype) {
+    case DType::boolean:
+      return kRangeOf<bool>;
+    case DType::uint8:
+      return kRangeOf<std::uint8_t>;
+    case DType::int32:
+      return kRangeOf<std::int32_t>;
+    case DType::int64:
+      return kRangeOf<std::int64_t>;
+    case DType::float32:
+    case DType::bfloat16:
+    case DType::float16:
+      break;
+  }
+  refuse_dtype(integer_dtype);
 }
 
 Value operator+(Value a, Value b) {

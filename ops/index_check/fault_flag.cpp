@@ -21,6 +21,10 @@ Tensor fault_flag(const Device& device, SourceLine where) {
   return flag;
 }
 
+bool is_fault_flag(const ir::Value& value) {
+  return value.external && value.name == kName;
+}
+
 std::optional<graph::BufferId> fault_flag_in(const graph::Graph& graph) {
   for (const graph::Node& node : graph.nodes) {
     for (const graph::Operand& read : node.reads) {

@@ -5,7 +5,7 @@
 
 #include <optional>
 
-#include "graph/ir/graph.h"
+#include "graph/ir/value_graph.h"
 #include "reprise/device.h"
 
 namespace reprise::ops {
@@ -16,5 +16,7 @@ namespace reprise::ops {
 
 /// The buffer of `fault_flag`, if a node of `graph` reads it.
 [[nodiscard]] std::optional<graph::BufferId> fault_flag_in(const graph::Graph& graph);
+
+[[nodiscard]] bool is_fault_flag(const ir::Value& value);
 
 }  // namespace reprise::ops

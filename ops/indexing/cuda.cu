@@ -60,8 +60,8 @@ std::size_t widest_word_bytes(const Runs& runs, std::size_t element_bytes, const
 }
 
 template <class Word>
-__global__ void gather_words(const __grid_constant__ PackedRuns runs, Moves moves,
-                             const Word* table, const void* indices, Word outside, Word* output) {
+__device__ void gather_own_words(const PackedRuns& runs, const Moves& moves, const Word* table,
+                                 const void* indices, Word outside, Word* output) {
   Place places[kMoved];
   const int count = moves.find(runs, indices, own_item(), places);
   if (count == 0) return;
@@ -77,6 +77,29 @@ __global__ void gather_words(const __grid_constant__ PackedRuns runs, Moves move
     output[places[k].value] = words[k];
     if (!runs.is_inside(places[k])) runs.report(places[k]);
   }
+}
+
+/// The arguments of one gather.
+template <class Word>
+struct Lookup {
+  PackedRuns runs;
+  Moves moves;
+  const Word* table;
+  const void* indices;
+  Word outside;
+  Word* output;
+};
+
+template <class Word, std::size_t kCount>
+struct Lookups {
+  Lookup<Word> of[kCount];
+};
+
+// Each row of the grid has a gather.
+template <class Word, std::size_t kCount>
+__global__ void gather_words(const __grid_constant__ Lookups<Word, kCount> lookups) {
+  const Lookup<Word>& own = lookups.of[kCount == 1 ? 0 : blockIdx.y];
+  gather_own_words(own.runs, own.moves, own.table, own.indices, own.outside, own.output);
 }
 
 // With `kAdds`, a word is one update.
@@ -338,26 +361,57 @@ uint4 repeated(T element) {
   return word;
 }
 
+template <std::size_t kCount>
+Kernel gather_kernel(std::span<const Gather> members, const Device& device,
+                     const Signature& signature) {
+  const DType dtype = signature.inputs[0].dtype;
+  std::vector<Runs> runs;
+  std::vector<uint4> missing;
+  for (std::size_t i = 0; i < members.size(); ++i) {
+    runs.push_back(
+        members[i].runs(device, {.inputs = {signature.inputs[2 * i], signature.inputs[2 * i + 1]},
+                                 .outputs = {signature.outputs[i]}}));
+    missing.push_back(with_element_type(dtype, [&](auto element) {
+      return repeated(members[i].template outside_as<decltype(element)>());
+    }));
+  }
+  return {.launch = [=, element_bytes = size_bytes(dtype)](const Launch& launch) {
+    if (runs.front().count() == 0) return;
+    std::size_t word_bytes = sizeof(uint4);
+    for (std::size_t i = 0; i < runs.size(); ++i) {
+      const Launch own{launch.stream, launch.inputs.subspan(2 * i), launch.outputs.subspan(i),
+                       nullptr};
+      word_bytes = std::min(word_bytes, widest_word_bytes(runs[i], element_bytes, own));
+    }
+    with_word_type(word_bytes, [&](auto word) {
+      using Word = decltype(word);
+      Lookups<Word, kCount> lookups{};
+      std::int64_t threads = 0;
+      for (std::size_t i = 0; i < runs.size(); ++i) {
+        std::memcpy(&word, &missing[i], sizeof(Word));
+        const PackedRuns packed = PackedRuns::of(runs[i], sizeof(Word) / element_bytes);
+        lookups.of[i] = {packed,
+                         Moves(packed),
+                         static_cast<const Word*>(launch.inputs[2 * i]),
+                         launch.inputs[2 * i + 1],
+                         word,
+                         static_cast<Word*>(launch.outputs[i])};
+        threads = std::max(threads, lookups.of[i].moves.threads);
+      }
+      enqueue(launch, gather_words<Word, kCount>,
+              dim3(blocks_for(threads).x, static_cast<unsigned>(runs.size())), kThreads, lookups);
+    });
+  }};
+}
+
 }  // namespace
 
 Kernel Gather::cuda(const Device& device, const Signature& signature) const {
-  const Runs all = runs(device, signature);
-  const std::size_t element_bytes = size_bytes(signature.inputs[0].dtype);
-  const uint4 missing = with_element_type(signature.inputs[0].dtype, [&](auto element) {
-    return repeated(this->outside_as<decltype(element)>());
-  });
-  return {.launch = [=](const Launch& launch) {
-    if (all.count() == 0) return;
-    with_word_type(widest_word_bytes(all, element_bytes, launch), [&](auto word) {
-      using Word = decltype(word);
-      std::memcpy(&word, &missing, sizeof(Word));
-      const PackedRuns packed = PackedRuns::of(all, sizeof(Word) / element_bytes);
-      const Moves moves(packed);
-      enqueue(launch, gather_words<Word>, blocks_for(moves.threads), kThreads, packed, moves,
-              static_cast<const Word*>(launch.inputs[0]), launch.inputs[1], word,
-              static_cast<Word*>(launch.outputs[0]));
-    });
-  }};
+  return gather_kernel<1>({this, 1}, device, signature);
+}
+
+Kernel Gathers::cuda(const Device& device, const Signature& signature) const {
+  return gather_kernel<kMostMembers>(members, device, signature);
 }
 
 Kernel ScatterAdd::cuda(const Device& device, const Signature& signature) const {

@@ -156,6 +156,7 @@ struct Turns {
   InvariantDivisor warps_in_row{.value = 0};
   std::int64_t threads = 0;
 
+  Turns() = default;
   explicit Turns(const PackedRuns& runs) : threads(divide_up(runs.pack_count(), kOfWarp) * kWarp) {
     const std::int64_t length = runs.sizes[runs.rank - 1].value;
     if (runs.packs.value > 1 || length < kOfWarp / 2) return;

@@ -8,12 +8,12 @@
 #include "base/layout.h"
 #include "device/device_state.h"
 #include "ops/base/operands.h"
-#include "ops/base/target.h"
 #include "ops/elementwise/promotion.h"
 #include "ops/formula/copy.h"
 #include "reprise/autocast.h"
 #include "reprise/ops/indexing.h"
 #include "reprise/ops/views.h"
+#include "tensor/target.h"
 
 namespace reprise {
 namespace ops {
@@ -53,7 +53,7 @@ Tensor in_rows(const Tensor& updates, DType dtype, SourceLine where) {
 // For few updates, a GPU widens only the elements that they touch, and not the whole table.
 DType dtype_of_sums(const Tensor& updates, const Layout& table) {
   const Device& device = updates.device();
-  const bool widens_few = plans_for_gpu(device) && !device.impl().deterministic() &&
+  const bool widens_few = runtime::target_of(device).is_gpu && !device.impl().deterministic() &&
                           updates.layout().element_count() <= table.element_count() / 2;
   return is_floating(updates.dtype()) && !widens_few ? DType::float32 : updates.dtype();
 }

@@ -4,6 +4,7 @@
 #include <limits>
 #include <string_view>
 #include <type_traits>
+#include <vector>
 
 #include "ops/base/op_of.h"
 #include "ops/index_check/index_guard.h"
@@ -69,7 +70,24 @@ struct Gather {
   [[nodiscard]] Kernel cpu(const Device& device, const Signature& signature) const;
   [[nodiscard]] Kernel cuda(const Device& device, const Signature& signature) const;
 
-  bool operator==(const Gather& other) const { return axis == other.axis; }
+  bool operator==(const Gather& other) const {
+    return axis == other.axis &&
+           same_bits<std::uint32_t>(outside) == same_bits<std::uint32_t>(other.outside);
+  }
+};
+
+/// Several gathers in one launch on a GPU. Each has two inputs and an output, in turn, and all
+/// their tables have one dtype.
+struct Gathers {
+  static constexpr std::string_view kKind = "gather";
+  static constexpr std::size_t kMostMembers = 16;
+
+  std::vector<Gather> members;
+
+  [[nodiscard]] static double flops(const Signature& /*signature*/) { return 0; }
+  [[nodiscard]] Kernel cuda(const Device& device, const Signature& signature) const;
+
+  bool operator==(const Gathers&) const = default;
 };
 
 /// Reads updates, their indices, and a dense table to start from unless that is zeros. The output

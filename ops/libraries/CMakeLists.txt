@@ -1,1 +1,1 @@
-reprise_family(CUDA_SOURCES cuda_tuning.cpp)
+reprise_family(CUDA_SOURCES cuda_tuning.cpp cudnn.cpp)

@@ -16,6 +16,7 @@
 #include <utility>
 
 #include "backends/forks.h"
+#include "base/element.h"
 #include "device/device_state.h"
 #include "ops/kernel/cache.h"
 #include "reprise/error.h"
@@ -32,8 +33,7 @@ inline const dnnl::engine& onednn_engine(const Device& device) {
 
 inline dnnl::memory::data_type onednn_type(DType dtype) {
   using enum dnnl::memory::data_type;
-  if (dtype == DType::bfloat16) return bf16;
-  return dtype == DType::float16 ? f16 : f32;
+  return for_floating_type(dtype, f32, bf16, f16);
 }
 
 inline bool has_instructions(dnnl::cpu_isa set) {

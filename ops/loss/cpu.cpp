@@ -96,7 +96,7 @@ Kernel scores_of(const Rows& rows, DType dtype, Score score) {
 template <class T>
 void write_gradient(const Rows& rows, const Launch& launch, const Row<T>& row, std::int64_t index,
                     float scale) {
-  T* const gradient = static_cast<T*>(launch.outputs[0]) + index * rows.classes;
+  T* const gradient = static_cast<T*>(launch.outputs[0]) + index * rows.gradient_row_stride;
   if (row.label() < 0) {
     std::fill_n(gradient, rows.classes, from_float<T>(row.label() == kIgnoredLabel ? 0 : kNaN));
     return;
@@ -133,7 +133,7 @@ Kernel CrossEntropy::cpu(const Device& device, const Signature& signature) const
 }
 
 Kernel CrossEntropyGradient::cpu(const Device& device, const Signature& signature) const {
-  const Rows rows = Rows::of(signature, IndexGuard::of(device, site), options);
+  const Rows rows = Rows::of_gradient(signature, IndexGuard::of(device, site), options);
   const auto differentiate = [rows, dtype = signature.inputs[0].dtype,
                               stride = gradient_stride(signature)](const Launch& launch) {
     const auto* const loss_gradients = static_cast<const float*>(launch.inputs[2]);

@@ -276,7 +276,7 @@ __global__ void __launch_bounds__(kThreads)
       __syncwarp();
       if (scores) losses.store(index, row.label(), rows.loss(normalizer, at_label, logit_sum));
     }
-    T* const out = gradient + index * rows.classes;
+    T* const out = gradient + index * rows.gradient_row_stride;
     if (row.label() < 0) {
       if (row.label() == kBadLabel && row.leads()) rows.report(batch.labels, index);
       row.fill(out, unscored<T>(row.label()));
@@ -344,7 +344,7 @@ __global__ void __launch_bounds__(kHoldingThreads, 2)
     losses.store(index, label, rows.loss(normalizer, at_label, logit_sum));
   }
 
-  auto* const out = reinterpret_cast<Packed*>(gradient + index * rows.classes);
+  auto* const out = reinterpret_cast<Packed*>(gradient + index * rows.gradient_row_stride);
   if (label < 0) {
     if (label == kBadLabel && threadIdx.x == 0) rows.report(batch.labels, index);
     Packed filler;
@@ -364,7 +364,7 @@ __global__ void __launch_bounds__(kHoldingThreads, 2)
     out[i] = pack;
   });
   if (label / kWidth % kHoldingThreads == threadIdx.x) {
-    gradient[index * rows.classes + label] =
+    gradient[index * rows.gradient_row_stride + label] =
         slope(held[label / kWidth].lane[label % kWidth], targets.at_label);
   }
 }
@@ -377,8 +377,10 @@ struct Cover {
 
   Cover(const Rows& all, bool aligned, int width, bool prefers_one_block) : rows(all) {
     // A row of the gradient must be aligned as that of the logits is.
-    packed = aligned && rows.class_stride == 1 && (rows.row_stride - rows.classes) % width == 0 &&
-             (rows.classes % width == 0 || rows.classes >= kLeastRaggedClasses);
+    packed = aligned && rows.class_stride == 1 &&
+             (rows.row_stride - rows.gradient_row_stride) % width == 0 &&
+             ((rows.classes % width == 0 && rows.row_stride % width == 0) ||
+              rows.classes >= kLeastRaggedClasses);
     const std::int64_t packs = std::max<std::int64_t>(rows.classes / (packed ? width : 1), 1);
     // Many rows fill the GPU with small teams, which spend less of their time on merging.
     const bool has_many = rows.count >= kManyRows && packs <= kWarp;
@@ -421,7 +423,8 @@ Kernel scores_of(const Rows& rows, bool aligned) {
 template <class T>
 bool can_hold_rows(const Cover& cover) {
   const std::size_t bytes = cover.rows.classes * sizeof(T);
-  if (!cover.packed || cover.rows.classes % kPackWidth<T> != 0 || bytes < kLeastHeldBytes ||
+  if (!cover.packed || cover.rows.classes % kPackWidth<T> != 0 ||
+      cover.rows.row_stride % kPackWidth<T> != 0 || bytes < kLeastHeldBytes ||
       cover.rows.count < 1 || cover.rows.count > std::numeric_limits<int>::max()) {
     return false;
   }
@@ -490,7 +493,8 @@ Kernel CrossEntropy::cuda(const Device& device, const Signature& signature) cons
 
 Kernel CrossEntropyGradient::cuda(const Device& device, const Signature& signature) const {
   return with_floating_type(signature.inputs[0].dtype, [&]<class T>(T) {
-    return gradient_of<T>(Rows::of(signature, IndexGuard::of(device, site), options), signature);
+    return gradient_of<T>(Rows::of_gradient(signature, IndexGuard::of(device, site), options),
+                          signature);
   });
 }
 

@@ -2,9 +2,11 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 
+#include "device/device_state.h"
 #include "ops/base/operands.h"
 #include "reprise/ops/losses.h"
 #include "reprise/ops/views.h"
@@ -59,6 +61,19 @@ double count_logits(const Signature& signature) {
 }
 
 }  // namespace
+
+// The order of a row's sum follows its alignment.
+bool CrossEntropy::takes(const Device& device, const Signature& signature) {
+  return !device.impl().deterministic() && signature.inputs[0].strides[1] == 1 &&
+         std::ranges::all_of(signature.outputs, &Layout::is_dense);
+}
+
+bool CrossEntropyGradient::takes(const Device& device, const Signature& signature) {
+  return !device.impl().deterministic() && signature.inputs[0].strides[1] == 1 &&
+         signature.outputs[0].strides[1] == 1 &&
+         std::ranges::all_of(std::span(signature.inputs).subspan(3), &Layout::is_dense) &&
+         std::ranges::all_of(std::span(signature.outputs).subspan(1), &Layout::is_dense);
+}
 
 // For each logit: a comparison, a subtraction, an exponential and an addition.
 double CrossEntropy::flops(const Signature& signature) {

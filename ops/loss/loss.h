@@ -16,6 +16,8 @@ struct CrossEntropy {
   CrossEntropyOptions options;
   IndexSite site{};
 
+  [[nodiscard]] static bool takes(const Device& device, const Signature& signature);
+
   [[nodiscard]] static double flops(const Signature& signature);
   [[nodiscard]] Kernel cpu(const Device& device, const Signature& signature) const;
   [[nodiscard]] Kernel cuda(const Device& device, const Signature& signature) const;
@@ -24,7 +26,7 @@ struct CrossEntropy {
 };
 
 /// From logits, labels, the gradient of the loss and perhaps the normalizers, which it otherwise
-/// computes again, to the dense gradient of the logits. A row with a bad label gets NaN.
+/// computes again, to the gradient of the logits, by rows. A row with a bad label gets NaN.
 /// Without normalizers, a second output may take the loss itself.
 struct CrossEntropyGradient {
   static constexpr std::string_view kKind = "cross_entropy_gradient";
@@ -35,6 +37,7 @@ struct CrossEntropyGradient {
   [[nodiscard]] static bool may_overwrite(std::size_t input, std::size_t output) {
     return input == 0 && output == 0;
   }
+  [[nodiscard]] static bool takes(const Device& device, const Signature& signature);
 
   [[nodiscard]] static double flops(const Signature& signature);
   [[nodiscard]] Kernel cpu(const Device& device, const Signature& signature) const;

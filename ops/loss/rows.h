@@ -26,6 +26,8 @@ struct Rows {
   std::int64_t row_stride = 0;
   std::int64_t class_stride = 0;
   std::int64_t label_stride = 0;
+  /// Of the gradient. Where there is none, it is that of the logits.
+  std::int64_t gradient_row_stride = 0;
   bool wide_labels = false;
   bool ignores = false;
   std::int64_t ignore_index = 0;
@@ -41,6 +43,7 @@ struct Rows {
             .row_stride = logits.strides[0],
             .class_stride = logits.strides[1],
             .label_stride = labels.strides[0],
+            .gradient_row_stride = logits.strides[0],
             .wide_labels = labels.dtype == DType::int64,
             .guard = guard};
   }
@@ -52,6 +55,14 @@ struct Rows {
     rows.ignore_index = options.ignore_index;
     rows.smoothing = static_cast<float>(options.label_smoothing);
     rows.reduction = options.reduction;
+    return rows;
+  }
+
+  [[nodiscard]] static Rows of_gradient(const runtime::Signature& signature,
+                                        const IndexGuard& guard,
+                                        const CrossEntropyOptions& options) {
+    Rows rows = of(signature, guard, options);
+    rows.gradient_row_stride = signature.outputs[0].strides[0];
     return rows;
   }
 

@@ -14,6 +14,7 @@
 
 #include "backends/cuda/library_check.h"
 #include "backends/cuda/stream.h"
+#include "base/element.h"
 #include "base/log.h"
 #include "ops/kernel/cache.h"
 #include "ops/libraries/cuda_planning.h"
@@ -31,8 +32,7 @@ constexpr int kCandidates = 24;
 constexpr int kWidestSearch = 128;
 
 cudaDataType_t type_of(DType dtype) {
-  if (dtype == DType::float32) return CUDA_R_32F;
-  return dtype == DType::float16 ? CUDA_R_16F : CUDA_R_16BF;
+  return for_floating_type(dtype, CUDA_R_32F, CUDA_R_16BF, CUDA_R_16F);
 }
 
 /// The library's view of one call. It lives on the stack, since it holds the bias's address.

@@ -7,6 +7,8 @@
 #include <optional>
 #include <utility>
 
+#include "base/layout.h"
+#include "device/device_state.h"
 #include "ops/base/operands.h"
 #include "ops/base/precision.h"
 #include "ops/formula/copy.h"
@@ -221,10 +223,41 @@ MatmulProblem MatmulProblem::of(const Signature& signature) {
           .aligned = signature.aligned};
 }
 
-std::shared_ptr<const graph::Operation> Matmul::followed_by(const graph::Operation& next) const {
-  const auto* const elementwise = dynamic_cast<const OpOf<Elementwise>*>(&next);
-  if (relu || elementwise == nullptr || !elementwise->settings().is_relu()) return nullptr;
-  return make_op(Matmul{.relu = true});
+// The libraries' algorithms, and so the order of the sums, follow the strides.
+bool Matmul::takes(const Device& device, const Signature& signature) {
+  const auto suits = [](const Layout& layout) {
+    const std::optional<Matrix> matrix = as_matrix(layout);
+    return matrix && !has_far_rows(layout, *matrix) &&
+           (batch_of(layout.shape) == 1 || matrix->batch_stride != 0);
+  };
+  return !device.impl().deterministic() && suits(signature.inputs[0]) &&
+         suits(signature.inputs[1]) &&
+         (signature.inputs.size() == 2 || signature.inputs[2].is_dense()) &&
+         signature.outputs[0].is_dense();
+}
+
+bool gains_from_padding(const Device& device, const MatmulProblem& p) {
+  // Unaligned kernels are a few times slower, and so take longer than the copies from about this
+  // many multiplications for each element of the operands.
+  constexpr double kLeastIntensity = 32;
+  constexpr double kLeastMultiplications = 0x1p29;
+  constexpr std::int64_t kLongest = std::numeric_limits<std::int32_t>::max() / 8;
+  const auto m = static_cast<double>(p.m);
+  const auto n = static_cast<double>(p.n);
+  const auto k = static_cast<double>(p.k);
+  return (p.dtype != DType::float32 || device.impl().tf32()) &&
+         std::max({p.m, p.n, p.k}) <= kLongest &&
+         static_cast<double>(p.batch) * m * n * k >= kLeastMultiplications &&
+         m * n * k >= kLeastIntensity * (m * k + k * n + m * n);
+}
+
+std::array<std::int64_t, 3> padded_sizes(const MatmulProblem& p) {
+  const auto pack = static_cast<std::int64_t>(runtime::kOperandAlignment / size_bytes(p.dtype));
+  const auto padded = [&](std::int64_t count, bool is_inner) {
+    return is_inner ? divide_up(count, pack) * pack : count;
+  };
+  return {padded(p.m, p.a.by_columns), padded(p.n, true),
+          padded(p.k, !p.a.by_columns || p.b.by_columns)};
 }
 
 double Matmul::flops(const Signature& signature) {

@@ -1,10 +1,11 @@
 #pragma once
 
+#include <array>
 #include <compare>
 #include <cstddef>
 #include <cstdint>
-#include <memory>
 #include <optional>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -42,6 +43,12 @@ struct MatmulProblem {
   friend auto operator<=>(const MatmulProblem&, const MatmulProblem&) = default;
 };
 
+/// Whether it would be faster on a GPU with copies whose rows are aligned, if its own are not.
+[[nodiscard]] bool gains_from_padding(const Device& device, const MatmulProblem& problem);
+
+/// The least m, n and k with which all rows of dense operands are aligned.
+[[nodiscard]] std::array<std::int64_t, 3> padded_sizes(const MatmulProblem& problem);
+
 /// How many matmuls keep their algorithm on one device.
 inline constexpr std::size_t kCachedMatmuls = 4096;
 
@@ -54,8 +61,8 @@ struct Matmul {
 
   bool relu = false;
 
-  [[nodiscard]] std::shared_ptr<const graph::Operation> followed_by(
-      const graph::Operation& next) const;
+  [[nodiscard]] std::string detail() const { return relu ? "relu" : ""; }
+  [[nodiscard]] static bool takes(const Device& device, const Signature& signature);
 
   [[nodiscard]] static double flops(const Signature& signature);
   [[nodiscard]] static std::string_view arithmetic(const Device& device,

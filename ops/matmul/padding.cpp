@@ -3,31 +3,14 @@
 #include <algorithm>
 #include <array>
 #include <cstddef>
-#include <limits>
 #include <utility>
 #include <vector>
 
 #include "base/layout.h"
-#include "device/device_state.h"
 #include "ops/codegen/elementwise.h"
 
 namespace reprise::ops {
 namespace {
-
-bool pays(const Device& device, const MatmulProblem& p) {
-  // Unaligned kernels are a few times slower, and so take longer than the copies from about this
-  // many multiplications for each element of the operands.
-  constexpr double kLeastIntensity = 32;
-  constexpr double kLeastMultiplications = 0x1p29;
-  constexpr std::int64_t kLongest = std::numeric_limits<std::int32_t>::max() / 8;
-  const auto m = static_cast<double>(p.m);
-  const auto n = static_cast<double>(p.n);
-  const auto k = static_cast<double>(p.k);
-  return (p.dtype != DType::float32 || device.impl().tf32()) &&
-         std::max({p.m, p.n, p.k}) <= kLongest &&
-         static_cast<double>(p.batch) * m * n * k >= kLeastMultiplications &&
-         m * n * k >= kLeastIntensity * (m * k + k * n + m * n);
-}
 
 /// One operand as [batch, rows, columns], and as the library is to see it.
 struct Operand {
@@ -88,13 +71,7 @@ void add_clearing(const Device& device, const Operand& operand, int axis,
 
 // The two matrices, any bias, and the result.
 std::vector<Operand> operands_of(const MatmulProblem& p) {
-  const auto pack = static_cast<std::int64_t>(runtime::kOperandAlignment / size_bytes(p.dtype));
-  const auto padded = [&](std::int64_t count, bool is_inner) {
-    return is_inner ? divide_up(count, pack) * pack : count;
-  };
-  const std::int64_t m = padded(p.m, p.a.by_columns);
-  const std::int64_t n = padded(p.n, true);
-  const std::int64_t k = padded(p.k, !p.a.by_columns || p.b.by_columns);
+  const auto [m, n, k] = padded_sizes(p);
   std::vector<Operand> operands{{p.dtype, {p.batch, p.m, p.k}, p.a, p.aligned, {m, k}},
                                 {p.dtype, {p.batch, p.k, p.n}, p.b, p.aligned, {k, n}}};
   if (p.bias) operands.push_back({p.dtype, {1, 1, p.n}, {.leading = n}, p.aligned, {1, n}});
@@ -162,7 +139,7 @@ class PaddedMatmul {
 std::optional<Kernel> padded_matmul(const Device& device, const Signature& signature,
                                     const std::function<Kernel(const Signature&)>& prepare) {
   const MatmulProblem product = MatmulProblem::of(signature);
-  if (!pays(device, product)) return std::nullopt;
+  if (!gains_from_padding(device, product)) return std::nullopt;
   std::vector<Operand> operands = operands_of(product);
   if (std::ranges::none_of(operands, &Operand::is_copied)) return std::nullopt;
   Signature inner{.tune = signature.tune};

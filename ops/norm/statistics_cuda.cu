@@ -1,6 +1,8 @@
 // A block takes a strip of channels, one cache line wide, and a share of the rows. All blocks are
 // resident at once and sweep the rows together.
 
+#include <cub/util_ptx.cuh>
+
 #include <algorithm>
 #include <bit>
 
@@ -95,9 +97,7 @@ __device__ Partial merged(const Partial& a, const Partial& b) {
 
 /// `partial` merged with that of the thread `distance` further on in the warp.
 __device__ Partial merged_down(const Partial& partial, int distance) {
-  return merged(partial, {__shfl_down_sync(kWholeWarp, partial.count, distance),
-                          __shfl_down_sync(kWholeWarp, partial.mean, distance),
-                          __shfl_down_sync(kWholeWarp, partial.squares, distance)});
+  return merged(partial, cub::ShuffleDown<kWarpSize>(partial, distance, kWarpSize - 1, kWholeWarp));
 }
 
 __device__ void finish(const StatisticsWriter& writer, std::int64_t channel, const Partial& total) {

@@ -1,6 +1,8 @@
 // One launch takes many tensors, whose addresses are its arguments. Each block adds the squares of
 // one chunk, and a last launch adds the chunks.
 
+#include <cub/block/block_reduce.cuh>
+
 #include <vector>
 
 #include "ops/kernel/cuda_launch.cuh"
@@ -26,15 +28,7 @@ struct Batch {
 
 // Valid in thread 0.
 __device__ double block_sum(double value) {
-  __shared__ double warp_sums[kThreads / 32];
-  for (int step = 16; step > 0; step /= 2) value += __shfl_down_sync(~0U, value, step);
-  if (threadIdx.x % 32 == 0) warp_sums[threadIdx.x / 32] = value;
-  __syncthreads();
-  double sum = 0;
-  if (threadIdx.x == 0) {
-    for (const double part : warp_sums) sum += part;
-  }
-  return sum;
+  return cub::BlockReduce<double, kThreads>().Sum(value);
 }
 
 __device__ int tensor_of_block(const Batch& batch, int block) {

@@ -1,311 +1,204 @@
 // A₁B₁ + A₂B₂ + … is one matmul of the As side by side and the Bs stacked, and a sum of column
-// sums is the column sum of the stacked terms. This pass copies the operands into such stacks, and
-// `elide_copies` then has most of them made there in the first place.
+// sums is the column sum of the stacked terms. The stacks are joins, whose parts `elide_copies`
+// then mostly has made in place.
 
 #include <algorithm>
+#include <array>
+#include <functional>
 #include <map>
 #include <optional>
-#include <unordered_map>
 #include <utility>
 
-#include "graph/ir/uses.h"
-#include "ops/codegen/elementwise.h"
 #include "ops/matmul/matmul.h"
+#include "ops/passes/matching.h"
 #include "ops/passes/passes.h"
+#include "ops/passes/replacement.h"
+#include "ops/view/pieces.h"
+#include "reprise/ops/elementwise.h"
+#include "reprise/ops/views.h"
 
 namespace reprise::ops {
 namespace {
-
-using graph::BufferId;
-using graph::Node;
-using graph::NodeId;
-using graph::Operand;
-using Kind = Instruction::Kind;
 
 constexpr std::size_t kLeastTerms = 3;
 // The stacks keep every term's operands alive, so a long sum is merged a stretch at a time.
 constexpr std::size_t kMostTerms = 32;
 constexpr std::size_t kMostResultsInStacks = 4;
-constexpr std::size_t kCopiesInANode = 8;
 
 /// A value that is a sum of like terms, and perhaps of one other value.
 struct Sum {
-  std::vector<NodeId> terms;
-  std::vector<NodeId> others;  ///< Its additions and casts.
-  NodeId last = 0;
-  std::optional<NodeId> start;  ///< The addition whose left operand is that other value.
+  std::vector<OpId> terms;
+  std::optional<View> start;  ///< That other value, whose elements have the places of the sum's.
 };
 
-Operand transposed(Operand matrix) {
-  std::swap(matrix.layout.shape[0], matrix.layout.shape[1]);
-  std::swap(matrix.layout.strides[0], matrix.layout.strides[1]);
-  return matrix;
+std::size_t bytes_of(const View& view) {
+  return graph::Operand{.layout = view.layout}.moved_bytes();
 }
 
 // What a term adds up the rows of: two matrices for a matmul, one for column sums, and else none.
-std::vector<Operand> factors_of(const Node& node) {
-  if (const auto* const product = settings_of<Matmul>(node)) {
-    if (product->relu || node.reads.size() != 2 || node.reads[0].layout.shape.rank() != 2) {
-      return {};
-    }
-    const bool thin = 2 * (node.reads[0].moved_bytes() + node.reads[1].moved_bytes()) <
-                      node.writes[0].moved_bytes();
-    return thin ? std::vector{transposed(node.reads[0]), node.reads[1]} : std::vector<Operand>();
+std::vector<View> factors_of(const ir::Op& op) {
+  if (op.inputs.empty() || op.inputs[0].layout.shape.rank() != 2) return {};
+  if (const auto* const matmul = settings_of<Matmul>(op)) {
+    const bool is_skinny =
+        !matmul->relu && op.inputs.size() == 2 &&
+        2 * (bytes_of(op.inputs[0]) + bytes_of(op.inputs[1])) < bytes_of(op.outputs[0]);
+    return is_skinny ? std::vector{graph::transposed(op.inputs[0]), op.inputs[1]}
+                     : std::vector<View>();
   }
-  const auto* const op = settings_of<Elementwise>(node);
-  const bool sums_columns = op != nullptr && op->expression.instructions.size() == 1 &&
-                            node.writes.size() == 1 && op->expression.column_sum_count() == 1 &&
-                            node.reads.size() == 1 && node.reads[0].layout.shape.rank() == 2 &&
-                            op->space == IterationSpace::of_rows(node.reads[0].layout.shape, 1);
-  return sums_columns ? node.reads : std::vector<Operand>();
+  const auto* const own = settings_of<Elementwise>(op);
+  const bool sums_columns = own != nullptr && is_sum(op) &&
+                            own->space == IterationSpace::of_rows(op.inputs[0].layout.shape, 1) &&
+                            op.outputs[0].layout.element_count() == op.inputs[0].layout.shape[1];
+  return sums_columns ? op.inputs : std::vector<View>();
 }
 
-std::size_t most_terms_like(const Node& term) {
-  if (term.reads.size() == 1) return kMostTerms;
-  const std::size_t bytes = term.reads[0].moved_bytes() + term.reads[1].moved_bytes();
-  return std::min(kMostTerms, kMostResultsInStacks * term.writes[0].moved_bytes() / bytes);
-}
-
-// Whether it adds two values, or widens one to float32, element for element as they lie in memory.
-bool passes_sums_on(const Node& node) {
-  const auto* const op = settings_of<Elementwise>(node);
-  if (op == nullptr || node.writes.size() != 1 || node.reads.empty()) return false;
-  const Layout& result = node.writes[0].layout;
-  const auto is_alike = [&](const Operand& read) {
-    return read.layout.shape == result.shape && read.layout.strides == result.strides;
-  };
-  if (!std::ranges::all_of(node.reads, is_alike)) return false;
-  if (node.reads.size() == 1) {
-    return op->expression ==
-           Elementwise::conversion(node.reads[0].layout.dtype, DType::float32).expression;
-  }
-  const DType dtype = result.dtype;
-  const Expression addition{.inputs = {dtype, dtype},
-                            .instructions = {{.kind = Kind::load},
-                                             {.kind = Kind::load, .operands = {1}},
-                                             {.function = Function::add, .operands = {0, 1}}},
-                            .outputs = {{.value = 2, .dtype = dtype}}};
-  return op->expression == addition;
+std::size_t most_terms_like(const ir::Op& term) {
+  if (term.inputs.size() == 1) return kMostTerms;
+  return std::min(kMostTerms, kMostResultsInStacks * bytes_of(term.outputs[0]) /
+                                  (bytes_of(term.inputs[0]) + bytes_of(term.inputs[1])));
 }
 
 class Merger {
  public:
-  explicit Merger(graph::Graph& graph) : graph_(&graph), uses_(graph) {}
+  Merger(ir::Graph& graph, const Rewriting& rewriting) : graph_(&graph), rewriting_(&rewriting) {}
 
-  void visit(NodeId id) {
-    const Node& node = graph_->nodes[id];
-    if (node.writes.size() != 1 || uses_.writers(node.writes[0].buffer).size() != 1 ||
-        !graph::fills_buffer(*graph_, node.writes[0])) {
-      return;
-    }
+  void visit(OpId id) {
+    const ir::Op& op = graph_->op(id);
+    if (op.outputs.size() != 1 || !graph_->definition(op.outputs[0].value)) return;
+    const auto is_alike = [&](const View& input) {
+      return graph::same_steps(input.layout, op.outputs[0].layout);
+    };
     std::optional<Sum> sum;
-    if (!factors_of(node).empty()) {
+    if (!factors_of(op).empty()) {
       sum = {.terms = {id}};
-    } else if (passes_sums_on(node)) {
-      sum = node.reads.size() == 1 ? widened(node.reads[0]) : added(id);
-      if (sum) sum->others.push_back(id);
+    } else if (!sums_.empty() && std::ranges::all_of(op.inputs, is_alike)) {
+      if (is_conversion(op) && op.outputs[0].layout.dtype == DType::float32)
+        sum = widened(op.inputs[0]);
+      if (is_addition(op)) sum = added(op);
     }
-    if (!sum) return;
-    sum->last = id;
-    sums_[node.writes[0].buffer] = *std::move(sum);
+    if (sum) sums_[op.outputs[0].value] = *std::move(sum);
   }
 
   void finish() {
-    std::map<NodeId, const Sum*> ending_at;
-    for (const auto& [buffer, sum] : sums_) {
-      if (sum.terms.size() >= kLeastTerms && has_lasting_operands(sum)) ending_at[sum.last] = &sum;
-    }
-    std::map<NodeId, std::vector<Node>> replacements;
-    std::vector<bool> in_product(graph_->buffers.size());
-    for (const auto& [last, sum] : ending_at) {
-      for (const NodeId term : sum->terms) {
-        if (settings_of<Matmul>(graph_->nodes[term]) == nullptr) break;
-        for (const Operand& read : graph_->nodes[term].reads) in_product[read.buffer] = true;
+    std::erase_if(sums_, [](const auto& entry) { return entry.second.terms.size() < kLeastTerms; });
+    std::vector<bool> in_matmul(graph_->value_count());
+    for (const auto& [value, sum] : sums_) {
+      for (const OpId term : sum.terms) {
+        if (settings_of<Matmul>(graph_->op(term)) == nullptr) break;
+        for (const View& input : graph_->op(term).inputs) in_matmul[input.value] = true;
       }
     }
-    for (const auto& [last, sum] : ending_at) {
-      const std::vector<std::vector<Operand>> factors = factors_of_all(*sum);
+    for (auto& [value, sum] : sums_) {
       // Column sums save too little to keep operands alive that no matmul needs.
-      const auto is_kept = [&](const Operand& part) -> bool { return in_product[part.buffer]; };
-      if (std::ranges::all_of(factors[0], is_kept)) replacements[last] = merge(*sum, factors);
+      const auto is_kept = [&](OpId term) -> bool {
+        return in_matmul[graph_->op(term).inputs[0].value];
+      };
+      if (std::ranges::all_of(sum.terms, is_kept)) merge(value, std::move(sum));
     }
-    // A sum has emptied more nodes than replace it, and none after its last.
-    std::vector<Node>& nodes = graph_->nodes;
-    auto kept = nodes.begin();
-    for (NodeId id = 0; id < nodes.size(); ++id) {
-      if (const auto found = replacements.find(id); found != replacements.end()) {
-        kept = std::ranges::move(found->second, kept).out;
-      } else if (nodes[id].operation) {
-        *kept++ = std::exchange(nodes[id], {});
-      }
-    }
-    nodes.erase(kept, nodes.end());
   }
 
  private:
-  Sum take(BufferId buffer) { return std::move(sums_.extract(buffer).mapped()); }
+  Sum take(const View& view) { return std::move(sums_.extract(view.value).mapped()); }
 
-  // The sum that `read` is, if it takes all of it as it was written and nothing else reads it.
-  [[nodiscard]] const Sum* sum_in(const Operand& read) const {
-    const auto found = sums_.find(read.buffer);
-    const bool suits =
-        found != sums_.end() && uses_.producer(read.buffer) &&
-        uses_.readers(read.buffer).size() == 1 && graph::fills_buffer(*graph_, read) &&
-        graph_->nodes[found->second.last].writes[0].layout.dtype == read.layout.dtype;
+  // The sum that `input` is, if it takes all of it and nothing else does.
+  [[nodiscard]] const Sum* sum_in(const View& input) const {
+    const auto found = sums_.find(input.value);
+    const bool suits = found != sums_.end() && only_user(*graph_, input) && graph_->covers(input) &&
+                       graph_->value(input).dtype == input.layout.dtype;
     return suits ? &found->second : nullptr;
   }
 
-  std::optional<Sum> widened(const Operand& read) {
-    const Sum* const sum = sum_in(read);
-    if (sum == nullptr || sum->start) return std::nullopt;
-    return take(read.buffer);
+  std::optional<Sum> widened(const View& input) {
+    const Sum* const sum = sum_in(input);
+    return sum == nullptr || sum->start ? std::nullopt : std::optional(take(input));
   }
 
   [[nodiscard]] bool can_join(const Sum& a, const Sum& b) const {
-    const Node& term = graph_->nodes[a.terms.front()];
-    const auto loop = [](const Operand& factor) {
+    const ir::Op& term = graph_->op(a.terms.front());
+    const auto kind = [](const View& factor) {
       return std::pair(factor.layout.shape, factor.layout.dtype);
     };
     return !(a.start && b.start) && a.terms.size() + b.terms.size() <= most_terms_like(term) &&
-           std::ranges::equal(factors_of(term), factors_of(graph_->nodes[b.terms.front()]), {},
-                              loop, loop);
+           std::ranges::equal(factors_of(term), factors_of(graph_->op(b.terms.front())), {}, kind,
+                              kind);
   }
 
-  std::optional<Sum> added(NodeId id) {
-    const std::vector<Operand>& reads = graph_->nodes[id].reads;
-    const Sum* const left = sum_in(reads[0]);
-    const Sum* const right = sum_in(reads[1]);
+  std::optional<Sum> added(const ir::Op& op) {
+    const auto has_dtype = [&](const View& input) {
+      return input.layout.dtype == op.outputs[0].layout.dtype;
+    };
+    if (!std::ranges::all_of(op.inputs, has_dtype)) return std::nullopt;
+    const Sum* const left = sum_in(op.inputs[0]);
+    const Sum* const right = sum_in(op.inputs[1]);
     if (left != nullptr && right != nullptr && can_join(*left, *right)) {
-      Sum sum = take(reads[0].buffer);
-      const Sum other = take(reads[1].buffer);
+      Sum sum = take(op.inputs[0]);
+      const Sum other = take(op.inputs[1]);
       sum.terms.insert(sum.terms.end(), other.terms.begin(), other.terms.end());
-      sum.others.insert(sum.others.end(), other.others.begin(), other.others.end());
       if (other.start) sum.start = other.start;
       return sum;
     }
     // Gradients are added on the right.
     if (right == nullptr || right->start) return std::nullopt;
-    Sum sum = take(reads[1].buffer);
-    sum.start = id;
+    Sum sum = take(op.inputs[1]);
+    sum.start = op.inputs[0];
     return sum;
   }
 
-  // They are all read where the sum ends.
-  [[nodiscard]] bool has_lasting_operands(const Sum& sum) const {
-    const auto lasts = [&](NodeId id) {
-      return std::ranges::none_of(graph_->nodes[id].reads, [&](const Operand& read) {
-        return uses_.is_written(read.buffer, id, sum.last);
-      });
-    };
-    return std::ranges::all_of(sum.terms, lasts) && (!sum.start || lasts(*sum.start));
-  }
-
-  [[nodiscard]] std::vector<std::vector<Operand>> factors_of_all(const Sum& sum) const {
-    std::vector<NodeId> terms = sum.terms;
-    std::ranges::sort(terms);
-    std::vector<std::vector<Operand>> factors(graph_->nodes[terms.front()].reads.size());
-    for (const NodeId term : terms) {
-      const std::vector<Operand> own = factors_of(graph_->nodes[term]);
-      for (std::size_t i = 0; i < own.size(); ++i) factors[i].push_back(own[i]);
+  // One factor of all terms, one below the other.
+  Tensor stack(Replacement& with, std::span<const OpId> terms, std::size_t factor) const {
+    std::vector<Piece> pieces;
+    pieces.reserve(terms.size());
+    for (const OpId term : terms) {
+      const Tensor part = with.read(factors_of(graph_->op(term))[factor]);
+      pieces.push_back({part, part.shape()[0]});
     }
-    return factors;
+    const Tensor& one = pieces.front().tensor;
+    Label label = graph_->op(terms.front()).label;
+    label.name += "/stack";
+    return join(Call("stack", one.device(), std::move(label)), "stack", pieces, 0,
+                Layout::dense({one.shape()[0] * std::ssize(terms), one.shape()[1]}, one.dtype()));
   }
 
-  // An earlier stack of `parts`, if they never change once they are read.
-  [[nodiscard]] const Operand* find_stack(const std::vector<Operand>& parts) {
-    const bool lasts = std::ranges::all_of(parts, [&](const Operand& part) {
-      const std::span writers = uses_.writers(part.buffer);
-      return writers.empty() || writers.back() < uses_.readers(part.buffer).front();
-    });
-    const std::vector<Stack>& like = stacks_[parts.front().buffer];
-    const auto known = std::ranges::find(like, parts, &Stack::parts);
-    return lasts && known != like.end() ? &known->whole : nullptr;
-  }
-
-  Operand add_temporary(const Layout& layout, std::string name) {
-    graph_->buffers.push_back({.name = std::move(name), .bytes = layout.extent_bytes()});
-    return {.buffer = static_cast<BufferId>(graph_->buffers.size() - 1), .layout = layout};
-  }
-
-  // `parts` one below the other. The nodes that copy them there, if they are new, join `nodes`.
-  Operand stack(const std::vector<Operand>& parts, const Label& label, std::vector<Node>& nodes) {
-    if (const Operand* const known = find_stack(parts)) return *known;
-    const Layout one = Layout::dense(parts.front().layout.shape, parts.front().layout.dtype);
-    const Operand whole =
-        add_temporary(Layout::dense({one.shape[0] * std::ssize(parts), one.shape[1]}, one.dtype),
-                      label.name + "/stack");
-    for (std::size_t first = 0; first < parts.size(); first += kCopiesInANode) {
-      Node& node = nodes.emplace_back(Node{.label = label});
-      node.label.name += "/stack";
-      Expression copies;
-      for (std::size_t i = first; i < std::min(parts.size(), first + kCopiesInANode); ++i) {
-        const auto value = static_cast<int>(i - first);
-        copies.inputs.push_back(one.dtype);
-        copies.instructions.push_back({.kind = Kind::load, .operands = {value}});
-        copies.outputs.push_back({.value = value, .dtype = one.dtype});
-        node.reads.push_back(parts[i]);
-        node.writes.push_back({whole.buffer, i * one.extent_bytes(), one});
-      }
-      node.operation = make_op(Elementwise{.expression = std::move(copies)});
-    }
-    stacks_[parts.front().buffer].push_back({.parts = parts, .whole = whole});
-    return whole;
-  }
-
-  std::vector<Node> merge(const Sum& sum, const std::vector<std::vector<Operand>>& factors) {
-    Node merged = graph_->nodes[sum.terms.front()];
-    const Operand end = graph_->nodes[sum.last].writes[0];
-    std::optional<Node> addition;
-    if (sum.start) {
-      addition = graph_->nodes[*sum.start];
-      addition->writes[0].buffer = end.buffer;
-    }
+  void merge(ir::ValueId value, Sum sum) {
+    std::ranges::sort(sum.terms, std::bind_front(&ir::Graph::precedes, graph_));
+    const OpId last = graph_->value(value).producer;
+    const ir::Op& first = graph_->op(sum.terms.front());
+    const View end = graph_->op(last).outputs[0];
+    Replacement with(*graph_, *rewriting_, last);
+    const Call call = with.call_like(sum.terms.front());
     // Where the terms were widened, so is their sum, which their own dtype might not hold.
-    merged.writes[0] = {.buffer = addition ? addition->reads[1].buffer : end.buffer,
-                        .layout = Layout::dense(merged.writes[0].layout.shape, end.layout.dtype)};
-    std::vector<Node> nodes;
-    for (std::size_t i = 0; i < factors.size(); ++i) {
-      merged.reads[i] = stack(factors[i], merged.label, nodes);
-    }
-    if (const auto* const op = settings_of<Elementwise>(merged)) {
-      Elementwise whole{op->expression, IterationSpace::of_rows(merged.reads[0].layout.shape, 1)};
-      whole.expression.outputs[0].dtype = end.layout.dtype;
-      merged.operation = make_op(std::move(whole));
+    const Layout layout = Layout::dense(first.outputs[0].layout.shape, end.layout.dtype);
+    const Tensor rows = stack(with, sum.terms, 0);
+    Tensor total;
+    if (const auto* const op = settings_of<Elementwise>(first)) {
+      Elementwise whole{op->expression, IterationSpace::of_rows(rows.shape(), 1)};
+      whole.expression.outputs[0].dtype = layout.dtype;
+      total = call.apply(make_op(std::move(whole)), {&rows, 1}, layout);
     } else {
-      merged.reads[0] = transposed(merged.reads[0]);
+      const Tensor left = transpose(rows, 0, 1, with.where());
+      total = call.apply(make_op(Matmul{}), std::array{left, stack(with, sum.terms, 1)}, layout);
     }
-    for (const auto* members : {&sum.terms, &sum.others}) {
-      for (const NodeId member : *members) {
-        Node gone = std::exchange(graph_->nodes[member], {});
-        if (member != sum.terms.front() && member != sum.start) {
-          graph::absorb(merged, std::move(gone));
-        }
-      }
+    if (sum.start) {
+      const Term start(with.read(*sum.start), with.where());
+      const Tensor both = start + Term(total.view(sum.start->layout), with.where());
+      with.replace({.value = value, .layout = sum.start->layout}, both);
+    } else {
+      with.replace({.value = value, .layout = layout}, total);
     }
-    nodes.push_back(std::move(merged));
-    if (addition) nodes.push_back(*std::move(addition));
-    for (Node& node : nodes) node.cost = runtime::cost_of(node);
-    return nodes;
+    with.finish();
   }
 
-  struct Stack {
-    std::vector<Operand> parts;
-    Operand whole;
-  };
-
-  graph::Graph* graph_;
-  graph::Uses uses_;
-  std::unordered_map<BufferId, Sum> sums_;
-  std::unordered_map<BufferId, std::vector<Stack>> stacks_;  // By the buffer of their first part.
+  ir::Graph* graph_;
+  const Rewriting* rewriting_;
+  std::map<ir::ValueId, Sum> sums_;
 };
 
 }  // namespace
 
-graph::Graph merge_products(graph::Graph graph) {
-  Merger merger(graph);
-  for (NodeId id = 0; id < graph.nodes.size(); ++id) merger.visit(id);
+void merge_products(ir::Graph& graph, const Rewriting& rewriting) {
+  Merger merger(graph, rewriting);
+  for (OpId id = graph.first(); id != ir::kNone; id = graph.after(id)) merger.visit(id);
   merger.finish();
-  return graph;
 }
 
 }  // namespace reprise::ops

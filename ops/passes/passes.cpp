@@ -1,34 +1,49 @@
 #include "ops/passes/passes.h"
 
-#include <utility>
-
-#include "graph/rewrite/passes.h"
+#include "compile/pipeline.h"
 #include "ops/base/op_of.h"
 #include "ops/codegen/ahead.h"
+#include "ops/fusion/passes.h"
 
 namespace reprise::ops {
+namespace {
 
-void erase_emptied(graph::Graph& graph) {
-  std::erase_if(graph.nodes, [](const graph::Node& node) { return !node.operation; });
+// Tries each pattern in turn at every op, also at those that a replacement puts further on.
+template <Pattern*... kPatterns>
+void try_everywhere(ir::Graph& graph, const Rewriting& rewriting) {
+  for (Pattern* const pattern : {kPatterns...}) {
+    for (ir::OpId id = graph.first(); id != ir::kNone; id = graph.after(id)) {
+      pattern(graph, id, rewriting);
+    }
+  }
 }
 
-graph::Graph run_passes(graph::Graph graph, const Rewriting& rewriting) {
-  const auto runs = [&](Pass pass) { return rewriting.runs(pass); };
-  if (runs(Pass::share_values)) graph = share_values(std::move(graph));
-  // These two add in another order than eager work.
-  if (!rewriting.keeps_bits()) {
-    if (runs(Pass::merge_products)) graph = merge_products(std::move(graph));
-    if (runs(Pass::fuse_loss)) graph = fuse_loss(std::move(graph));
-  }
-  graph = order_index_checks(std::move(graph), rewriting);
-  if (runs(Pass::fuse_epilogues)) graph = graph::fuse_epilogues(std::move(graph));
-  if (runs(Pass::fuse_elementwise)) graph = fuse_elementwise(std::move(graph), rewriting);
-  if (runs(Pass::recompute_cheap)) graph = recompute_cheap(std::move(graph), rewriting);
-  if (runs(Pass::elide_copies)) graph = elide_copies(std::move(graph), rewriting);
-  if constexpr (kCudaBuilt) {
-    if (rewriting.device().id().kind == DeviceKind::cuda) compile_ahead(graph, rewriting);
-  }
-  return graph;
+void recognize_attention(ir::Graph& graph, const Rewriting& rewriting) {
+  try_everywhere<raise_attention, share_key_heads>(graph, rewriting);
+  simplify_masks(graph, rewriting);
+}
+
+}  // namespace
+
+void add_own_passes(runtime::OpPasses& passes) {
+  passes.share_statistics = try_everywhere<share_batch_statistics>;
+  passes.recognize_attention = recognize_attention;
+  passes.fuse_loss = try_everywhere<take_logits_directly, compute_loss_with_gradient>;
+  passes.merge_products = merge_products;
+  passes.merge_siblings = try_everywhere<merge_sibling_matmuls>;
+  passes.fuse_epilogues = try_everywhere<fuse_relu, fuse_widening>;
+  passes.pad_matmuls = try_everywhere<pad_matmul>;
+  passes.widen_late = try_everywhere<widen_after_moving, widen_when_loading>;
+  passes.forward_copies = forward_copies;
+  passes.fuse_joins = try_everywhere<sink_join>;
+  passes.expand = expand_composites;
+  passes.order_index_checks = order_index_checks;
+  passes.fuse_elementwise = fuse_elementwise;
+  passes.recompute_cheap = recompute_cheap;
+  passes.elide_copies = elide_copies;
+  passes.batch_lookups = batch_lookups;
+  passes.batch_small_ops = batch_small_ops;
+  if constexpr (kCudaBuilt) passes.compile_ahead = compile_ahead;
 }
 
 }  // namespace reprise::ops

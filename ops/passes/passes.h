@@ -1,28 +1,50 @@
 #pragma once
 
-// The passes that know concrete ops. reprise/passes.h says what each is for. Like those of
-// graph/rewrite/passes.h, they keep a graph's effect on external buffers, and buffers keep their
-// ids.
+// The patterns on a value graph that know concrete ops. Each looks at one op, and if it finds its
+// pattern there, puts a replacement in. passes.cpp says which pass tries which.
 
 #include "compile/rewriting.h"
-#include "graph/ir/graph.h"
+#include "graph/ir/value_graph.h"
 
 namespace reprise::ops {
 
 using runtime::Rewriting;
 
-[[nodiscard]] graph::Graph share_values(graph::Graph graph);
-[[nodiscard]] graph::Graph merge_products(graph::Graph graph);
-[[nodiscard]] graph::Graph fuse_loss(graph::Graph graph);
-[[nodiscard]] graph::Graph elide_copies(graph::Graph graph, const Rewriting& rewriting);
-[[nodiscard]] graph::Graph fuse_elementwise(graph::Graph graph, const Rewriting& rewriting);
-[[nodiscard]] graph::Graph recompute_cheap(graph::Graph graph, const Rewriting& rewriting);
+using Pattern = void(ir::Graph& graph, ir::OpId at, const Rewriting& rewriting);
 
-/// Orders the readers of `fault_flag` with the nodes that check indices, whose ops it hides from
-/// later passes. It cannot be switched off, and comes before any pass that moves an update.
-[[nodiscard]] graph::Graph order_index_checks(graph::Graph graph, const Rewriting& rewriting);
+/// Matmuls and a softmax become attention, with their gradients.
+Pattern raise_attention;
+/// Attention takes the keys and values from before they were repeated for each head.
+Pattern share_key_heads;
+/// A cross-entropy and its gradient skip the casts and slices around them.
+Pattern take_logits_directly;
+/// The gradient of a cross-entropy computes the loss too.
+Pattern compute_loss_with_gradient;
+/// Matmuls of one input become one, and so do their gradients.
+Pattern merge_sibling_matmuls;
+/// A matmul applies the relu after it.
+Pattern fuse_relu;
+/// A matmul writes float32 itself where that leaves the step, as a weight's gradient may.
+Pattern fuse_widening;
+/// A large matmul gets operands whose rows are aligned.
+Pattern pad_matmul;
+/// A join or a nearest resize of widened values moves the narrow ones.
+Pattern widen_after_moving;
+/// An elementwise op loads a widened value from the narrow one.
+Pattern widen_when_loading;
+/// A batch norm takes the statistics that an earlier one has of its input.
+Pattern share_batch_statistics;
+/// The elementwise users of a join move before it.
+Pattern sink_join;
 
-/// Drops the nodes whose operation a pass has taken away.
-void erase_emptied(graph::Graph& graph);
+// These passes keep state from one op to the next.
+
+/// Attention drops a mask that is constant and causal, and skips the future of one that implies it.
+void simplify_masks(ir::Graph& graph, const Rewriting& rewriting);
+void merge_products(ir::Graph& graph, const Rewriting& rewriting);
+/// The users of a copy read its source, where they can do so as fast.
+void forward_copies(ir::Graph& graph, const Rewriting& rewriting);
+/// Replaces each composite by the ops that compute it.
+void expand_composites(ir::Graph& graph, const Rewriting& rewriting);
 
 }  // namespace reprise::ops

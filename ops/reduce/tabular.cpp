@@ -1,7 +1,7 @@
 #include "ops/reduce/tabular.h"
 
 #include "ops/base/order.h"
-#include "ops/base/target.h"
+#include "tensor/target.h"
 
 namespace reprise::ops {
 namespace {
@@ -42,7 +42,7 @@ struct InnerRun {
 };
 
 bool is_worthwhile(const Tensor& x) {
-  return plans_for_gpu(x.device()) && is_floating(x.dtype()) &&
+  return runtime::target_of(x.device()).is_gpu && is_floating(x.dtype()) &&
          x.layout().element_count() >= kLeastElements;
 }
 

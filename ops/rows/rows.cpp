@@ -11,6 +11,9 @@
 #include "ops/formula/copy.h"
 #include "ops/reduce/tabular.h"
 #include "reprise/ops/reductions.h"
+#include "tensor/history.h"
+#include "tensor/storage.h"
+#include "tensor/view_base.h"
 
 namespace reprise {
 namespace ops {
@@ -63,48 +66,45 @@ double count_inputs(const Signature& signature) {
   return static_cast<double>(signature.inputs[0].element_count());
 }
 
-// The space of a softmax as an elementwise node, if it is to be one.
-std::optional<IterationSpace> fusible_space(const Softmax& op, const Tensor& x) {
-  return space_of_reduced_rows(x, std::bitset<Dims::kMaxRank>().set(op.axis));
+// The space of a softmax along `axis` as an elementwise node, if it is to be one.
+std::optional<IterationSpace> fusible_space(int axis, const Tensor& x) {
+  return space_of_reduced_rows(x, std::bitset<Dims::kMaxRank>().set(axis));
 }
 
-std::vector<Tensor> softmax_gradients(const Softmax& op, const Backward& back) {
-  const GradientRule again =
-      differentiable([op](const Backward& next) { return softmax_second_order(op, next); });
-  const Tensor& y = back.outputs[0];
-  Tensor g = back.output_gradients[0];
-  const Call call("gradient", {g}, back.where);
-  const Layout layout = layout_like(call, y, back.inputs[0].dtype());
-  const std::optional<IterationSpace> space = fusible_space(op, y);
-  if (!space) {
-    const SoftmaxGradient gradient{.axis = op.axis, .logarithm = op.logarithm};
-    return {call.apply(make_op(gradient), std::array{y, g}, layout, again)};
+// A step expands it later.
+template <class Settings>
+Tensor issue_composite(const Call& call, const Settings& op, std::span<const Tensor> inputs,
+                       const Layout& layout, GradientRule rule) {
+  if (runtime::is_recording() || !fusible_space(op.axis, inputs[0])) {
+    return call.apply(make_op(op), inputs, layout, std::move(rule));
   }
-  if (g.layout().strides[op.axis] > 1) g = arranged(g, y.layout(), back.where);
-  Formula formula;
-  const Value result = formula.read(y);
-  const Value given = formula.read(g);
-  const Value slope = op.logarithm ? given - compute(Function::exp, result) * formula.row_sum(given)
-                                   : result * (given - formula.row_sum(given * result));
-  return formula.evaluate_all(call, *space, {{slope, layout}}, again);
+  std::vector<Tensor> plain(inputs.size());
+  std::ranges::transform(inputs, plain.begin(), runtime::without_history);
+  const Tensor made = op.expand(call, plain, {&layout, 1}).front();
+  Tensor result =
+      runtime::as_base(runtime::TensorAccess::make(runtime::TensorAccess::storage(made), layout));
+  runtime::remember(Settings::kKind, call.label(), inputs, {&result, 1}, std::move(rule));
+  return result;
+}
+
+Tensor softmax_slope(const Call& call, const Softmax& op, const Tensor& y, const Tensor& g,
+                     DType dtype) {
+  return issue_composite(
+      call, SoftmaxGradient{.axis = op.axis, .logarithm = op.logarithm}, std::array{y, g},
+      layout_like(call, y, dtype),
+      differentiable([op](const Backward& next) { return softmax_second_order(op, next); }));
 }
 
 Tensor normalize(const Call& call, const Tensor& x, int axis, bool logarithm) {
   require_floating(call, x);
   const Softmax op{.axis = axis_of(call, x, axis), .logarithm = logarithm};
-  const GradientRule rule =
-      differentiable([op](const Backward& back) { return softmax_gradients(op, back); });
-  const Layout layout = layout_like(call, x, widened(x.dtype()));
-  const std::optional<IterationSpace> space = fusible_space(op, x);
-  if (!space) return call.apply(make_op(op), {&x, 1}, layout, rule);
-  Formula formula;
-  const Value logit = formula.read(x);
-  const Value shifted = logit - formula.row_max(logit);
-  const Value power = compute(Function::exp, shifted);
-  const Value total = formula.row_sum(power);
-  const Value result =
-      logarithm ? shifted - compute(Function::log, total) : power * (formula.real(1) / total);
-  return formula.evaluate_all(call, *space, {{result, layout}}, rule).front();
+  const auto rule = [op](const Backward& back) {
+    const Tensor& g = back.output_gradients[0];
+    return std::vector{softmax_slope(Call("gradient", {g}, back.where), op, back.outputs[0], g,
+                                     back.inputs[0].dtype())};
+  };
+  return issue_composite(call, op, {&x, 1}, layout_like(call, x, widened(x.dtype())),
+                         differentiable(rule));
 }
 
 }  // namespace
@@ -124,6 +124,35 @@ bool RowLayout::divides_into_packs(int width) const {
 
 bool RowLayout::interleaved() const {
   return starts.count > 1 && starts.inner_stride() < stride;
+}
+
+std::vector<Tensor> Softmax::expand(const Call& call, std::span<const Tensor> inputs,
+                                    std::span<const Layout> outputs) const {
+  const std::optional<IterationSpace> space = fusible_space(axis, inputs[0]);
+  if (!space) return {};
+  Formula formula;
+  const Value logit = formula.read(inputs[0]);
+  const Value shifted = logit - formula.row_max(logit);
+  const Value power = compute(Function::exp, shifted);
+  const Value total = formula.row_sum(power);
+  const Value result =
+      logarithm ? shifted - compute(Function::log, total) : power * (formula.real(1) / total);
+  return formula.evaluate_all(call, *space, {{result, outputs[0]}});
+}
+
+std::vector<Tensor> SoftmaxGradient::expand(const Call& call, std::span<const Tensor> inputs,
+                                            std::span<const Layout> outputs) const {
+  const Tensor& y = inputs[0];
+  const std::optional<IterationSpace> space = fusible_space(axis, y);
+  if (!space) return {};
+  Tensor g = inputs[1];
+  if (g.layout().strides[axis] > 1) g = arranged(g, y.layout(), call.label().where);
+  Formula formula;
+  const Value result = formula.read(y);
+  const Value given = formula.read(g);
+  const Value slope = logarithm ? given - compute(Function::exp, result) * formula.row_sum(given)
+                                : result * (given - formula.row_sum(given * result));
+  return formula.evaluate_all(call, *space, {{slope, outputs[0]}});
 }
 
 // For each logit: a comparison, a subtraction, an exponential, an addition and a division.
@@ -147,6 +176,19 @@ double SelectLargest::flops(const Signature& signature) {
 
 Tensor softmax(const Tensor& x, int axis, SourceLine where) {
   return ops::normalize(ops::Call("softmax", {x}, where), x, axis, false);
+}
+
+Tensor softmax_gradient(const Tensor& result, const Tensor& result_gradient, int axis,
+                        SourceLine where) {
+  const ops::Call call("softmax_gradient", {result, result_gradient}, where);
+  ops::require_floating(call, result);
+  ops::require_same_dtype(call, result, result_gradient);
+  if (result.shape() != result_gradient.shape()) {
+    call.reject(fmt::format("the gradient of {} cannot be {}", to_string(result.shape()),
+                            to_string(result_gradient.shape())));
+  }
+  return ops::softmax_slope(call, {.axis = ops::axis_of(call, result, axis)}, result,
+                            result_gradient, result.dtype());
 }
 
 Tensor log_softmax(const Tensor& x, int axis, SourceLine where) {

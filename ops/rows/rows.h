@@ -31,6 +31,10 @@ struct Softmax {
   int axis = 0;
   bool logarithm = false;
 
+  /// As an elementwise op, where that is as fast, so that it fuses.
+  [[nodiscard]] std::vector<Tensor> expand(const Call& call, std::span<const Tensor> inputs,
+                                           std::span<const Layout> outputs) const;
+
   [[nodiscard]] static double flops(const Signature& signature);
   [[nodiscard]] Kernel cpu(const Device& device, const Signature& signature) const;
   [[nodiscard]] Kernel cuda(const Device& device, const Signature& signature) const;
@@ -44,6 +48,10 @@ struct SoftmaxGradient {
 
   int axis = 0;
   bool logarithm = false;
+
+  /// As an elementwise op, where that is as fast, so that it fuses.
+  [[nodiscard]] std::vector<Tensor> expand(const Call& call, std::span<const Tensor> inputs,
+                                           std::span<const Layout> outputs) const;
 
   [[nodiscard]] static double flops(const Signature& signature);
   [[nodiscard]] Kernel cpu(const Device& device, const Signature& signature) const;

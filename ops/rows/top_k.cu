@@ -2,6 +2,8 @@
 // that one up, and sorts them with a bitonic network: n + k log² k steps. No two keys are equal, so
 // the order in which atomics collect them cannot show in the result.
 
+#include <cub/warp/warp_scan.cuh>
+
 #include <algorithm>
 #include <bit>
 
@@ -36,12 +38,10 @@ __device__ void choose_digit(const unsigned* counts, unsigned needed, Choice& ch
   const unsigned top = kDigits - 1 - threadIdx.x * kShare;
   unsigned own = 0;
   for (unsigned i = 0; i < kShare; ++i) own += counts[top - i];
-  unsigned through = own;
-  for (unsigned distance = 1; distance < kWarp; distance *= 2) {
-    const unsigned earlier = __shfl_up_sync(teams::kWholeWarp, through, distance);
-    if (threadIdx.x >= distance) through += earlier;
-  }
-  unsigned above = through - own;
+  using Scan = cub::WarpScan<unsigned>;
+  __shared__ Scan::TempStorage storage;
+  unsigned above = 0;
+  Scan(storage).ExclusiveSum(own, above);
   for (unsigned i = 0; i < kShare; ++i) {
     const unsigned count = counts[top - i];
     if (above < needed && needed <= above + count) {

@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <optional>
 #include <utility>
 
 #include "ops/elementwise/promotion.h"
@@ -89,12 +90,34 @@ bool fills_only_borders(const Layout& result, std::span<const std::int64_t> widt
   return result.element_count() >= kLeastElements;
 }
 
+// The axis along which `widths` add elements, if they change nothing else.
+std::optional<int> only_padded_axis(const Shape& shape, std::span<const std::int64_t> widths) {
+  std::optional<int> found;
+  for (int i = 0; i < std::ssize(widths); ++i) {
+    const int axis = shape.rank() - 1 - i / 2;
+    if (widths[i] < 0 || (widths[i] > 0 && found && found != axis)) return std::nullopt;
+    if (widths[i] > 0) found = axis;
+  }
+  return found;
+}
+
 Tensor padded(const Call& call, const Tensor& x, std::span<const std::int64_t> widths,
               double value) {
-  Tensor result =
-      call.allocate(layout_like(call, {&x, 1}, padded_shape(call, x.shape(), widths), x.dtype()));
-  const bool by_borders = fills_only_borders(result.layout(), widths);
+  const Layout layout =
+      layout_like(call, {&x, 1}, padded_shape(call, x.shape(), widths), x.dtype());
+  const bool by_borders = fills_only_borders(layout, widths);
   if (!is_floating(x.dtype())) require_value(call, value, x.dtype());
+  if (const std::optional<int> axis = only_padded_axis(x.shape(), widths)) {
+    const std::span own =
+        widths.subspan(static_cast<std::size_t>(x.shape().rank() - 1 - *axis) * 2);
+    return join(call, "pad",
+                {.axis = *axis,
+                 .stretches = {{own[0], false}, {x.shape()[*axis]}, {own[1], false}},
+                 .number = value,
+                 .fills_first = !by_borders},
+                {&x, 1}, layout);
+  }
+  Tensor result = call.allocate(layout);
   const auto fill = [&](const Tensor& part) {
     if (part.layout().element_count() == 0) return;
     Formula border;

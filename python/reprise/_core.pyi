@@ -8,7 +8,8 @@ from collections.abc import (
     Iterable,
     Iterator,
     Mapping,
-    Sequence
+    Sequence,
+    Set
 )
 import enum
 import os
@@ -51,6 +52,17 @@ class Scope:
         """
         `source` is a file and a line that the ops report in place of their own.
         """
+
+    def __enter__(self) -> None: ...
+
+    def __exit__(self, *exception: object) -> None: ...
+
+class Recomputation:
+    """
+    The ops inside a `with` block take no result from earlier ones of the step outside it.
+    """
+
+    def __init__(self) -> None: ...
 
     def __enter__(self) -> None: ...
 
@@ -689,6 +701,8 @@ def softmax(x: Tensor, axis: int = -1) -> Tensor: ...
 
 def log_softmax(x: Tensor, axis: int = -1) -> Tensor: ...
 
+def softmax_gradient(result: Tensor, result_gradient: Tensor, axis: int = -1) -> Tensor: ...
+
 def cumsum(x: Tensor, axis: int) -> Tensor: ...
 
 def top_k(x: Tensor, k: int, axis: int = -1) -> tuple[Tensor, Tensor]:
@@ -867,6 +881,16 @@ class Pass(enum.Enum):
 
     launch_early = 11
 
+    recognize_attention = 12
+
+    merge_siblings = 13
+
+    pad_matmuls = 14
+
+    fuse_joins = 15
+
+    batch_small_ops = 16
+
 def all_passes() -> set[Pass]: ...
 
 class Plan:
@@ -930,6 +954,51 @@ def keep(name: str, tensor: Tensor) -> None:
     """
 
 def _check_not_rebound(arg0: str, arg1: Sequence[Tensor], arg2: Sequence[Tensor], /) -> None: ...
+
+class Host:
+    """
+    The framework, as the body of a staged step sees it. Each `take` or `give` stands for its next memory.
+    """
+
+    def take(self, layout: Layout, misalignment: int = 0) -> Tensor:
+        """
+        A tensor that the host has filled, so many bytes past a multiple of 16.
+        """
+
+    def give(self, tensor: Tensor) -> None:
+        """Has the step leave a tensor without gaps in a memory of the host."""
+
+    def holds(self, tensor: Tensor) -> bool:
+        """Whether a tensor lies in a memory of the host."""
+
+    def pause(self, changed: Sequence[int]) -> None:
+        """
+        Ends a part of the step. The host may then write or free the `changed` memories.
+        """
+
+class Stage:
+    """One launch of a staged step."""
+
+    @property
+    def part(self) -> int:
+        """How many pauses come before it."""
+
+    @property
+    def memories(self) -> list[int]:
+        """The numbers of the host's memories and of the blocks that it uses."""
+
+    @property
+    def plan(self) -> Plan: ...
+
+    def run(self, addresses: Sequence[int]) -> None:
+        """Enqueues it, with an address for each of `memories`."""
+
+def plan_in_stages(device: Device, body: Callable[[Host], object], *, without: Set[Pass] = ()) -> tuple[list[Stage], list[int]]:
+    """
+    Plans a step for a framework that owns its memory and runs some of it itself.
+
+    It returns the stages, and the size of each block. Blocks are numbered after the host's memories.
+    """
 
 class View(enum.Enum):
     """A step is timed one node at a time, or with its overlap."""
@@ -1185,7 +1254,7 @@ class Profile:
 class Profiler:
     """Times every node of a program's real steps while it lives."""
 
-    def __init__(self, program: Program[object], *, every: int = ..., warm_up: int = ..., max_samples: int = ..., view: View | None = None, kernels: bool = ...) -> None:
+    def __init__(self, program: Program[object] | Stage, *, every: int = ..., warm_up: int = ..., max_samples: int = ..., view: View | None = None, kernels: bool = ...) -> None:
         """Times one step in `every`, after the first `warm_up` of each plan."""
 
     def set_enabled(self, enabled: bool) -> None:

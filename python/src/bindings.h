@@ -14,6 +14,7 @@ nb::class_<Device> bind_device(nb::module_& module);
 void bind_dlpack(nb::module_& module, nb::class_<Tensor>& tensor);
 void bind_ops(nb::module_& module, nb::class_<Tensor>& tensor);
 void bind_program(nb::module_& module, nb::class_<Device>& device);
+void bind_stages(nb::module_& module);
 void bind_profile(nb::module_& module);
 void bind_training(nb::module_& module);
 

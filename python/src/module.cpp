@@ -116,6 +116,14 @@ struct AutocastBlock {
   DType dtype;
 };
 
+struct RecomputationBlock {};
+
+struct OpenRecomputation {
+  explicit OpenRecomputation(const RecomputationBlock& /*block*/) {}
+
+  Recomputation recomputation;
+};
+
 struct KeyBlock {
   Tensor key;
   std::uint64_t first = 0;
@@ -164,6 +172,20 @@ void bind_scopes(nb::module_& module) {
       .def(
           "__exit__",
           [](const ScopeBlock& self, const nb::args&) { OpenBlocks<OpenScope>::exit(&self); },
+          exit);
+
+  nb::class_<RecomputationBlock>(
+      module, "Recomputation",
+      "The ops inside a `with` block take no result from earlier ones of the step outside it.")
+      .def(nb::init<>())
+      .def(
+          "__enter__",
+          [](const RecomputationBlock& self) { OpenBlocks<OpenRecomputation>::enter(&self, self); })
+      .def(
+          "__exit__",
+          [](const RecomputationBlock& self, const nb::args&) {
+            OpenBlocks<OpenRecomputation>::exit(&self);
+          },
           exit);
 
   nb::class_<AutocastBlock>(
@@ -215,6 +237,7 @@ void bind_module(nb::module_& module) {
   bind_keyed_draws(module);
   bind_ops(module, tensor);
   bind_program(module, device);
+  bind_stages(module);
   bind_profile(module);
   bind_training(module);
 }

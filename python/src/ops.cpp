@@ -299,6 +299,8 @@ void bind_reductions(nb::module_& module) {
           "The squared deviations over their count less `correction`.")
       .def("softmax", from_python(softmax), "x"_a, "axis"_a = -1)
       .def("log_softmax", from_python(log_softmax), "x"_a, "axis"_a = -1)
+      .def("softmax_gradient", from_python(softmax_gradient), "result"_a, "result_gradient"_a,
+           "axis"_a = -1)
       .def("cumsum", from_python(cumsum), "x"_a, "axis"_a)
       .def(
           "top_k",

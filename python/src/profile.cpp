@@ -2,12 +2,15 @@
 
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/map.h>
+#include <nanobind/stl/variant.h>
 
 #include <utility>
+#include <variant>
 
 #include "bindings.h"
 #include "program.h"
 #include "reprise/profiler.h"
+#include "stages.h"
 
 namespace reprise::python {
 namespace {
@@ -158,19 +161,24 @@ void bind_profile(nb::module_& module) {
                              "Times every node of a program's real steps while it lives.")
       .def(
           "__init__",
-          [](PythonProfiler* self, const PythonProgram& program, std::size_t every,
-             std::size_t warm_up, std::size_t max_samples, std::optional<View> view, bool kernels) {
-            new (self) PythonProfiler{
-                program.device,
-                Profiler(program.program, {every, warm_up, max_samples, view, kernels})};
+          [](PythonProfiler* self, std::variant<const PythonProgram*, const PythonStage*> program,
+             std::size_t every, std::size_t warm_up, std::size_t max_samples,
+             std::optional<View> view, bool kernels) {
+            const ProfilerOptions options{every, warm_up, max_samples, view, kernels};
+            if (const auto* const stage = std::get_if<const PythonStage*>(&program)) {
+              new (self) PythonProfiler{(*stage)->device, Profiler((*stage)->stage, options)};
+              return;
+            }
+            const PythonProgram& whole = *std::get<const PythonProgram*>(program);
+            new (self) PythonProfiler{whole.device, Profiler(whole.program, options)};
           },
           "program"_a, nb::kw_only(), "every"_a = defaults.every, "warm_up"_a = defaults.warm_up,
           "max_samples"_a = defaults.max_samples, "view"_a = nb::none(),
           "kernels"_a = defaults.kernels, WithoutGil(),
-          nb::sig(
-              "def __init__(self, program: Program[object], *, every: int = ..., warm_up: int = "
-              "..., max_samples: int = ..., view: View | None = None, kernels: bool = ...) -> "
-              "None"),
+          nb::sig("def __init__(self, program: Program[object] | Stage, *, every: int = ..., "
+                  "warm_up: int = "
+                  "..., max_samples: int = ..., view: View | None = None, kernels: bool = ...) -> "
+                  "None"),
           "Times one step in `every`, after the first `warm_up` of each plan.")
       .def(
           "set_enabled",

@@ -1,5 +1,10 @@
 #include "reprise/dtype.h"
 
+#include <fmt/format.h>
+
+#include "base/element.h"
+#include "reprise/error.h"
+
 namespace reprise {
 
 std::size_t size_bytes(DType dtype) noexcept {
@@ -37,6 +42,10 @@ std::string_view to_string(DType dtype) noexcept {
       return "uint8";
   }
   return "an unknown dtype";
+}
+
+void refuse_dtype(DType dtype) {
+  throw InternalError(fmt::format("a kernel has no code for {}", to_string(dtype)));
 }
 
 }  // namespace reprise

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <cstring>
+#include <type_traits>
 
 #include "reprise/dtype.h"
 
@@ -92,19 +93,55 @@ REPRISE_HOST_DEVICE inline Float16 from_float<Float16>(float value) {
 #endif
 }
 
-/// Calls `function` with a value of the element type of `dtype`, which is floating.
+/// Throws `InternalError`: an op has let a dtype through to a kernel that has no code for it.
+[[noreturn]] void refuse_dtype(DType dtype);
+
+/// Calls `function` with a value of the element type of `dtype`, which is floating. Like every
+/// switch over dtypes it has no default, so that the compiler finds it when one is added.
 template <class Function>
 decltype(auto) with_floating_type(DType dtype, const Function& function) {
-  if (dtype == DType::bfloat16) return function(BFloat16{});
-  return dtype == DType::float16 ? function(Float16{}) : function(float{});
+  switch (dtype) {
+    case DType::float32:
+      return function(float{});
+    case DType::bfloat16:
+      return function(BFloat16{});
+    case DType::float16:
+      return function(Float16{});
+    case DType::int32:
+    case DType::int64:
+    case DType::uint8:
+    case DType::boolean:
+      break;
+  }
+  refuse_dtype(dtype);
 }
 
 /// Likewise for any dtype. A boolean is a byte that holds 0 or 1.
 template <class Function>
 decltype(auto) with_element_type(DType dtype, const Function& function) {
-  if (dtype == DType::int32) return function(std::int32_t{});
-  if (dtype == DType::int64) return function(std::int64_t{});
-  return is_floating(dtype) ? with_floating_type(dtype, function) : function(std::uint8_t{});
+  switch (dtype) {
+    case DType::int32:
+      return function(std::int32_t{});
+    case DType::int64:
+      return function(std::int64_t{});
+    case DType::uint8:
+    case DType::boolean:
+      return function(std::uint8_t{});
+    case DType::float32:
+    case DType::bfloat16:
+    case DType::float16:
+      break;
+  }
+  return with_floating_type(dtype, function);
+}
+
+/// What goes with a floating `dtype`, such as a library's name for it.
+template <class T>
+[[nodiscard]] T for_floating_type(DType dtype, T of_float32, T of_bfloat16, T of_float16) {
+  return with_floating_type(dtype, [&]<class Element>(Element) {
+    const T of_narrow = std::is_same_v<Element, BFloat16> ? of_bfloat16 : of_float16;
+    return std::is_same_v<Element, float> ? of_float32 : of_narrow;
+  });
 }
 
 }  // namespace reprise

@@ -19,6 +19,7 @@ namespace {
 struct OpenScopes {
   std::string path;
   Phase phase = Phase::forward;
+  bool recomputes = false;
   std::uint64_t forward = 0;
   std::uint64_t last_serial = 0;
   std::vector<std::string> slow_paths;  ///< The innermost is last.
@@ -98,10 +99,39 @@ BackwardScope::~BackwardScope() {
   open_scopes().phase = outer_phase_;
 }
 
+Recomputation::Recomputation() : outer_(std::exchange(open_scopes().recomputes, true)) {}
+
+Recomputation::~Recomputation() {
+  open_scopes().recomputes = outer_;
+}
+
+ScopeOf::ScopeOf(const Label& label)
+    : phase_(label.phase), recomputes_(label.recomputes), forward_(label.forward) {
+  if (const std::size_t end = label.name.rfind('/'); end != std::string::npos) {
+    path_ = label.name.substr(0, end);
+  }
+  if (!label.slow_path.empty()) slow_paths_.push_back(label.slow_path);
+  exchange_with_open_scopes();
+}
+
+ScopeOf::~ScopeOf() {
+  exchange_with_open_scopes();
+}
+
+void ScopeOf::exchange_with_open_scopes() noexcept {
+  OpenScopes& scopes = open_scopes();
+  path_.swap(scopes.path);
+  std::swap(phase_, scopes.phase);
+  std::swap(recomputes_, scopes.recomputes);
+  std::swap(forward_, scopes.forward);
+  slow_paths_.swap(scopes.slow_paths);
+}
+
 Label scoped_label(std::string_view name, SourceLine where) {
   OpenScopes& scopes = open_scopes();
   Label label{.name = scopes.path,
               .phase = scopes.phase,
+              .recomputes = scopes.recomputes,
               .where = where,
               .serial = ++scopes.last_serial,
               .forward = scopes.forward};

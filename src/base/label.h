@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "reprise/scope.h"
 
@@ -12,6 +13,7 @@ namespace reprise {
 struct Label {
   std::string name;  ///< With its scopes, as "block2/up/linear". Users' text: any bytes at all.
   Phase phase = Phase::forward;
+  bool recomputes = false;  ///< See `Recomputation`.
   SourceLine where;
   std::uint64_t serial = 0;   ///< Tells apart the ops of one thread, whatever their names.
   std::uint64_t forward = 0;  ///< For an op of a gradient rule, the serial of the rule's own op.
@@ -46,6 +48,26 @@ class BackwardScope {
   std::string outer_path_;
   Phase outer_phase_;
   std::uint64_t outer_forward_;
+};
+
+/// Replaces this thread's open scopes by those in which the op of `label` was issued.
+class ScopeOf {
+ public:
+  explicit ScopeOf(const Label& label);
+  ~ScopeOf();
+  ScopeOf(const ScopeOf&) = delete;
+  ScopeOf& operator=(const ScopeOf&) = delete;
+  ScopeOf(ScopeOf&&) = delete;
+  ScopeOf& operator=(ScopeOf&&) = delete;
+
+ private:
+  void exchange_with_open_scopes() noexcept;
+
+  std::string path_;
+  Phase phase_;
+  bool recomputes_;
+  std::uint64_t forward_;
+  std::vector<std::string> slow_paths_;
 };
 
 }  // namespace reprise

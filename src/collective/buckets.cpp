@@ -85,8 +85,8 @@ class Packer {
 
 }  // namespace
 
-graph::Graph fill_buckets(graph::Graph graph, const runtime::Rewriting& rewriting) {
-  if (rewriting.runs(Pass::bucket_gradients)) Packer(graph).run();
+graph::Graph fill_buckets(graph::Graph graph, const runtime::Rewriting& /*rewriting*/) {
+  Packer(graph).run();
   return graph;
 }
 

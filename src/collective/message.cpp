@@ -19,8 +19,8 @@ std::shared_ptr<const Message> Message::bucketed() const {
   return std::make_shared<Message>(group_, pattern_, Counts{count}, description_ + remark);
 }
 
-runtime::Rewriter Message::rewriter() const {
-  return fill_buckets;
+void Message::add_passes(runtime::OpPasses& passes) const {
+  passes.bucket_gradients = fill_buckets;
 }
 
 runtime::Kernel Message::prepare(const Device& /*device*/,

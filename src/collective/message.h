@@ -4,6 +4,7 @@
 #include <string>
 
 #include "collective/group.h"
+#include "compile/pipeline.h"
 #include "compile/rendezvous.h"
 
 namespace reprise::collective {
@@ -28,7 +29,7 @@ class Message final : public runtime::CollectiveOp {
     return later != nullptr && later->group_ == group_ && later->pattern_ == pattern_;
   }
   [[nodiscard]] bool capturable() const override { return group_->carrier().capturable(); }
-  [[nodiscard]] runtime::Rewriter rewriter() const override;
+  void add_passes(runtime::OpPasses& passes) const override;
   [[nodiscard]] runtime::Kernel prepare(const Device& device,
                                         const runtime::Signature& signature) const override;
   [[nodiscard]] runtime::Rendezvous rendezvous(const graph::Graph& planned,

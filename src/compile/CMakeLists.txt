@@ -1,3 +1,3 @@
 reprise_layer(compile
-  SOURCES passes.cpp planning.cpp prepared_step.cpp rewriting.cpp
+  SOURCES dump.cpp kernels.cpp passes.cpp pipeline.cpp planning.cpp prepared_step.cpp rewriting.cpp
   USES reprise_record)

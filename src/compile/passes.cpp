@@ -5,7 +5,7 @@
 namespace reprise {
 namespace {
 
-constexpr std::array<std::string_view, static_cast<std::size_t>(Pass::launch_early) + 1> kNames{
+constexpr std::array<std::string_view, static_cast<std::size_t>(Pass::batch_small_ops) + 1> kNames{
     "share_values",
     "merge_products",
     "fuse_epilogues",
@@ -17,7 +17,12 @@ constexpr std::array<std::string_view, static_cast<std::size_t>(Pass::launch_ear
     "reorder",
     "work_in_place",
     "tune",
-    "launch_early"};
+    "launch_early",
+    "recognize_attention",
+    "merge_siblings",
+    "pad_matmuls",
+    "fuse_joins",
+    "batch_small_ops"};
 
 }  // namespace
 

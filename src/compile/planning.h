@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "compile/dump.h"
 #include "compile/rewriting.h"
 #include "graph/plan/plan.h"
 
@@ -14,6 +15,8 @@ struct PlannedGraph {
 
 /// Rewrites a recorded graph, picks its kernels and plans it, within the memory budget if there is
 /// one. Throws `OutOfMemory` if it finds no plan that is small enough.
-[[nodiscard]] PlannedGraph plan_graph(graph::Graph graph, const Rewriting& rewriting);
+[[nodiscard]] PlannedGraph plan_graph(graph::Graph graph, const Rewriting& rewriting, Dump& dump);
+
+[[nodiscard]] graph::PlanOptions plan_options(const Rewriting& rewriting);
 
 }  // namespace reprise::runtime

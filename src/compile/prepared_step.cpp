@@ -8,7 +8,6 @@
 
 #include "base/log.h"
 #include "base/text.h"
-#include "compile/planning.h"
 #include "graph/plan/printing.h"
 #include "graph/verify/verifier.h"
 
@@ -51,22 +50,29 @@ RecordedStep record_step(const Device& device, const Program::Body& body,
   return recording.finish(recording.run_body(body, inputs, options, std::move(program)));
 }
 
+PreparedStep verified_step(PlannedGraph planned, Boundary boundary, const Rewriting& rewriting,
+                           Dump& dump) {
+  if (dump.is_wanted()) dump.add("plan", graph::to_text(planned.plan));
+  graph::verify(planned.plan);
+  std::vector<bool> written = written_buffers(planned.plan.graph);
+  const bool can_launch_early = rewriting.device().properties().compute_major >= 9;
+  return {.plan = std::make_shared<graph::Plan>(std::move(planned.plan)),
+          .kernels = std::move(planned.kernels),
+          .boundary = std::move(boundary),
+          .written = std::move(written),
+          .launches_early = can_launch_early && rewriting.runs(Pass::launch_early)};
+}
+
 PreparedStep prepare_step(const Device& device, RecordedStep recorded,
                           std::span<const InputSpec> specs, const ProgramOptions& options) {
   ProgramOptions joint = options;
   joint.memory_budget_bytes = joint_budget(recorded.graph, recorded.bodies);
   const Rewriting rewriting(device, std::move(joint), recorded);
   std::string ops = ops_to_compare(recorded.graph);
-  auto [plan, kernels] = plan_graph(std::move(recorded.graph), rewriting);
-  std::vector<bool> written = written_buffers(plan.graph);
-  const bool can_launch_early = device.properties().compute_major >= 9;
-  PreparedStep step{.specs = {specs.begin(), specs.end()},
-                    .plan = std::make_shared<graph::Plan>(std::move(plan)),
-                    .kernels = std::move(kernels),
-                    .boundary = std::move(recorded.boundary),
-                    .written = std::move(written),
-                    .launches_early = can_launch_early && rewriting.runs(Pass::launch_early)};
-  graph::verify(*step.plan);
+  Dump dump;
+  PreparedStep step = verified_step(plan_graph(std::move(recorded.graph), rewriting, dump),
+                                    std::move(recorded.boundary), rewriting, dump);
+  step.specs.assign(specs.begin(), specs.end());
   if (const CollectiveOp* const collective = first_collective(step.plan->graph)) {
     step.rendezvous = collective->rendezvous(
         step.plan->graph, {.inputs = describe_inputs(step), .ops = std::move(ops)});

@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "compile/planning.h"
 #include "compile/rendezvous.h"
-#include "compile/rewriting.h"
 #include "graph/plan/plan.h"
 #include "record/recording.h"
 #include "reprise/program.h"
@@ -29,6 +29,10 @@ struct PreparedStep {
                                        std::span<const InputSpec> specs,
                                        const ProgramOptions& options,
                                        std::shared_ptr<ProgramLink> program);
+
+/// Verifies a plan. The step has neither `specs` nor a `rendezvous` yet.
+[[nodiscard]] PreparedStep verified_step(PlannedGraph planned, Boundary boundary,
+                                         const Rewriting& rewriting, Dump& dump);
 
 /// Rewrites the graph, picks kernels, plans and verifies. No tensor changes.
 [[nodiscard]] PreparedStep prepare_step(const Device& device, RecordedStep recorded,

@@ -1,11 +1,10 @@
 #pragma once
 
-// How the passes that know concrete ops reach a step, without the runtime knowing any.
-
 #include <cstddef>
 #include <vector>
 
-#include "graph/ir/graph.h"
+#include "graph/ir/target.h"
+#include "graph/ir/value_graph.h"
 #include "reprise/program.h"
 #include "tensor/node.h"
 
@@ -16,10 +15,11 @@ struct RecordedStep;
 /// What passes may know beside the graph.
 class Rewriting {
  public:
-  /// `device` outlives it.
+  /// `device` outlives it. The passes that $REPRISE_WITHOUT names are switched off too.
   Rewriting(const Device& device, ProgramOptions options, const RecordedStep& step);
 
   [[nodiscard]] const Device& device() const { return *device_; }
+  [[nodiscard]] const graph::Target& target() const;
   [[nodiscard]] const ProgramOptions& options() const { return options_; }
 
   [[nodiscard]] bool runs(Pass pass) const { return !options_.without.contains(pass); }
@@ -28,6 +28,9 @@ class Rewriting {
   /// Whether every result must keep the bits that eager work gives it.
   [[nodiscard]] bool keeps_bits() const;
 
+  /// The address of a value modulo `kOperandAlignment`.
+  [[nodiscard]] std::size_t misalignment(const ir::Value& value) const;
+  [[nodiscard]] std::size_t misalignment(graph::BufferId buffer) const;
   [[nodiscard]] bool is_aligned(const graph::Operand& operand) const;
   [[nodiscard]] Signature signature_of(const graph::Node& node) const;
 

@@ -149,13 +149,14 @@ const char* step_name(const StepTimer* timer) {
 }  // namespace
 
 Executor::Executor(const PreparedStep& step, const Addresses& addresses, const Device& device,
-                   const Probe* probe)
+                   const Probe* probe, Launches launches)
     : timer_(probe == nullptr ? nullptr : probe->timer) {
   const StepTimer* const timer = timer_.get();
   const View view = timer == nullptr ? View::as_run : timer->view();
   const graph::Plan& plan = *step.plan;
   const std::vector<std::byte*> bases = buffer_addresses(step, addresses);
   const bool checked = has_checks(device);
+  const bool may_capture = !checked && launches == Launches::captured;
   if (checked) checked_kernels_ = checked_kernels(device, step, bases, addresses.arena);
   const std::vector<Kernel>& kernels = checked ? checked_kernels_ : step.kernels;
   std::vector<backend::Task> tasks;
@@ -165,7 +166,7 @@ Executor::Executor(const PreparedStep& step, const Addresses& addresses, const D
     const graph::Slot& slot = plan.slots[id];
     backend::Task& task = tasks.emplace_back();
     // A kernel that starts early would blur its own reading and that of the one before.
-    const bool early = step.launches_early && timer == nullptr && !checked;
+    const bool early = step.launches_early && timer == nullptr && may_capture;
     task.enqueue = bind_kernel(node, kernels[id], bases, early);
     begin_with_huge_pages(task, id, device, step, bases, addresses.arena);
     task.fills_cores = !op_of(node).opaque() && !node.operation->communicates();
@@ -180,7 +181,7 @@ Executor::Executor(const PreparedStep& step, const Addresses& addresses, const D
     }
     if (timer != nullptr) timer->attach(id, task);
 
-    const bool captured = node.capturable && !checked;
+    const bool captured = node.capturable && may_capture;
     if (captured && !starts_segment(plan, id + 1)) continue;
     backend::Event* const start = start_event(plan, first, timer);
     Segment& segment = segments_.emplace_back(Segment{.first_node = first});

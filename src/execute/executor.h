@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <span>
 #include <vector>
@@ -23,10 +24,12 @@ struct Addresses {
 /// nodes between them. Under `Checks`, every node runs on its own, in program order.
 class Executor {
  public:
+  enum class Launches : std::uint8_t { captured, one_by_one };
+
   /// With a `probe`, every launch records the events of its timer, and runs the nodes in its view.
   /// `step` outlives the executor.
   Executor(const PreparedStep& step, const Addresses& addresses, const Device& device,
-           const Probe* probe);
+           const Probe* probe, Launches launches = Launches::captured);
 
   /// Null if it is untimed.
   [[nodiscard]] const StepTimer* timer() const { return timer_.get(); }

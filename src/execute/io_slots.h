@@ -5,16 +5,12 @@
 #include <span>
 #include <vector>
 
-#include "compile/prepared_step.h"
+#include "execute/replays.h"
 
 namespace reprise::runtime {
 
 /// Connects the tensors of each call to the inputs and outputs of one plan.
-///
-/// A replay freezes its addresses, so there are two ways to do that. Normally the step works on the
-/// caller's memory itself, with a replay for each set of addresses. A *staged* slot has a buffer of
-/// its own instead, and is copied at each step: that is for addresses that never repeat.
-class IoSlots {
+class IoSlots final : public Slots {
  public:
   /// `step` outlives this.
   IoSlots(Device device, const PreparedStep& step);
@@ -25,12 +21,12 @@ class IoSlots {
   /// Gives each remaining output a tensor of the program that nobody else holds.
   void provide_outputs();
 
-  /// Where the step will find slot `index`, counting inputs and then outputs.
-  [[nodiscard]] std::byte* address(std::size_t index) const;
-  [[nodiscard]] std::size_t size() const { return links_.size(); }
-
-  /// Stages a slot from now on.
-  void stage(std::size_t index);
+  [[nodiscard]] std::size_t size() const override { return links_.size(); }
+  [[nodiscard]] std::byte* address(std::size_t index) const override;
+  [[nodiscard]] bool can_stage(std::span<const std::size_t> /*indices*/) const override {
+    return true;
+  }
+  void stage(std::size_t index) override;
 
   /// Copies staged inputs. It comes before the launch, and notes the writes to come, since a step
   /// that fails may have made some.

@@ -5,17 +5,28 @@
 
 #include "execute/program_state.h"
 #include "execute/sampler.h"
+#include "execute/stage_state.h"
 #include "profile/assembly.h"
 #include "reprise/error.h"
+#include "reprise/stages.h"
 
 namespace reprise {
+namespace {
 
-Profiler::Profiler(const Program& program, const ProfilerOptions& options) {
+const ProfilerOptions& checked(const ProfilerOptions& options) {
   if (options.every == 0 || options.max_samples == 0) {
     throw InvalidArgument("ProfilerOptions::every and max_samples must each be at least 1");
   }
-  sampler_ = program.impl().attach_sampler(options);
+  return options;
 }
+
+}  // namespace
+
+Profiler::Profiler(const Program& program, const ProfilerOptions& options)
+    : sampler_(program.impl().attach_sampler(checked(options))) {}
+
+Profiler::Profiler(const Stage& stage, const ProfilerOptions& options)
+    : sampler_(stage.impl().attach_sampler(checked(options))) {}
 
 Profiler::~Profiler() = default;
 Profiler::Profiler(Profiler&&) noexcept = default;

@@ -56,8 +56,7 @@ std::uint64_t key_shift_for(const Tensor& tensor) {
 }
 
 int fraction_bits_of(DType dtype) {
-  if (dtype == DType::float32) return 23;
-  return dtype == DType::float16 ? 10 : 7;
+  return for_floating_type(dtype, 23, 7, 10);
 }
 
 // The finite values of a floating dtype.
@@ -65,7 +64,7 @@ class Grid {
  public:
   explicit Grid(DType dtype)
       : fraction_bits_(fraction_bits_of(dtype)),
-        top_exponent_(dtype == DType::float16 ? 15 : 127) {}
+        top_exponent_(for_floating_type(dtype, 127, 127, 15)) {}
 
   [[nodiscard]] double largest() const {
     return std::ldexp(2 - std::ldexp(1.0, -fraction_bits_), top_exponent_);

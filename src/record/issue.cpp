@@ -198,6 +198,10 @@ void set_name(const Tensor& tensor, std::string name) {
   TensorAccess::storage(tensor)->rename(std::move(name));
 }
 
+bool is_recording() {
+  return Recording::current() != nullptr;
+}
+
 void refuse_while_recording(std::string_view action, SourceLine where) {
   try {
     RecordingMark::refuse(action);

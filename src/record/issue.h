@@ -91,6 +91,9 @@ class Call {
 [[nodiscard]] std::string name_of(const Tensor& tensor);
 void set_name(const Tensor& tensor, std::string name);
 
+/// Whether the ops that this thread issues join a step, and so may be composites.
+[[nodiscard]] bool is_recording();
+
 /// Throws `InvalidState` while this thread records. `action` is like "making an optimizer".
 void refuse_while_recording(std::string_view action, SourceLine where);
 

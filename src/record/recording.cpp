@@ -161,6 +161,25 @@ std::optional<graph::BufferId> Recording::first_use(const Tensor& tensor) const 
   return found == external_ids_.end() ? std::nullopt : std::optional(found->second);
 }
 
+graph::BufferId Recording::add_result(const Tensor& tensor) {
+  try {
+    check_device(tensor.device());
+    const graph::Operand operand = operand_of(tensor);
+    const graph::Buffer& buffer = graph_.buffers[operand.buffer];
+    // Anything else is also a weight, an input or another result, or is part of a larger buffer.
+    const bool stands_alone = buffer.residence == graph::Residence::temporary &&
+                              tensor.layout().extent_bytes() == buffer.bytes;
+    const Label label{
+        .name = fmt::format("result {}", boundary_.outputs.size()),
+        .phase = graph_.nodes.empty() ? Phase::forward : graph_.nodes.back().label.phase,
+        .where = TensorAccess::storage(tensor)->label().where};
+    boundary_.outputs.push_back(make_output(stands_alone ? tensor : snapshot(tensor, label)));
+  } catch (...) {
+    rethrow_within(fmt::format("result {} of the body", boundary_.outputs.size()));
+  }
+  return boundary_.outputs.back().buffer;
+}
+
 RecordedStep Recording::finish(std::span<const Tensor> results) {
   identity_->collect(graph_);
   for (ChangeCount& change : counts_) change.at_end = *change.count;
@@ -170,23 +189,7 @@ RecordedStep Recording::finish(std::span<const Tensor> results) {
     kept.push_back(make_output(value.tensor));
     boundary_.kept.push_back(value.kept);
   }
-  for (const Tensor& result : results) {
-    try {
-      check_device(result.device());
-      const graph::Operand operand = operand_of(result);
-      const graph::Buffer& buffer = graph_.buffers[operand.buffer];
-      // Anything else is also a weight, an input or another result, or is part of a larger buffer.
-      const bool stands_alone = buffer.residence == graph::Residence::temporary &&
-                                result.layout().extent_bytes() == buffer.bytes;
-      const Label label{
-          .name = fmt::format("result {}", boundary_.outputs.size()),
-          .phase = graph_.nodes.empty() ? Phase::forward : graph_.nodes.back().label.phase,
-          .where = TensorAccess::storage(result)->label().where};
-      boundary_.outputs.push_back(make_output(stands_alone ? result : snapshot(result, label)));
-    } catch (...) {
-      rethrow_within(fmt::format("result {} of the body", boundary_.outputs.size()));
-    }
-  }
+  for (const Tensor& result : results) add_result(result);
   boundary_.outputs.insert(boundary_.outputs.end(), kept.begin(), kept.end());
   for (const auto& [buffer, storage] : externals_) {
     graph_.buffers[buffer].name = storage->label().name;

@@ -145,6 +145,13 @@ class Recording {
   /// State that lasts for this recording, such as its count of random draws.
   [[nodiscard]] Attachments& attachments() { return attachments_; }
 
+  /// What has been recorded so far, for a caller that does not `finish`.
+  [[nodiscard]] graph::Graph& graph() { return graph_; }
+  [[nodiscard]] graph::Operand operand_of(const Tensor& tensor);
+
+  /// Makes the value that `tensor` has now one of the step's results, and returns its buffer.
+  graph::BufferId add_result(const Tensor& tensor);
+
   /// Ends the step with `results`. Nothing may be added afterwards.
   [[nodiscard]] RecordedStep finish(std::span<const Tensor> results);
 
@@ -157,7 +164,6 @@ class Recording {
 
   graph::BufferId add_external(std::shared_ptr<Storage> storage);
   graph::BufferId add_cached_constant(const std::shared_ptr<Storage>& storage);
-  graph::Operand operand_of(const Tensor& tensor);
   [[nodiscard]] IoSlot make_output(const Tensor& tensor);
   [[nodiscard]] Tensor snapshot(const Tensor& tensor, const Label& label);
   void separate_results(std::span<Tensor> results, graph::BufferId first_own);

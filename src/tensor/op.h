@@ -109,10 +109,8 @@ struct GradientRule {
   return rule;
 }
 
-class Rewriting;
-
-/// Passes that know concrete ops. See rewriting.h.
-using Rewriter = graph::Graph (*)(graph::Graph, const Rewriting&);
+class Call;
+struct OpPasses;
 
 class Op : public graph::Operation {
  public:
@@ -155,8 +153,29 @@ class Op : public graph::Operation {
   /// The real numbers that are written into it, such as the -inf of a mask.
   [[nodiscard]] virtual std::vector<float> constants() const { return {}; }
 
-  /// A step that has this op goes through the result once, unless that is null.
-  [[nodiscard]] virtual Rewriter rewriter() const { return nullptr; }
+  [[nodiscard]] bool equals(const Operation& other) const final {
+    return same_as(dynamic_cast<const Op&>(other));
+  }
+
+  /// Whether it would run as well on operands with these strides and this alignment. Their shapes
+  /// and dtypes are those that it was issued with.
+  [[nodiscard]] virtual bool takes(const Device& /*device*/, const Signature& /*signature*/) const {
+    return false;
+  }
+
+  /// Whether a step keeps it whole only while passes look at its meaning, and then calls `expand`.
+  [[nodiscard]] virtual bool is_composite() const { return false; }
+
+  /// Issues ops that compute its outputs, and returns those. It issues nothing and returns none if
+  /// its own kernel is to run.
+  [[nodiscard]] virtual std::vector<Tensor> expand(const Call& /*call*/,
+                                                   std::span<const Tensor> /*inputs*/,
+                                                   std::span<const Layout> /*outputs*/) const {
+    return {};
+  }
+
+  /// Adds the passes that know ops of its kind. See compile/pipeline.h.
+  virtual void add_passes(OpPasses& /*passes*/) const {}
 };
 
 }  // namespace reprise::runtime

@@ -14,11 +14,6 @@ class NamedOperation final : public Operation {
 
   [[nodiscard]] std::string_view kind() const override { return kind_; }
 
-  [[nodiscard]] std::shared_ptr<const Operation> followed_by(const Operation& next) const override {
-    if (!kind_.starts_with("matmul") || next.kind() != "relu") return nullptr;
-    return std::make_shared<NamedOperation>(kind_ + "+relu");
-  }
-
  private:
   std::string kind_;
 };

@@ -18,8 +18,7 @@ struct Builder {
   Operand temporary(std::size_t bytes = 256, std::string name = "t");
   Operand external(std::size_t bytes = 256, std::string name = "e");
 
-  /// Its kind is its name, and it costs its operands' bytes. Kinds that start with "matmul" fuse
-  /// with "relu".
+  /// Its kind is its name, and it costs its operands' bytes.
   Node& add(const std::string& name, std::vector<Operand> reads, std::vector<Operand> writes);
 
   /// Adds a node that writes a new temporary.

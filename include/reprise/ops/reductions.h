@@ -41,6 +41,11 @@ struct ReduceOptions {
 [[nodiscard]] Tensor log_softmax(const Tensor& x, int axis = -1,
                                  SourceLine where = SourceLine::current());
 
+/// For a framework's own backward pass: the gradient of the operand of a `softmax`, from its result
+/// and that one's gradient.
+[[nodiscard]] Tensor softmax_gradient(const Tensor& result, const Tensor& result_gradient,
+                                      int axis = -1, SourceLine where = SourceLine::current());
+
 /// Integers and booleans add up to an int64.
 [[nodiscard]] Tensor cumsum(const Tensor& x, int axis, SourceLine where = SourceLine::current());
 

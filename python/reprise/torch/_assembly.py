@@ -1,209 +1,180 @@
-"""Joins the stages of a graph into one Python function."""
+"""Joins PyTorch's calls and Reprise's stages of one graph into a Python function.
+
+FX drops each value after its last use, and so gives memory back between two stages.
+"""
 
 import operator
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
-import torch
-from torch import fx
+from torch import Tensor, fx
 
 import reprise as rp
-from reprise.torch import _blocks, _coverage
-from reprise.torch._forms import conform, form_of
-from reprise.torch._host_numbers import move_host_numbers
+from reprise.torch._division import Division
+from reprise.torch._forms import Form, conform, form_of
 from reprise.torch._keyed import KEYED
-from reprise.torch._nodes import first_operand, is_pick, is_view, op_name, outputs_of
-from reprise.torch._private import ASSERTIONS
-from reprise.torch._recording import Body, Result
-from reprise.torch._replay import Replay, Source
-from reprise.torch._running_statistics import update_in_place
-from reprise.torch._saved_values import first_saved, is_only_saved
-from reprise.torch._stages import Stage, cut, find_floating
-from reprise.torch._support import find_refusals, main_device
-from reprise.torch._templates import use_templates
+from reprise.torch._launch import Allocate, Launch
+from reprise.torch._nodes import first_operand, is_pick, is_view, outputs_of
+from reprise.torch._recording import Recorder
+from reprise.torch._saved_values import first_saved
 from reprise.torch._twins import TWINS
 
-
-class Step:
-    """A graph for one set of sizes, ready to run."""
-
-    def __init__(
-        self,
-        module: fx.GraphModule,
-        graph: fx.Graph,
-        phase: rp.Phase,
-        *,
-        fills_blocks: bool = False,
-        blocks: Sequence[_blocks.Contents] = (),
-    ) -> None:
-        """A forward graph may fill blocks, and a backward graph is told what those hold."""
-        for copy in graph.find_nodes(op="call_function", target=torch.ops.aten.copy_.default):
-            copy.replace_all_uses_with(first_operand(copy))
-        use_templates(graph)
-        move_host_numbers(module, graph)
-        graph.eliminate_dead_code(lambda node: node.target in ASSERTIONS or node.is_impure())
-        update_in_place(graph)
-
-        device = main_device(graph)
-        refusals = find_refusals(graph, device)
-        floating = find_floating(graph, refusals)
-        stages = cut(graph, refusals, floating)
-        assembly = _Assembly(graph, stages, floating, device, phase, fills_blocks, blocks)
-        self._input_count = assembly.input_count
-        self._function = fx.GraphModule(module, assembly.graph).forward
-        self._coverage = _coverage.Coverage(
-            lowered=Counter(
-                op_name(node)
-                for stage in stages
-                for node in stage.nodes
-                if stage.in_reprise and not is_pick(node)
-            ),
-            fallbacks=_coverage.describe_refusals(refusals, phase),
-            programs=sum(stage.in_reprise for stage in stages),
-        )
-
-    def run(self, inputs: list[Any]) -> Sequence[Any]:
-        """Returns the graph's outputs, and leaves `inputs` empty."""
-        if len(inputs) != self._input_count:
-            raise _blocks.replaced_block_error()
-        _coverage.note_run(self._coverage)
-        outputs: Sequence[Any] = self._function(inputs)
-        return outputs
+# From the inputs, which it takes out of their list, and a way to get each memory that the forward
+# graph has left, to the outputs and the memories that this graph leaves.
+Function = Callable[
+    [list[Any], Callable[[int], Tensor] | None], tuple[list[Any], dict[int, Tensor]]
+]
 
 
-class _Assembly:
-    """Builds a graph of PyTorch's calls and one call for each of Reprise's stages."""
+@dataclass(frozen=True)
+class Staged:
+    """A step as it was recorded and planned."""
+
+    recorded: Recorder
+    stages: Sequence[rp.Stage]
+    allocators: dict[int, Allocate]
+    """For each result and block."""
+    waits_for: rp.Device | None
+
+
+class Assembly:
+    """`inputs` has the graph's input for each of the function's, or None for one that it ignores."""
 
     def __init__(
         self,
-        source: fx.Graph,
-        stages: list[Stage],
-        floating: set[fx.Node],
-        device: torch.device,
-        phase: rp.Phase,
-        fills_blocks: bool,
-        blocks: Sequence[_blocks.Contents],
+        source: Division,
+        staged: Staged,
+        inputs: Sequence[fx.Node | None],
+        forward: "Assembly | None" = None,
     ) -> None:
-        self.graph = fx.Graph()
-        self._floating = floating
-        self._device = device
-        self._phase = phase
-        self._in_reprise = {node for stage in stages if stage.in_reprise for node in stage.nodes}
+        self._source = source
+        self._staged = staged
+        self._forward = forward
+        self._graph = fx.Graph()
         self._values: dict[fx.Node, fx.Node] = {}
         # Those of the values that may lack their traced strides.
         self._loose: set[fx.Node] = set()
-        self._first_saved = first_saved(source)
-        self._slots = _blocks.find_slots(source) if fills_blocks else {}
-        # For each value that leaves in a block, that block.
-        self._filled: dict[fx.Node, fx.Node] = {}
-        # For each value that arrives in a block, that block and its place there.
-        self._arrived: dict[fx.Node, tuple[fx.Node, _blocks.Place]] = {}
+        self._made: dict[int, fx.Node] = {}
+        self._left: dict[int, fx.Node] = {}
+        memories = list(enumerate(staged.recorded.memories))
+        self._results = {memory.node: number for number, memory in memories if memory.is_result}
+        own = {
+            number: memory.node for number, memory in memories if memory.node.graph is source.graph
+        }
+        aliases = {number: node for node, number in staged.recorded.aliases.items()}
+        self._written = {number for number, node in own.items() if node in source.written}
+        self._providers = {n: node for n, node in own.items() if n not in staged.allocators}
+        self._providers |= aliases if forward else {}
 
-        self.input_count = self._add_inputs(source, blocks)
-        for stage in stages:
-            if stage.in_reprise:
-                self._add_replay(stage)
-            else:
-                for node in stage.nodes:
+        self._add_inputs(inputs)
+        for part in source.parts:
+            if not part.in_reprise:
+                for node in part.nodes:
                     self._add_call(node)
-        self._add_outputs(source)
-
-    def _add_inputs(self, source: fx.Graph, blocks: Sequence[_blocks.Contents]) -> int:
-        traced = source.find_nodes(op="placeholder")
-        slots = {place.slot for contents in blocks for place in contents}
-        given: list[fx.Node | _blocks.Contents | None] = [
-            node for slot, node in enumerate(traced) if slot not in slots
-        ]
-        first = _blocks.count_saved_numbers(source)
-        given[first:first] = [*blocks, *_blocks.fillers(len(slots), len(blocks))]
-
-        inputs = self.graph.placeholder("inputs")
-        for index, item in enumerate(given):
-            if item is None:
                 continue
-            value = self.graph.call_function(operator.getitem, (inputs, index))
-            if isinstance(item, fx.Node):
-                self._values[item] = value
-            else:
-                self._arrived.update((traced[place.slot], (value, place)) for place in item)
-        self.graph.call_method("clear", (inputs,))
-        if self._phase == rp.Phase.backward:
-            self._loose.update(traced)
-        for node in source.find_nodes(op="get_attr"):
-            self._values[node] = self.graph.get_attr(node.target)
-        return len(given)
+            for stage in staged.stages:
+                if stage.part == staged.recorded.pauses_before[part]:
+                    self._add_launch(stage)
+        self._outputs = self._collect_outputs()
 
-    def _add_outputs(self, source: fx.Graph) -> None:
-        apart = [output for output in outputs_of(source) if output not in self._filled]
-        outputs = list(fx.map_arg(apart, self._as_traced))
-        if (first := self._first_saved) is not None:
-            for index, saved in enumerate(apart[first:], first):
-                # A view holds its base. If that is an output, it holds autograd's node in turn.
-                if isinstance(saved, fx.Node) and is_view(saved):
-                    outputs[index] = self.graph.call_method("detach", (outputs[index],))
-            blocks = dict.fromkeys(self._filled.values())
-            outputs[first:first] = [*blocks, *_blocks.fillers(len(self._filled), len(blocks))]
-        self.graph.output(outputs)
+    def finish(self) -> Function:
+        """Call it after the backward graph's assembly, which says what this one must leave."""
+        self._graph.output((self._outputs, self._left))
+        function: Function = fx.GraphModule(self._source.module, self._graph).forward
+        return function
+
+    def _add_inputs(self, nodes: Sequence[fx.Node | None]) -> None:
+        inputs = self._graph.placeholder("inputs")
+        self._take = self._graph.placeholder("take")
+        for index, node in enumerate(nodes):
+            if node is not None:
+                self._values[node] = self._graph.call_function(operator.getitem, (inputs, index))
+        self._graph.call_method("clear", (inputs,))
+        if self._source.phase == rp.Phase.backward:
+            self._loose.update(self._values)
+        for node in self._source.graph.find_nodes(op="get_attr"):
+            self._values[node] = self._graph.get_attr(node.target)
+
+    def _collect_outputs(self) -> list[Any]:
+        traced = outputs_of(self._source.graph)
+        outputs = list(fx.map_arg(traced, self._as_traced))
+        first = first_saved(self._source.graph)
+        for index in range(len(traced) if first is None else first, len(traced)):
+            # A view holds its base. If that is an output, it holds autograd's node in turn.
+            if isinstance(saved := traced[index], fx.Node) and is_view(saved):
+                outputs[index] = self._graph.call_method("detach", (outputs[index],))
+        return outputs
 
     def _add_call(self, node: fx.Node) -> None:
         args, kwargs = fx.map_arg((node.args, node.kwargs), self._as_traced)
-        self._values[node] = self.graph.create_node(node.op, node.target, args, kwargs)
+        self._values[node] = self._graph.create_node(node.op, node.target, args, kwargs)
         if (first_operand(node) if is_pick(node) else node).target in TWINS | KEYED:
             self._loose.add(node)
 
     def _as_traced(self, node: fx.Node) -> fx.Node:
-        if node in self._arrived and node not in self._values:
-            self._values[node] = self.graph.call_function(_blocks.take_copy, self._arrived[node])
+        if node not in self._values and node in self._results:
+            self._values[node] = self._memory(self._results[node])
         if node not in self._values:
             self._add_call(node)
         form = form_of(node)
         if node in self._loose and form is not None and form.is_packed:
-            self._loose.remove(node)
             args = (self._values[node], form.shape, form.strides)
-            self._values[node] = self.graph.call_function(conform, args)
+            return self._graph.call_function(conform, args)
         return self._values[node]
 
-    def _add_replay(self, stage: Stage) -> None:
-        body = Body(stage.nodes, self._floating, self._results(stage), self._phase)
-        # The index of each argument. A block is passed once, for all of its values.
-        arguments: dict[fx.Node, int] = {}
-        sources = []
-        for node in body.inputs:
-            value, place = self._arrived.get(node) or (self._values[node], None)
-            sources.append(Source(arguments.setdefault(value, len(arguments)), place))
-        replay = Replay(body, sources, self._device)
-        outputs = self.graph.call_function(replay.run, tuple(arguments))
+    def _exists(self, number: int) -> bool:
+        is_left = self._forward is not None and number in self._forward._made
+        return is_left or number in self._providers or number in self._made
 
-        apart = [result.node for result in body.results if result.slot is None]
-        for index, node in enumerate(apart):
-            self._values[node] = self.graph.call_function(operator.getitem, (outputs, index))
-        if together := [result.node for result in body.results if result.slot is not None]:
-            block = self.graph.call_function(operator.getitem, (outputs, len(apart)))
-            self._filled.update(dict.fromkeys(together, block))
+    def _memory(self, number: int) -> fx.Node:
+        if number in self._made:
+            return self._made[number]
+        if node := self._providers.get(number):
+            made = self._values[node]
+            if node.op != "placeholder":
+                made = self._graph.call_function(
+                    _Expected(self._staged.recorded.memories[number].form, node.name).fit, (made,)
+                )
+        elif self._forward is not None and number in self._forward._made:
+            self._forward._left[number] = self._forward._made[number]
+            made = self._graph.call_method("__call__", (self._take, number))
+        else:  # It has no elements, so that no stage writes it.
+            made = self._graph.call_function(_Fresh(self._staged.allocators[number]).make)
+        self._made[number] = made
+        return made
 
-    def _results(self, stage: Stage) -> list[Result]:
-        members = set(stage.nodes)
-        results = []
-        for node in stage.nodes:
-            outside = [user for user in self._users(node) if user not in members]
-            if outside:
-                seen = any(self._sees_strides(user, node) for user in outside)
-                is_private = not seen and all(user.op == "output" for user in outside)
-                slot = self._slots.get(node) if is_private and _blocks.is_small(node) else None
-                results.append(Result(node, needs_traced_strides=seen, slot=slot))
-        if sum(result.slot is not None for result in results) == 1:
-            return [replace(result, slot=None) for result in results]
-        return results
+    def _add_launch(self, stage: rp.Stage) -> None:
+        staged = self._staged
+        made = {n: staged.allocators[n] for n in stage.memories if not self._exists(n)}
+        launch = Launch(stage, made, staged.recorded.memories, self._written, staged.waits_for)
+        outputs = self._graph.call_function(launch.run, tuple(map(self._memory, launch.taken)))
+        for index, number in enumerate(made):
+            self._made[number] = self._graph.call_function(operator.getitem, (outputs, index))
 
-    def _users(self, node: fx.Node) -> Iterator[fx.Node]:
-        for user in node.users:
-            yield from self._users(user) if user in self._floating else [user]
 
-    def _sees_strides(self, user: fx.Node, node: fx.Node) -> bool:
-        if user.op != "output":
-            return user not in self._in_reprise
-        views = (view for view in node.users if view in self._floating)
-        has_view_as_output = any(user in self._users(view) for view in views)
-        return has_view_as_output or not is_only_saved(node)
+@dataclass(frozen=True, eq=False)
+class _Expected:
+    """What the step was told of a value that PyTorch computes."""
+
+    form: Form
+    name: str
+
+    def fit(self, x: Tensor) -> Tensor:
+        """A few of PyTorch's kernels give other strides or another dtype than tracing says."""
+        form = self.form
+        if x.shape != form.shape:
+            raise rp.InvalidArgument(
+                f"PyTorch traced {self.name} as {form.layout}, but it is {list(x.shape)}"
+            )
+        return conform(x if x.dtype == form.dtype else x.to(form.dtype), form.shape, form.strides)
+
+
+@dataclass(frozen=True, eq=False)
+class _Fresh:
+    """FX can name a method, but no partial function."""
+
+    allocate: Allocate
+
+    def make(self) -> Tensor:
+        return self.allocate()

@@ -4,8 +4,9 @@ AOTAutograd turns the user's code into a forward and a backward graph of ATen op
 aliasing, autocast and the values saved between the two. From there a graph goes this way:
 
     once:                        _pairs, _draws → partition
-    once for each set of sizes:  _sizes → _templates, _running_statistics → _support → _stages →
-                                 _assembly
+    once for each set of sizes:  _division → _recording → Reprise's pipeline → _assembly
+
+The two graphs of training are recorded as one step, unless PyTorch must see each saved value.
 """
 
 import functools
@@ -17,10 +18,10 @@ from torch import fx
 from torch.autograd import forward_ad
 
 import reprise as rp
-from reprise.torch import _blocks, _private
-from reprise.torch._assembly import Step
+from reprise.torch import _private
 from reprise.torch._coverage import run_eagerly
 from reprise.torch._decompositions import decompositions
+from reprise.torch._division import Division
 from reprise.torch._draws import Draws
 from reprise.torch._eager_tracing import REPLACEMENTS
 from reprise.torch._nodes import is_draw
@@ -32,50 +33,62 @@ from reprise.torch._overlap import (
     check_written_views,
 )
 from reprise.torch._pairs import rewrite_pairs
-from reprise.torch._saved_values import mark_saved_values, save_copies_of_written_inputs
-from reprise.torch._sizes import Symbols, with_sizes
+from reprise.torch._saved_values import (
+    count_saved_numbers,
+    find_cargo,
+    mark_saved_values,
+    save_copies_of_written_inputs,
+)
+from reprise.torch._sizes import Symbols
+from reprise.torch._step import PendingBackward, Step
 
-# How many sets of sizes of one graph keep their programs. The least recently used is dropped.
+# How many sets of sizes of one graph keep their plans. The least recently used is dropped.
 MAX_STEPS = 8
+
+_BACKWARD = "reprise_backward"
 
 
 class CompiledGraph:
     """A graph, which becomes a `Step` for each set of sizes it meets."""
 
-    def __init__(self, module: fx.GraphModule, phase: rp.Phase) -> None:
+    def __init__(
+        self, module: fx.GraphModule, phase: rp.Phase, backward: fx.GraphModule | None = None
+    ) -> None:
+        """`backward` is a graph that may be planned with this one."""
         symbols = Symbols(module.graph)
+        if backward is not None and not symbols.includes(Symbols(backward.graph)):
+            backward = None
 
         @functools.lru_cache(MAX_STEPS)
-        def step_for(sizes: tuple[float, ...], **blocks: Any) -> Step:
-            return Step(module, with_sizes(module, symbols.bind(sizes)), phase, **blocks)
+        def step_for(sizes: tuple[float, ...], with_backward: bool) -> Step:
+            bound = symbols.bind(sizes)
+            second = (
+                Division(backward, bound, rp.Phase.backward) if backward and with_backward else None
+            )
+            return Step(Division(module, bound, phase), second)
 
         self._symbols = symbols
-        self._step_for = step_for
+        self.step_for = step_for
         # The step empties it, so that it can free its inputs.
         _private.take_inputs_as_list(self)
-
-    def _run(self, inputs: list[Any], sizes: tuple[float, ...], **blocks: Any) -> Sequence[Any]:
-        if _private.is_in_dual_level():
-            _refuse_dual_tensors(inputs)
-        # The graph holds autocast's casts already.
-        with _private.without_autocast():
-            return self._step_for(sizes, **blocks).run(inputs)
 
 
 class ForwardGraph(CompiledGraph):
     """The graph of inference, or the first of training's two."""
 
-    def __init__(self, module: fx.GraphModule, *, may_fill_blocks: bool) -> None:
-        super().__init__(module, rp.Phase.forward)
-        self._may_fill_blocks = may_fill_blocks
+    def __init__(self, module: fx.GraphModule, backward: fx.GraphModule | None = None) -> None:
+        super().__init__(module, rp.Phase.forward, backward)
         self._overlap = OverlapGuard(module.graph, _private.written_inputs())
 
     def __call__(self, inputs: list[Any]) -> Sequence[Any]:
         sizes = self._symbols.read(inputs)
         self._overlap.check(inputs, sizes)
-        # Hooks on saved tensors expect the values themselves, and would lose a block's label.
-        has_hooks = _private.has_saved_tensors_hooks()
-        return self._run(inputs, sizes, fills_blocks=self._may_fill_blocks and not has_hooks)
+        _refuse_dual_tensors(inputs)
+        # Hooks on saved tensors expect the values themselves.
+        with_backward = not _private.has_saved_tensors_hooks()
+        # The graph holds autocast's casts already.
+        with _private.without_autocast():
+            return self.step_for(sizes, with_backward).run(inputs)
 
 
 class BackwardGraph(CompiledGraph):
@@ -83,9 +96,10 @@ class BackwardGraph(CompiledGraph):
 
     def __init__(self, module: fx.GraphModule) -> None:
         super().__init__(module, rp.Phase.backward)
-        self._first_block = _blocks.count_saved_numbers(module.graph)
+        self._first_saved = count_saved_numbers(module.graph)
         traced = module.graph.find_nodes(op="placeholder")
-        # From the end, as blocks may stand for some of the inputs before them.
+        self._input_count = len(traced)
+        # From the end, as a carrier may stand for some of the inputs before them.
         self._gradients = [
             i for i, node in enumerate(traced, -len(traced)) if _private.is_gradient_input(node)
         ]
@@ -99,11 +113,15 @@ class BackwardGraph(CompiledGraph):
             )
         for index in self._gradients:
             inputs[index] = _materialized(inputs[index])
-        blocks = _blocks.read_labels(inputs, self._first_block)
-        return self._run(inputs, self._symbols.read(inputs), blocks=blocks)
+        _refuse_dual_tensors(inputs)
+        pending: PendingBackward | None = find_cargo(inputs, self._first_saved, self._input_count)
+        with _private.without_autocast():
+            return (pending or self.step_for(self._symbols.read(inputs), False)).run(inputs)
 
 
 def _refuse_dual_tensors(inputs: Sequence[Any]) -> None:
+    if not _private.is_in_dual_level():
+        return
     tensors = (x for x in inputs if isinstance(x, torch.Tensor))
     if any(forward_ad.unpack_dual(x).tangent is not None for x in tensors):
         raise rp.InvalidArgument(
@@ -160,7 +178,7 @@ def _partition(
         _take_draws_of_backward(backward)
     save_copies_of_written_inputs(forward, backward.graph, first=num_fwd_outputs)
     mark_saved_values(forward.graph, first=num_fwd_outputs)
-    _blocks.note_slots(forward.graph, backward.graph, first=num_fwd_outputs)
+    forward.meta[_BACKWARD] = backward
     return forward, backward
 
 
@@ -176,18 +194,18 @@ def _drop_effects_of_the_other(module: fx.GraphModule, *, is_backward: bool) -> 
     module.recompile()
 
 
-def _compile_forward(module: fx.GraphModule, _: Any, *, may_fill_blocks: bool) -> CompiledGraph:
+def _compile_forward(module: fx.GraphModule, _: Any, *, may_join: bool) -> CompiledGraph:
     check_written_inputs(module.graph)
     _private.decline_saved_tensors()
-    if may_fill_blocks:
+    if may_join:
         _private.forget_saved_tensors()
-    return ForwardGraph(module, may_fill_blocks=may_fill_blocks)
+    return ForwardGraph(module, module.meta.get(_BACKWARD) if may_join else None)
 
 
 def _compile_inference(module: fx.GraphModule, _: Any, *, takes_draws: bool) -> CompiledGraph:
     check_written_inputs(module.graph)
     _rewrite(module, _private.learned_inputs(), takes_draws=takes_draws).draw_key_in(module)
-    return ForwardGraph(module, may_fill_blocks=False)
+    return ForwardGraph(module)
 
 
 def backend(
@@ -206,9 +224,9 @@ def backend(
     check_options(mode, options)
     # Compiled autograd could neither trace nor run a keyed op.
     takes_draws = not (leaves_draws_to_pytorch(options) or _private.compiles_autograd())
-    may_fill_blocks = _private.may_save_other_tensors(module.graph, example_inputs)
+    may_join = _private.may_save_other_tensors(module.graph, example_inputs)
     compile_graph = _private.aot_autograd(
-        fw_compiler=functools.partial(_compile_forward, may_fill_blocks=may_fill_blocks),
+        fw_compiler=functools.partial(_compile_forward, may_join=may_join),
         bw_compiler=lambda graph, _: BackwardGraph(graph),
         inference_compiler=functools.partial(_compile_inference, takes_draws=takes_draws),
         partition_fn=functools.partial(_partition, takes_draws=takes_draws),

@@ -22,7 +22,7 @@ _ARITHMETIC = """
     nan_to_num sigmoid_backward silu_backward smooth_l1_loss softplus softplus_backward
     tanh_backward
 """
-_PRIVATE_ARITHMETIC = (PrivateOps.prelu, PrivateOps.prelu_backward, PrivateOps.softmax_backward)
+_PRIVATE_ARITHMETIC = (PrivateOps.prelu, PrivateOps.prelu_backward)
 _MOVES = (
     *(aten.detach, aten.pixel_shuffle, aten.pixel_unshuffle),
     *(PrivateOps.reshape_alias, PrivateOps.unsafe_view),

@@ -1,8 +1,10 @@
 """Reprise's devices as guests of PyTorch: on its stream, in its memory and by its switches."""
 
 import atexit
+import contextlib
 import functools
-from collections.abc import Iterable
+import threading
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import torch
@@ -14,6 +16,8 @@ from reprise.torch._lowerings import CONVOLUTIONS, PRODUCTS
 from reprise.torch._value_checks import raise_if_from_a_check
 
 _ALIGNMENT_BYTES = 256
+
+_thread = threading.local()
 
 
 def tf32_switches(nodes: Iterable[fx.Node]) -> list[str]:
@@ -45,9 +49,42 @@ class Settings(NamedTuple):
             deterministic or _private.is_cudnn_deterministic(),
         )
 
+    @property
+    def is_current(self) -> bool:
+        """Whether PyTorch would allocate and launch on this GPU and stream."""
+        index = self.device.index
+        return self.stream is None or (
+            index == _private.current_gpu() and self.stream == _private.current_stream(index)
+        )
+
+    @contextlib.contextmanager
+    def made_current(self) -> Iterator[None]:
+        """The work in the block is ordered with that of the stream which is current around it."""
+        assert self.stream is not None
+        outer = torch.cuda.current_stream(self.device)
+        own = (
+            torch.cuda.ExternalStream(self.stream, self.device)
+            if self.stream
+            else torch.cuda.default_stream(self.device)
+        )
+        with torch.cuda.device(self.device):
+            if outer.cuda_stream == self.stream:
+                yield
+                return
+            own.wait_stream(outer)
+            with torch.cuda.stream(own):
+                yield
+            outer.wait_stream(own)
+
+    def make_context(self) -> None:
+        """Autograd's thread has no CUDA context before such a call, and libraries expect one."""
+        if self.stream is not None and not hasattr(_thread, "has_context"):
+            torch.cuda.current_stream().query()
+            _thread.has_context = True
+
 
 class _PyTorchAllocator:
-    """Puts the arenas in PyTorch's allocator, which then counts them and can use them again."""
+    """Puts the device's own memory in PyTorch's allocator, which then counts them and can use them again."""
 
     def __init__(self, device: torch.device) -> None:
         self._device = device

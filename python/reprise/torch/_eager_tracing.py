@@ -75,6 +75,21 @@ def _may_be_ignored(scale: float, size: int) -> bool:
     return 1 < scale < 3 and scale != 2 and not statically_known_true(size * (scale % 1) >= 1)
 
 
+def _attention(
+    traced: Op,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    mask: Tensor | None = None,
+    *args: Any,
+    **kwargs: Any,
+) -> Any:
+    """PyTorch writes attention out unless a mask lies by rows, which a position bias seldom does."""
+    if mask is not None and mask.dim() > 0 and not statically_known_true(mask.stride(-1) == 1):
+        mask = mask.contiguous()
+    return traced(query, key, value, mask, *args, **kwargs)
+
+
 def _as_eager(op: Any, _: Op, *args: Any) -> Any:
     return eager_kernel(op)(*args)
 
@@ -96,6 +111,7 @@ REPLACEMENTS: dict[Any, Op] = {
     aten.index_fill.int_Tensor: _index_fill,
     aten.index_fill_.int_Tensor: _index_fill_in_place,
     aten.one_hot.default: _one_hot,
+    aten.scaled_dot_product_attention.default: _attention,
     **{op: functools.partial(_resize, op) for ops in _RESIZES for op in (ops.vec, ops.default)},
     **{op: functools.partial(_as_eager, op) for op in _MARGIN_LOSSES},
 }

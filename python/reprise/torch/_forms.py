@@ -98,4 +98,9 @@ def conform(x: torch.Tensor, shape: tuple[int, ...], strides: tuple[int, ...]) -
     # The traced shape of a library's opaque workspace may be wrong, and then so are its strides.
     if x.stride() == strides or x.shape != shape:
         return x
-    return x.new_empty_strided(shape, strides).copy_(x)
+    if all(size == 1 or a == b for size, a, b in zip(shape, x.stride(), strides, strict=True)):
+        return x.as_strided(shape, strides)
+    result = x.new_empty_strided(shape, strides)
+    once = tuple(slice(None if stride else 1) for stride in strides)
+    result[once].copy_(x[once])
+    return result

@@ -15,14 +15,17 @@ _PYTORCH = str(Path(torch.__file__).parent) + "/"
 _STEP = re.compile(r"\[(?:'([^']*)'|(\d+))\]|\.(\w+)")
 # How a forward method, or a decorator around it, refers to the compiled module itself.
 _ROOT = re.compile(r"^(self|fn|args\.0)(\.|$)")
+_IMPORTED = "G['__import_"
 
 
 def module_path(node: fx.Node) -> str:
     """Returns the path of the innermost module as `named_modules` has it, or else nothing."""
     stack = node.meta.get("nn_module_stack") or node.meta.get("fwd_nn_module_stack")
-    if not stack:
+    # A module that a library keeps as a global has no place in the model.
+    codes = [code for code, _ in (stack or {}).values() if not code.startswith(_IMPORTED)]
+    if not codes:
         return ""
-    code, _ = next(reversed(stack.values()))
+    code = codes[-1]
     steps = ["".join(step) for step in _STEP.findall(code)]
     return _ROOT.sub("", ".".join(step for step in steps if step not in NOT_MODULES))
 

@@ -133,6 +133,9 @@ _FORWARD_AD = _find("torch.autograd.forward_ad")
 _find("torch.autograd.forward_ad:_current_level")
 
 
+keeps_graph = _find("torch:_C._autograd._get_current_graph_task_keep_graph")
+
+
 def has_saved_tensors_hooks() -> bool:
     return _top_saved_tensors_hooks(True) is not None
 
@@ -196,6 +199,7 @@ _AOT_SETTINGS = {
 }
 for _setting in _AOT_SETTINGS:
     _find(f"torch._functorch.config:{_setting}")
+_find("torch._functorch.config:activation_memory_budget")
 _find("torch._inductor.config:fallback_random")
 
 
@@ -256,6 +260,13 @@ def is_nested_region(joint_inputs: Any) -> bool:
 def is_of_backward(node: fx.Node) -> bool:
     """Returns whether autograd issued the node, and not the user's forward code."""
     return bool(node.meta.get("partitioner_tag") == "is_backward")
+
+
+def is_checkpointed(node: fx.Node) -> bool:
+    """Returns whether the user has asked the backward graph to compute this forward op again."""
+    policy = getattr(node.meta.get("recompute"), "name", "")
+    is_asked = policy.endswith("RECOMPUTE") or _AOT_CONFIG.activation_memory_budget < 1
+    return is_asked and not is_of_backward(node)
 
 
 def tag_custom_gradients(nodes: Iterable[fx.Node]) -> None:

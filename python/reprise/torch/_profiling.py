@@ -7,7 +7,6 @@ import tempfile
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import reprise as rp
 from reprise.torch._coverage import Coverage, coverage
@@ -23,11 +22,11 @@ class ProfileSession:
         self._every = every
         self._kernels = kernels
         # In the order of their first runs.
-        self._profilers: dict[rp.Program[Any], rp.Profiler] = {}
+        self._profilers: dict[rp.Stage, rp.Profiler] = {}
         self._finished: list[rp.Profile] = []
 
     def report(self) -> rp.Profile:
-        """Returns one profile of all programs, forward and backward, as if each ran once a step."""
+        """Returns one profile of all stages, forward and backward, as if each ran once a step."""
         parts = self._parts()
         if not parts:
             raise rp.InvalidState(
@@ -52,11 +51,11 @@ class ProfileSession:
     def _repr_html_(self) -> str:
         return self.report()._repr_html_()
 
-    def _watch(self, program: "rp.Program[Any]") -> None:
-        if program not in self._profilers:
+    def _watch(self, stage: rp.Stage) -> None:
+        if stage not in self._profilers:
             # The user warms up outside the block, which may hold a single step.
-            self._profilers[program] = rp.Profiler(
-                program, every=self._every, warm_up=0, kernels=self._kernels
+            self._profilers[stage] = rp.Profiler(
+                stage, every=self._every, warm_up=0, kernels=self._kernels
             )
 
     def _parts(self) -> list[rp.Profile]:
@@ -89,7 +88,7 @@ def profile(*, every: int = 1, kernels: bool = False) -> Iterator[ProfileSession
             session._finish()
 
 
-def note_run(program: "rp.Program[Any]") -> None:
-    """Has the open block, if there is one, time a program that is about to run."""
+def note_run(stage: rp.Stage) -> None:
+    """Has the open block, if there is one, time a stage that is about to run."""
     for session in _open:
-        session._watch(program)
+        session._watch(stage)

@@ -1,12 +1,27 @@
-"""The values that a forward graph hands to its backward graph."""
+"""The values that a forward graph hands to its backward graph.
+
+PyTorch's partitioner picks them. Where the two graphs are planned as one step, those that only
+Reprise reads are left to its pipeline, and one tensor carries the step's memory in their place.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import torch
-from torch import fx
+from torch import Tensor, fx
 
+import reprise as rp
+from reprise.torch import _private
+from reprise.torch._division import Division
+from reprise.torch._forms import MAX_RANK, form_of
 from reprise.torch._nodes import memory_of, outputs_of, written_operands
 
 _ONLY_SAVED = "reprise_only_saved"
 _FIRST_SAVED = "reprise_first_saved"
+_CARGO = "reprise_cargo"
+# It has no elements, and more axes than any tensor that Reprise would save.
+_CARRIER_SHAPE = (0,) * (MAX_RANK + 1)
 
 
 def save_copies_of_written_inputs(forward: fx.GraphModule, backward: fx.Graph, first: int) -> None:
@@ -47,6 +62,81 @@ def first_saved(graph: fx.Graph) -> int | None:
 def is_only_saved(node: fx.Node) -> bool:
     """Returns whether `mark_saved_values` has noted the node."""
     return _ONLY_SAVED in node.meta
+
+
+def count_saved_numbers(backward: fx.Graph) -> int:
+    """Returns the index among a backward graph's inputs at which the saved tensors start."""
+    inputs = backward.find_nodes(op="placeholder")
+    return next((i for i, node in enumerate(inputs) if not _private.is_number(node)), len(inputs))
+
+
+@dataclass(frozen=True)
+class Handover:
+    """For each saved tensor, the backward graph's input and the forward graph's value."""
+
+    private: dict[fx.Node, fx.Node]
+    """Those that PyTorch never sees."""
+    shared: dict[fx.Node, fx.Node]
+
+    @staticmethod
+    def between(forward: Division, backward: Division) -> "Handover":
+        outputs = outputs_of(forward.graph)
+        first = first_saved(forward.graph) or 0
+        inputs = backward.inputs[count_saved_numbers(backward.graph) :]
+        saved = {
+            node: value
+            for node, value in zip(inputs, outputs[first:], strict=False)
+            if isinstance(value, fx.Node)
+            and form_of(value)
+            and _private.is_saved_by_autograd(value)
+        }
+
+        def is_reprises(node: fx.Node, value: fx.Node) -> bool:
+            made = memory_of(value)
+            return (
+                made in forward.in_reprise
+                and all(user.op == "output" for user in forward.outside_users(made))
+                and (value in forward.in_reprise or value in forward.floating)
+                and node not in backward.written
+                and not any(backward.outside_users(node))
+            )
+
+        ours = {value for node, value in saved.items() if is_reprises(node, value)}
+        ours -= {value for node, value in saved.items() if not is_reprises(node, value)}
+        others = [*outputs[:first], *(value for value in outputs[first:] if value not in ours)]
+        seen = {memory_of(value) for value in others if isinstance(value, fx.Node)}
+        private = {node: value for node, value in saved.items() if memory_of(value) not in seen}
+        return Handover(
+            private, {node: value for node, value in saved.items() if node not in private}
+        )
+
+    @property
+    def stand_ins(self) -> int:
+        """How many saved tensors take the place of the private ones. The first is the carrier."""
+        return len(self.private) if _private.COUNTS_SAVED_TENSORS else 1
+
+
+def carrier_of(cargo: object, device: torch.device) -> Tensor:
+    """Returns a tensor for autograd to save, which keeps `cargo` for as long as it lives."""
+    carrier = torch.empty(_CARRIER_SHAPE, dtype=torch.uint8, device=device)
+    setattr(carrier, _CARGO, cargo)
+    return carrier
+
+
+def find_cargo(inputs: Sequence[Any], first: int, traced_count: int) -> Any:
+    """Returns what a backward graph's first saved tensor carries, or None if it is no carrier."""
+    given = inputs[first] if first < len(inputs) else None
+    cargo = getattr(given, _CARGO, None)
+    if cargo is None and (len(inputs) != traced_count or _looks_like_a_carrier(given)):
+        raise rp.InvalidState(
+            "a hook has replaced the saved tensor that stands for Reprise's own values: set hooks "
+            "around the forward pass, with torch.autograd.graph.saved_tensors_hooks"
+        )
+    return cargo
+
+
+def _looks_like_a_carrier(x: object) -> bool:
+    return isinstance(x, Tensor) and x.dtype is torch.uint8 and x.shape == _CARRIER_SHAPE
 
 
 def _written_names(graph: fx.Graph) -> set[str]:

@@ -36,10 +36,9 @@ class Symbols:
         if type(value) in _NUMBER_TYPES and value.node.expr.is_Symbol:
             self._places.setdefault(value.node.expr, (index, axis))
 
-    @property
-    def are_all_inputs(self) -> bool:
-        """Whether none is read from the shape of a tensor."""
-        return all(axis is None for _, axis in self._places.values())
+    def includes(self, other: "Symbols") -> bool:
+        """Returns whether these symbols give all the other's too."""
+        return other._places.keys() <= self._places.keys()
 
     def read(self, inputs: Sequence[Any]) -> tuple[float, ...]:
         """Returns the symbols' values in one call."""

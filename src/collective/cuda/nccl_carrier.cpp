@@ -35,11 +35,22 @@ namespace {
 using Seconds = std::chrono::duration<double>;
 
 ncclDataType_t type_of(DType dtype) {
-  if (dtype == DType::float32) return ncclFloat32;
-  if (dtype == DType::bfloat16) return ncclBfloat16;
-  if (dtype == DType::float16) return ncclFloat16;
-  if (dtype == DType::int32) return ncclInt32;
-  return dtype == DType::int64 ? ncclInt64 : ncclUint8;
+  switch (dtype) {
+    case DType::float32:
+      return ncclFloat32;
+    case DType::bfloat16:
+      return ncclBfloat16;
+    case DType::float16:
+      return ncclFloat16;
+    case DType::int32:
+      return ncclInt32;
+    case DType::int64:
+      return ncclInt64;
+    case DType::uint8:
+    case DType::boolean:
+      return ncclUint8;
+  }
+  refuse_dtype(dtype);
 }
 
 ncclRedOp_t operation_of(Combination combination) {

@@ -121,6 +121,14 @@ def softmax_or_zeros(x: rp.Tensor, axis: int) -> rp.Tensor:
     return rp.where(is_empty, 0, rp.softmax(rp.where(is_empty, 0, x), axis))
 
 
+@lowers(PrivateOps.softmax_backward)
+def _softmax_backward(
+    call: Call, gradient: rp.Tensor, result: rp.Tensor, axis: int, *_: Any
+) -> rp.Tensor:
+    require(gradient.dtype == result.dtype, "its operands differ in dtype")
+    return to(rp.softmax_gradient(result, gradient, axis), call.dtype)
+
+
 @lowers(PrivateOps.log_softmax)
 def _log_softmax(call: Call, x: rp.Tensor, axis: int, *_: Any) -> rp.Tensor:
     return rp.log_softmax(to(x, call.dtype), axis)

@@ -56,6 +56,10 @@ class Call:
     def operand_form(self, index: int) -> Form:
         return known_form(arguments(self.node)[index])
 
+    def dtype_of(self, index: int) -> rp.DType:
+        """The traced dtype of one of several results, which is used."""
+        return DTYPES[known_form(picks(self.node, index)[0]).dtype]
+
     def uses(self, index: int) -> bool:
         """Returns whether one of several results is needed."""
         return bool(picks(self.node, index))
@@ -78,7 +82,9 @@ def _backward_of(lowering: Callable[..., rp.Tensor]) -> Callable[..., Any]:
     def backward(call: Call, gradient: rp.Tensor, wanted: Sequence[bool], *args: Any) -> Any:
         # The partitioner may have left some of the gradients without a user.
         used = [is_wanted and call.uses(index) for index, is_wanted in enumerate(wanted)]
-        return gradients_of(lambda *operands: lowering(call, *operands), args, used, gradient)
+        found = gradients_of(lambda *operands: lowering(call, *operands), args, used, gradient)
+        # With operands of several dtypes, PyTorch may trace a wider gradient than its operand.
+        return [None if x is None else to(x, call.dtype_of(index)) for index, x in enumerate(found)]
 
     return backward
 

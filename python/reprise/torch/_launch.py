@@ -1,0 +1,107 @@
+"""Runs one stage on PyTorch's memory.
+
+The host's time for each tensor decides the speed of a small model's step, so a call does little
+more than allocate what the stage makes and look up addresses.
+"""
+
+import functools
+import warnings
+from collections.abc import Callable, Container, Sequence
+
+import torch
+from torch import Tensor
+
+import reprise as rp
+from reprise.torch import _private, _profiling
+from reprise.torch._recording import ALIGNMENT_BYTES, Memory
+from reprise.torch._value_checks import raise_if_from_a_check
+
+Allocate = Callable[[], Tensor]
+
+
+def allocator_of_result(memory: Memory) -> Allocate:
+    form = memory.form
+    allocate = (
+        _private.empty_strided_cpu if form.device.type == "cpu" else _private.empty_strided_cuda
+    )
+    return functools.partial(allocate, form.shape, form.strides, form.dtype)
+
+
+def allocator_of_block(size_bytes: int, device: rp.Device, on_cpu: bool) -> Allocate:
+    """On the CPU, PyTorch would take a large block fresh from the system at each step."""
+    if on_cpu:
+        return lambda: torch.from_dlpack(device.empty([size_bytes], dtype=rp.DType.uint8))
+    return functools.partial(_private.empty_strided_cuda, (size_bytes,), (1,), torch.uint8)
+
+
+class Launch:
+    """A stage that takes the memories which exist before it, and returns those that it makes."""
+
+    def __init__(
+        self,
+        stage: rp.Stage,
+        made: dict[int, Allocate],
+        memories: Sequence[Memory],
+        written: Container[int],
+        waits_for: rp.Device | None,
+    ) -> None:
+        self.taken = [number for number in stage.memories if number not in made]
+        self._stage = stage
+        self._allocators = list(made.values())
+        places = {number: place for place, number in enumerate([*self.taken, *made])}
+        self._order = [places[number] for number in stage.memories]
+        self._hosts = {
+            place: memories[number]
+            for place, number in enumerate(self.taken)
+            if number < len(memories)
+        }
+        self._written = {place for place, number in enumerate(self.taken) if number in written}
+        self._waits_for = waits_for
+
+    def run(self, *taken: Tensor) -> list[Tensor]:
+        made = [allocate() for allocate in self._allocators]
+        _profiling.note_run(self._stage)
+        try:
+            self._run([*taken, *made])
+        except rp.IndexOutOfRange as error:
+            raise_if_from_a_check(error)
+            raise
+        except rp.InvalidArgument:
+            if not self._run_on_aligned_copies([*taken, *made]):
+                raise
+        return made
+
+    def _run(self, tensors: list[Tensor]) -> None:
+        self._stage.run([tensors[place].data_ptr() for place in self._order])
+        if self._waits_for is not None:
+            self._waits_for.wait()  # The work is done, so this only raises an index out of range.
+
+    def _run_on_aligned_copies(self, tensors: list[Tensor]) -> bool:
+        """Returns whether any tensor was not where the stage expects it."""
+        originals = {
+            place: tensors[place]
+            for place, memory in self._hosts.items()
+            if tensors[place].numel()
+            and tensors[place].data_ptr() % ALIGNMENT_BYTES != memory.misalignment
+        }
+        if any(x.data_ptr() % x.itemsize for x in originals.values()):
+            warnings.warn(
+                "Reprise copies tensors at each call that are not aligned to their dtype, as weights "
+                "mapped from a file can be. A copy.deepcopy of the model has aligned ones.",
+                stacklevel=1,
+            )
+        for place, x in originals.items():
+            memory = self._hosts[place]
+            size_bytes = memory.form.layout.extent_bytes
+            room = torch.empty(memory.misalignment + size_bytes, dtype=torch.uint8, device=x.device)
+            tensors[place] = room[memory.misalignment :].copy_(_bytes_of(x, size_bytes))
+        if originals:
+            self._run(tensors)
+        for place in self._written & originals.keys():
+            _bytes_of(originals[place], len(tensors[place])).copy_(tensors[place])
+        return bool(originals)
+
+
+def _bytes_of(x: Tensor, count: int) -> Tensor:
+    empty = torch.empty(0, dtype=torch.uint8, device=x.device)
+    return empty.set_(x.untyped_storage(), x.storage_offset() * x.itemsize, (count,))
