@@ -17,10 +17,16 @@ namespace {
 using Rows = std::vector<std::vector<std::string>>;
 
 std::string summary(const Plan& plan) {
-  return fmt::format("nodes: {}, segments: {}, lanes: {}, arena: {}, live peak: {}",
-                     plan.slots.size(), plan.slots.empty() ? 0 : plan.slots.back().segment + 1,
-                     plan.lane_count, readable_bytes(plan.arena_bytes),
-                     readable_bytes(plan.live_peak_bytes));
+  Cost all;
+  for (const Node& node : plan.graph.nodes) {
+    all.bytes += node.cost.bytes;
+    all.flops += node.cost.flops;
+  }
+  return fmt::format(
+      "nodes: {}, segments: {}, lanes: {}, arena: {}, live peak: {}, bytes moved: {:.0f}, FLOPs: "
+      "{:.0f}",
+      plan.slots.size(), plan.slots.empty() ? 0 : plan.slots.back().segment + 1, plan.lane_count,
+      readable_bytes(plan.arena_bytes), readable_bytes(plan.live_peak_bytes), all.bytes, all.flops);
 }
 
 std::string kind_of(const Node& node) {

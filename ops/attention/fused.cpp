@@ -6,6 +6,7 @@
 #include "device/device_state.h"
 #include "ops/base/operands.h"
 #include "ops/formula/copy.h"
+#include "reprise/ops/reductions.h"
 #include "reprise/ops/views.h"
 #include "tensor/history.h"
 #include "tensor/storage.h"
@@ -103,6 +104,18 @@ std::array<Tensor, 2> next_seed_and_offset(const Device& device, SourceLine wher
   return results;
 }
 
+// cuDNN sums the gradient of a mask over the batch in turn, and takes 1.5 µs for each member if the
+// mask is too small to fill the GPU. So each member gets a copy, and the sum is a node of its own.
+Layout bias_for_gradient(const Signature& forward) {
+  constexpr std::int64_t kLeastBatch = 16;
+  constexpr std::int64_t kMostElements = 1 << 18;
+  const Layout& bias = forward.inputs[3];
+  Shape shape = bias.shape;
+  shape[0] = forward.inputs[0].shape[0];
+  const bool spreads = shape[0] >= kLeastBatch && bias.element_count() <= kMostElements;
+  return spreads ? Layout::dense(shape, bias.dtype) : bias;
+}
+
 Signature gradient_signature(const Call& call, const Signature& forward, bool of_bias) {
   Signature backward{.inputs = forward.inputs};
   backward.inputs.insert(backward.inputs.end(),
@@ -110,7 +123,7 @@ Signature gradient_signature(const Call& call, const Signature& forward, bool of
   for (const Layout& input : std::span(forward.inputs).first(3)) {
     backward.outputs.push_back(heads_within_positions(call, input.shape, input.dtype));
   }
-  if (of_bias) backward.outputs.push_back(forward.inputs[3]);
+  if (of_bias) backward.outputs.push_back(backward.inputs[3] = bias_for_gradient(forward));
   return backward;
 }
 
@@ -129,8 +142,17 @@ GradientRule rule_of(const FusedAttention& op, const Signature& signature) {
       inputs.push_back(copy(arrange, given, layout));
     }
     const Call call("gradient", {given}, back.where);
-    return call.apply(make_op(FusedAttentionGradient{op}), inputs,
-                      gradient_signature(call, signature, op.bias && back.wanted[3]).outputs);
+    const bool of_bias = op.bias && back.wanted[3];
+    const Signature own = gradient_signature(call, signature, of_bias);
+    const bool spreads = of_bias && own.inputs[3].shape != inputs[3].shape();
+    if (spreads) {
+      inputs[3] =
+          copy(arrange, broadcast_to(inputs[3], own.inputs[3].shape, back.where), own.inputs[3]);
+    }
+    std::vector<Tensor> found =
+        call.apply(make_op(FusedAttentionGradient{op}), inputs, own.outputs);
+    if (spreads) found[3] = sum(found[3], {.axes = {0}, .keep_axes = true}, back.where);
+    return found;
   };
 }
 

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "base/strides.h"
+#include "device/device_state.h"
 #include "ops/autodiff/gradient_sum.h"
 #include "ops/autodiff/history_tape.h"
 #include "record/recording.h"
@@ -26,7 +27,14 @@ using runtime::Scaling;
 using Form = Origin::Form;
 
 constexpr std::string_view kGradientOf = "the gradient of";
-constexpr int kFewSlices = 3;
+
+// The rule of a lone slice writes each element once, and so does better than a new buffer. In a
+// step so do those of a few, whose sum fuses, but has another order than eager work gives it.
+int most_lone_slices(const Origin& slice) {
+  constexpr int kFew = 3;
+  const bool keeps_bits = slice.outputs.front().tensor.device().impl().deterministic();
+  return runtime::is_recording() && !keeps_bits ? kFew : 1;
+}
 
 void check_rule(const Call& call, const Origin& origin) {
   if (origin.kind == kGradientOf) {
@@ -148,11 +156,8 @@ class BackwardPass {
     const SourceLine where = origin->label.where;
     const Scaling scaling = scaling_behind(*origin, step);
     Value& output = values_[step.outputs.front()];
-    // The rule of a lone slice writes each element once, and so does better than a new buffer. In a
-    // step so do those of a few, whose sum fuses.
-    const int few = runtime::is_recording() ? kFewSlices : 1;
     if (is_slice(*origin) && has_distinct_elements(output.base_tensor->layout()) &&
-        (origin->form == Form::region || values_[output.base].slices > few ||
+        (origin->form == Form::region || values_[output.base].slices > most_lone_slices(*origin) ||
          values_[output.base].sum.has_own_buffer())) {
       reach(output.base, scaling)
           .add_at(*output.base_tensor, origin->outputs.front().tensor, output.sum.value(), where);

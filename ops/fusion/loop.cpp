@@ -299,6 +299,22 @@ Loop Loop::keeping(const std::vector<bool>& kept) const {
   return std::move(builder).finish();
 }
 
+Loop Loop::from_other_outputs(std::size_t output) const {
+  Loop cut = *this;
+  for (std::size_t other = 0; other < writes.size(); ++other) {
+    const auto [value, dtype, kind] = expression.outputs[other];
+    if (other == output || kind == Output::Kind::column_sum || narrowing_to(dtype)) continue;
+    cut.expression.instructions[value] = {.kind = Kind::load,
+                                          .domain = domain_of(dtype),
+                                          .operands = {static_cast<int>(cut.reads.size())}};
+    cut.reads.push_back(writes[other]);
+    cut.expression.inputs.push_back(dtype);
+  }
+  std::vector kept(writes.size(), false);
+  kept[output] = true;
+  return cut.keeping(kept);
+}
+
 std::optional<Loop> joined(const Loop& first, const Loop& second) {
   if (!agree(first, second.reads, true) || !agree(first, second.writes, false) ||
       !agree(second, first.reads, false) || !agree(second, first.writes, false)) {

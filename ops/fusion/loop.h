@@ -39,6 +39,10 @@ struct Loop {
 
   /// With only the outputs that `kept` marks, and what they need.
   [[nodiscard]] Loop keeping(const std::vector<bool>& kept) const;
+
+  /// With only `output`, and a load in place of each other output that it needs and that memory
+  /// holds exactly.
+  [[nodiscard]] Loop from_other_outputs(std::size_t output) const;
 };
 
 /// One loop with the effect of `first` and then `second`, which have one shape. There is none if an

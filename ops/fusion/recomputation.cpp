@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <optional>
+#include <set>
 #include <utility>
 
 #include "graph/ir/uses.h"
@@ -62,25 +63,29 @@ class Recomputer {
   Recomputer(graph::Graph& graph, const graph::Target& target)
       : graph_(&graph), target_(&target), uses_(graph) {}
 
+  // What follows a sum can be computed again only from a stored result of that sum, as a norm's
+  // output can from the scale of each row. Such a result has to stay then.
   void visit(NodeId id) {
     std::optional<Loop> loop = Loop::of(graph_->nodes[id]);
-    for (std::size_t output = loop ? loop->writes.size() : 0; loop && output-- > 0;) {
-      if (uses_.producer(loop->writes[output].buffer) != id) continue;
-      std::vector kept(loop->writes.size(), false);
-      kept[output] = true;
-      const Loop value = loop->keeping(kept);
-      if (value.is_ordered() || !may_pay(value)) continue;
-      Losses losses = replace_where_it_gains(id, value);
-      kept.flip();
-      Loop rest = loop->keeping(kept);
-      const bool vanishes = rest.writes.empty();
-      const double unstored =
-          time_of(*loop) - time_of(rest) + (vanishes ? target_->launch_gap_us : 0);
-      if (!take_losses(std::move(losses), value, unstored)) continue;
-      if (vanishes) {
-        const NodeId first_reader = uses_.readers(value.writes.front().buffer).front();
-        graph::absorb(graph_->nodes[first_reader], std::exchange(graph_->nodes[id], {}));
-      } else {
+    std::set<graph::BufferId> staying;
+    for (const bool after_sums : {false, true}) {
+      if (!loop || (after_sums && !loop->expression.reduces_rows())) return;
+      for (std::size_t output = loop->writes.size(); output-- > 0;) {
+        const graph::BufferId buffer = loop->writes[output].buffer;
+        if (uses_.producer(buffer) != id || staying.contains(buffer)) continue;
+        std::vector kept(loop->writes.size(), false);
+        kept[output] = true;
+        const Loop value = after_sums ? loop->from_other_outputs(output) : loop->keeping(kept);
+        if (value.is_ordered() || !may_pay(value)) continue;
+        for (const Operand& read : value.reads) staying.insert(read.buffer);
+        kept.flip();
+        Loop rest = loop->keeping(kept);
+        if (!spares(id, value, *loop, rest)) continue;
+        if (rest.writes.empty()) {
+          const NodeId first_reader = uses_.readers(buffer).front();
+          graph::absorb(graph_->nodes[first_reader], std::exchange(graph_->nodes[id], {}));
+          return;
+        }
         loop = rest;
         std::move(rest).put_into(graph_->nodes[id]);
       }
@@ -106,6 +111,13 @@ class Recomputer {
     Readers far;
     std::size_t added_bytes = 0;  ///< That the far ones would keep alive in its place.
   };
+
+  // Has readers compute `value`, and returns whether all do, so that `whole` can become `rest`.
+  bool spares(NodeId id, const Loop& value, const Loop& whole, const Loop& rest) {
+    const double unstored =
+        time_of(whole) - time_of(rest) + (rest.writes.empty() ? target_->launch_gap_us : 0);
+    return take_losses(replace_where_it_gains(id, value), value, unstored);
+  }
 
   [[nodiscard]] double time_of(const Loop& loop) const {
     double effort = 0;
@@ -142,10 +154,14 @@ class Recomputer {
     return held;
   }
 
+  [[nodiscard]] bool is_output(NodeId producer, const Operand& read) const {
+    return uses_.producer(read.buffer) == producer;
+  }
+
   [[nodiscard]] std::optional<Offer> offer(NodeId producer, const Loop& value,
                                            NodeId reader) const {
     const auto has_changed = [&](const Operand& read) {
-      return uses_.is_written(read.buffer, producer, reader);
+      return uses_.is_written(read.buffer, producer + (is_output(producer, read) ? 1 : 0), reader);
     };
     const bool holds_more =
         held_longer(value, reader) > value.writes.front().moved_bytes() + kLargeBytes;
@@ -183,14 +199,14 @@ class Recomputer {
   }
 
   // Returns whether nothing reads the value any more, which spares `unstored` microseconds. Not
-  // having to keep it for far readers is worth as much as one more pass over it.
+  // having to keep it for far readers is worth as much as two more passes over it.
   bool take_losses(Losses losses, const Loop& value, double unstored) {
     auto& [near, far, added_bytes] = losses;
     if (!far.all_can) return false;
     const double freed_bytes =
         static_cast<double>(value.writes.front().moved_bytes()) - static_cast<double>(added_bytes);
     if (!far.offers.empty() && freed_bytes > kLargeBytes)
-      far.gain += target_->busy_us({.bytes = freed_bytes});
+      far.gain += target_->busy_us({.bytes = 2 * freed_bytes});
     const bool takes_all =
         near.all_can && (unstored + near.gain + far.gain > std::max(far.gain, 0.0) ||
                          (near.offers.empty() && far.offers.empty()));

@@ -17,6 +17,7 @@ GAINS, SHIFTS = torch.randn(2, 4, generator=GENERATOR).unbind()
 INDICES = torch.tensor([[0, 2], [1, 1], [3, 0]])
 LABELS = torch.tensor([1, 3, 0])
 MASK = torch.ones(7, 7).triu() > 0
+SOFTMAX = torch.nn.Softmax(0)
 
 
 def case(name, arguments, expected, **options):
@@ -63,6 +64,7 @@ CASES = [
     *as_in_torch("group_norm", IMAGES, 2, GAINS, SHIFTS, 0.1),
     case("equal", [X.round(), 0], X.round() == 0),
     case("gelu_tanh", [X], functional.gelu(X, approximate="tanh")),
+    case("softmax_gradient", [X.softmax(0), Y, 0], torch.func.vjp(SOFTMAX, X)[1](Y)[0]),
     case("is_finite", [X.log()], X > 0),
     case("cast", [X * 3, rp.int32], (X * 3).int()),
     case("dropout", [X], X, probability=0),

@@ -19,8 +19,7 @@ _ARITHMETIC = """
     elu_backward glu glu_backward hardsigmoid hardsigmoid_backward hardswish hardswish_backward
     hardtanh huber_loss huber_loss_backward isinf leaky_relu_backward lerp linalg_vector_norm
     log_sigmoid_backward log_sigmoid_forward logsumexp mish mish_backward mse_loss mse_loss_backward
-    nan_to_num sigmoid_backward silu_backward smooth_l1_loss softplus softplus_backward
-    tanh_backward
+    nan_to_num sigmoid_backward smooth_l1_loss softplus softplus_backward tanh_backward
 """
 _PRIVATE_ARITHMETIC = (PrivateOps.prelu, PrivateOps.prelu_backward)
 _MOVES = (

@@ -219,8 +219,11 @@ TEST_P(RandomSteps, KeepTheirBitsWithAllPasses) {
 
 TEST_P(RandomSteps, AgreeWithEachPassOffAndWithEachAlone) {
   const Device device = open();
+  // These steps are too small or too plain for them. tests/python/test_random_steps.py has others.
+  const std::set idle{Pass::bucket_gradients, Pass::recognize_attention, Pass::merge_siblings,
+                      Pass::pad_matmuls, Pass::batch_small_ops};
   for (const Pass pass : all_passes()) {
-    if (pass == Pass::bucket_gradients) continue;  // These steps have no collectives.
+    if (idle.contains(pass)) continue;
     SCOPED_TRACE(to_string(pass));
     std::set<Pass> others = all_passes();
     others.erase(pass);

@@ -154,7 +154,7 @@ def test_draws_are_judged_by_their_statistics():
 
 
 def test_results_that_the_backend_does_not_write_are_nan(monkeypatch):
-    monkeypatch.setattr("reprise.Program.run_into", lambda *_: None)
+    monkeypatch.setattr("reprise.Stage.run", lambda *_: None)
     problem = unary("neg", 64)
     inputs = random_inputs(problem, "cpu")
     assert InReprise(problem, inputs, "cpu").first_call(inputs)[0].isnan().all()

@@ -297,7 +297,7 @@ def test_attention_with_padding_and_dropout_is_planned_as_one_kernel_each_way(mo
         return gpu_like.empty([x.layout.extent_bytes], dtype=rp.uint8).view(x.layout)
 
     plans = []
-    for lowering, args in calls.values():
+    for lowering, args in (calls[keyed.attention], calls[keyed.attention_backward]):
         given = list(map(stand_in, args))
 
         def body(lowering=lowering, given=given):

@@ -1,17 +1,20 @@
-"""Small saved values travel from a forward to a backward graph in one allocation."""
+"""One tensor carries the values that Reprise saves from a forward to a backward graph."""
 
 import gc
 import weakref
+from collections import Counter
 from typing import Any
 
 import pytest
 import torch
 from against_eager import assert_close, check_function, compiled, random
 from torch import Tensor
+from torch.nn import functional
 from torch.testing._internal.two_tensor import TwoTensor
 from torch.utils.checkpoint import checkpoint
 
 import reprise as rp
+import reprise.torch
 
 
 def layers(x: Tensor, weight: Tensor) -> Tensor:
@@ -52,8 +55,29 @@ def test_autograd_saves_one_block_beside_the_inputs(device_name: str, dynamic: b
         assert_close(torch.autograd.grad(loss, batch), torch.autograd.grad(layers(*batch), batch))
 
 
-def test_large_values_are_saved_apart() -> None:
-    assert torch.uint8 not in saved_dtypes(compiled(layers)(*operands("cpu", rows=4000)))
+def test_a_retained_graph_gives_its_gradients_again(device_name: str) -> None:
+    batch = operands(device_name)
+    loss = compiled(layers)(*batch)
+    expected = torch.autograd.grad(layers(*batch), batch)
+    for retains in (True, True, False):
+        assert_close(torch.autograd.grad(loss, batch, retain_graph=retains), expected)
+    with pytest.raises(RuntimeError, match="second time"):
+        torch.autograd.grad(loss, batch)
+
+
+def test_the_backward_pass_repeats_no_op_of_the_forward_pass(device_name: str) -> None:
+    def function(x: Tensor) -> Tensor:
+        y = functional.max_pool2d(functional.batch_norm(x, None, None, training=True), 2)
+        return functional.scaled_dot_product_attention(y, y * 2, y * 3).sum()
+
+    fast, x = compiled(function), random(2, 3, 32, 16, device=device_name)
+    x = x.detach().bfloat16().requires_grad_()
+    with reprise.torch.profile() as profile:
+        for _ in range(4):
+            fast(x).backward()
+    ops = Counter(node.op for node in profile.report().nodes)
+    assert ops["fused_attention"] == ops["fused_attention_gradient"] == 1
+    assert ops["batch_norm_statistics"] == 1
 
 
 def test_hooks_see_each_value_whenever_they_are_set(device_name: str) -> None:
@@ -80,12 +104,12 @@ def test_a_block_that_a_hook_replaces_is_not_read_as_a_value() -> None:
         loss.backward()
 
 
-def test_each_program_of_a_forward_graph_fills_a_block(device_name: str) -> None:
+def test_one_tensor_carries_the_values_of_all_parts_of_a_forward_graph(device_name: str) -> None:
     def function(x: Tensor, weight: Tensor) -> Tensor:
         return layers(layers(x, weight).lgamma().expand(3, 5), weight)
 
     batch = operands(device_name)
-    assert saved_dtypes(compiled(function)(*batch)).count(torch.uint8) == 2
+    assert saved_dtypes(compiled(function)(*batch)).count(torch.uint8) == 1
     check_function(function, *batch)
 
 

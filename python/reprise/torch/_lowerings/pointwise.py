@@ -236,6 +236,11 @@ def _copy_into(call: Call, target: rp.Tensor, source: rp.Tensor, _: bool) -> rp.
     return target
 
 
+@lowers(aten.silu_backward.default)
+def _silu_backward(_: Call, gradient: rp.Tensor, x: rp.Tensor) -> Any:
+    return gradients_of(rp.silu, [x], [True], gradient)[0]
+
+
 @lowers(aten.gelu.default)
 def _gelu(_: Call, x: rp.Tensor, approximate: str) -> rp.Tensor:
     return rp.gelu_tanh(x) if approximate == "tanh" else rp.gelu(x)

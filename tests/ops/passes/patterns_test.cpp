@@ -1,0 +1,250 @@
+// Each pattern is found in a step that is planned for a GPU, and leaves its results as they were.
+
+#include <gmock/gmock.h>
+
+#include <limits>
+
+#include "reprise/scope.h"
+#include "tests/ops/passes/plans.h"
+#include "tests/support/each_device.h"
+
+namespace reprise::test {
+namespace {
+
+using ::testing::Contains;
+using ::testing::HasSubstr;
+using ::testing::Not;
+using Inputs = std::span<const Tensor>;
+
+REPRISE_ON_EACH_DEVICE(Patterns);
+
+constexpr double kHidden = -std::numeric_limits<double>::infinity();
+constexpr double kOfBfloat16 = 0.05;
+constexpr std::int64_t kLength = 24;
+
+// How many nodes of a kind the plan for a GPU has.
+std::ptrdiff_t planned(const Network& network, std::string_view kind, std::set<Pass> without = {}) {
+  return count(plan_of(planning_device(), network, {.without = std::move(without)}), kind);
+}
+
+double moved_bytes(const Network& network, std::set<Pass> without = {}) {
+  const graph::Plan plan = plan_of(planning_device(), network, {.without = std::move(without)});
+  double bytes = 0;
+  for (const graph::Node& node : plan.graph.nodes) bytes += node.cost.bytes;
+  return bytes;
+}
+
+graph::Node only_node(const Network& network, std::string_view kind) {
+  const graph::Plan plan = plan_of(planning_device(), network);
+  const auto kind_of = [](const graph::Node& node) { return node.operation->kind(); };
+  if (count(plan, kind) != 1) throw std::logic_error("not one node is a " + std::string(kind));
+  return *std::ranges::find(plan.graph.nodes, kind, kind_of);
+}
+
+Tensor loss_of(const Tensor& x) {
+  return sum(sin(cast(x, DType::float32)));
+}
+
+Tensor narrow(const Tensor& x) {
+  return cast(x, DType::bfloat16);
+}
+
+// The query's position less the key's.
+Tensor distances(const Device& device) {
+  const Tensor positions = arange(device, kLength);
+  return reshape(positions, {-1, 1}) - positions;
+}
+
+TEST_P(Patterns, AMatmulAppliesItsRelu) {
+  const Network network{{{8, 16}, {24, 16}},
+                        [](Inputs in) { return loss_of(relu(linear(in[0], in[1]))); }};
+  const graph::Plan plan = plan_of(planning_device(), network);
+  EXPECT_THAT(plan.graph.nodes.front().operation->detail(), HasSubstr("relu"));
+  expect_as_eager(open(), network, 1e-5);
+}
+
+// The operands are the query, the key, the value and a bias.
+Network written_out(std::int64_t batch, const std::function<Tensor(const Tensor&, Inputs)>& edit) {
+  const Shape shape{batch, 2, kLength, 16};
+  return {{shape, shape, shape, {1, 2, kLength, kLength}},
+          [=](Inputs in) {
+            const Tensor scores = matmul(in[0], transpose(in[1], 2, 3)) * 0.25;
+            return loss_of(matmul(softmax(edit(scores, in)), in[2])) + sum(in[3]);
+          },
+          DType::bfloat16};
+}
+
+TEST_P(Patterns, AttentionThatIsWrittenOutIsOneKernelEachWay) {
+  const auto plain = [](const Tensor& scores, Inputs) { return scores; };
+  const auto biased = [](const Tensor& scores, Inputs in) { return scores + in[3]; };
+  const auto causal = [](const Tensor& scores, Inputs) {
+    return where(less(distances(scores.device()), 0), kHidden, scores);
+  };
+  for (const Network& network : {written_out(2, plain), written_out(2, biased),
+                                 written_out(16, biased), written_out(2, causal)}) {
+    EXPECT_EQ(planned(network, "fused_attention"), 1);
+    EXPECT_EQ(planned(network, "fused_attention_gradient"), 1);
+    EXPECT_EQ(planned(network, "matmul"), 0);
+    expect_as_eager(open(), network, 2 * kOfBfloat16);
+  }
+}
+
+TEST_P(Patterns, ScoresThatAreCappedOrFilledWithASmallNumberStayAsTheyAre) {
+  const auto capped = [](const Tensor& scores, Inputs) { return tanh(scores); };
+  const auto filled = [](const Tensor& scores, Inputs) {
+    return where(less(distances(scores.device()), 0), -1, scores);
+  };
+  for (const Network& network : {written_out(2, capped), written_out(2, filled)}) {
+    EXPECT_EQ(planned(network, "fused_attention"), 0);
+    expect_as_eager(open(), network, kOfBfloat16);
+  }
+}
+
+TEST_P(Patterns, AttentionReadsKeysFromBeforeTheyAreRepeated) {
+  const Shape shared{2, 2, kLength, 16};
+  const auto repeated = [](const Tensor& x) {
+    return reshape(broadcast_to(reshape(x, {2, 2, 1, kLength, 16}), {2, 2, 3, kLength, 16}),
+                   {2, 6, kLength, 16});
+  };
+  const Network network{
+      {{2, 6, kLength, 16}, shared, shared}, [=](Inputs in) {
+        return loss_of(attention(narrow(in[0]), repeated(narrow(in[1])), repeated(narrow(in[2]))));
+      }};
+  EXPECT_EQ(only_node(network, "fused_attention").reads[1].layout.shape, shared);
+  EXPECT_EQ(only_node(network, "fused_attention_gradient").writes[2].layout.shape, shared);
+  expect_as_eager(open(), network, kOfBfloat16);
+}
+
+Network masked(const std::function<Tensor(const Tensor& distances)>& mask_of) {
+  const Shape shape{2, 2, kLength, 16};
+  return {{shape, shape, shape},
+          [=](Inputs in) {
+            const Tensor mask = mask_of(distances(in[0].device()));
+            return loss_of(attention(in[0], in[1], in[2], {.mask = mask}));
+          },
+          DType::bfloat16};
+}
+
+TEST_P(Patterns, AConstantMaskIsDroppedOnlyIfItIsCausalAWindowOrOpen) {
+  const auto causal = [](const Tensor& far) { return greater_equal(far, 0); };
+  const auto window = [=](const Tensor& far) { return logical_and(causal(far), less(far, 5)); };
+  const auto open_to_all = [](const Tensor& far) { return less(far, kLength); };
+  const auto with_gap = [=](const Tensor& far) {
+    return logical_and(causal(far), not_equal(far, 7));
+  };
+  const auto one_ahead = [](const Tensor& far) { return greater_equal(far, -1); };
+  for (const auto& [network, operands] :
+       {std::pair(masked(causal), 3), std::pair(masked(window), 3),
+        std::pair(masked(open_to_all), 3), std::pair(masked(with_gap), 4),
+        std::pair(masked(one_ahead), 4)}) {
+    EXPECT_EQ(std::ssize(only_node(network, "fused_attention").reads), operands);
+    expect_as_eager(open(), network, kOfBfloat16);
+  }
+}
+
+TEST_P(Patterns, MatmulsOfOneInputAreOneAndSoAreTheirGradients) {
+  const Network network{{{64, 32}, {48, 32}, {48, 32}, {48}},
+                        [](Inputs in) {
+                          const Tensor x = tanh(in[0]);
+                          return loss_of(silu(linear(x, in[1])) * linear(x, in[2], in[3]));
+                        },
+                        DType::bfloat16};
+  EXPECT_EQ(planned(network, "matmul"), 3);
+  EXPECT_EQ(planned(network, "matmul", {Pass::merge_siblings, Pass::merge_products}), 6);
+  expect_as_eager(open(), network, kOfBfloat16);
+}
+
+TEST_P(Patterns, AnUnalignedSizeIsPaddedForAllItsMatmuls) {
+  const Network network{{{4096, 1024}, {5001, 1024}},
+                        [](Inputs in) { return mean(tanh(linear(in[0], in[1]))) * 4096; },
+                        DType::bfloat16};
+  const graph::Plan plan = plan_of(planning_device(), network);
+  for (const graph::Node& node : plan.graph.nodes) {
+    if (node.operation->kind() != "matmul") continue;
+    for (const graph::Operand& read : node.reads)
+      EXPECT_THAT(read.layout.shape, Not(Contains(5001)));
+  }
+  EXPECT_EQ(count(plan, "matmul"), 3);
+  if (on_gpu()) expect_as_eager(open(), network, kOfBfloat16);
+}
+
+TEST_P(Patterns, ARotaryEmbeddingIsOneKernelEachWay) {
+  const Device device = open();
+  const auto step = [](Inputs in) {
+    const Tensor x = track_gradient(in[0]);
+    const Tensor turned = concat({-slice(x, 1, 8, 16), slice(x, 1, 0, 8)}, 1);
+    const Tensor y = x * in[1] + turned * in[2];
+    return std::vector{y, pull_back(y, in[3], {x})[0]};
+  };
+  const Network network{{{40, 16}, {40, 16}, {40, 16}, {40, 16}}};
+  const Device planner = planning_device();
+  EXPECT_LE(Program(planner, step, {}).plan(network.operands(planner)).node_count(), 2);
+  const std::vector<Tensor> operands = network.operands(device);
+  const std::vector<Tensor> replayed = Program(device, step, {}).run(operands);
+  for (std::size_t i = 0; const Tensor& eager : step(operands)) {
+    EXPECT_EQ(first_difference(download(replayed[i++]), download(eager), 1e-6), "");
+  }
+}
+
+TEST_P(Patterns, ACastAndAShiftBeforeTheLossCostNoPassOverTheLogits) {
+  constexpr std::int64_t kClasses = 512;
+  const auto with = [](bool shifts) {
+    return Network{{{4, 16, 8}, {kClasses, 8}},
+                   [=](Inputs in) {
+                     Tensor logits = linear(in[0], in[1]);
+                     if (shifts) logits = slice(cast(logits, DType::float32), 1, 0, 15);
+                     logits = reshape(logits, {-1, kClasses});
+                     return cross_entropy(logits, arange(logits.device(), shifts ? 60 : 64));
+                   },
+                   DType::bfloat16};
+  };
+  EXPECT_EQ(planned(with(true), "cross_entropy"), 0);
+  EXPECT_LT(moved_bytes(with(true)), 1.02 * moved_bytes(with(false)));
+  expect_as_eager(open(), with(true), 0.01);
+}
+
+TEST_P(Patterns, ANormThatIsWrittenOutSavesOnlyItsInputAndScale) {
+  const Network network{{{1024, 512}, {512}, {8, 512}}, [](Inputs in) {
+                          const Tensor square =
+                              mean(in[0] * in[0], {.axes = {1}, .keep_axes = true});
+                          return loss_of(linear(in[0] * rsqrt(square + 0.01) * in[1], in[2]));
+                        }};
+  const graph::Plan plan = plan_of(planning_device(), network);
+  const auto is_large = [](const graph::Operand& write) { return write.moved_bytes() > 1 << 20; };
+  EXPECT_EQ(std::ranges::count_if(plan.graph.nodes.front().writes, is_large), 1);
+  expect_as_eager(open(), network, 0.01);
+}
+
+TEST_P(Patterns, ManySmallOpsAreAFewLaunches) {
+  constexpr int kTables = 12;
+  Network network{.loss = [](Inputs in) {
+    const Tensor ids = remainder(arange(in[0].device(), 20) * 7, 9);
+    std::vector<Tensor> found;
+    for (const Tensor& table : in) found.push_back(embedding(ids, tanh(table)));
+    return loss_of(concat(found, 1));
+  }};
+  for (int table = 0; table < kTables; ++table) network.shapes.push_back({9 + table, 3 + table});
+  EXPECT_EQ(planned(network, "gather", {Pass::batch_small_ops}), kTables);
+  EXPECT_LE(
+      plan_of(planning_device(), network).graph.nodes.size() + 2 * (kTables - 1),
+      plan_of(planning_device(), network, {.without = {Pass::batch_small_ops}}).graph.nodes.size());
+  expect_as_eager(open(), network, 1e-5);
+}
+
+TEST_P(Patterns, ARepeatedOpRunsOnceUnlessItIsARecomputation) {
+  const auto with = [](bool recomputes) {
+    return Network{{{8, 8}}, [=](Inputs in) {
+                     const Tensor x = stop_gradient(in[0]);
+                     const Tensor first = matmul(x, x);
+                     std::optional<Recomputation> scope;
+                     if (recomputes) scope.emplace();
+                     return loss_of(first * matmul(x, x) * in[0]);
+                   }};
+  };
+  EXPECT_EQ(planned(with(false), "matmul"), 1);
+  EXPECT_EQ(planned(with(true), "matmul"), 2);
+  expect_as_eager(open(), with(false), 1e-5);
+}
+
+}  // namespace
+}  // namespace reprise::test
