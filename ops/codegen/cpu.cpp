@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cstddef>
+#include <limits>
 #include <span>
 #include <vector>
 
@@ -17,6 +18,17 @@ constexpr std::int64_t kTileElements = 512;
 constexpr std::int64_t kPanelColumns = 272;
 /// A program that needs more for its values takes them from the workspace.
 constexpr std::size_t kStackBytes = std::size_t{128} << 10U;
+
+using Output = Expression::Output;
+
+double identity_of(const Output& output) {
+  return output.kind == Output::Kind::column_max ? -std::numeric_limits<double>::infinity() : 0;
+}
+
+double merged(const Output& output, double a, double b) {
+  if (output.kind == Output::Kind::column_sum) return a + b;
+  return scalar::maximum(static_cast<float>(a), static_cast<float>(b));
+}
 
 /// A task is a strip of the columns in a part of a slab's rows. That cut follows from the sizes
 /// alone, so no sum depends on the number of threads. What is not tabular is taken as rows of one
@@ -38,7 +50,8 @@ struct Tasks {
       strip = std::min(columns, transposes ? kPanelColumns : kTileElements);
     }
     if (strip == columns) tile_rows = std::clamp<std::int64_t>(kTileElements / columns, 1, rows);
-    const std::int64_t most_parts = divide_up(expression.column_sum_count() > 0 ? 64 : 256, slabs);
+    const std::int64_t most_parts =
+        divide_up(expression.column_output_count() > 0 ? 64 : 256, slabs);
     const std::int64_t least_tiles = transposes ? kPanelTiles : 8;
     part_rows = tile_rows * std::max(least_tiles, divide_up(rows, tile_rows * most_parts));
     const std::int64_t panel_rows = kPanelTiles * tile_rows;
@@ -56,7 +69,7 @@ class Job {
   Job(const Expression& expression, const std::vector<IndexMap>& maps, bool tabular)
       : tasks_(expression, maps, tabular),
         program_(expression, maps, tabular, tasks_.tile_rows * tasks_.strip),
-        part_sums_(expression.column_sum_count() * tasks_.columns),
+        part_sums_(expression.column_output_count() * tasks_.columns),
         shares_(std::min<std::int64_t>(tasks_.count(), omp_get_max_threads())) {}
 
   [[nodiscard]] std::size_t workspace_bytes() const {
@@ -94,8 +107,10 @@ class Job {
     const std::int64_t column = task % tasks_.strips() * tasks_.strip;
     const std::int64_t width = std::min(tasks_.strip, tasks_.columns - column);
     double* const sums = static_cast<double*>(launch.workspace) + part * part_sums_;
-    for (std::int64_t start = column; start < part_sums_; start += tasks_.columns) {
-      std::fill_n(sums + start, width, 0.0);
+    for (std::int64_t start = column; const Output& output : program_.expression.outputs) {
+      if (!output.reduces_columns()) continue;
+      std::fill_n(sums + start, width, identity_of(output));
+      start += tasks_.columns;
     }
     TileInterpreter interpreter(program_, launch, memory, sums);
     const std::int64_t slab_start = part / tasks_.parts() * tasks_.rows;
@@ -112,9 +127,9 @@ class Job {
     const Expression& expression = program_.expression;
     const auto* sums = static_cast<const double*>(launch.workspace);
     for (std::size_t output = 0; output < expression.outputs.size(); ++output) {
-      if (expression.outputs[output].kind != Expression::Output::Kind::column_sum) continue;
+      if (!expression.outputs[output].reduces_columns()) continue;
       with_floating_type(expression.outputs[output].dtype, [&]<class T>(T) {
-        add_parts(sums, static_cast<T*>(launch.outputs[output]),
+        add_parts(expression.outputs[output], sums, static_cast<T*>(launch.outputs[output]),
                   program_.maps[expression.inputs.size() + output]);
       });
       sums += tasks_.columns;
@@ -122,7 +137,7 @@ class Job {
   }
 
   template <class T>
-  void add_parts(const double* sums, T* to, const IndexMap& map) const {
+  void add_parts(const Output& output, const double* sums, T* to, const IndexMap& map) const {
     constexpr std::int64_t kStrip = 64;
     const std::int64_t parts = tasks_.parts();
     const std::int64_t strips = divide_up(tasks_.columns, kStrip);
@@ -133,8 +148,11 @@ class Job {
         const std::int64_t width = std::min(kStrip, tasks_.columns - column);
         const double* const own = sums + slab * parts * part_sums_ + column;
         std::array<double, kStrip> totals{};
+        totals.fill(identity_of(output));
         for (std::int64_t part = 0; part < parts; ++part) {
-          for (std::int64_t i = 0; i < width; ++i) totals[i] += own[part * part_sums_ + i];
+          for (std::int64_t i = 0; i < width; ++i) {
+            totals[i] = merged(output, totals[i], own[part * part_sums_ + i]);
+          }
         }
         T* const row = to + map.offset(slab * tasks_.rows * tasks_.columns);
         for (std::int64_t i = 0; i < width; ++i) {

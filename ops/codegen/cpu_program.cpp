@@ -124,9 +124,16 @@ void find_largest_of_rows(float* to, const float* terms, int count, std::int64_t
   }
 }
 
-void add_to_columns(double* sums, const float* terms, Tile tile, std::int64_t columns) {
+void add_to_columns(double* sums, const float* terms, Tile tile, std::int64_t columns,
+                    OutputKind kind) {
   const std::int64_t width = std::min<std::int64_t>(columns, tile.count);
   double* const own = sums + tile.first % columns;
+  if (kind == OutputKind::column_max) {
+    for (std::int64_t i = 0; i < tile.count; ++i) {
+      own[i % width] = scalar::maximum(static_cast<float>(own[i % width]), terms[i]);
+    }
+    return;
+  }
   with_wide_vectors([=] {
     for (std::int64_t start = 0; start < tile.count; start += width) {
 #pragma omp simd
@@ -230,12 +237,12 @@ void TileInterpreter::run(Tile tile) {
   }
   double* sums = sums_;
   for (std::size_t output = 0; output < expression.outputs.size(); ++output) {
-    if (expression.outputs[output].kind != OutputKind::column_sum) {
+    if (!expression.outputs[output].reduces_columns()) {
       store(output, tile);
       continue;
     }
     const auto* const terms = static_cast<const float*>(values_[expression.outputs[output].value]);
-    add_to_columns(sums, terms, tile, program_->columns);
+    add_to_columns(sums, terms, tile, program_->columns, expression.outputs[output].kind);
     sums += program_->columns;
   }
   ++tiles_done_;

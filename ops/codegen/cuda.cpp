@@ -61,7 +61,7 @@ struct Stage {
 
 Kernel with_parts_added(const Expression& expression, Stage first, CompiledKernel adding,
                         std::int64_t slabs, std::int64_t columns) {
-  const auto sums = static_cast<unsigned>(expression.column_sum_count());
+  const auto sums = static_cast<unsigned>(expression.column_output_count());
   Stage second = first;
   second.kernel = std::move(adding);
   second.blocks =
@@ -77,7 +77,7 @@ Kernel with_parts_added(const Expression& expression, Stage first, CompiledKerne
   std::vector<bool> is_sum;
   is_sum.reserve(expression.outputs.size());
   for (const Expression::Output& output : expression.outputs) {
-    is_sum.push_back(output.kind == Expression::Output::Kind::column_sum);
+    is_sum.push_back(output.reduces_columns());
   }
   kernel.stages = {std::move(first), std::move(second), std::move(is_sum)};
   return kernel;
@@ -105,7 +105,8 @@ Kernel Elementwise::cuda(const Device& device, const Signature& signature) const
   if (table == nullptr) return {.launch = std::move(stage)};
   stage.parts = {.parts = static_cast<unsigned>(table->parts),
                  .strips = static_cast<unsigned>(table->strips)};
-  if (expression.column_sum_count() == 0 || table->parts == 1) return {.launch = std::move(stage)};
+  if (expression.column_output_count() == 0 || table->parts == 1)
+    return {.launch = std::move(stage)};
   return with_parts_added(expression, std::move(stage),
                           CompiledKernel(device, source, kAddPartsKernelName), table->slabs.count,
                           operands.front().inner_size());

@@ -69,16 +69,22 @@ class Writer {
   }
 
   [[nodiscard]] std::string operator()(const TableTiling& table) && {
-    const int sums = expression_->column_sum_count();
+    const int sums = expression_->column_output_count();
     line("constexpr int kLanes = {}, kColumnRuns = {}, kRowRuns = {};", table.lanes,
          table.column_runs, table.row_runs);
     line("constexpr int kResidentBlocks = {}, kSlabAxes = {}, kSums = {};", table.resident_blocks,
          table.slabs.axes, sums);
     line("constexpr bool kWholeRows = {};", expression_->reduces_rows());
+    unsigned maxima = 0;
+    for (unsigned sum = 0; const Expression::Output& output : expression_->outputs) {
+      if (output.kind == OutputKind::column_max) maxima |= 1U << sum;
+      if (output.reduces_columns()) ++sum;
+    }
+    line("constexpr unsigned kMaxima = {};", maxima);
     line("#include \"ops/codegen/cuda_table.cuh\"");
     line("__device__ void evaluate(Table& at, const Constants& constants) {{");
     write_values(false);
-    for (int sum = 0; sum < sums; ++sum) line("  ColumnSums sums{} = {{}};", sum);
+    for (int sum = 0; sum < sums; ++sum) line("  ColumnSums sums{0} = no_sums({0});", sum);
     line("#pragma unroll 1\n  for (; at.has_rows(); at.advance()) {{");
     write_values(true);
     write_outputs();
@@ -150,8 +156,8 @@ class Writer {
     int sum = 0;
     for (std::size_t operand = expression_->inputs.size();
          const auto& [value, dtype, kind] : expression_->outputs) {
-      if (kind == OutputKind::column_sum) {
-        line("  at.add_to(sums{}, v{});", sum++, value);
+      if (kind == OutputKind::column_sum || kind == OutputKind::column_max) {
+        line("  at.add_to({0}, sums{0}, v{1});", sum++, value);
       } else if (kind == OutputKind::per_row) {
         line("  at.store_per_row<{}>({}, v{});", to_string(dtype), operand, value);
       } else {
@@ -176,7 +182,7 @@ class Writer {
     int sum = 0;
     for (std::size_t operand = expression_->inputs.size();
          const auto& output : expression_->outputs) {
-      if (output.kind == OutputKind::column_sum) {
+      if (output.reduces_columns()) {
         line("  if (which == {}) store_column<{}>(addresses, geometry, {}, slab, column, total);",
              sum++, to_string(output.dtype), operand);
       }

@@ -28,6 +28,18 @@ struct Parts {
 
 using ColumnSums = Values<float, kRowCells>;
 
+/// Of the output of that number among those that reduce columns.
+__device__ inline Merge merge_of(int which) {
+  return {(kMaxima >> which & 1U) != 0};
+}
+
+__device__ inline ColumnSums no_sums(int which) {
+  ColumnSums sums;
+#pragma unroll
+  for (int i = 0; i < kRowCells; ++i) sums.lane[i] = merge_of(which).identity();
+  return sums;
+}
+
 __device__ inline Index rows_of_slab(const Geometry& geometry) {
   Index rows = 1;
 #pragma unroll
@@ -123,23 +135,20 @@ class Table {
 
   template <int kCount>
   __device__ Values<float, 1> row_sum(const Values<float, kCount>& values) {
-    return fold_row(values, 0.0f, [](float a, float b) { return a + b; });
+    return fold_row(values, Merge{false});
   }
 
   template <int kCount>
   __device__ Values<float, 1> row_max(const Values<float, kCount>& values) {
-    constexpr unsigned kMinusInfinity = 0xff800000U;
-    return fold_row(values, __uint_as_float(kMinusInfinity), [](float a, float b) {
-      asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
-      return a;
-    });
+    return fold_row(values, Merge{true});
   }
 
   template <int kCount>
-  __device__ void add_to(ColumnSums& sums, const Values<float, kCount>& values) const {
+  __device__ void add_to(int which, ColumnSums& sums, const Values<float, kCount>& values) const {
 #pragma unroll
     for (int i = 0; i < kCells; ++i) {
-      if (has_row(i / kWidth)) sums.lane[i % kRowCells] += values[i];
+      float& sum = sums.lane[i % kRowCells];
+      if (has_row(i / kWidth)) sum = merge_of(which)(sum, values[i]);
     }
   }
 
@@ -152,9 +161,10 @@ class Table {
     }
     __syncthreads();
     for (int own = threadIdx.x; own < kStrip && strip_start_ + own < columns_; own += kThreads) {
-      float total = 0;
+      const Merge merge = merge_of(which);
+      float total = merge.identity();
 #pragma unroll 8
-      for (int other = 0; other < kTeams; ++other) total += of_teams[other][own];
+      for (int other = 0; other < kTeams; ++other) total = merge(total, of_teams[other][own]);
       if (parts_.parts == 1) {
         store_sum(addresses_, geometry_, which, slab_, strip_start_ + own, total);
       } else {
@@ -199,9 +209,9 @@ class Table {
     return start + Position<kRank - 1>(geometry_, nearest_row(run)).row_offset(geometry_, operand);
   }
 
-  template <int kCount, class Merge>
-  __device__ Values<float, 1> fold_row(const Values<float, kCount>& values, float nothing,
-                                       Merge merge) {
+  template <int kCount>
+  __device__ Values<float, 1> fold_row(const Values<float, kCount>& values, Merge merge) {
+    const float nothing = merge.identity();
     float total = nothing;
 #pragma unroll
     for (int i = 0; i < kCells; ++i) {
@@ -258,7 +268,8 @@ extern "C" __global__ __launch_bounds__(kWarp* kWarp) void reprise_add_parts(
     const Word column = Word{blockIdx.x} * kWarp + threadIdx.x % kWarp;
     const float* const first =
         parts.partials + (blockIdx.z * parts.parts * kSums + blockIdx.y) * columns + column;
-    const float total = add_parts(first, column < columns ? parts.parts : 0, kSums * columns);
+    const float total =
+        add_parts(first, column < columns ? parts.parts : 0, kSums * columns, merge_of(blockIdx.y));
     if (threadIdx.x < kWarp && column < columns) {
       store_sum(addresses, geometry, blockIdx.y, blockIdx.z, static_cast<Index>(column), total);
     }

@@ -66,7 +66,7 @@ Tiling flat(const Operands& in) {
 Tiling in_whole_rows(const Operands& in, const Slabs& slabs, int processors) {
   constexpr int kMostCells = 16;
   constexpr int kLeastLanes = 8;  // With fewer, narrow runs would not fill a sector.
-  const bool sums = in.expression->column_sum_count() > 0;
+  const bool sums = in.expression->column_output_count() > 0;
   Tiling tiling{.width = static_cast<int>(std::gcd(in.columns(), 4))};
   const std::int64_t packs = in.columns() / tiling.width;
   // Column sums take so many registers that a third block would make the threads spill them.
@@ -112,7 +112,7 @@ Tiling in_strips(const Operands& in, const Slabs& slabs, int processors) {
   // With up to this many rows, narrow strips finish their sums sooner than a second launch would.
   constexpr std::int64_t kFewRows = 512;
   constexpr int kLeastRowsOfTeam = 4;
-  const bool sums = in.expression->column_sum_count() > 0;
+  const bool sums = in.expression->column_output_count() > 0;
   const std::int64_t rows = in.rows() / slabs.count;
   Tiling tiling{.width = static_cast<int>(std::gcd(in.columns(), 8))};
   const std::int64_t packs = in.columns() / tiling.width;

@@ -61,21 +61,38 @@ __device__ inline void await_predecessors() {
 #endif
 }
 
-/// The sum of `parts` numbers that are `step` apart, which the threads of one lane in all warps of
-/// the block share. Those of the first warp get it.
-__device__ inline float add_parts(const float* first, unsigned parts, unsigned long long step) {
+/// Adds two numbers, or takes the larger one and any NaN.
+struct Merge {
+  bool takes_larger = false;
+
+  __device__ float identity() const {
+    constexpr unsigned kMinusInfinity = 0xff800000U;
+    return takes_larger ? __uint_as_float(kMinusInfinity) : 0.0f;
+  }
+
+  __device__ float operator()(float a, float b) const {
+    if (!takes_larger) return a + b;
+    asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    return a;
+  }
+};
+
+/// Merges `parts` numbers that are `step` apart, which the threads of one lane in all warps of the
+/// block share. Those of the first warp get the result.
+__device__ inline float add_parts(const float* first, unsigned parts, unsigned long long step,
+                                  Merge merge = {}) {
   constexpr int kWarp = 32;
   __shared__ float of_warps[kWarp][kWarp];
   const unsigned lane = threadIdx.x % kWarp;
   const unsigned warp = threadIdx.x / kWarp;
   const unsigned warps = blockDim.x / kWarp;
-  float total = 0;
+  float total = merge.identity();
 #pragma unroll 4
-  for (unsigned part = warp; part < parts; part += warps) total += first[part * step];
+  for (unsigned part = warp; part < parts; part += warps) total = merge(total, first[part * step]);
   of_warps[warp][lane] = total;
   __syncthreads();
   if (warp == 0) {
-    for (unsigned other = 1; other < warps; ++other) total += of_warps[other][lane];
+    for (unsigned other = 1; other < warps; ++other) total = merge(total, of_warps[other][lane]);
   }
   return total;
 }

@@ -100,7 +100,10 @@ std::string Elementwise::detail() const {
     if (instruction.kind == Kind::row_sum) steps.emplace_back("row_sum");
     if (instruction.kind == Kind::row_max) steps.emplace_back("row_max");
   }
-  steps.insert(steps.end(), expression.column_sum_count(), "column_sum");
+  for (const Expression::Output& output : expression.outputs) {
+    if (output.kind == Expression::Output::Kind::column_sum) steps.emplace_back("column_sum");
+    if (output.kind == Expression::Output::Kind::column_max) steps.emplace_back("column_max");
+  }
   if (steps.empty()) return expression.inputs.empty() ? "constant" : "copy";
   return fmt::to_string(fmt::join(steps, " "));
 }
@@ -144,7 +147,7 @@ double Elementwise::flops(const Signature& signature) const {
         return !instruction.arguments().empty() && instruction.domain == Domain::real;
       });
   const Layout whole{.shape = space ? space->shape : signature.outputs.front().shape};
-  return static_cast<double>(per_element + expression.column_sum_count()) *
+  return static_cast<double>(per_element + expression.column_output_count()) *
          static_cast<double>(whole.element_count());
 }
 
@@ -180,8 +183,7 @@ Slabs Slabs::of(const IndexMap& map) {
 }
 
 Slabs Slabs::of_sums(const Expression& expression, std::span<const IndexMap> maps) {
-  const auto sum = std::ranges::find(expression.outputs, Expression::Output::Kind::column_sum,
-                                     &Expression::Output::kind);
+  const auto sum = std::ranges::find_if(expression.outputs, &Expression::Output::reduces_columns);
   if (sum == expression.outputs.end()) return {};
   return of(maps[expression.inputs.size() + (sum - expression.outputs.begin())]);
 }

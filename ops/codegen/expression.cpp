@@ -148,8 +148,8 @@ bool Expression::loads(std::size_t input) const {
   });
 }
 
-int Expression::column_sum_count() const {
-  return static_cast<int>(std::ranges::count(outputs, Output::Kind::column_sum, &Output::kind));
+int Expression::column_output_count() const {
+  return static_cast<int>(std::ranges::count_if(outputs, &Output::reduces_columns));
 }
 
 }  // namespace reprise::ops

@@ -160,11 +160,16 @@ struct Expression {
       each,        ///< The value of each element.
       per_row,     ///< A value that is the same along a row, once. The expression `reduces_rows`.
       column_sum,  ///< The sum of a real value over each column of each slab. See `IterationSpace`.
+      column_max,  ///< Likewise the largest, or NaN if there is one.
     };
 
     int value = 0;  ///< Of the dtype's domain.
     DType dtype = DType::float32;
     Kind kind = Kind::each;
+
+    [[nodiscard]] bool reduces_columns() const {
+      return kind == Kind::column_sum || kind == Kind::column_max;
+    }
 
     friend bool operator==(const Output&, const Output&) = default;
   };
@@ -177,11 +182,11 @@ struct Expression {
   [[nodiscard]] DType dtype_of(std::size_t operand) const {
     return operand < inputs.size() ? inputs[operand] : outputs[operand - inputs.size()].dtype;
   }
-  [[nodiscard]] int column_sum_count() const;
+  [[nodiscard]] int column_output_count() const;
   [[nodiscard]] bool reduces_rows() const {
     return has(Instruction::Kind::row_sum) || has(Instruction::Kind::row_max);
   }
-  [[nodiscard]] bool has_sums() const { return reduces_rows() || column_sum_count() > 0; }
+  [[nodiscard]] bool has_sums() const { return reduces_rows() || column_output_count() > 0; }
 
   /// A position is walked like an operand without memory, whose offsets are its values.
   [[nodiscard]] std::size_t operand_of_position(int number) const {

@@ -224,7 +224,7 @@ class Fuser {
     const auto count = std::ranges::count(kept, true);
     if (count == 0 || count == std::ssize(kept)) return std::nullopt;
     Loop leaner = loop.keeping(kept);
-    const bool sums_columns = leaner.expression.column_sum_count() > 0;
+    const bool sums_columns = leaner.expression.column_output_count() > 0;
     if (keeps_bits_ && sums_columns && !adds_alike(loop, leaner)) return std::nullopt;
     return leaner;
   }

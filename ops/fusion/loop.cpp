@@ -72,7 +72,7 @@ bool agree(const Loop& writer, std::span<const Operand> operands, bool may_be_pe
 bool sums_alike(const Loop& loop) {
   const Strides* first = nullptr;
   for (std::size_t output = 0; output < loop.writes.size(); ++output) {
-    if (loop.expression.outputs[output].kind != Output::Kind::column_sum) continue;
+    if (!loop.expression.outputs[output].reduces_columns()) continue;
     const Strides& own = loop.writes[output].layout.strides;
     if (first == nullptr) first = &own;
     const auto is_summed = [](std::int64_t stride) { return stride == 0; };
@@ -288,7 +288,7 @@ bool Loop::fits_kernel() const {
       strides, [&](const Strides& own) { return std::ranges::count(own, 0) < axes; });
   for (const Operand& write : writes) strides.push_back(of_columns(write.layout.strides));
   // A thread holds all of these at once, and more of each if it takes part in a row's sum.
-  const std::int64_t held = by_column + expression.column_sum_count();
+  const std::int64_t held = by_column + expression.column_output_count();
   return held <= (expression.reduces_rows() ? 8 : 14) &&
          collapse(of_columns(shape), strides).front().rank == 1;
 }
@@ -303,7 +303,8 @@ Loop Loop::from_other_outputs(std::size_t output) const {
   Loop cut = *this;
   for (std::size_t other = 0; other < writes.size(); ++other) {
     const auto [value, dtype, kind] = expression.outputs[other];
-    if (other == output || kind == Output::Kind::column_sum || narrowing_to(dtype)) continue;
+    if (other == output || expression.outputs[other].reduces_columns() || narrowing_to(dtype))
+      continue;
     cut.expression.instructions[value] = {.kind = Kind::load,
                                           .domain = domain_of(dtype),
                                           .operands = {static_cast<int>(cut.reads.size())}};

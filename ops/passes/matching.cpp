@@ -44,9 +44,11 @@ std::optional<View> totals_of(const ir::Op& op) {
     return broadcast(totals, op.inputs[0].layout.shape);
   }
   const auto* const own = settings_of<Elementwise>(op);
-  const bool sums_columns = own != nullptr && own->expression.instructions.size() == 1 &&
-                            own->expression.column_sum_count() == 1 && own->space &&
-                            own->space->shape == shape;
+  const bool sums_columns =
+      own != nullptr && own->expression.instructions.size() == 1 &&
+      own->expression.outputs.size() == 1 &&
+      own->expression.outputs[0].kind == Expression::Output::Kind::column_sum && own->space &&
+      own->space->shape == shape;
   return sums_columns ? std::optional(broadcast(totals, shape)) : std::nullopt;
 }
 

@@ -34,7 +34,9 @@ Tensor reduced_rows(const Call& call, const Reduce& op, const Tensor& x, DType d
   const bool finishes = shape == with_ones_for(shape, op.axes);
   Formula formula;
   const Value term = formula.read(x);
-  Value value = op.statistic == Statistic::max ? formula.row_max(term) : formula.row_sum(term);
+  Value value = op.statistic == Statistic::sum   ? formula.row_sum(term)
+                : op.statistic == Statistic::max ? formula.row_max(term)
+                                                 : -formula.row_max(-term);
   if (finishes && op.divisor != 1) value = value / op.divisor;
   const Layout layout = Layout::dense(shape, finishes ? dtype : DType::float32);
   const Tensor result =
@@ -42,17 +44,47 @@ Tensor reduced_rows(const Call& call, const Reduce& op, const Tensor& x, DType d
   return finishes ? result : reduce_keeping_axes(call, op, result, dtype);
 }
 
-Tensor summed_columns(const Call& call, const Reduce& op, const Tensor& x, DType dtype,
-                      const IterationSpace& space) {
+// The smallest is the negative of the largest negative.
+Tensor reduced_columns(const Call& call, const Reduce& op, const Tensor& x, DType dtype,
+                       const IterationSpace& space) {
+  using Kind = Expression::Output::Kind;
   const Shape shape = with_ones_for(x.shape(), op.axes);
+  const bool negates = op.statistic == Statistic::min;
+  const double divisor = negates ? -1 : op.divisor;
   Formula formula;
-  const Formula::Result sums{formula.read(x),
-                             Layout::dense(shape, op.divisor == 1 ? dtype : DType::float32),
-                             Expression::Output::Kind::column_sum};
-  Tensor totals = formula.evaluate_all(call, space, {sums}).front();
-  if (op.divisor == 1) return totals;
+  const Value term = formula.read(x);
+  const Formula::Result result{
+      negates ? -term : term, Layout::dense(shape, divisor == 1 ? dtype : DType::float32),
+      op.statistic == Statistic::sum ? Kind::column_sum : Kind::column_max};
+  Tensor totals = formula.evaluate_all(call, space, {result}).front();
+  if (divisor == 1) return totals;
   Formula division;
-  return division.evaluate(call, division.read(totals) / op.divisor, Layout::dense(shape, dtype));
+  return division.evaluate(call, division.read(totals) / divisor, Layout::dense(shape, dtype));
+}
+
+// Rows that no block can hold are reduced in stretches, if some long ones divide them.
+std::optional<Tensor> reduced_long_rows(const Call& call, Reduce op, const Tensor& x, DType dtype) {
+  constexpr std::int64_t kShortestStretch = 256;
+  constexpr std::int64_t kPack = 8;
+  Layout layout = x.layout();
+  const int rank = layout.shape.rank();
+  if (rank == 0 || rank == Dims::kMaxRank || !op.axes[rank - 1] || layout.strides[-1] != 1 ||
+      layout.shape[-1] <= kLongestSummedRow) {
+    return std::nullopt;
+  }
+  std::int64_t stretch = kLongestSummedRow / 2;
+  while (stretch >= kShortestStretch && layout.shape[-1] % stretch != 0) stretch -= kPack;
+  if (stretch < kShortestStretch) return std::nullopt;
+  layout.shape[-1] /= stretch;
+  layout.strides[-1] = stretch;
+  layout.shape.push_back(stretch);
+  layout.strides.push_back(1);
+  const Layout result = Layout::dense(with_ones_for(x.shape(), op.axes), dtype);
+  op.axes.set(rank);
+  const Tensor stretches = x.view(layout);
+  const std::optional<IterationSpace> space = space_of_reduced_rows(stretches, op.axes);
+  if (!space) return std::nullopt;
+  return reduced_rows(call, op, stretches, dtype, *space).view(result);
 }
 
 std::optional<Tensor> as_elementwise(const Call& call, const Reduce& op, const Tensor& x,
@@ -60,19 +92,19 @@ std::optional<Tensor> as_elementwise(const Call& call, const Reduce& op, const T
   // A block takes one slab, and its teams share the rows.
   constexpr std::int64_t kLeastRows = 16;
   constexpr std::int64_t kLeastOfSlab = 4096;
-  if (op.statistic != Statistic::sum && op.statistic != Statistic::max) return std::nullopt;
+  if (op.statistic == Statistic::argmax) return std::nullopt;
   if (const std::optional<IterationSpace> space = space_of_reduced_rows(x, op.axes)) {
     return reduced_rows(call, op, x, dtype, *space);
   }
   const std::optional<IterationSpace> space = space_of_summed_columns(x, op.axes);
-  if (!space || op.statistic != Statistic::sum) return std::nullopt;
+  if (!space) return reduced_long_rows(call, op, x, dtype);
   const std::int64_t rows = op.maps(x.layout()).terms.count;
   std::int64_t of_slab = rows;
   for (int i = 1; i <= space->column_axes; ++i) {
     of_slab *= x.shape()[static_cast<int>(space->order[-i])];
   }
   if (rows < kLeastRows || of_slab < kLeastOfSlab) return std::nullopt;
-  return summed_columns(call, op, x, dtype, *space);
+  return reduced_columns(call, op, x, dtype, *space);
 }
 
 Tensor reduce_keeping_axes(const Call& call, const Reduce& op, const Tensor& x, DType dtype) {

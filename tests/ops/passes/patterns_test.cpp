@@ -215,6 +215,30 @@ TEST_P(Patterns, ANormThatIsWrittenOutSavesOnlyItsInputAndScale) {
   expect_as_eager(open(), network, 0.01);
 }
 
+TEST_P(Patterns, AReductionComputesItsTermsItself) {
+  using Reduction = Tensor (*)(const Tensor&, const ReduceOptions&, SourceLine);
+  const Device planner = planning_device();
+  for (const Reduction reduce : std::initializer_list<Reduction>{sum, mean, max, min}) {
+    for (const auto& [shape, axes] : {std::pair<Shape, std::vector<int>>{{32, 40, 48}, {2}},
+                                      {{32, 40, 128}, {1}},
+                                      {{32, 40, 48}, {0, 1}},
+                                      {{32, 40, 48}, {0, 2}},
+                                      {{8, 16000}, {1}}}) {
+      const auto step = [&](Inputs in) {
+        return std::vector{reduce(tanh(in[0]), {.axes = axes}, SourceLine::current())};
+      };
+      const Network network{{shape}};
+      EXPECT_LT(Program(planner, step, {}).plan(network.operands(planner)).arena_bytes(),
+                Layout::dense(shape).extent_bytes() / 2);
+      const Device device = open();
+      EXPECT_EQ(
+          first_difference(download(Program(device, step, {}).run(network.operands(device))[0]),
+                           download(step(network.operands(Device::open("cpu")))[0]), 1e-3),
+          "");
+    }
+  }
+}
+
 TEST_P(Patterns, ManySmallOpsAreAFewLaunches) {
   constexpr int kTables = 12;
   Network network{.loss = [](Inputs in) {
