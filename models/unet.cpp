@@ -45,8 +45,9 @@ UNet::UNet(const reprise::Module& module, const std::vector<std::int64_t>& width
       head_(module.child("head"), widths[0], kColours) {
   const auto add_stage = [&](std::vector<Block>& blocks, const std::string& name,
                              std::int64_t inputs, std::int64_t outputs) {
-    for (const std::int64_t own : {inputs, outputs})
+    for (const std::int64_t own : {inputs, outputs}) {
       blocks.emplace_back(module, name + std::to_string(blocks.size()), own, outputs);
+    }
   };
   std::int64_t width = widths[0];
   for (const std::int64_t next : widths) {

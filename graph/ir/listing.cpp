@@ -15,8 +15,9 @@ namespace {
 // As "%3" for all of a value as it was made, and else as "%3{+64 float32[4, 8] strides [16, 1]}".
 std::string view_text(std::string name, std::size_t offset_bytes, const Layout& layout,
                       const Layout& made) {
-  if (offset_bytes == 0 && graph::same_steps(layout, made) && layout.dtype == made.dtype)
+  if (offset_bytes == 0 && graph::same_steps(layout, made) && layout.dtype == made.dtype) {
     return name;
+  }
   const std::string offset = offset_bytes == 0 ? "" : fmt::format("+{} ", offset_bytes);
   return fmt::format("{}{{{}{}}}", name, offset, to_string(layout));
 }
@@ -30,8 +31,9 @@ std::string line_of(const auto& op, const std::vector<std::string>& outputs,
                                  fmt::join(inputs, ", "), to_string(op.label.phase),
                                  quote(op.label.name), printable(to_string(op.label.where)));
   if (!op.absorbed.empty()) line += fmt::format(", and {} more", op.absorbed.size());
-  if (!op.label.slow_path.empty())
+  if (!op.label.slow_path.empty()) {
     line += fmt::format("; slow path: {}", printable(op.label.slow_path));
+  }
   return line + '\n';
 }
 
@@ -55,6 +57,17 @@ std::string to_text(const Graph& graph) {
     }
     return fmt::format("%{}", numbers[id]);
   };
+  const auto output_text = [&](const View& view) {
+    const Value& value = graph.value(view);
+    std::string fate = value.external ? " kept" : "";
+    if (value.previous != kNone) fate = " over " + name_of(value.previous);
+    const std::string name = name_of(view.value);
+    if (!graph.covers(view)) {
+      return view_text(name, view.offset_bytes, view.layout, made[view.value]) + fate;
+    }
+    made[view.value] = view.layout;
+    return fmt::format("{}: {}{}", name, to_string(view.layout), fate);
+  };
   for (OpId id = graph.first(); id != kNone; id = graph.after(id)) {
     std::vector<std::string> inputs;
     std::vector<std::string> outputs;
@@ -63,18 +76,7 @@ std::string to_text(const Graph& graph) {
       inputs.push_back(
           view_text(std::move(name), view.offset_bytes, view.layout, made[view.value]));
     }
-    for (const View& view : graph.op(id).outputs) {
-      const Value& value = graph.value(view);
-      const std::string over =
-          value.previous == kNone ? "" : fmt::format(" over {}", name_of(value.previous));
-      const std::string name = name_of(view.value);
-      if (graph.covers(view)) made[view.value] = view.layout;
-      const std::string what =
-          graph.covers(view) ? fmt::format("{}: {}", name, to_string(view.layout))
-                             : view_text(name, view.offset_bytes, view.layout, made[view.value]);
-      outputs.push_back(
-          fmt::format("{}{}{}", what, over, value.external && over.empty() ? " kept" : ""));
-    }
+    for (const View& view : graph.op(id).outputs) outputs.push_back(output_text(view));
     text += line_of(graph.op(id), outputs, inputs);
   }
   return text;

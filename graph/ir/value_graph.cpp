@@ -170,7 +170,7 @@ void Graph::unlink(OpId id) {
 // From the back, since passes mostly take away what came last.
 void Graph::forget_user(ValueId id, OpId user) {
   std::vector<OpId>& users = values_[id].users;
-  users.erase(std::prev(std::find(users.rbegin(), users.rend(), user).base()));
+  users.erase(std::prev(std::ranges::find(users.rbegin(), users.rend(), user).base()));
 }
 
 }  // namespace reprise::ir

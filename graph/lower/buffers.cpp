@@ -29,8 +29,9 @@ void keep_overwritten_versions(Graph& graph, const std::shared_ptr<const graph::
     for (const OpId user : late) {
       for (std::size_t index = 0; index < graph.op(user).inputs.size(); ++index) {
         const View& input = graph.op(user).inputs[index];
-        if (input.value == id)
+        if (input.value == id) {
           graph.set_input(user, index, {kept, input.offset_bytes, input.layout});
+        }
       }
     }
   }

@@ -36,7 +36,7 @@ class MemoryOverTime {
                       .last = static_cast<NodeId>(graph.nodes.size()),
                       .bytes = graph.buffers[result].bytes});
     }
-    std::ranges::stable_sort(all_, {}, &Lifetime::first);
+    std::ranges::sort(all_, {}, &Lifetime::first);
     const std::size_t peak = peak_bytes(all_);
     limit_bytes_ = peak + std::max(peak / kSpareShare, kLeastSpareBytes);
   }

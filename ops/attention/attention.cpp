@@ -79,8 +79,9 @@ std::vector<Tensor> spread(std::span<const Tensor> chosen, const AttentionFlags&
 std::vector<Tensor> gradients_with_history(const AttentionGradient& op, const Backward& back) {
   std::vector<Tensor> inputs;
   inputs.reserve(back.inputs.size());
-  for (const Tensor& input : back.inputs)
+  for (const Tensor& input : back.inputs) {
     inputs.push_back(broadcast_to(input, input.shape(), back.where));
+  }
   const Tensor result = attend(Call("again", inputs, back.where), op.forward, inputs).result;
   return spread(pull_back(result, back.output_gradients[0], marked(inputs, op.wanted),
                           {.keep_history = true}, back.where),

@@ -47,6 +47,7 @@ template <class Settings>
   return settings.cpu(device, signature);
 }
 
+// NOLINTBEGIN(portability-template-virtual-member-function): each is valid for any settings.
 template <class Settings>
 class OpOf final : public runtime::Op {
  public:
@@ -143,6 +144,7 @@ class OpOf final : public runtime::Op {
  private:
   Settings settings_;
 };
+// NOLINTEND(portability-template-virtual-member-function)
 
 template <class Settings>
 [[nodiscard]] std::shared_ptr<const runtime::Op> make_op(Settings settings) {

@@ -44,8 +44,9 @@ std::string ElementwiseBatch::detail() const {
 
 double ElementwiseBatch::flops(const Signature& signature) const {
   double total = 0;
-  for (std::size_t member = 0; member < members.size(); ++member)
+  for (std::size_t member = 0; member < members.size(); ++member) {
     total += members[member].flops(signature_of(member, signature));
+  }
   return total;
 }
 

@@ -43,7 +43,8 @@ Kernel ElementwiseBatch::cuda(const Device& device, const Signature& signature) 
     for (std::size_t member = 0; member < count; ++member) {
       auto next = own.begin() + static_cast<std::ptrdiff_t>(member * stride + 2);
       for (const std::span all : {launch.inputs, launch.outputs}) {
-        for (void* const address : all.subspan(member * all.size() / count, all.size() / count)) {
+        for (const void* const address :
+             all.subspan(member * all.size() / count, all.size() / count)) {
           *next++ = std::bit_cast<std::int64_t>(address);
         }
       }

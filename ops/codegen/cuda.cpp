@@ -105,8 +105,9 @@ Kernel Elementwise::cuda(const Device& device, const Signature& signature) const
   if (table == nullptr) return {.launch = std::move(stage)};
   stage.parts = {.parts = static_cast<unsigned>(table->parts),
                  .strips = static_cast<unsigned>(table->strips)};
-  if (expression.column_output_count() == 0 || table->parts == 1)
+  if (expression.column_output_count() == 0 || table->parts == 1) {
     return {.launch = std::move(stage)};
+  }
   return with_parts_added(expression, std::move(stage),
                           CompiledKernel(device, source, kAddPartsKernelName), table->slabs.count,
                           operands.front().inner_size());

@@ -161,8 +161,9 @@ template <class T, int kCount, int kRuns>
 __device__ auto widened(const Pack<T, kCount> (&runs)[kRuns]) {
   Values<decltype(widen(T{})), kRuns * kCount> values;
 #pragma unroll
-  for (int i = 0; i < kRuns * kCount; ++i)
+  for (int i = 0; i < kRuns * kCount; ++i) {
     values.lane[i] = widen(runs[i / kCount].lane[i % kCount]);
+  }
   return values;
 }
 

@@ -118,13 +118,16 @@ bool Elementwise::takes(const Device& device, const Signature& signature) const 
       space ? *space : IterationSpace::of(signature.outputs.front());
   std::vector<Strides> strides;
   for (std::size_t input = 0; input < signature.inputs.size(); ++input) {
-    if (expression.loads(input))
+    if (expression.loads(input)) {
       strides.push_back(broadcast_layout(signature.inputs[input], shape).strides);
+    }
   }
   for (std::size_t output = 0; output < signature.outputs.size(); ++output) {
     const Layout& layout = signature.outputs[output];
-    if (expression.outputs[output].kind != Expression::Output::Kind::each && !fills_extent(layout))
+    if (expression.outputs[output].kind != Expression::Output::Kind::each &&
+        !fills_extent(layout)) {
       return false;
+    }
     strides.push_back(broadcast_layout(layout, shape).strides);
   }
   const std::span axes(order.begin(), order.end());

@@ -105,8 +105,9 @@ Kernel with_aligned_copies(const ConvolutionProblem& problem, const Kernel& inne
                   .inputs = inputs,
                   .outputs = {&output, 1},
                   .workspace = launch.workspace});
-    if (output != launch.outputs[0])
+    if (output != launch.outputs[0]) {
       launch.stream.copy(launch.outputs[0], output, problem.bytes(computed));
+    }
   };
   std::size_t bytes = first_offset;
   for (const Role role : kRoles) bytes += align_up(problem.bytes(role), kBlockAlignment);

@@ -42,8 +42,9 @@ std::vector<NodeId> furthest_places(const graph::Graph& graph, Direction directi
     const NodeId id = dependences.node(vertex);
     NodeId& limit = limits[vertex];
     if (is_earlier) {
-      for (const graph::VertexId input : dependences.inputs(vertex))
+      for (const graph::VertexId input : dependences.inputs(vertex)) {
         limit = std::max(limit, limits[input]);
+      }
     }
     if (id != graph::kNoNode) {
       places[id] = is_earlier ? std::max(limit, barrier) : std::min(limit, barrier) - 1;
@@ -51,8 +52,9 @@ std::vector<NodeId> furthest_places(const graph::Graph& graph, Direction directi
       if (!graph.nodes[id].capturable) barrier = limit;
     }
     if (is_earlier) continue;
-    for (const graph::VertexId input : dependences.inputs(vertex))
+    for (const graph::VertexId input : dependences.inputs(vertex)) {
       limits[input] = std::min(limits[input], limit);
+    }
   }
   return places;
 }
@@ -177,8 +179,9 @@ graph::Graph batch_small_ops(graph::Graph graph, const Rewriting& rewriting) {
           [](std::span<const Node> nodes) {
             return make_op(ElementwiseBatch{settings_of_all<Elementwise>(nodes)});
           }};
-  for (const Direction direction : {Direction::earlier, Direction::later})
+  for (const Direction direction : {Direction::earlier, Direction::later}) {
     sweep(graph, rewriting.target(), maps, direction);
+  }
   return graph;
 }
 

@@ -57,10 +57,12 @@ class Elider {
     std::vector<Move> moves;
     for (std::size_t output = 0; output < loop->writes.size(); ++output) {
       const Operand* const source = source_of(*loop, output);
-      if (source == nullptr || std::ranges::count(moves, source->buffer, &Move::buffer) > 0)
+      if (source == nullptr || std::ranges::count(moves, source->buffer, &Move::buffer) > 0) {
         continue;
-      if (can_move(id, *source, loop->writes[output]))
+      }
+      if (can_move(id, *source, loop->writes[output])) {
         moves.push_back({output, *source, loop->writes[output]});
+      }
     }
     // A library may take long to say whether it takes some strides, so all are tried at once first.
     if (try_moves(id, *loop, moves)) return;
@@ -173,8 +175,9 @@ class Elider {
     Node& maker = changed.begin()->second;
     if (!changed.at(copy).operation && maker.operation) graph::absorb(maker, graph_->nodes[copy]);
     for (auto& [id, node] : changed) graph_->nodes[id] = std::move(node);
-    for (const Move& move : moves)
+    for (const Move& move : moves) {
       is_taken_[move.source.buffer] = is_taken_[move.place.buffer] = true;
+    }
     return true;
   }
 

@@ -99,8 +99,9 @@ std::optional<Loop> fuse_per_row(const Loop& first, const Loop& second) {
     }
     std::optional<AlignedLoops> both = align_loops(first, seen, second, *own);
     if (!both) continue;
-    for (Expression::Output& result : both->guest.expression.outputs)
+    for (Expression::Output& result : both->guest.expression.outputs) {
       result.kind = Expression::Output::Kind::per_row;
+    }
     return joined(both->host, both->guest);
   }
   return std::nullopt;

@@ -303,8 +303,9 @@ Loop Loop::from_other_outputs(std::size_t output) const {
   Loop cut = *this;
   for (std::size_t other = 0; other < writes.size(); ++other) {
     const auto [value, dtype, kind] = expression.outputs[other];
-    if (other == output || expression.outputs[other].reduces_columns() || narrowing_to(dtype))
+    if (other == output || expression.outputs[other].reduces_columns() || narrowing_to(dtype)) {
       continue;
+    }
     cut.expression.instructions[value] = {.kind = Kind::load,
                                           .domain = domain_of(dtype),
                                           .operands = {static_cast<int>(cut.reads.size())}};

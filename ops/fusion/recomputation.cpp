@@ -67,29 +67,9 @@ class Recomputer {
   // output can from the scale of each row. Such a result has to stay then.
   void visit(NodeId id) {
     std::optional<Loop> loop = Loop::of(graph_->nodes[id]);
-    std::set<graph::BufferId> staying;
-    for (const bool after_sums : {false, true}) {
-      if (!loop || (after_sums && !loop->expression.reduces_rows())) return;
-      for (std::size_t output = loop->writes.size(); output-- > 0;) {
-        const graph::BufferId buffer = loop->writes[output].buffer;
-        if (uses_.producer(buffer) != id || staying.contains(buffer)) continue;
-        std::vector kept(loop->writes.size(), false);
-        kept[output] = true;
-        const Loop value = after_sums ? loop->from_other_outputs(output) : loop->keeping(kept);
-        if (value.is_ordered() || !may_pay(value)) continue;
-        for (const Operand& read : value.reads) staying.insert(read.buffer);
-        kept.flip();
-        Loop rest = loop->keeping(kept);
-        if (!spares(id, value, *loop, rest)) continue;
-        if (rest.writes.empty()) {
-          const NodeId first_reader = uses_.readers(buffer).front();
-          graph::absorb(graph_->nodes[first_reader], std::exchange(graph_->nodes[id], {}));
-          return;
-        }
-        loop = rest;
-        std::move(rest).put_into(graph_->nodes[id]);
-      }
-    }
+    if (!loop) return;
+    visit_outputs(id, *loop, false);
+    if (loop->expression.reduces_rows()) visit_outputs(id, *loop, true);
   }
 
  private:
@@ -111,6 +91,29 @@ class Recomputer {
     Readers far;
     std::size_t added_bytes = 0;  ///< That the far ones would keep alive in its place.
   };
+
+  void visit_outputs(NodeId id, Loop& loop, bool after_sums) {
+    std::set<graph::BufferId> staying;
+    for (std::size_t output = loop.writes.size(); output-- > 0;) {
+      const graph::BufferId buffer = loop.writes[output].buffer;
+      if (uses_.producer(buffer) != id || staying.contains(buffer)) continue;
+      std::vector kept(loop.writes.size(), false);
+      kept[output] = true;
+      const Loop value = after_sums ? loop.from_other_outputs(output) : loop.keeping(kept);
+      if (value.is_ordered() || !may_pay(value)) continue;
+      for (const Operand& read : value.reads) staying.insert(read.buffer);
+      kept.flip();
+      Loop rest = loop.keeping(kept);
+      if (!spares(id, value, loop, rest)) continue;
+      loop = rest;
+      if (rest.writes.empty()) {
+        const NodeId first_reader = uses_.readers(buffer).front();
+        graph::absorb(graph_->nodes[first_reader], std::exchange(graph_->nodes[id], {}));
+      } else {
+        std::move(rest).put_into(graph_->nodes[id]);
+      }
+    }
+  }
 
   // Has readers compute `value`, and returns whether all do, so that `whole` can become `rest`.
   bool spares(NodeId id, const Loop& value, const Loop& whole, const Loop& rest) {
@@ -205,8 +208,9 @@ class Recomputer {
     if (!far.all_can) return false;
     const double freed_bytes =
         static_cast<double>(value.writes.front().moved_bytes()) - static_cast<double>(added_bytes);
-    if (!far.offers.empty() && freed_bytes > kLargeBytes)
+    if (!far.offers.empty() && freed_bytes > kLargeBytes) {
       far.gain += target_->busy_us({.bytes = 2 * freed_bytes});
+    }
     const bool takes_all =
         near.all_can && (unstored + near.gain + far.gain > std::max(far.gain, 0.0) ||
                          (near.offers.empty() && far.offers.empty()));

@@ -15,8 +15,9 @@ namespace reprise::ops {
   };
   for (int axis = 0; axis < layout.shape.rank(); ++axis) {
     const bool is_outer = layout.shape[axis] > 1 && moved.strides[axis] > 1;
-    if (is_outer && is_aligned(layout.strides[axis]) && !is_aligned(moved.strides[axis]))
+    if (is_outer && is_aligned(layout.strides[axis]) && !is_aligned(moved.strides[axis])) {
       return false;
+    }
   }
   return start != 0 || moved_start == 0;
 }

@@ -48,8 +48,9 @@ std::vector<Operand> add_inputs(Graph& graph, const Signature& signature) {
       .set_compute_data_type(DataType_t::FLOAT);
   std::vector<Operand> inputs;
   inputs.reserve(signature.inputs.size());
-  for (const Layout& layout : signature.inputs)
+  for (const Layout& layout : signature.inputs) {
     inputs.push_back(add_operand(graph, layout, inputs.size()));
+  }
   return inputs;
 }
 
@@ -82,8 +83,9 @@ void add_attention(Graph& graph, const Attention& op, const Signature& signature
   }
   auto attributes = attributes_of<frontend::graph::SDPA_backward_attributes>(op, in);
   attributes.set_deterministic_algorithm(deterministic);
-  if (signature.outputs.size() == 4)
+  if (signature.outputs.size() == 4) {
     attributes.set_dbias(add_operand(graph, signature.outputs[3], in.size() + 3));
+  }
   const Operand& result = in[in.size() - 3];
   const Operand& statistics = in[in.size() - 2];
   describe_outputs(
@@ -158,7 +160,7 @@ struct Engines::State {
   void launch(std::int64_t number, const runtime::Launch& launch) {
     std::unordered_map<std::int64_t, void*> addresses;
     for (const std::span operands : {launch.inputs, launch.outputs}) {
-      for (void* const operand : operands) addresses.emplace(addresses.size() + 1, operand);
+      for (const auto& operand : operands) addresses.emplace(addresses.size() + 1, operand);
     }
     const std::scoped_lock lock(launching);
     // A first launch may load code, or set up a part of the handle.

@@ -125,13 +125,15 @@ class SharedTile {
     Word words[kTurns] = {};
 #pragma unroll
     for (int turn = 0; turn < kTurns; ++turn) {
-      if (!kLoads || turn * kLinesAtOnce < lines_left)
+      if (!kLoads || turn * kLinesAtOnce < lines_left) {
         words[turn] = *(kLoads ? in_memory(turn) : in_tile(turn));
+      }
     }
 #pragma unroll
     for (int turn = 0; turn < kTurns; ++turn) {
-      if (kLoads || turn * kLinesAtOnce < lines_left)
+      if (kLoads || turn * kLinesAtOnce < lines_left) {
         *(kLoads ? in_tile(turn) : in_memory(turn)) = words[turn];
+      }
     }
   }
 

@@ -79,8 +79,9 @@ Tensor Constants::evaluate(const ir::View& view) {
     std::ranges::transform(outputs, layouts.begin(), &Tensor::layout);
     const std::vector<Tensor> expanded = own->expand(call, inputs, layouts);
     if (expanded.empty()) call.apply_in_place(own, inputs, outputs);
-    for (std::size_t index = 0; index < expanded.size(); ++index)
+    for (std::size_t index = 0; index < expanded.size(); ++index) {
       assign(outputs[index], expanded[index]);
+    }
   }
   return tensors_of({&view, 1}).front();
 }

@@ -26,8 +26,9 @@ void fuse_relu(ir::Graph& graph, OpId at, const Rewriting& rewriting) {
 void fuse_widening(ir::Graph& graph, OpId at, const Rewriting& rewriting) {
   const std::optional<Product> product = Product::of(graph, at);
   if (!product || graph.op(at).inputs.size() > 2 || !rewriting.target().is_gpu ||
-      rewriting.keeps_bits())
+      rewriting.keeps_bits()) {
     return;
+  }
   const std::optional<OpId> user = only_user(graph, product->result);
   if (!user || !is_conversion(graph.op(*user))) return;
   const View wide = after_conversions(graph, product->result);

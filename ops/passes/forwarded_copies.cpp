@@ -29,8 +29,9 @@ class Forwarder {
       ++place;
       const ir::Op& op = graph.op(id);
       for (const View& input : op.inputs) last_uses_[input.value] = place;
-      if (is_copy(graph, op))
+      if (is_copy(graph, op)) {
         copied_bytes_[op.inputs[0].value] += graph.value(op.outputs[0]).bytes();
+      }
     }
   }
 
@@ -50,8 +51,9 @@ class Forwarder {
     last_use = std::max(last_use, last_uses_[copy.outputs[0].value]);
     for (std::size_t i = 0; i < users.size(); ++i) {
       for (std::size_t input = 0; input < changed[i].size(); ++input) {
-        if (changed[i][input] != graph_->op(users[i]).inputs[input])
+        if (changed[i][input] != graph_->op(users[i]).inputs[input]) {
           graph_->set_input(users[i], input, changed[i][input]);
+        }
       }
     }
     graph_->erase_if_unused(id, users.empty() ? ir::kNone : users.front());
@@ -77,9 +79,10 @@ class Forwarder {
     for (View& input : inputs) {
       if (input.value == copy.outputs[0].value) {
         const std::optional<View> moved = input_for(copy, 0, input);
-        if (!moved ||
-            !is_as_aligned(input.layout, misalignment(input), moved->layout, misalignment(*moved)))
+        if (!moved || !is_as_aligned(input.layout, misalignment(input), moved->layout,
+                                     misalignment(*moved))) {
           return std::nullopt;
+        }
         is_alike = is_alike && input.layout == moved->layout &&
                    misalignment(input) == misalignment(*moved);
         input = *moved;

@@ -93,8 +93,9 @@ bool share_in_groups(ir::Graph& graph, OpId at, const Rewriting& rewriting, std:
         gradient != nullptr ? issue_attention_gradient(with.call(), *gradient, inputs)
                             : std::vector{issue_attention(with.call(), *attention_of(op), inputs)};
     std::erase_if(results, [](const Tensor& result) { return !result.defined(); });
-    for (std::size_t index = 0; index < results.size(); ++index)
+    for (std::size_t index = 0; index < results.size(); ++index) {
       with.replace(outputs[member][index], results[index]);
+    }
   }
   with.finish();
   return true;

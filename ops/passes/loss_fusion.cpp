@@ -23,8 +23,9 @@ std::optional<OpId> gradient_of(const ir::Graph& graph, OpId loss) {
         op.inputs[0] != forward.inputs[0] || op.inputs[1] != forward.inputs[1]) {
       continue;
     }
-    if (found || (op.inputs.size() == 4 && graph.value(op.inputs[3]).producer != loss))
+    if (found || (op.inputs.size() == 4 && graph.value(op.inputs[3]).producer != loss)) {
       return std::nullopt;
+    }
     found = user;
   }
   return found;
@@ -68,8 +69,9 @@ std::optional<Ends> ends_around_shift(const ir::Graph& graph, const View& logits
                                       const View& gradient) {
   const std::optional<OpId> user = only_user(graph, gradient);
   const auto* const join = user ? settings_of<Join>(graph.op(*user)) : nullptr;
-  if (join == nullptr || join->number != 0 || graph.op(*user).inputs.size() != 1)
+  if (join == nullptr || join->number != 0 || graph.op(*user).inputs.size() != 1) {
     return std::nullopt;
+  }
   const View& part = graph.op(*user).inputs[0];
   const View& whole = graph.op(*user).outputs[0];
   const Shape& shape = part.layout.shape;
@@ -87,8 +89,9 @@ std::optional<Ends> ends_around_shift(const ir::Graph& graph, const View& logits
   const auto widened = [&](View view) -> std::optional<View> {
     const std::size_t skipped =
         shift.before * view.layout.strides[shift.axis] * size_bytes(view.layout.dtype);
-    if (view.layout.dtype != padded->layout.dtype || view.offset_bytes < skipped)
+    if (view.layout.dtype != padded->layout.dtype || view.offset_bytes < skipped) {
       return std::nullopt;
+    }
     view.offset_bytes -= skipped;
     view.layout.shape = whole.layout.shape;
     const bool fits = view.offset_bytes + view.layout.extent_bytes() <= graph.value(view).bytes();
@@ -108,8 +111,9 @@ std::optional<Ends> find_ends(const ir::Graph& graph, const ir::Op& loss,
   if (of_gradient) {
     ends.gradient = after_conversions(graph, graph.op(*of_gradient).outputs[0]);
     if (settings_of<CrossEntropy>(loss)->options.reduction != Reduction::none) {
-      if (std::optional<Ends> shifted = ends_around_shift(graph, ends.logits, *ends.gradient))
+      if (std::optional<Ends> shifted = ends_around_shift(graph, ends.logits, *ends.gradient)) {
         return shifted;
+      }
     }
     if (!ends.gradient->layout.is_dense()) return std::nullopt;
   }
@@ -169,8 +173,9 @@ void compute_loss_with_gradient(ir::Graph& graph, OpId at, const Rewriting& /*re
   const View result = graph.op(*loss).outputs[0];
   const auto is_later = [&](OpId user) { return graph.precedes(at, user); };
   if (graph.value(result).next != ir::kNone ||
-      !std::ranges::all_of(graph.value(result).users, is_later))
+      !std::ranges::all_of(graph.value(result).users, is_later)) {
     return;
+  }
   // An update between the two would need the loss's check of the labels.
   for (OpId id = *loss; id != at; id = graph.after(id)) {
     if (is_fence(graph, graph.op(id))) return;

@@ -54,14 +54,15 @@ void find_constant_conditions(const Trace& given, const Constants& constants,
   const std::optional<Trace> otherwise = condition.argument(2);
   if (!otherwise || otherwise->number() != 0.0) return;
   for (const int index : {0, 1}) {
-    if (const std::optional<Trace> part = condition.argument(index))
+    if (const std::optional<Trace> part = condition.argument(index)) {
       find_constant_conditions(*part, constants, found, tries);
+    }
   }
 }
 
 // The condition under which a key is seen, of a mask that is boolean or chooses -inf.
 std::optional<Trace> condition_of(const ir::Graph& graph, const View& mask) {
-  const Trace trace(graph, mask);
+  Trace trace(graph, mask);
   if (mask.layout.dtype == DType::boolean) return trace;
   const std::optional<Trace> otherwise =
       trace.is(Function::select) ? trace.argument(2) : std::nullopt;
@@ -159,8 +160,9 @@ class MaskSimplifier {
 
   std::optional<Band> find_band(const View& mask) {
     if (mask.layout.element_count() == 0 ||
-        std::ranges::max(mask.layout.shape) > std::numeric_limits<std::int32_t>::max())
+        std::ranges::max(mask.layout.shape) > std::numeric_limits<std::int32_t>::max()) {
       return std::nullopt;
+    }
     if (constants_.has(mask.value)) {
       const Tensor all = constants_.evaluate(without_repeats(mask));
       if (all.dtype() == DType::boolean) return measure(all, all, mask.layout.shape);
@@ -169,8 +171,9 @@ class MaskSimplifier {
     }
     std::vector<View> conditions;
     std::size_t tries = 0;
-    if (const std::optional<Trace> condition = condition_of(*graph_, mask))
+    if (const std::optional<Trace> condition = condition_of(*graph_, mask)) {
       find_constant_conditions(*condition, constants_, conditions, tries);
+    }
     Tensor visible;
     for (const View& condition : conditions) {
       const Tensor holds = reprise::not_equal(constants_.evaluate(without_repeats(condition)), 0);

@@ -96,8 +96,9 @@ bool is_sum(const ir::Op& op) {
 std::optional<View> input_for(const ir::Op& op, std::size_t input, const View& result) {
   const View& output = op.outputs[0];
   const auto* const join = settings_of<Join>(op);
-  if (join == nullptr)
+  if (join == nullptr) {
     return graph::translate(result, output, broadcast(op.inputs[input], output.layout.shape));
+  }
   std::int64_t begin = 0;
   std::size_t earlier = input;
   for (const auto& [size, is_input] : join->stretches) {
@@ -131,8 +132,10 @@ std::optional<View> source_of(const ir::Graph& graph, const View& view) {
 View after_conversions(const ir::Graph& graph, View view) {
   while (const std::optional<OpId> user = only_user(graph, view)) {
     const ir::Op& op = graph.op(*user);
-    if (!is_conversion(op) || !graph.definition(op.outputs[0].value) || !graph.covers(op.inputs[0]))
+    if (!is_conversion(op) || !graph.definition(op.outputs[0].value) ||
+        !graph.covers(op.inputs[0])) {
       break;
+    }
     const std::optional<View> converted = output_for(op, 0, view);
     if (!converted) break;
     view = *converted;
@@ -145,15 +148,17 @@ std::optional<View> sum_of(const ir::Graph& graph, const View& view) {
   const std::optional<OpId> user = only_user(graph, terms);
   if (!user) return std::nullopt;
   const ir::Op& op = graph.op(*user);
-  if (!is_sum(op) || !graph.covers(op.inputs[0]) || !graph.definition(op.outputs[0].value))
+  if (!is_sum(op) || !graph.covers(op.inputs[0]) || !graph.definition(op.outputs[0].value)) {
     return std::nullopt;
+  }
   return output_for(op, 0, terms);
 }
 
 View without_repeats(View view) {
   for (int axis = 0; axis < view.layout.shape.rank(); ++axis) {
-    if (view.layout.strides[axis] == 0)
+    if (view.layout.strides[axis] == 0) {
       view.layout.shape[axis] = std::min<std::int64_t>(view.layout.shape[axis], 1);
+    }
   }
   return view;
 }
@@ -230,8 +235,10 @@ std::vector<Product> Product::with_right(const ir::Graph& graph, const View& rig
   if (users.size() > kMostUsers) return found;
   for (const OpId user : users) {
     const std::optional<Product> product = of(graph, user);
-    if (!product || graph.op(user).inputs.size() > 2 || product->left.value == product->right.value)
+    if (!product || graph.op(user).inputs.size() > 2 ||
+        product->left.value == product->right.value) {
       continue;
+    }
     for (const Product& way : {*product, product->transposed()}) {
       if (same_elements(way.right, right)) found.push_back(way);
     }
@@ -265,8 +272,9 @@ std::optional<OpId> gather(ir::Graph& graph, std::span<const OpId> members) {
                          return is_late(graph.value(output).previous);
                        });
     const bool is_member = std::ranges::count(members, id) > 0;
-    if (++count > kMostOpsBetween || is_fence(graph, op) || (waits && is_member))
+    if (++count > kMostOpsBetween || is_fence(graph, op) || (waits && is_member)) {
       return std::nullopt;
+    }
     if (waits || is_member) late.insert(id);
     if (waits) moved.push_back(id);
   }

@@ -72,8 +72,9 @@ class Merger {
     if (!factors_of(op).empty()) {
       sum = {.terms = {id}};
     } else if (!sums_.empty() && std::ranges::all_of(op.inputs, is_alike)) {
-      if (is_conversion(op) && op.outputs[0].layout.dtype == DType::float32)
+      if (is_conversion(op) && op.outputs[0].layout.dtype == DType::float32) {
         sum = widened(op.inputs[0]);
+      }
       if (is_addition(op)) sum = added(op);
     }
     if (sum) sums_[op.outputs[0].value] = *std::move(sum);

@@ -36,15 +36,17 @@ Tensor padded(const Tensor& x, const Matrix& matrix, std::int64_t rows, std::int
 void pad_matmul(ir::Graph& graph, OpId at, const Rewriting& rewriting) {
   const ir::Op& op = graph.op(at);
   const auto* const matmul = settings_of<Matmul>(op);
-  if (matmul == nullptr || !rewriting.target().is_gpu || op.inputs[0].layout.shape.rank() != 2)
+  if (matmul == nullptr || !rewriting.target().is_gpu || op.inputs[0].layout.shape.rank() != 2) {
     return;
+  }
   Signature signature{.outputs = {op.outputs[0].layout}};
   for (const View& input : op.inputs) signature.inputs.push_back(input.layout);
   const MatmulProblem problem = MatmulProblem::of(signature);
   const auto [m, n, k] = padded_sizes(problem);
   if ((m == problem.m && n == problem.n && k == problem.k) ||
-      !gains_from_padding(rewriting.device(), problem))
+      !gains_from_padding(rewriting.device(), problem)) {
     return;
+  }
 
   Replacement with(graph, rewriting, at);
   const SourceLine where = with.where();

@@ -1,5 +1,6 @@
 #include "ops/passes/replacement.h"
 
+#include <ranges>
 #include <utility>
 
 #include "graph/ir/import.h"
@@ -59,8 +60,9 @@ void Replacement::replace(const ir::View& old, const Tensor& tensor) {
 void Replacement::finish(bool keeps_names) {
   graph::Graph& recorded = recording_.graph();
   ir::Importer importer(*graph_, recorded);
-  for (const auto& [value, whole] : read_)
+  for (const auto& [value, whole] : read_) {
     importer.start_as(recording_.operand_of(whole).buffer, value);
+  }
   std::vector<std::pair<ir::OpId, ir::ValueId>> disowned;
   for (const auto& [buffer, value] : replaced_) {
     disowned.emplace_back(graph_->value(value).producer, value);
@@ -78,7 +80,7 @@ void Replacement::finish(bool keeps_names) {
   for (const auto& [op, value] : disowned) {
     graph_->erase_if_unused(op, keeps_names ? graph_->value(value).producer : ir::kNone);
   }
-  for (auto op = added.rbegin(); op != added.rend(); ++op) graph_->erase_if_unused(*op);
+  for (const ir::OpId op : std::views::reverse(added)) graph_->erase_if_unused(op);
 }
 
 }  // namespace reprise::ops

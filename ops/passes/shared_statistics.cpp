@@ -10,8 +10,9 @@ namespace reprise::ops {
 void share_batch_statistics(ir::Graph& graph, OpId at, const Rewriting& /*rewriting*/) {
   const ir::Op& op = graph.op(at);
   if (settings_of<norm::BatchStatistics>(op) == nullptr || op.outputs.size() != 2 ||
-      op.label.recomputes)
+      op.label.recomputes) {
     return;
+  }
   const auto is_private = [&](const View& output) { return graph.is_private(output.value); };
   for (const OpId user : graph.value(op.inputs[0]).users) {
     const ir::Op& earlier = graph.op(user);
@@ -20,8 +21,9 @@ void share_batch_statistics(ir::Graph& graph, OpId at, const Rewriting& /*rewrit
         !std::ranges::all_of(std::span(earlier.outputs).first(2), is_private)) {
       continue;
     }
-    for (const std::size_t index : {0U, 1U})
+    for (const std::size_t index : {0U, 1U}) {
       graph.redirect_users(op.outputs[index].value, earlier.outputs[index].value);
+    }
     graph.erase_if_unused(at);
     return;
   }

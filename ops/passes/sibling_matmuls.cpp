@@ -80,8 +80,9 @@ Products one_for_each(const Products& known, const auto& find) {
   for (const Product& product : known) {
     const Products own = find(product);
     if (own.size() != 1 ||
-        (!found.empty() && is_by_rows(own[0].result) != is_by_rows(found[0].result)))
+        (!found.empty() && is_by_rows(own[0].result) != is_by_rows(found[0].result))) {
       return {};
+    }
     found.push_back(own[0]);
   }
   return found;
@@ -109,8 +110,9 @@ bool are_only_summed(const ir::Graph& graph, const Products& terms) {
   const std::vector<OpId> way = way_into_sum(graph, terms[0]);
   if (way.empty()) return false;
   if (terms[0].result.layout.dtype == DType::float16 &&
-      graph.op(way.back()).outputs[0].layout.dtype != DType::float16)
+      graph.op(way.back()).outputs[0].layout.dtype != DType::float16) {
     return false;
+  }
   return std::ranges::all_of(terms, [&](const Product& term) {
     const std::vector<OpId> own = way_into_sum(graph, term);
     return std::ranges::find_first_of(own, way) != own.end();
@@ -136,10 +138,12 @@ double gain_of(const ir::Graph& graph, const graph::Target& target, const Produc
   double gain = -target.node_us({.bytes = spared_bytes});
   for (const Product& product : products) {
     gain += target.node_us({.bytes = spared_bytes});
-    if (!is_made_in_place(graph, product.*joined))
+    if (!is_made_in_place(graph, product.*joined)) {
       gain -= target.node_us({.bytes = 2 * bytes_of(product.*joined)});
-    if (graph.value(product.result).external)
+    }
+    if (graph.value(product.result).external) {
       gain -= target.node_us({.bytes = 2 * bytes_of(product.result)});
+    }
   }
   return gain;
 }

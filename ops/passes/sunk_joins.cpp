@@ -33,8 +33,9 @@ std::optional<std::variant<View, double>> part_of_join(const ir::Graph& graph, c
     const View stretch =
         graph::narrowed(whole, join->axis, std::exchange(begin, begin + size), size);
     // A number is exact in a narrow dtype only if it is as plain as zero.
-    if (!is_input && join->number == 0 && graph::translate(view, stretch, stretch))
+    if (!is_input && join->number == 0 && graph::translate(view, stretch, stretch)) {
       return join->number;
+    }
   }
   return std::nullopt;
 }
@@ -60,8 +61,9 @@ std::optional<int> axis_to_split(const ir::Graph& graph, const ir::Op& user, con
       if (size == 0 || begin + size > shape[axis]) return false;
       for (std::size_t input = 0; input < user.inputs.size(); ++input) {
         if (user.inputs[input].value != joined || !op->expression.loads(input)) continue;
-        if (!part_of_join(graph, stretch_of(user.inputs[input], shape, axis, begin, size)))
+        if (!part_of_join(graph, stretch_of(user.inputs[input], shape, axis, begin, size))) {
           return false;
+        }
       }
       begin += size;
     }

@@ -19,11 +19,13 @@ namespace {
 // The narrow elements that `view` has, if they still are what they were at `user`.
 std::optional<View> narrow_source(const ir::Graph& graph, const View& view, OpId user) {
   const std::optional<OpId> producer = graph.definition(view.value);
-  if (!producer || view.layout.dtype != DType::float32 || !is_conversion(graph.op(*producer)))
+  if (!producer || view.layout.dtype != DType::float32 || !is_conversion(graph.op(*producer))) {
     return std::nullopt;
+  }
   const std::optional<View> source = input_for(graph.op(*producer), 0, view);
-  if (!source || source->layout.dtype == DType::float32 || !graph.lasts_past(source->value, user))
+  if (!source || source->layout.dtype == DType::float32 || !graph.lasts_past(source->value, user)) {
     return std::nullopt;
+  }
   return source;
 }
 
@@ -40,8 +42,9 @@ bool only_moves_elements(const ir::Op& op) {
 void widen_after_moving(ir::Graph& graph, OpId at, const Rewriting& rewriting) {
   const ir::Op& op = graph.op(at);
   if (!only_moves_elements(op) || !graph.definition(op.outputs[0].value) ||
-      op.outputs[0].layout.dtype != DType::float32)
+      op.outputs[0].layout.dtype != DType::float32) {
     return;
+  }
   std::vector<View> sources;
   for (const View& input : op.inputs) {
     const std::optional<View> source = narrow_source(graph, input, at);
@@ -49,8 +52,9 @@ void widen_after_moving(ir::Graph& graph, OpId at, const Rewriting& rewriting) {
     const bool is_alike =
         source->offset_bytes == 0 && graph::same_steps(source->layout, input.layout);
     if (settings_of<Join>(op) == nullptr &&
-        (!is_alike || rewriting.misalignment(graph.value(*source)) != 0))
+        (!is_alike || rewriting.misalignment(graph.value(*source)) != 0)) {
       return;
+    }
     sources.push_back(*source);
   }
   Layout narrow = op.outputs[0].layout;
@@ -72,8 +76,9 @@ void widen_when_loading(ir::Graph& graph, OpId at, const Rewriting& rewriting) {
     return graph.value(output).previous == ir::kNone;
   };
   if (settings == nullptr || std::ranges::none_of(graph.op(at).inputs, is_widened) ||
-      !std::ranges::all_of(graph.op(at).outputs, is_first))
+      !std::ranges::all_of(graph.op(at).outputs, is_first)) {
     return;
+  }
   ir::Op op = graph.op(at);
   Elementwise narrower = *settings;
   for (std::size_t input = 0; input < op.inputs.size(); ++input) {

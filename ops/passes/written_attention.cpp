@@ -16,6 +16,7 @@
 #include "ops/passes/replacement.h"
 #include "ops/rows/rows.h"
 #include "reprise/ops/elementwise.h"
+#include "reprise/ops/reductions.h"
 #include "reprise/ops/views.h"
 
 namespace reprise::ops {
@@ -53,8 +54,9 @@ std::vector<Link> links_of(const Trace& trace) {
   std::vector<Link> links;
   const int first = trace.is(Function::select) ? 1 : 0;
   if (first == 0 && !trace.is(Function::add) && !trace.is(Function::multiply) &&
-      !trace.is(Function::divide))
+      !trace.is(Function::divide)) {
     return links;
+  }
   for (const int side : {0, 1}) {
     const std::optional<Trace> next = trace.argument(first + side);
     const std::optional<Trace> other = trace.argument(first + 1 - side);
@@ -83,8 +85,9 @@ std::optional<Chain> find_chain(const ir::Graph& graph, const Trace& trace, cons
   std::optional<Chain> chain;
   if (const std::optional<View> leaf = trace.leaf()) {
     const std::optional<OpId> producer = graph.definition(leaf->value);
-    if (producer && is_start(*producer) && leaf->layout.is_dense() && graph.covers(*leaf))
+    if (producer && is_start(*producer) && leaf->layout.is_dense() && graph.covers(*leaf)) {
       chain = {.start = *leaf};
+    }
   }
   for (const Link& link : depth < kMostSteps ? links_of(trace) : std::vector<Link>()) {
     chain = find_chain(graph, link.next, is_start, depth + 1);
@@ -93,8 +96,9 @@ std::optional<Chain> find_chain(const ir::Graph& graph, const Trace& trace, cons
     const auto is_unscaled = [](const MaskStep& step) {
       return step.fill && (*step.fill == 0 || std::isinf(*step.fill));
     };
-    if (link.factor <= 0 || (link.factor != 1 && !std::ranges::all_of(chain->steps, is_unscaled)))
+    if (link.factor <= 0 || (link.factor != 1 && !std::ranges::all_of(chain->steps, is_unscaled))) {
       return std::nullopt;
+    }
     chain->scale *= link.factor;
     if (link.step) chain->steps.push_back(*link.step);
     break;
@@ -103,11 +107,17 @@ std::optional<Chain> find_chain(const ir::Graph& graph, const Trace& trace, cons
   return chain;
 }
 
+// All axes between the batch and the queries count as heads, such as an image's windows.
+Shape with_four_axes(const Shape& scores) {
+  const Layout heads{.shape = Shape(std::span(scores.begin() + 1, scores.end() - 2))};
+  return {scores[0], heads.element_count(), scores[-2], scores[-1]};
+}
+
 // [matrices, rows, columns] as [batch, heads, rows, columns].
 View by_heads(View view, const Shape& scores) {
   const Shape shape = view.layout.shape;
   const Strides strides = view.layout.strides;
-  const std::int64_t heads = scores.rank() == 4 ? scores[1] : 1;
+  const std::int64_t heads = with_four_axes(scores)[1];
   view.layout.shape = {shape[0] / heads, heads, shape[1], shape[2]};
   view.layout.strides = {strides[0] * heads, strides[0], strides[1], strides[2]};
   return view;
@@ -116,8 +126,9 @@ View by_heads(View view, const Shape& scores) {
 /// The ops of one attention that is written out.
 class Match {
  public:
-  Match(const ir::Graph& graph, OpId softmax)
-      : graph_(&graph), softmax_(softmax), scores_(graph.op(softmax).inputs[0].layout.shape) {}
+  /// Each step of the mask is a view in the shape `scores`.
+  Match(const ir::Graph& graph, OpId softmax, const Shape& scores)
+      : graph_(&graph), softmax_(softmax), scores_(scores) {}
 
   [[nodiscard]] bool find() { return find_forward() && find_backward() && is_closed(); }
 
@@ -133,9 +144,11 @@ class Match {
       const std::vector<Tensor> found = issue_attention_gradient(
           Call("gradient", inputs, with.where()), {settings(), settings().tracked}, inputs);
       for (std::size_t index = 0; index < gradients_.size(); ++index) {
-        if (gradients_[index])
-          with.replace(*gradients_[index],
-                       reshape(found[index], gradients_[index]->layout.shape, with.where()));
+        if (!gradients_[index]) continue;
+        const View& old = *gradients_[index];
+        with.replace(old, index == Attention::kMask
+                              ? summed_to(old.layout.shape, found[index], with.where())
+                              : found[index]);
       }
     }
     with.finish();
@@ -147,13 +160,18 @@ class Match {
     return product && product->left.layout.shape.rank() == 3 ? product : std::nullopt;
   }
 
+  // `view` is dense.
+  [[nodiscard]] Trace trace_of(View view) const {
+    view.layout = Layout::dense(scores_, view.layout.dtype);
+    return {*graph_, view};
+  }
+
   // The chain behind an operand [matrices, queries, keys] of a matmul.
   [[nodiscard]] std::optional<Chain> chain_behind(const View& operand, OpId start) const {
-    if (!operand.layout.is_dense() || operand.layout.shape != scored_.result.layout.shape)
+    if (!operand.layout.is_dense() || operand.layout.shape != scored_.result.layout.shape) {
       return std::nullopt;
-    const View whole{operand.value, operand.offset_bytes,
-                     Layout::dense(scores_, operand.layout.dtype)};
-    return find_chain(*graph_, Trace(*graph_, whole), [&](OpId id) { return id == start; });
+    }
+    return find_chain(*graph_, trace_of(operand), [&](OpId id) { return id == start; });
   }
 
   [[nodiscard]] bool is_weights(const View& operand) {
@@ -175,7 +193,7 @@ class Match {
   }
 
   bool find_forward() {
-    std::optional<Chain> chain = find_chain(*graph_, Trace(*graph_, graph_->op(softmax_).inputs[0]),
+    std::optional<Chain> chain = find_chain(*graph_, trace_of(graph_->op(softmax_).inputs[0]),
                                             [&](OpId id) { return batched(id).has_value(); });
     const auto hides = [](const MaskStep& step) {
       return !step.fill || *step.fill < kSwampingMask;
@@ -192,8 +210,9 @@ class Match {
     return std::ranges::any_of(users, [&](OpId user) {
       const std::optional<Product> product = batched(user);
       if (!product || product->left.layout.dtype != scored_.left.layout.dtype ||
-          !is_weights(product->left))
+          !is_weights(product->left)) {
         return false;
+      }
       weighted_ = *product;
       ends_.insert(user);
       return true;
@@ -215,36 +234,40 @@ class Match {
   }
 
   bool find_backward() {
-    for (const OpId user : users_of_weights()) {
-      if (user == weighted_.op) continue;
-      if (settings_of<SoftmaxGradient>(graph_->op(user)) != nullptr && !find_score_gradients(user))
-        return false;
+    return std::ranges::all_of(users_of_weights(), [&](OpId user) {
+      if (settings_of<SoftmaxGradient>(graph_->op(user)) != nullptr) {
+        return find_score_gradients(user);
+      }
       const std::optional<Product> product = batched(user);
-      if (!product) continue;
+      if (!product || user == weighted_.op) return true;
       const Product way =
           is_weights(graph::transposed(product->left)) ? *product : product->transposed();
-      if (!is_weights(graph::transposed(way.left)) || !note_result_gradient(way.right, user) ||
-          !note_gradient(2, way))
-        return false;
-    }
-    return true;
+      return is_weights(graph::transposed(way.left)) && note_result_gradient(way.right, user) &&
+             note_gradient(2, way);
+    });
   }
 
   bool find_score_gradients(OpId slope) {
     const ir::Op& op = graph_->op(slope);
     const auto* const settings = settings_of<SoftmaxGradient>(op);
-    if (settings->logarithm || settings->axis != scores_.rank() - 1 ||
-        op.inputs[0].layout.shape != scores_ || !op.inputs[0].layout.is_dense())
+    const Shape& shape = graph_->op(softmax_).outputs[0].layout.shape;
+    const auto is_plain = [&](const View& view) {
+      return view.layout.shape == shape && view.layout.is_dense();
+    };
+    if (settings->logarithm || settings->axis != shape.rank() - 1 ||
+        !std::ranges::all_of(op.inputs, is_plain) || !is_plain(op.outputs[0])) {
       return false;
+    }
     const View weights{op.inputs[0].value, op.inputs[0].offset_bytes,
                        Layout::dense(scored_.result.layout.shape, op.inputs[0].layout.dtype)};
-    const std::optional<Chain> given = find_chain(*graph_, Trace(*graph_, op.inputs[1]),
+    const std::optional<Chain> given = find_chain(*graph_, trace_of(op.inputs[1]),
                                                   [&](OpId id) { return batched(id).has_value(); });
     if (!is_weights(weights) || !given || given->scale != 1 || !given->steps.empty()) return false;
     const Product product = batched(graph_->value(given->start).producer).value_or(Product{});
     if (!same_elements(product.right, graph::transposed(weighted_.right)) ||
-        !note_result_gradient(product.left, product.op))
+        !note_result_gradient(product.left, product.op)) {
       return false;
+    }
     inner_.insert(given->ops.begin(), given->ops.end());
     inner_.insert({product.op, slope});
 
@@ -252,8 +275,9 @@ class Match {
       if (is_score_gradient(of_query.left, slope) && !note_gradient(0, of_query)) return false;
     }
     for (const Product& of_key : Product::with_right(*graph_, scored_.left)) {
-      if (is_score_gradient(graph::transposed(of_key.left), slope) && !note_gradient(1, of_key))
+      if (is_score_gradient(graph::transposed(of_key.left), slope) && !note_gradient(1, of_key)) {
         return false;
+      }
     }
     find_mask_gradient(slope);
     return true;
@@ -269,15 +293,31 @@ class Match {
              });
     };
     if (!chain || std::abs(chain->scale - forward_.scale) > 1e-6 * forward_.scale ||
-        !std::ranges::all_of(chain->steps, mirrors))
+        !std::ranges::all_of(chain->steps, mirrors)) {
       return false;
+    }
     inner_.insert(chain->ops.begin(), chain->ops.end());
     return true;
   }
 
-  // A sum of the softmax's gradient to the shape of the mask.
+  // `made` is where `user` puts the elements of the softmax's gradient.
+  bool note_mask_gradient(OpId user, const View& made) {
+    const ir::Op& op = graph_->op(user);
+    if (!is_conversion(op) && !is_sum(op)) return false;
+    const std::optional<View> totals = is_sum(op) ? made : sum_of(*graph_, made);
+    if (!totals || !std::ranges::equal(without_repeats(*totals).layout.shape, mask_shape(),
+                                       std::less_equal())) {
+      return false;
+    }
+    gradients_[Attention::kMask] = without_repeats(*totals);
+    ends_.insert(user);
+    return true;
+  }
+
+  // A sum of the softmax's gradient to the shape of the mask, or a smaller one.
   void find_mask_gradient(OpId slope) {
     View terms = graph_->op(slope).outputs[0];
+    terms.layout = Layout::dense(scores_, terms.layout.dtype);
     for (std::size_t depth = 0; depth < kMostSteps && !forward_.steps.empty(); ++depth) {
       std::optional<View> converted;
       for (const OpId user : graph_->value(terms).users) {
@@ -285,15 +325,11 @@ class Match {
         const std::optional<View> made =
             graph_->covers(op.inputs[0]) ? output_for(op, 0, terms) : std::nullopt;
         if (!made || !graph_->definition(made->value)) continue;
-        if (is_conversion(op) && inner_.contains(user)) converted = made;
-        const std::optional<View> totals = inner_.contains(user) ? std::nullopt
-                                           : is_conversion(op)   ? sum_of(*graph_, *made)
-                                           : is_sum(op)          ? made
-                                                                 : std::nullopt;
-        if (!totals || without_repeats(*totals).layout.shape != mask_shape()) continue;
-        gradients_[Attention::kMask] = without_repeats(*totals);
-        ends_.insert(user);
-        return;
+        if (!inner_.contains(user)) {
+          if (note_mask_gradient(user, *made)) return;
+        } else if (is_conversion(op)) {
+          converted = made;
+        }
       }
       if (!converted) return;
       terms = *converted;
@@ -319,7 +355,20 @@ class Match {
       };
       if (std::ranges::none_of(forward_.steps, varies)) shape[axis] = 1;
     }
+    if (with_four_axes(shape)[1] > 1) {
+      for (int axis = 1; axis < shape.rank() - 2; ++axis) shape[axis] = scores_[axis];
+    }
     return shape;
+  }
+
+  [[nodiscard]] Tensor summed_to(const Shape& shape, const Tensor& of_mask,
+                                 SourceLine where) const {
+    const Tensor terms = reshape(of_mask, mask_shape(), where);
+    ReduceOptions options{.keep_axes = true};
+    for (int axis = 0; axis < shape.rank(); ++axis) {
+      if (shape[axis] != terms.shape()[axis]) options.axes.push_back(axis);
+    }
+    return options.axes.empty() ? terms : sum(terms, options, where);
   }
 
   [[nodiscard]] Attention settings() const {
@@ -352,8 +401,7 @@ class Match {
       }
     }
     const Shape shape = mask_shape();
-    inputs.push_back(shape.rank() == 4 ? mask
-                                       : reshape(mask, {shape[0], 1, shape[1], shape[2]}, where));
+    inputs.push_back(reshape(broadcast_to(mask, shape, where), with_four_axes(shape), where));
     return inputs;
   }
 
@@ -383,8 +431,22 @@ void raise_attention(ir::Graph& graph, OpId at, const Rewriting& rewriting) {
   if (softmax == nullptr || softmax->logarithm) return;
   const Layout& weights = graph.op(at).outputs[0].layout;
   const int rank = weights.shape.rank();
-  if (rank < 3 || rank > 4 || softmax->axis != rank - 1 || !weights.is_dense()) return;
-  if (Match match(graph, at); match.find()) match.replace(graph, rewriting);
+  const View scores = graph.op(at).inputs[0];
+  if (rank < 3 || softmax->axis != rank - 1 || !weights.is_dense() || !scores.layout.is_dense() ||
+      weights.element_count() == 0) {
+    return;
+  }
+  // A mask may have been added while the batch was split further.
+  for (const Shape& shape : {weights.shape, graph.value(scores).shape}) {
+    if (shape.rank() < 3 || shape[-2] != weights.shape[-2] || shape[-1] != weights.shape[-1] ||
+        Layout{.shape = shape}.element_count() != weights.element_count()) {
+      continue;
+    }
+    if (Match match(graph, at, shape); match.find()) {
+      match.replace(graph, rewriting);
+      return;
+    }
+  }
 }
 
 }  // namespace reprise::ops

@@ -34,9 +34,10 @@ Tensor reduced_rows(const Call& call, const Reduce& op, const Tensor& x, DType d
   const bool finishes = shape == with_ones_for(shape, op.axes);
   Formula formula;
   const Value term = formula.read(x);
-  Value value = op.statistic == Statistic::sum   ? formula.row_sum(term)
-                : op.statistic == Statistic::max ? formula.row_max(term)
-                                                 : -formula.row_max(-term);
+  const bool negates = op.statistic == Statistic::min;
+  Value value = op.statistic == Statistic::sum ? formula.row_sum(term)
+                                               : formula.row_max(negates ? -term : term);
+  if (negates) value = -value;
   if (finishes && op.divisor != 1) value = value / op.divisor;
   const Layout layout = Layout::dense(shape, finishes ? dtype : DType::float32);
   const Tensor result =

@@ -8,8 +8,7 @@ from collections.abc import (
     Iterable,
     Iterator,
     Mapping,
-    Sequence,
-    Set
+    Sequence
 )
 import enum
 import os
@@ -993,7 +992,7 @@ class Stage:
     def run(self, addresses: Sequence[int]) -> None:
         """Enqueues it, with an address for each of `memories`."""
 
-def plan_in_stages(device: Device, body: Callable[[Host], object], *, without: Set[Pass] = ()) -> tuple[list[Stage], list[int]]:
+def plan_in_stages(device: Device, body: Callable[[Host], object]) -> tuple[list[Stage], list[int]]:
     """
     Plans a step for a framework that owns its memory and runs some of it itself.
 

@@ -142,8 +142,9 @@ PyObject* set_handler(PyObject* original, PyObject* arguments) {
     const nb::object wrapper = bound<on_signal>("handler", given[1]);
     const nb::object earlier = invoke(original, nb::make_tuple(given[0], wrapper));
     ThreadSignals& signals = this_thread();
-    if (signals.open_calls > 0 && nb::cast<int>(given[0]) == SIGALRM)
+    if (signals.open_calls > 0 && nb::cast<int>(given[0]) == SIGALRM) {
       signals.has_own_error_flag = true;
+    }
     return unwrapped(earlier);
   });
 }

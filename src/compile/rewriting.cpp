@@ -42,8 +42,9 @@ std::set<Pass> passes_in_environment() {
 Rewriting::Rewriting(const Device& device, ProgramOptions options, const RecordedStep& step)
     : device_(&device), options_(std::move(options)), misalignments_(step.graph.buffers.size()) {
   options_.without.merge(passes_in_environment());
-  for (const IoSlot& input : step.boundary.inputs)
+  for (const IoSlot& input : step.boundary.inputs) {
     misalignments_[input.buffer] = input.misalignment;
+  }
   for (const FixedBuffer& fixed : step.boundary.fixed) {
     misalignments_[fixed.buffer] = misalignment_of(fixed.memory.data());
   }

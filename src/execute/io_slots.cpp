@@ -40,8 +40,9 @@ IoSlots::IoSlots(Device device, const PreparedStep& step)
                       .written = step.written[slot.buffer],
                       .is_leaf = (spec++)->tracking == InputSpec::Tracking::leaf});
   }
-  for (const IoSlot& slot : step.boundary.outputs)
+  for (const IoSlot& slot : step.boundary.outputs) {
     links_.push_back({.slot = &slot, .written = true});
+  }
 }
 
 void IoSlots::connect(std::span<const Tensor> inputs, std::span<const Tensor> destinations) {

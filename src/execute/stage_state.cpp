@@ -53,13 +53,15 @@ void StageState::run(std::span<void* const> addresses) {
   backend::Stream& stream = *device_.compute_stream().impl();
   note_writes_to_fixed_buffers(step_);
   for (std::size_t index = 0; index < size(); ++index) {
-    if (address(index) != given_[index])
+    if (address(index) != given_[index]) {
       stream.copy(address(index), given_[index], bytes_of(index));
+    }
   }
   executor.launch(stream, probe);
   for (std::size_t index = 0; index < size(); ++index) {
-    if (address(index) == given_[index] || !step_.written[step_.boundary.inputs[index].buffer])
+    if (address(index) == given_[index] || !step_.written[step_.boundary.inputs[index].buffer]) {
       continue;
+    }
     stream.copy(given_[index], address(index), bytes_of(index));
   }
   if (sampler) sampler->end_step();

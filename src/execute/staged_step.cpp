@@ -51,8 +51,9 @@ class Pause final : public Op {
 std::vector<graph::NodeId> pauses_of(const graph::Graph& graph) {
   std::vector<graph::NodeId> pauses;
   for (graph::NodeId id = 0; id < graph.nodes.size(); ++id) {
-    if (dynamic_cast<const Pause*>(graph.nodes[id].operation.get()) != nullptr)
+    if (dynamic_cast<const Pause*>(graph.nodes[id].operation.get()) != nullptr) {
       pauses.push_back(id);
+    }
   }
   return pauses;
 }
@@ -124,6 +125,7 @@ StagedStep plan_stages(const Device& device, RecordedStep recorded,
   kernels.resize(graph.nodes.size());
 
   std::vector<BufferId> results;
+  results.reserve(recorded.boundary.outputs.size());
   for (const IoSlot& output : recorded.boundary.outputs) results.push_back(output.buffer);
   const std::vector<graph::NodeId> pauses = pauses_of(graph);
   const auto buffer_count = static_cast<BufferId>(graph.buffers.size());

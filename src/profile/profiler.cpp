@@ -13,7 +13,7 @@
 namespace reprise {
 namespace {
 
-const ProfilerOptions& checked(const ProfilerOptions& options) {
+ProfilerOptions checked(const ProfilerOptions& options) {
   if (options.every == 0 || options.max_samples == 0) {
     throw InvalidArgument("ProfilerOptions::every and max_samples must each be at least 1");
   }

@@ -195,8 +195,9 @@ RecordedStep Recording::finish(std::span<const Tensor> results) {
     graph_.buffers[buffer].name = storage->label().name;
   }
   merge_fixed_buffers();
-  for (IoSlot& input : boundary_.inputs)
+  for (IoSlot& input : boundary_.inputs) {
     input.writes = writes_.writes_to(externals_.at(input.buffer));
+  }
   for (FixedBuffer& fixed : boundary_.fixed) {
     for (const auto& storage : fixed.storages) fixed.writes.push_back(writes_.writes_to(storage));
   }

@@ -16,12 +16,15 @@ PASSES = list(rp.Pass)
 # Of the largest element.
 TOLERANCES = {rp.float32: 2e-4, rp.bfloat16: 0.05}
 
+NAMED_ALIKE = """
+    broadcast_to clone concat linear matmul pad permute relu reshape rsqrt sigmoid silu sin softmax
+    tanh transpose where
+"""
 # Reprise's ops as PyTorch spells them.
 FLOAT64 = SimpleNamespace(
     **{
         name: getattr(torch, name, None) or getattr(torch.nn.functional, name)
-        for name in """broadcast_to clone concat linear matmul pad permute relu reshape rsqrt sigmoid
-            silu sin softmax tanh transpose where""".split()
+        for name in NAMED_ALIKE.split()
     },
     attention=lambda *qkv, mask: torch.nn.functional.scaled_dot_product_attention(*qkv, mask),
     overwrite=torch.Tensor.copy_,

@@ -39,7 +39,7 @@ class Staged:
 
 
 class Assembly:
-    """`inputs` has the graph's input for each of the function's, or None for one that it ignores."""
+    """`inputs` has the graph's input for each of the function's, or None to ignore one."""
 
     def __init__(
         self,

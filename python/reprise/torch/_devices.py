@@ -84,7 +84,7 @@ class Settings(NamedTuple):
 
 
 class _PyTorchAllocator:
-    """Puts the device's own memory in PyTorch's allocator, which then counts them and can use them again."""
+    """Takes the device's own memory from PyTorch's allocator, which then counts and reuses it."""
 
     def __init__(self, device: torch.device) -> None:
         self._device = device

@@ -84,7 +84,7 @@ def _attention(
     *args: Any,
     **kwargs: Any,
 ) -> Any:
-    """PyTorch writes attention out unless a mask lies by rows, which a position bias seldom does."""
+    """PyTorch writes attention out unless a mask lies by rows, as a position bias seldom does."""
     if mask is not None and mask.dim() > 0 and not statically_known_true(mask.stride(-1) == 1):
         mask = mask.contiguous()
     return traced(query, key, value, mask, *args, **kwargs)

@@ -86,8 +86,8 @@ class Launch:
         }
         if any(x.data_ptr() % x.itemsize for x in originals.values()):
             warnings.warn(
-                "Reprise copies tensors at each call that are not aligned to their dtype, as weights "
-                "mapped from a file can be. A copy.deepcopy of the model has aligned ones.",
+                "Reprise copies tensors at each call that are not aligned to their dtype, as "
+                "weights mapped from a file can be. A copy.deepcopy of the model has aligned ones.",
                 stacklevel=1,
             )
         for place, x in originals.items():

@@ -107,9 +107,9 @@ class _Plan:
             allocators[number] = allocator_of_block(size_bytes, device, on_cpu)
         staged = Staged(recorded, stages, allocators, waits_for=device if on_cpu else None)
         assembly = Assembly(step.graph, staged, step.graph.inputs)
-        self._backward = step.backward and _Backward(
-            step.backward, step.handover, settings, staged, assembly
-        )
+        self._backward = None
+        if step.backward is not None:
+            self._backward = _Backward(step.backward, step.handover, settings, staged, assembly)
         self._function = assembly.finish()
         self._first_saved = first_saved(step.graph.graph)
         self._fillers = [None] * (step.handover.stand_ins - 1)
@@ -184,7 +184,8 @@ class PendingBackward:
     def _take(self, number: int) -> Tensor:
         if number not in self.memories:
             raise rp.InvalidState(
-                "a backward pass has already freed this graph's saved values: pass it retain_graph=True"
+                "a backward pass has already freed this graph's saved values: pass it "
+                "retain_graph=True"
             )
         return self.memories.pop(number)
 

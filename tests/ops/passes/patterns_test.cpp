@@ -80,8 +80,14 @@ TEST_P(Patterns, AttentionThatIsWrittenOutIsOneKernelEachWay) {
   const auto causal = [](const Tensor& scores, Inputs) {
     return where(less(distances(scores.device()), 0), kHidden, scores);
   };
-  for (const Network& network : {written_out(2, plain), written_out(2, biased),
-                                 written_out(16, biased), written_out(2, causal)}) {
+  const auto by_windows = [](const Tensor& scores, Inputs in) {
+    const Tensor of_window = sin(arange(scores.device(), 3 * kLength, {.dtype = DType::float32}));
+    const Tensor windows = reshape(scores + in[3], {2, 3, 2, kLength, kLength});
+    return reshape(windows + reshape(of_window, {3, 1, 1, kLength}), scores.shape());
+  };
+  for (const Network& network :
+       {written_out(2, plain), written_out(2, biased), written_out(6, by_windows),
+        written_out(16, biased), written_out(2, causal)}) {
     EXPECT_EQ(planned(network, "fused_attention"), 1);
     EXPECT_EQ(planned(network, "fused_attention_gradient"), 1);
     EXPECT_EQ(planned(network, "matmul"), 0);
@@ -161,8 +167,9 @@ TEST_P(Patterns, AnUnalignedSizeIsPaddedForAllItsMatmuls) {
   const graph::Plan plan = plan_of(planning_device(), network);
   for (const graph::Node& node : plan.graph.nodes) {
     if (node.operation->kind() != "matmul") continue;
-    for (const graph::Operand& read : node.reads)
+    for (const graph::Operand& read : node.reads) {
       EXPECT_THAT(read.layout.shape, Not(Contains(5001)));
+    }
   }
   EXPECT_EQ(count(plan, "matmul"), 3);
   if (on_gpu()) expect_as_eager(open(), network, kOfBfloat16);

@@ -44,8 +44,9 @@ TEST_P(Stages, TheHostWorksBetweenThePartsAndOwnsAllMemory) {
   const StagedStep step = plan_layers(device, shape, 2);
   for (const float start : {0.5f, -1.0f, 2.0f}) {
     std::vector<Tensor> memories;
-    for (const float value : {start, 0.0f, 0.0f, 0.0f})
+    for (const float value : {start, 0.0f, 0.0f, 0.0f}) {
       memories.push_back(full(device, shape, value));
+    }
     for (const std::size_t bytes : step.block_bytes) {
       memories.push_back(device.empty({static_cast<std::int64_t>(bytes)}, {.dtype = DType::uint8}));
     }
