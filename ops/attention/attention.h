@@ -28,6 +28,9 @@ struct Attention {
   bool has_mask = false;
   /// Whether a row of the mask that is all huge leaves nothing of the scores, as adding it would.
   bool mask_swamps = false;
+  /// Whether a key that no query sees may hold NaN, as it may where scores are chosen and not
+  /// added.
+  bool mask_selects = false;
   double scale = 1;
   double dropout = 0;
   std::uint64_t draw = 0;

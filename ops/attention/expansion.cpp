@@ -82,6 +82,13 @@ Tensor decomposed_attention(const AttentionOperands& in, const std::string& refu
   return grouped_product(weights, as_float32(in.value, line));
 }
 
+// Zeros take the place of the keys that `mask`, which is float32 and has four axes, shows nobody.
+Tensor without_unseen(const Tensor& key, const Tensor& mask, SourceLine line) {
+  const Tensor largest = max(stop_gradient(mask), {.axes = {1, 2}, .keep_axes = true}, line);
+  return where(less({transpose(largest, 2, 3, line), line}, {kSwampingMask, line}), {0, line},
+               {key, line});
+}
+
 Tensor within_window(const Device& device, const Shape& scores, std::int64_t window,
                      SourceLine line) {
   return triu(full(device, {scores[2], scores[3]}, 1, DType::boolean, line), 1 - window, line);
@@ -122,6 +129,7 @@ Attended attend(const Call& call, const Attention& op, std::span<const Tensor> i
     in.query =
         where(less({masking.largest, line}, {kSwampingMask, line}), {0, line}, {in.query, line});
   }
+  if (op.mask_selects && in.bias.defined()) in.key = without_unseen(in.key, mask, line);
   const std::variant<Tensor, std::string> fused = fused_attention(call, in);
   const auto* const refusal = std::get_if<std::string>(&fused);
   Tensor result =

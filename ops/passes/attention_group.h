@@ -20,7 +20,8 @@ namespace reprise::ops {
 [[nodiscard]] inline std::vector<ir::OpId> attention_group(const ir::Graph& graph, ir::OpId id) {
   const Attention& own = *attention_of(graph.op(id));
   const std::span inputs = std::span(graph.op(id).inputs).first(own.input_count());
-  std::vector<ir::OpId> group = graph.value(inputs.front()).users;
+  const auto user_count = [&](const ir::View& input) { return graph.value(input).users.size(); };
+  std::vector<ir::OpId> group = graph.value(std::ranges::min(inputs, {}, user_count)).users;
   std::erase_if(group, [&](ir::OpId user) {
     const Attention* const other = attention_of(graph.op(user));
     return other == nullptr || !own.computes_as(*other) ||

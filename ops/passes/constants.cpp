@@ -34,20 +34,20 @@ std::vector<ir::OpId> ops_behind(const ir::Graph& graph, ir::ValueId value) {
 }  // namespace
 
 Constants::Constants(const ir::Graph& graph, const runtime::Rewriting& rewriting)
-    : graph_(&graph), of_step_(&rewriting.device()), is_constant_(graph.value_count()) {
-  const auto is_known = [&](const ir::View& input) { return has(input.value); };
-  // What it does not write of an external buffer is anything at all.
-  const auto starts_known = [&](const ir::View& output) {
-    const ir::Value& value = graph.value(output);
-    return value.previous != ir::kNone ? has(value.previous)
-                                       : !value.external || graph.covers(output);
-  };
+    : graph_(&graph), of_step_(&rewriting.device()), depths_(graph.value_count(), kNoConstant) {
   for (ir::OpId id = graph.first(); id != ir::kNone; id = graph.after(id)) {
     const ir::Op& op = graph.op(id);
-    if (op.is_pure() && std::ranges::all_of(op.inputs, is_known) &&
-        std::ranges::all_of(op.outputs, starts_known)) {
-      for (const ir::View& output : op.outputs) is_constant_[output.value] = true;
+    int depth = op.is_pure() ? 0 : kNoConstant;
+    for (const ir::View& input : op.inputs) depth = std::max(depth, depths_[input.value] + 1);
+    for (const ir::View& output : op.outputs) {
+      const ir::Value& value = graph.value(output);
+      if (value.previous != ir::kNone) {
+        depth = std::max(depth, depths_[value.previous] + 1);
+      } else if (value.external && !graph.covers(output)) {
+        depth = kNoConstant;  // What it does not write is anything at all.
+      }
     }
+    for (const ir::View& output : op.outputs) depths_[output.value] = depth;
   }
 }
 

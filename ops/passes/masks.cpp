@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "ops/attention/expansion.h"
 #include "ops/base/operands.h"
 #include "ops/formula/formula.h"
 #include "ops/passes/attention_group.h"
@@ -20,8 +21,8 @@
 namespace reprise::ops {
 namespace {
 
-// A key with such a bias has no weight beside one with none.
-constexpr double kHidingBias = -0x1p15;
+// What stands for `kSwampingMask` in float16, whose range ends soon after.
+constexpr double kHidingHalf = -0x1p15;
 constexpr std::size_t kMostConditions = 16;
 
 // Looks through what only says whether something is zero.
@@ -135,7 +136,7 @@ class MaskSimplifier {
     } else if (band->nearest >= 0 && hides_for_good(mask)) {
       settings.causal = true;
     }
-    settings.mask_swamps = settings.mask_swamps && settings.has_mask;
+    if (!settings.has_mask) settings.mask_swamps = settings.mask_selects = false;
     return settings;
   }
 
@@ -166,7 +167,9 @@ class MaskSimplifier {
     if (constants_.has(mask.value)) {
       const Tensor all = constants_.evaluate(without_repeats(mask));
       if (all.dtype() == DType::boolean) return measure(all, all, mask.layout.shape);
-      return measure(logical_not(less_equal(all, kHidingBias)), reprise::equal(all, 0),
+      double hiding = all.dtype() == DType::float16 ? kHidingHalf : kSwampingMask;
+      if (hides_for_good(mask)) hiding = -std::numeric_limits<double>::infinity();
+      return measure(logical_not(less_equal(all, hiding)), reprise::equal(all, 0),
                      mask.layout.shape);
     }
     std::vector<View> conditions;

@@ -1,5 +1,6 @@
 #include "ops/passes/replacement.h"
 
+#include <algorithm>
 #include <ranges>
 #include <utility>
 
@@ -46,6 +47,9 @@ std::vector<Tensor> Replacement::read(std::span<const ir::View> views) {
 }
 
 void Replacement::replace(const ir::View& old, const Tensor& tensor) {
+  if (std::ranges::any_of(replaced_, [&](const auto& one) { return one.second == old.value; })) {
+    throw InternalError("a pattern replaces " + graph_->value(old).name + " twice");
+  }
   const graph::Operand made = recording_.operand_of(tensor);
   const bool can_be_it =
       recording_.graph().buffers[made.buffer].residence == graph::Residence::temporary &&

@@ -74,12 +74,12 @@ Products siblings_of(const ir::Graph& graph, const Product& first) {
   return siblings;
 }
 
-// For each of `known`, the one matmul that `find` gives. It is empty unless each has exactly one.
+// For each of `known`, the one matmul that `find` gives. It is empty unless each has its own.
 Products one_for_each(const Products& known, const auto& find) {
   Products found;
   for (const Product& product : known) {
     const Products own = find(product);
-    if (own.size() != 1 ||
+    if (own.size() != 1 || std::ranges::count(found, own[0].op, &Product::op) > 0 ||
         (!found.empty() && is_by_rows(own[0].result) != is_by_rows(found[0].result))) {
       return {};
     }

@@ -115,6 +115,8 @@ bool pays(const Join& join, std::size_t bytes, const graph::Target& target) {
 void sink_join(ir::Graph& graph, OpId at, const Rewriting& rewriting) {
   const auto* const join = settings_of<Join>(graph.op(at));
   if (join == nullptr || join->stretches.size() > kMostStretches) return;
+  // It has sunk past more ops than one kernel could hold.
+  if (graph.op(at).absorbed.size() > kMaxInstructions) return;
   const ir::ValueId joined = graph.op(at).outputs[0].value;
   std::vector<OpId> users = graph.value(joined).users;
   if (!graph.is_private(joined) || users.empty() || users.size() > kMostUsers ||

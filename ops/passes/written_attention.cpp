@@ -198,7 +198,10 @@ class Match {
     const auto hides = [](const MaskStep& step) {
       return !step.fill || *step.fill < kSwampingMask;
     };
-    if (!chain || !std::ranges::all_of(chain->steps, hides)) return false;
+    if (!chain || !std::isnormal(static_cast<float>(chain->scale)) ||
+        !std::ranges::all_of(chain->steps, hides)) {
+      return false;
+    }
     forward_ = *std::move(chain);
     scored_ = batched(graph_->value(forward_.start).producer).value_or(Product{});
     const Shape& shape = scored_.result.layout.shape;
@@ -227,7 +230,10 @@ class Match {
   }
 
   bool note_result_gradient(const View& view, OpId user) {
-    if (gradient_place_ && !same_elements(view, result_gradient_)) return false;
+    if (view.layout.shape != weighted_.result.layout.shape ||
+        (gradient_place_ && !same_elements(view, result_gradient_))) {
+      return false;
+    }
     result_gradient_ = view;
     if (!gradient_place_ || graph_->precedes(user, *gradient_place_)) gradient_place_ = user;
     return graph_->precedes(weighted_.op, user);
@@ -377,6 +383,8 @@ class Match {
     };
     Attention op{.has_mask = !forward_.steps.empty(),
                  .mask_swamps = std::ranges::any_of(forward_.steps, may_swamp),
+                 .mask_selects = std::ranges::any_of(
+                     forward_.steps, &std::optional<double>::has_value, &MaskStep::fill),
                  .scale = forward_.scale};
     std::ranges::transform(gradients_, op.tracked.begin(), &std::optional<View>::has_value);
     return op;

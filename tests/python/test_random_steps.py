@@ -98,7 +98,8 @@ class Author:
 
     def by_siblings(self, x):
         gate, up, other = (self.ops.linear(x, weight) for weight in self.weights)
-        return self.ops.silu(gate) * up + (other if self.flip() else self.ops.tanh(other))
+        both = self.ops.silu(gate) * up if self.flip() else gate + up
+        return both + (other if self.flip() else self.ops.tanh(other))
 
     def by_matmul_and_relu(self, x):
         # Far from zero, where rounding would decide the slope.

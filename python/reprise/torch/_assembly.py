@@ -4,6 +4,7 @@ FX drops each value after its last use, and so gives memory back between two sta
 """
 
 import operator
+from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,7 +13,7 @@ from torch import Tensor, fx
 
 import reprise as rp
 from reprise.torch._division import Division
-from reprise.torch._forms import Form, conform, form_of
+from reprise.torch._forms import Expected, conform, form_of
 from reprise.torch._keyed import KEYED
 from reprise.torch._launch import Allocate, Launch
 from reprise.torch._nodes import first_operand, is_pick, is_view, outputs_of
@@ -55,6 +56,7 @@ class Assembly:
         self._values: dict[fx.Node, fx.Node] = {}
         # Those of the values that may lack their traced strides.
         self._loose: set[fx.Node] = set()
+        self._conformed: dict[fx.Node, fx.Node] = {}
         self._made: dict[int, fx.Node] = {}
         self._left: dict[int, fx.Node] = {}
         memories = list(enumerate(staged.recorded.memories))
@@ -68,18 +70,20 @@ class Assembly:
         self._providers |= aliases if forward else {}
 
         self._add_inputs(inputs)
+        self._waiting: deque[rp.Stage] = forward._waiting if forward else deque(staged.stages)
         for part in source.parts:
-            if not part.in_reprise:
+            if part.in_reprise:
+                self._add_launches(staged.recorded.pauses_before[part])
+            else:
                 for node in part.nodes:
                     self._add_call(node)
-                continue
-            for stage in staged.stages:
-                if stage.part == staged.recorded.pauses_before[part]:
-                    self._add_launch(stage)
+        if forward is None:
+            self._add_launches(staged.recorded.pauses_before_handover)
         self._outputs = self._collect_outputs()
 
     def finish(self) -> Function:
         """Call it after the backward graph's assembly, which says what this one must leave."""
+        assert not self._waiting, "a stage is never launched"
         self._graph.output((self._outputs, self._left))
         function: Function = fx.GraphModule(self._source.module, self._graph).forward
         return function
@@ -119,8 +123,10 @@ class Assembly:
             self._add_call(node)
         form = form_of(node)
         if node in self._loose and form is not None and form.is_packed:
-            args = (self._values[node], form.shape, form.strides)
-            return self._graph.call_function(conform, args)
+            if node not in self._conformed:
+                args = (self._values[node], form.shape, form.strides)
+                self._conformed[node] = self._graph.call_function(conform, args)
+            return self._conformed[node]
         return self._values[node]
 
     def _exists(self, number: int) -> bool:
@@ -134,15 +140,22 @@ class Assembly:
             made = self._values[node]
             if node.op != "placeholder":
                 made = self._graph.call_function(
-                    _Expected(self._staged.recorded.memories[number].form, node.name).fit, (made,)
+                    Expected(self._staged.recorded.memories[number].form, node.name).fit, (made,)
                 )
         elif self._forward is not None and number in self._forward._made:
             self._forward._left[number] = self._forward._made[number]
             made = self._graph.call_method("__call__", (self._take, number))
-        else:  # It has no elements, so that no stage writes it.
+        else:
+            assert self._staged.recorded.memories[number].form.element_count == 0, (
+                "nothing wrote it"
+            )
             made = self._graph.call_function(_Fresh(self._staged.allocators[number]).make)
         self._made[number] = made
         return made
+
+    def _add_launches(self, pauses_before: int) -> None:
+        while self._waiting and self._waiting[0].part <= pauses_before:
+            self._add_launch(self._waiting.popleft())
 
     def _add_launch(self, stage: rp.Stage) -> None:
         staged = self._staged
@@ -151,23 +164,6 @@ class Assembly:
         outputs = self._graph.call_function(launch.run, tuple(map(self._memory, launch.taken)))
         for index, number in enumerate(made):
             self._made[number] = self._graph.call_function(operator.getitem, (outputs, index))
-
-
-@dataclass(frozen=True, eq=False)
-class _Expected:
-    """What the step was told of a value that PyTorch computes."""
-
-    form: Form
-    name: str
-
-    def fit(self, x: Tensor) -> Tensor:
-        """A few of PyTorch's kernels give other strides or another dtype than tracing says."""
-        form = self.form
-        if x.shape != form.shape:
-            raise rp.InvalidArgument(
-                f"PyTorch traced {self.name} as {form.layout}, but it is {list(x.shape)}"
-            )
-        return conform(x if x.dtype == form.dtype else x.to(form.dtype), form.shape, form.strides)
 
 
 @dataclass(frozen=True, eq=False)

@@ -52,3 +52,10 @@ class Division:
                 yield from self.outside_users(user)
             elif user not in self.in_reprise:
                 yield user
+
+    def is_taken(self, node: fx.Node) -> bool:
+        """Returns whether one of Reprise's calls takes the value or a view of it."""
+        return any(
+            self.is_taken(user) if user in self.floating else user in self.in_reprise
+            for user in node.users
+        )

@@ -96,7 +96,8 @@ def empty_like(x: rp.Tensor) -> rp.Tensor:
 def conform(x: torch.Tensor, shape: tuple[int, ...], strides: tuple[int, ...]) -> torch.Tensor:
     """Returns `x` with its traced strides, on which the views that PyTorch takes of it rely."""
     # The traced shape of a library's opaque workspace may be wrong, and then so are its strides.
-    if x.stride() == strides or x.shape != shape:
+    # The token of an op with effects is traced as a tensor, and is None.
+    if not isinstance(x, torch.Tensor) or x.stride() == strides or x.shape != shape:
         return x
     if all(size == 1 or a == b for size, a, b in zip(shape, x.stride(), strides, strict=True)):
         return x.as_strided(shape, strides)
@@ -104,3 +105,25 @@ def conform(x: torch.Tensor, shape: tuple[int, ...], strides: tuple[int, ...]) -
     once = tuple(slice(None if stride else 1) for stride in strides)
     result[once].copy_(x[once])
     return result
+
+
+@dataclass(frozen=True, eq=False)
+class Expected:
+    """What a step was told of a tensor that PyTorch computes or saves."""
+
+    form: Form
+    name: str
+
+    def convert(self, x: torch.Tensor) -> torch.Tensor:
+        """A hook or a kernel may give another dtype or device than tracing says."""
+        form = self.form
+        if x.shape != form.shape:
+            raise rp.InvalidArgument(
+                f"PyTorch traced {self.name} as {form.layout}, but it is {list(x.shape)}"
+            )
+        is_right = x.dtype == form.dtype and x.device == form.device
+        return x if is_right else x.to(form.device, form.dtype)
+
+    def fit(self, x: torch.Tensor) -> torch.Tensor:
+        """Also gives it the strides."""
+        return conform(self.convert(x), self.form.shape, self.form.strides)

@@ -6,6 +6,8 @@ more than allocate what the stage makes and look up addresses.
 
 import functools
 import warnings
+import weakref
+from collections import deque
 from collections.abc import Callable, Container, Sequence
 
 import torch
@@ -18,6 +20,8 @@ from reprise.torch._value_checks import raise_if_from_a_check
 
 Allocate = Callable[[], Tensor]
 
+_BLOCK_ALIGNMENT = 256
+
 
 def allocator_of_result(memory: Memory) -> Allocate:
     form = memory.form
@@ -27,11 +31,25 @@ def allocator_of_result(memory: Memory) -> Allocate:
     return functools.partial(allocate, form.shape, form.strides, form.dtype)
 
 
-def allocator_of_block(size_bytes: int, device: rp.Device, on_cpu: bool) -> Allocate:
-    """On the CPU, PyTorch would take a large block fresh from the system at each step."""
-    if on_cpu:
-        return lambda: torch.from_dlpack(device.empty([size_bytes], dtype=rp.DType.uint8))
-    return functools.partial(_private.empty_strided_cuda, (size_bytes,), (1,), torch.uint8)
+def allocator_of_block(size_bytes: int, on_cpu: bool) -> Allocate:
+    if not on_cpu:
+        return functools.partial(_private.empty_strided_cuda, (size_bytes,), (1,), torch.uint8)
+    # PyTorch would take a large block fresh from the system at each step.
+    idle: deque[Tensor] = deque(maxlen=1)
+
+    def allocate() -> Tensor:
+        try:
+            room = idle.pop()
+        except IndexError:
+            with torch.inference_mode(False):
+                room = _private.empty_strided_cpu(
+                    (size_bytes + _BLOCK_ALIGNMENT,), (1,), torch.uint8
+                )
+        block = room.narrow(0, -room.data_ptr() % _BLOCK_ALIGNMENT, size_bytes)
+        weakref.finalize(block, idle.append, room)
+        return block
+
+    return allocate
 
 
 class Launch:

@@ -40,6 +40,7 @@ class Recorder:
         self.aliases: dict[fx.Node, int] = {}
         """The inputs of a backward graph that are memories of its forward graph."""
         self.pauses_before: dict[Part, int] = {}
+        self.pauses_before_handover = -1
         self._device = device
         self._host = host
         self._inputs = inputs
@@ -58,6 +59,7 @@ class Recorder:
 
     def hand_over(self, handover: Handover, forward: Division, backward: Division) -> None:
         """Ends the forward graph. What PyTorch does not save, it may free or overwrite."""
+        self.pauses_before_handover = self._pause_count
         for node, saved in handover.private.items():
             value = self._value(forward, saved)
             with _scope(forward, saved):
@@ -92,7 +94,11 @@ class Recorder:
             return self._value(graph, first_operand(node))[node.args[1]]
         operands = {operand: self._value(graph, operand) for operand in node.all_input_nodes}
         with _scope(graph, node):
-            return lower(node, self._device, operands.get, lambda x: self._in_place[x][0])
+            value = lower(node, self._device, operands.get, lambda x: self._in_place[x][0])
+            # A lowering may return its very operand, which PyTorch may write later.
+            may_change = any(memory_of(operand) in graph.written for operand in operands)
+            is_own = memory_of(node) is node and isinstance(value, rp.Tensor)
+            return rp.clone(value) if may_change and is_own and self._host.holds(value) else value
 
     def _value(self, graph: Division, node: fx.Node) -> Any:
         if node.target is template:

@@ -11,7 +11,7 @@ from reprise.torch import _coverage, _private
 from reprise.torch._assembly import Assembly, Staged
 from reprise.torch._devices import Settings, open_device, tf32_switches
 from reprise.torch._division import Division
-from reprise.torch._forms import DTYPES, conform, form_of, known_form
+from reprise.torch._forms import Expected, known_form
 from reprise.torch._launch import allocator_of_block, allocator_of_result
 from reprise.torch._nodes import outputs_of
 from reprise.torch._recording import ALIGNMENT_BYTES, Memory, Recorder
@@ -34,7 +34,13 @@ class Step:
         self._tf32_switches = tf32_switches(
             [*graph.in_reprise, *(self.backward.in_reprise if self.backward else ())]
         )
-        self._tensors = [i for i, node in enumerate(graph.inputs) if _can_take(node)]
+        self._tensors = [i for i, node in enumerate(graph.inputs) if graph.is_taken(node)]
+        # Dynamo guards the inputs of a forward graph.
+        self._unguarded = {
+            index: Expected(known_form(graph.inputs[index]), graph.inputs[index].name)
+            for index in self._tensors
+            if graph.phase == rp.Phase.backward
+        }
         self._plans: dict[tuple[Settings, tuple[Strides, ...]], _Plan] = {}
 
     def run(self, inputs: list[Any]) -> Sequence[Any]:
@@ -43,6 +49,8 @@ class Step:
         if not settings.is_current:
             with settings.made_current():
                 return self.run(inputs)
+        for index, expected in self._unguarded.items():
+            inputs[index] = expected.convert(inputs[index])
         key = (settings, tuple([inputs[index].stride() for index in self._tensors]))
         plan = self._plans.get(key)
         if plan is None:
@@ -79,11 +87,6 @@ class Step:
         self.graph.graph.output_node().update_arg(0, tuple(outputs))
 
 
-def _can_take(node: fx.Node) -> bool:
-    form = form_of(node)
-    return form is not None and form.dtype in DTYPES and bool(node.users)
-
-
 def _placed(node: fx.Node, x: Tensor) -> Memory:
     past = x.data_ptr() % ALIGNMENT_BYTES
     form = replace(known_form(node), strides=x.stride())
@@ -104,7 +107,7 @@ class _Plan:
             i: allocator_of_result(one) for i, one in enumerate(memories) if one.is_result
         }
         for number, size_bytes in enumerate(block_bytes, len(memories)):
-            allocators[number] = allocator_of_block(size_bytes, device, on_cpu)
+            allocators[number] = allocator_of_block(size_bytes, on_cpu)
         staged = Staged(recorded, stages, allocators, waits_for=device if on_cpu else None)
         assembly = Assembly(step.graph, staged, step.graph.inputs)
         self._backward = None
@@ -146,8 +149,11 @@ class _Backward:
         recorded = staged.recorded
         forms = {memory.node: memory.form for memory in recorded.memories}
         forms |= {node: recorded.memories[number].form for node, number in recorded.aliases.items()}
-        self._forms = {i: forms[node] for i, node in enumerate(inputs) if node in forms}
-        self._strides = [form.strides for form in self._forms.values()]
+        self._expected = {
+            i: Expected(forms[node], node.name)
+            for i, node in enumerate(inputs)
+            if node and node in forms
+        }
         self._written = {i for i, node in enumerate(inputs) if node in graph.written}
 
     def run(self, inputs: list[Any], take: Callable[[int], Tensor]) -> Sequence[Any]:
@@ -157,12 +163,11 @@ class _Backward:
         self._settings.make_context()
         _coverage.note_run(self._coverage)
         copies = []
-        if [inputs[index].stride() for index in self._forms] != self._strides:
-            for index, form in self._forms.items():
-                given = inputs[index]
-                inputs[index] = conform(given, form.shape, form.strides)
-                if index in self._written and inputs[index] is not given:
-                    copies.append((given, inputs[index]))
+        for index, expected in self._expected.items():
+            given = inputs[index]
+            inputs[index] = expected.fit(given)
+            if inputs[index] is not given and index in self._written:
+                copies.append((given, inputs[index]))
         outputs, _ = self._function(inputs, take)
         for given, copy in copies:
             given.data.copy_(copy)

@@ -2,6 +2,7 @@
 
 #include <gmock/gmock.h>
 
+#include <cmath>
 #include <limits>
 
 #include "reprise/scope.h"
@@ -106,6 +107,35 @@ TEST_P(Patterns, ScoresThatAreCappedOrFilledWithASmallNumberStayAsTheyAre) {
   }
 }
 
+TEST_P(Patterns, WeightsThatAreAlsoUsedTransposedAreNoGradient) {
+  const Device device = open();
+  const Network network{{{2, kLength, 16}, {2, kLength, 8}}};
+  const auto step = [](Inputs in) {
+    const Tensor x = narrow(in[0]);
+    const Tensor weights = narrow(softmax(matmul(x, transpose(x, 1, 2))));
+    return std::vector{matmul(weights, x), matmul(transpose(weights, 1, 2), narrow(in[1]))};
+  };
+  const std::vector<Tensor> operands = network.operands(device);
+  EXPECT_EQ(first_difference(download(Program(device, step, {}).run(operands)[1]),
+                             download(step(operands)[1]), kOfBfloat16),
+            "");
+}
+
+TEST_P(Patterns, AKeyWhoseScoresAreReplacedMayBeNan) {
+  const Shape shape{2, 2, kLength, 16};
+  const Network network{
+      {shape, shape, shape},
+      [](Inputs in) {
+        const Tensor is_padding = less(arange(in[0].device(), kLength), 3);
+        const Tensor keys = where(reshape(is_padding, {-1, 1}), NAN, in[1]);
+        const Tensor scores = matmul(stop_gradient(in[0]), transpose(keys, 2, 3));
+        return loss_of(matmul(softmax(where(is_padding, kHidden, scores)), in[2])) + sum(in[0]);
+      },
+      DType::bfloat16};
+  EXPECT_EQ(planned(network, "fused_attention"), 1);
+  expect_as_eager(open(), network, 2 * kOfBfloat16);
+}
+
 TEST_P(Patterns, AttentionReadsKeysFromBeforeTheyAreRepeated) {
   const Shape shared{2, 2, kLength, 16};
   const auto repeated = [](const Tensor& x) {
@@ -139,10 +169,15 @@ TEST_P(Patterns, AConstantMaskIsDroppedOnlyIfItIsCausalAWindowOrOpen) {
     return logical_and(causal(far), not_equal(far, 7));
   };
   const auto one_ahead = [](const Tensor& far) { return greater_equal(far, -1); };
+  // The first queries see only keys that a finite number hides.
+  const auto mixed = [=](const Tensor& far) {
+    const Tensor finite = where(causal(far), full(far.device(), {}, 0), -1e9);
+    return where(less(arange(far.device(), kLength), 3), kHidden, finite);
+  };
   for (const auto& [network, operands] :
        {std::pair(masked(causal), 3), std::pair(masked(window), 3),
         std::pair(masked(open_to_all), 3), std::pair(masked(with_gap), 4),
-        std::pair(masked(one_ahead), 4)}) {
+        std::pair(masked(one_ahead), 4), std::pair(masked(mixed), 4)}) {
     EXPECT_EQ(std::ssize(only_node(network, "fused_attention").reads), operands);
     expect_as_eager(open(), network, kOfBfloat16);
   }
@@ -157,6 +192,16 @@ TEST_P(Patterns, MatmulsOfOneInputAreOneAndSoAreTheirGradients) {
                         DType::bfloat16};
   EXPECT_EQ(planned(network, "matmul"), 3);
   EXPECT_EQ(planned(network, "matmul", {Pass::merge_siblings, Pass::merge_products}), 6);
+  expect_as_eager(open(), network, kOfBfloat16);
+}
+
+TEST_P(Patterns, SiblingsMayHaveOneGradient) {
+  const Network network{{{128, 16}, {16, 16}, {16, 16}},
+                        [](Inputs in) {
+                          const Tensor x = tanh(in[0]);
+                          return loss_of(linear(x, in[1]) + linear(x, in[2]));
+                        },
+                        DType::bfloat16};
   expect_as_eager(open(), network, kOfBfloat16);
 }
 

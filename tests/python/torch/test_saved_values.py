@@ -15,6 +15,7 @@ from torch.utils.checkpoint import checkpoint
 
 import reprise as rp
 import reprise.torch
+from reprise.torch import _private
 
 
 def layers(x: Tensor, weight: Tensor) -> Tensor:
@@ -156,3 +157,66 @@ def test_a_saved_view_of_an_output_does_not_keep_it_alive() -> None:
     del result
     gc.collect()
     assert alive() is None
+
+
+def test_an_input_is_saved_though_the_graph_ends_in_pytorch(device_name: str) -> None:
+    check_function(lambda x, w: functional.linear(x.clone(), w).double(), *operands(device_name))
+
+
+def test_a_clone_does_not_see_what_pytorch_writes_later(device_name: str) -> None:
+    def function(x: Tensor, with_gaps: Tensor) -> Tensor:
+        old = with_gaps.clone()
+        with_gaps.add_(1)
+        return (x * 3).lgamma() + old
+
+    ones = torch.ones(4, 4, device=device_name)
+    result = compiled(function)(ones, torch.zeros(4, 8, device=device_name)[:, :4])
+    assert_close(result, (ones * 3).lgamma())
+
+
+def test_a_saved_value_may_come_back_in_another_dtype_and_on_the_cpu(device_name: str) -> None:
+    batch = operands(device_name)
+    with torch.autograd.graph.saved_tensors_hooks(lambda x: x.double().cpu(), lambda x: x):
+        loss = compiled(layers)(*batch)
+    assert_close(torch.autograd.grad(loss, batch), torch.autograd.grad(layers(*batch), batch))
+
+
+def test_a_saved_weight_that_has_shrunk_is_refused(device_name: str) -> None:
+    x, weight = operands(device_name)
+    loss = compiled(layers)(x, weight)
+    weight.data = weight.data[:1].clone()
+    with pytest.raises(rp.InvalidArgument, match=r"traced .* but it is \[1, 5\]"):
+        torch.autograd.grad(loss, x)
+
+
+def test_ops_with_effects_run_in_both_passes(device_name: str, capfd: Any) -> None:
+    class Noisy(torch.autograd.Function):
+        @staticmethod
+        def forward(_: Any, x: Tensor) -> Tensor:
+            torch.ops.aten._print("there")
+            return x * 2
+
+        @staticmethod
+        def backward(_: Any, gradient: Tensor) -> Tensor:
+            torch.ops.aten._print("back")
+            return gradient * 2
+
+    check_function(lambda x, w: layers(Noisy.apply(x @ w), w), *operands(device_name))
+    assert capfd.readouterr().out.split() == ["there", "back"] * 2
+
+
+def test_saved_memory_goes_with_the_compiled_code(monkeypatch: pytest.MonkeyPatch) -> None:
+    made = []
+
+    def allocate(*form: Any, original: Any = _private.empty_strided_cpu) -> Tensor:
+        made.append(weakref.ref(memory := original(*form)))
+        return memory
+
+    monkeypatch.setattr(_private, "empty_strided_cpu", allocate)
+    fast = compiled(layers)
+    losses = [fast(*operands("cpu")) for _ in range(4)]
+    assert sum(alive() is not None for alive in made) >= 8
+    del losses, fast
+    torch.compiler.reset()
+    gc.collect()
+    assert not any(alive() is not None for alive in made)
