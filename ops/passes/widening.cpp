@@ -47,7 +47,9 @@ void widen_after_moving(ir::Graph& graph, OpId at, const Rewriting& rewriting) {
   }
   std::vector<View> sources;
   for (const View& input : op.inputs) {
-    const std::optional<View> source = narrow_source(graph, input, at);
+    // A join converts what it copies.
+    const bool is_narrow = is_floating(input.layout.dtype) && input.layout.dtype != DType::float32;
+    const std::optional<View> source = is_narrow ? input : narrow_source(graph, input, at);
     if (!source || (!sources.empty() && source->layout.dtype != sources[0].layout.dtype)) return;
     const bool is_alike =
         source->offset_bytes == 0 && graph::same_steps(source->layout, input.layout);
