@@ -21,7 +21,7 @@
 namespace reprise::ops {
 namespace {
 
-// What stands for `kSwampingMask` in float16, whose range ends soon after.
+// Masks of either 16-bit dtype often hide a key with -65504, the lowest float16.
 constexpr double kHidingHalf = -0x1p15;
 constexpr std::size_t kMostConditions = 16;
 
@@ -167,7 +167,7 @@ class MaskSimplifier {
     if (constants_.has(mask.value)) {
       const Tensor all = constants_.evaluate(without_repeats(mask));
       if (all.dtype() == DType::boolean) return measure(all, all, mask.layout.shape);
-      double hiding = all.dtype() == DType::float16 ? kHidingHalf : kSwampingMask;
+      double hiding = all.dtype() == DType::float32 ? kSwampingMask : kHidingHalf;
       if (hides_for_good(mask)) hiding = -std::numeric_limits<double>::infinity();
       return measure(logical_not(less_equal(all, hiding)), reprise::equal(all, 0),
                      mask.layout.shape);

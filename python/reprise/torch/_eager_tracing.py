@@ -4,6 +4,7 @@ Each function takes the op as PyTorch would trace it, and then the op's argument
 """
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -84,7 +85,11 @@ def _attention(
     *args: Any,
     **kwargs: Any,
 ) -> Any:
-    """PyTorch writes attention out unless a mask lies by rows, as a position bias seldom does."""
+    if mask is not None and mask.dtype == torch.bool and query.is_floating_point():
+        # For cuDNN, PyTorch would hide keys with -65504, which does not say that they stay hidden.
+        seen = torch.scalar_tensor(0, dtype=query.dtype, device=mask.device)
+        mask = torch.where(mask, seen, -math.inf)
+    # PyTorch writes attention out unless a mask lies by rows, as a position bias seldom does.
     if mask is not None and mask.dim() > 0 and not statically_known_true(mask.stride(-1) == 1):
         mask = mask.contiguous()
     return traced(query, key, value, mask, *args, **kwargs)

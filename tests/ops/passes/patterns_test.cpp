@@ -169,13 +169,16 @@ TEST_P(Patterns, AConstantMaskIsDroppedOnlyIfItIsCausalAWindowOrOpen) {
     return logical_and(causal(far), not_equal(far, 7));
   };
   const auto one_ahead = [](const Tensor& far) { return greater_equal(far, -1); };
+  const auto by_bias = [=](const Tensor& far) {
+    return where(causal(far), full(far.device(), {}, 0, DType::bfloat16), -65504);
+  };
   // The first queries see only keys that a finite number hides.
   const auto mixed = [=](const Tensor& far) {
     const Tensor finite = where(causal(far), full(far.device(), {}, 0), -1e9);
     return where(less(arange(far.device(), kLength), 3), kHidden, finite);
   };
   for (const auto& [network, operands] :
-       {std::pair(masked(causal), 3), std::pair(masked(window), 3),
+       {std::pair(masked(causal), 3), std::pair(masked(window), 3), std::pair(masked(by_bias), 3),
         std::pair(masked(open_to_all), 3), std::pair(masked(with_gap), 4),
         std::pair(masked(one_ahead), 4), std::pair(masked(mixed), 4)}) {
     EXPECT_EQ(std::ssize(only_node(network, "fused_attention").reads), operands);
@@ -268,16 +271,17 @@ TEST_P(Patterns, ANormThatIsWrittenOutSavesOnlyItsInputAndScale) {
 }
 
 TEST_P(Patterns, AReductionComputesItsTermsItself) {
-  using Reduction = Tensor (*)(const Tensor&, const ReduceOptions&, SourceLine);
+  using Reduce = Tensor (*)(const Tensor&, const ReduceOptions&, SourceLine);
   const Device planner = planning_device();
-  for (const Reduction reduce : std::initializer_list<Reduction>{sum, mean, max, min}) {
-    for (const auto& [shape, axes] : {std::pair<Shape, std::vector<int>>{{32, 40, 48}, {2}},
-                                      {{32, 40, 128}, {1}},
-                                      {{32, 40, 48}, {0, 1}},
-                                      {{32, 40, 48}, {0, 2}},
-                                      {{8, 16000}, {1}}}) {
+  for (const Reduce reduce : std::initializer_list<Reduce>{sum, mean, max, min}) {
+    for (const auto& [shape, options] :
+         {std::pair<Shape, ReduceOptions>{{32, 40, 48}, {.axes = {2}}},
+          {{32, 40, 128}, {.axes = {1}}},
+          {{32, 40, 48}, {.axes = {0, 1}}},
+          {{32, 40, 48}, {.axes = {0, 2}}},
+          {{8, 16000}, {.axes = {1}}}}) {
       const auto step = [&](Inputs in) {
-        return std::vector{reduce(tanh(in[0]), {.axes = axes}, SourceLine::current())};
+        return std::vector{reduce(tanh(in[0]), options, SourceLine::current())};
       };
       const Network network{{shape}};
       EXPECT_LT(Program(planner, step, {}).plan(network.operands(planner)).arena_bytes(),

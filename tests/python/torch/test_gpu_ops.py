@@ -76,3 +76,17 @@ def test_the_fused_rms_norm_becomes_reprises() -> None:
         function = compiled(lambda x, weight: aten._fused_rms_norm(x, [8], weight, None)[0])
         assert_close(results_and_gradients(function, inputs), expected)
     assert not coverage.fallbacks
+
+
+def test_a_padded_causal_mask_of_booleans_skips_the_future(device_name, tmp_path, monkeypatch):
+    def function(x: Tensor, is_token: Tensor) -> Tensor:
+        mask = torch.ones(32, 32, dtype=torch.bool, device=x.device).tril() & is_token
+        return fn.scaled_dot_product_attention(x, x * 0.5, x * 3, mask)
+
+    x = random(2, 2, 32, 16, device=device_name).detach()
+    is_token = torch.arange(32, device=device_name) >= 3
+    monkeypatch.setenv("REPRISE_DUMP", str(tmp_path))
+    result = compiled(function)(x.bfloat16(), is_token)
+    assert_close(result.float().cpu(), function(x.cpu(), is_token.cpu()), 0.03)
+    (dump,) = tmp_path.glob("*/*-recognize_attention.txt")
+    assert "causal>" in dump.read_text(encoding="utf-8")
