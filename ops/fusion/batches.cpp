@@ -163,8 +163,12 @@ graph::Graph batch_small_ops(graph::Graph graph, const Rewriting& rewriting) {
   if (!rewriting.target().is_gpu) return graph;
   // The node keeps its phase, so it takes no member of another.
   using Key = std::tuple<Phase, std::vector<bool>, Expression>;
+  // A collective that waits for one gradient would wait for all that its batch has.
+  const bool communicates = std::ranges::any_of(
+      graph.nodes, [](const Node& node) { return node.operation->communicates(); });
   const Family<Key> maps{
       .key_of = [&](const Node& node) -> std::optional<Key> {
+        if (communicates && node.label.phase != Phase::forward) return std::nullopt;
         const auto* const op = settings_of<Elementwise>(node);
         auto singles = op != nullptr ? ElementwiseBatch::suits(*op, rewriting.signature_of(node))
                                      : std::nullopt;

@@ -1,7 +1,5 @@
 #include "ops/libraries/cudnn.h"
 
-#include <cudnn_frontend.h>
-
 #include <algorithm>
 #include <mutex>
 #include <unordered_map>
@@ -12,6 +10,7 @@
 #include "backends/cuda/stream.h"
 #include "base/element.h"
 #include "ops/libraries/cuda_planning.h"
+#include "ops/libraries/cudnn_frontend_checked.h"
 #include "reprise/error.h"
 
 namespace reprise::ops::cudnn {
@@ -147,6 +146,17 @@ struct Engines::State {
     return false;
   }
 
+  // Another engine may work where one fails.
+  bool builds(std::int64_t number) {
+    try {
+      return accepts(graph->build_plan_at_index(number));
+    } catch (const BackendError& error) {
+      cuda::check_not_lost("cuDNN's planning");
+      refusal = error.what();
+      return false;
+    }
+  }
+
   void ask_heuristic(const Device& device, frontend::HeurMode_t mode) {
     gpu = device.id();
     const DeviceScope scope(gpu);
@@ -207,7 +217,7 @@ std::optional<runtime::Kernel> Engines::build(std::size_t number) {
   const DeviceScope scope(state_->gpu);
   const auto index = static_cast<std::int64_t>(number);
   std::int64_t workspace_bytes = 0;
-  if (number >= state_->count || !state_->accepts(state_->graph->build_plan_at_index(index)) ||
+  if (number >= state_->count || !state_->builds(index) ||
       !state_->accepts(state_->graph->get_workspace_size_plan_at_index(index, workspace_bytes))) {
     return std::nullopt;
   }
