@@ -48,9 +48,9 @@ Page parse(std::string_view markdown) {
 bool is_compiled(const SourceTree& tree, const Block& block) {
   return std::ranges::any_of(tree, [&](const auto& file) {
     const auto& [path, text] = file;
-    if (!is_code(path) || !(path.starts_with("examples/") || path.starts_with("tests/"))) {
-      return false;
-    }
+    const bool is_shown = path.starts_with("examples/") || path.starts_with("tests/") ||
+                          path.starts_with("ops/passes/");
+    if (!is_code(path) || !is_shown) return false;
     const std::vector<std::string_view> lines = trimmed_lines(text);
     return !std::ranges::search(lines, block.lines).empty();
   });
@@ -110,8 +110,9 @@ std::vector<std::string> uncompiled_blocks(const SourceTree& tree) {
       const std::string_view fence = block.fence.text;
       if (fence != "```cpp" && fence != "```c++" && fence != "```cuda") continue;
       if (is_compiled(tree, block)) continue;
-      faults.push_back(fmt::format("{}:{}: this code is in no file under examples/ or tests/", path,
-                                   block.fence.number));
+      faults.push_back(
+          fmt::format("{}:{}: this code is in no file under examples/, tests/ or ops/passes/", path,
+                      block.fence.number));
     }
   }
   return faults;

@@ -1,5 +1,8 @@
 """The environment shows and steers the passes."""
 
+import re
+from pathlib import Path
+
 import pytest
 
 import reprise as rp
@@ -45,3 +48,15 @@ def test_passes_are_switched_off_by_name(cpu, monkeypatch):
     monkeypatch.setenv("REPRISE_WITHOUT", "fuse_all")
     with pytest.raises(rp.InvalidArgument, match=r"fuse_all.*none of the passes: share_values"):
         plan(cpu)
+
+
+def test_the_manual_shows_the_dumps_of_its_example(tmp_path, monkeypatch):
+    manual = (Path(__file__).parents[2] / "docs/architecture.md").read_text(encoding="utf-8")
+    monkeypatch.setenv("REPRISE_DUMP", str(tmp_path))
+    (example,) = re.findall(r"```python\n(.*?)```", manual, re.DOTALL)
+    exec(example, {})
+    listings = re.findall(r"\*\*`(\d\d-\w+\.txt)`\*\*[^*]*?```text\n(.*?)```", manual, re.DOTALL)
+    assert len(listings) == 3
+    for name, listing in listings:
+        dump = (tmp_path / "step-1" / name).read_text(encoding="utf-8")
+        assert re.sub(r"  # .*", "", dump).endswith(listing)

@@ -272,20 +272,24 @@ TEST_P(Patterns, ANormThatIsWrittenOutSavesOnlyItsInputAndScale) {
 
 TEST_P(Patterns, AReductionComputesItsTermsItself) {
   using Reduce = Tensor (*)(const Tensor&, const ReduceOptions&, SourceLine);
+  struct Case {
+    Shape shape;
+    std::vector<int> axes;
+  };
+  const std::vector<Case> cases{{{32, 40, 48}, {2}},
+                                {{32, 40, 128}, {1}},
+                                {{32, 40, 48}, {0, 1}},
+                                {{32, 40, 48}, {0, 2}},
+                                {{8, 16000}, {1}}};
   const Device planner = planning_device();
   for (const Reduce reduce : std::initializer_list<Reduce>{sum, mean, max, min}) {
-    for (const auto& [shape, options] :
-         {std::pair<Shape, ReduceOptions>{{32, 40, 48}, {.axes = {2}}},
-          {{32, 40, 128}, {.axes = {1}}},
-          {{32, 40, 48}, {.axes = {0, 1}}},
-          {{32, 40, 48}, {.axes = {0, 2}}},
-          {{8, 16000}, {.axes = {1}}}}) {
+    for (const Case& one : cases) {
       const auto step = [&](Inputs in) {
-        return std::vector{reduce(tanh(in[0]), options, SourceLine::current())};
+        return std::vector{reduce(tanh(in[0]), {.axes = one.axes}, SourceLine::current())};
       };
-      const Network network{{shape}};
+      const Network network{{one.shape}};
       EXPECT_LT(Program(planner, step, {}).plan(network.operands(planner)).arena_bytes(),
-                Layout::dense(shape).extent_bytes() / 2);
+                Layout::dense(one.shape).extent_bytes() / 2);
       const Device device = open();
       EXPECT_EQ(
           first_difference(download(Program(device, step, {}).run(network.operands(device))[0]),
