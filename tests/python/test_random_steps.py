@@ -167,7 +167,7 @@ class Step:
         return Author(self.seed, rp, lambda end: rp.arange(self.device, end), tracked).write()
 
     def program(self, without):
-        return self.device.record(self.body, without=without, autocast=self.dtype)
+        return self.device.record(self.body, without=without, autocast=self.dtype, fixed_body=True)
 
     def check(self, without):
         results = self.program(without).run(self.operands)
