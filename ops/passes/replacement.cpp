@@ -1,6 +1,5 @@
 #include "ops/passes/replacement.h"
 
-#include <algorithm>
 #include <ranges>
 #include <utility>
 
@@ -47,7 +46,7 @@ std::vector<Tensor> Replacement::read(std::span<const ir::View> views) {
 }
 
 void Replacement::replace(const ir::View& old, const Tensor& tensor) {
-  if (std::ranges::any_of(replaced_, [&](const auto& one) { return one.second == old.value; })) {
+  if (!old_values_.insert(old.value).second) {
     throw InternalError("a pattern replaces " + graph_->value(old).name + " twice");
   }
   const graph::Operand made = recording_.operand_of(tensor);

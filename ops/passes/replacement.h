@@ -4,6 +4,7 @@
 #include <optional>
 #include <span>
 #include <unordered_map>
+#include <unordered_set>
 #include <vector>
 
 #include "compile/rewriting.h"
@@ -59,6 +60,7 @@ class Replacement {
   std::vector<Place> places_;
   std::unordered_map<ir::ValueId, Tensor> read_;
   std::map<graph::BufferId, ir::ValueId> replaced_;
+  std::unordered_set<ir::ValueId> old_values_;
 };
 
 }  // namespace reprise::ops
