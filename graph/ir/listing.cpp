@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/strides.h"
 #include "base/text.h"
 #include "graph/ir/views.h"
 
@@ -15,7 +16,7 @@ namespace {
 // As "%3" for all of a value as it was made, and else as "%3{+64 float32[4, 8] strides [16, 1]}".
 std::string view_text(std::string name, std::size_t offset_bytes, const Layout& layout,
                       const Layout& made) {
-  if (offset_bytes == 0 && graph::same_steps(layout, made) && layout.dtype == made.dtype) {
+  if (offset_bytes == 0 && same_order(layout, made) && layout.dtype == made.dtype) {
     return name;
   }
   const std::string offset = offset_bytes == 0 ? "" : fmt::format("+{} ", offset_bytes);

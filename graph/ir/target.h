@@ -1,8 +1,6 @@
 #pragma once
 
 #include <algorithm>
-#include <cstdint>
-#include <string_view>
 
 #include "graph/ir/graph.h"
 
@@ -11,10 +9,7 @@ namespace reprise::graph {
 /// The hardware that a step is planned for, and the one cost model of all passes. The figures are
 /// round ones, good for choosing between two forms of a step and not for predicting its time.
 struct Target {
-  std::string_view name;
   bool is_gpu = false;
-  /// Multiprocessors or cores.
-  std::int64_t processors = 1;
   double bytes_per_us = 0;
   /// Of matmuls.
   double flops_per_us = 0;
@@ -34,26 +29,21 @@ struct Target {
   [[nodiscard]] double node_us(const Cost& cost) const { return launch_us + busy_us(cost); }
 };
 
-inline constexpr Target kH100{.name = "H100",
-                              .is_gpu = true,
-                              .processors = 132,
+inline constexpr Target kH100{.is_gpu = true,
                               .bytes_per_us = 3e6,
                               .flops_per_us = 3e8,
                               .instructions_per_us = 3e7,
                               .launch_us = 2,
                               .launch_gap_us = 0.35};
 
-inline constexpr Target kA100{.name = "A100",
-                              .is_gpu = true,
-                              .processors = 108,
+inline constexpr Target kA100{.is_gpu = true,
                               .bytes_per_us = 1.7e6,
                               .flops_per_us = 1.3e8,
                               .instructions_per_us = 1.5e7,
                               .launch_us = 2.5,
                               .launch_gap_us = 0.6};
 
-inline constexpr Target kCpu{.name = "CPU",
-                             .bytes_per_us = 5e4,
+inline constexpr Target kCpu{.bytes_per_us = 5e4,
                              .flops_per_us = 5e5,
                              .instructions_per_us = 1.25e5,
                              .launch_us = 20,

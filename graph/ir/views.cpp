@@ -116,12 +116,4 @@ std::optional<Window> translate(const Window& seen, const Window& from, const Wi
   return stays && skipped == 0 ? std::optional(result) : std::nullopt;
 }
 
-bool same_steps(const Layout& a, const Layout& b) {
-  if (a.shape != b.shape) return false;
-  for (int axis = 0; axis < a.shape.rank(); ++axis) {
-    if (a.shape[axis] > 1 && a.strides[axis] != b.strides[axis]) return false;
-  }
-  return true;
-}
-
 }  // namespace reprise::graph

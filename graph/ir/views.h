@@ -61,7 +61,4 @@ template <class View>
   return view;
 }
 
-/// Whether two layouts have one shape, and their elements at the same offsets.
-[[nodiscard]] bool same_steps(const Layout& a, const Layout& b);
-
 }  // namespace reprise::graph

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "base/strides.h"
 #include "device/device_state.h"
 #include "ops/base/operands.h"
 #include "ops/formula/copy.h"

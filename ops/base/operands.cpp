@@ -91,11 +91,4 @@ Layout channels_last_layout(const runtime::Call& call, const Shape& shape, DType
   return layout;
 }
 
-bool same_order(const Layout& a, const Layout& b) {
-  for (int axis = 0; axis < a.shape.rank(); ++axis) {
-    if (a.shape[axis] > 1 && a.strides[axis] != b.strides[axis]) return false;
-  }
-  return true;
-}
-
 }  // namespace reprise::ops

@@ -27,9 +27,6 @@ void require_broadcasts(const runtime::Call& call, const Shape& from, const Shap
 [[nodiscard]] Layout channels_last_layout(const runtime::Call& call, const Shape& shape,
                                           DType dtype);
 
-/// Whether the elements of `a` and `b`, which have one shape, lie at the same offsets.
-[[nodiscard]] bool same_order(const Layout& a, const Layout& b);
-
 /// `Layout::dense`, whose errors name the call.
 [[nodiscard]] Layout dense_layout(const runtime::Call& call, const Shape& shape, DType dtype);
 

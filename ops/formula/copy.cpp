@@ -4,6 +4,7 @@
 
 #include <cmath>
 
+#include "base/strides.h"
 #include "ops/base/operands.h"
 #include "reprise/ops/views.h"
 
@@ -87,7 +88,7 @@ Tensor to_channels_last(const Tensor& x, SourceLine where) {
     call.reject(fmt::format("it takes [batch, channels, ...], not {}", to_string(x.shape())));
   }
   const Layout layout = ops::channels_last_layout(call, x.shape(), x.dtype());
-  return ops::same_order(x.layout(), layout) ? x : ops::copy(call, x, layout);
+  return same_order(x.layout(), layout) ? x : ops::copy(call, x, layout);
 }
 
 Tensor full(const Device& device, const Shape& shape, double value, DType dtype, SourceLine where) {

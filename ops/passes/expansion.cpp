@@ -5,15 +5,12 @@
 
 #include "ops/attention/attention.h"
 #include "ops/passes/attention_group.h"
+#include "ops/passes/matching.h"
 #include "ops/passes/passes.h"
 #include "ops/passes/replacement.h"
 
 namespace reprise::ops {
 namespace {
-
-const runtime::Op& op_of(const ir::Op& op) {
-  return dynamic_cast<const runtime::Op&>(*op.operation);
-}
 
 void replace_outputs(Replacement& with, const ir::Op& op, std::span<const Tensor> results) {
   for (std::size_t index = 0; index < results.size(); ++index) {

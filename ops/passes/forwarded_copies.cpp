@@ -38,9 +38,7 @@ class Forwarder {
   void visit(OpId id) {
     const ir::Op& copy = graph_->op(id);
     if (!is_copy(*graph_, copy) || holds_more(copy)) return;
-    std::vector<OpId> users = graph_->value(copy.outputs[0]).users;
-    std::ranges::sort(users);
-    users.erase(std::ranges::unique(users).begin(), users.end());
+    const std::vector<OpId> users = distinct_users(graph_->value(copy.outputs[0]));
     std::vector<std::vector<View>> changed;
     for (const OpId user : users) {
       std::optional<std::vector<View>> inputs = inputs_without(copy, user);
@@ -91,9 +89,7 @@ class Forwarder {
       signature.aligned = signature.aligned && misalignment(input) == 0;
     }
     for (const View& output : user.outputs) signature.outputs.push_back(output.layout);
-    const bool takes =
-        is_alike ||
-        dynamic_cast<const runtime::Op&>(*user.operation).takes(rewriting_->device(), signature);
+    const bool takes = is_alike || op_of(user).takes(rewriting_->device(), signature);
     return takes ? std::optional(std::move(inputs)) : std::nullopt;
   }
 

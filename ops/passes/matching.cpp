@@ -4,6 +4,7 @@
 #include <functional>
 #include <unordered_set>
 
+#include "base/strides.h"
 #include "ops/base/operands.h"
 #include "ops/index_check/fault_flag.h"
 #include "ops/matmul/matmul.h"
@@ -56,7 +57,14 @@ std::optional<View> totals_of(const ir::Op& op) {
 
 bool same_elements(const View& a, const View& b) {
   return a.value == b.value && a.offset_bytes == b.offset_bytes &&
-         a.layout.dtype == b.layout.dtype && graph::same_steps(a.layout, b.layout);
+         a.layout.dtype == b.layout.dtype && same_order(a.layout, b.layout);
+}
+
+std::vector<OpId> distinct_users(const ir::Value& value) {
+  std::vector<OpId> users = value.users;
+  std::ranges::sort(users);
+  users.erase(std::ranges::unique(users).begin(), users.end());
+  return users;
 }
 
 std::optional<OpId> only_user(const ir::Graph& graph, const View& view) {
@@ -85,7 +93,7 @@ bool is_addition(const ir::Op& op) {
 }
 
 bool keeps_places(const ir::Graph& graph, const ir::Op& op, const View& input) {
-  return graph.covers(input) && graph::same_steps(input.layout, op.outputs[0].layout) &&
+  return graph.covers(input) && same_order(input.layout, op.outputs[0].layout) &&
          graph.definition(op.outputs[0].value);
 }
 

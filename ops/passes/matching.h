@@ -26,6 +26,13 @@ template <class Settings>
   return producer ? settings_of<Settings>(graph.op(*producer)) : nullptr;
 }
 
+[[nodiscard]] inline const runtime::Op& op_of(const ir::Op& op) {
+  return dynamic_cast<const runtime::Op&>(*op.operation);
+}
+
+/// The ops that use a value, each once.
+[[nodiscard]] std::vector<OpId> distinct_users(const ir::Value& value);
+
 /// The one op that uses a private value.
 [[nodiscard]] std::optional<OpId> only_user(const ir::Graph& graph, const View& view);
 

@@ -9,6 +9,7 @@
 #include <optional>
 #include <utility>
 
+#include "base/strides.h"
 #include "ops/matmul/matmul.h"
 #include "ops/passes/matching.h"
 #include "ops/passes/passes.h"
@@ -66,7 +67,7 @@ class Merger {
     const ir::Op& op = graph_->op(id);
     if (op.outputs.size() != 1 || !graph_->definition(op.outputs[0].value)) return;
     const auto is_alike = [&](const View& input) {
-      return graph::same_steps(input.layout, op.outputs[0].layout);
+      return same_order(input.layout, op.outputs[0].layout);
     };
     std::optional<Sum> sum;
     if (!factors_of(op).empty()) {

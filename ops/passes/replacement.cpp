@@ -3,6 +3,7 @@
 #include <ranges>
 #include <utility>
 
+#include "base/strides.h"
 #include "graph/ir/import.h"
 #include "graph/ir/uses.h"
 #include "ops/formula/copy.h"
@@ -53,7 +54,7 @@ void Replacement::replace(const ir::View& old, const Tensor& tensor) {
   const bool can_be_it =
       recording_.graph().buffers[made.buffer].residence == graph::Residence::temporary &&
       !replaced_.contains(made.buffer) && made.layout.dtype == old.layout.dtype &&
-      graph::same_steps(made.layout, old.layout) && graph::fills_buffer(recording_.graph(), made);
+      same_order(made.layout, old.layout) && graph::fills_buffer(recording_.graph(), made);
   const Tensor own = can_be_it ? tensor
                                : copy(Call("copy", {tensor}, where()),
                                       runtime::without_history(tensor), old.layout);

@@ -240,6 +240,9 @@ void merge_sibling_matmuls(ir::Graph& graph, OpId at, const Rewriting& rewriting
     });
     return found;
   });
+  const bool sums = are_only_summed(graph, of_input);
+  // The joined weights would be kept beside those that the backward pass still reads.
+  if (!of_input.empty() && !sums) return;
   const Products of_weights = one_for_each(of_input, [&](const Product& product) {
     Products found = Product::with_right(graph, product.left);
     std::erase_if(found, [&](const Product& own) {
@@ -251,12 +254,9 @@ void merge_sibling_matmuls(ir::Graph& graph, OpId at, const Rewriting& rewriting
 
   const graph::Target& target = rewriting.target();
   const double input_bytes = bytes_of(first->left);
-  const bool sums = are_only_summed(graph, of_input);
   const double backward_gain =
       (sums ? gain_of(graph, target, of_input, &Product::left, 2 * input_bytes) : 0) +
       (of_weights.empty() ? 0 : gain_of(graph, target, of_weights, &Product::right, input_bytes));
-  // The joined weights would be kept beside those that the backward pass still reads.
-  if (!of_input.empty() && !sums) return;
   if (gain_of(graph, target, forward, &Product::right, input_bytes) + backward_gain <= 0) return;
   if (sums) merge_terms(graph, rewriting, of_input);
   if (!of_weights.empty()) merge_by_columns(graph, rewriting, of_weights);

@@ -118,13 +118,12 @@ void sink_join(ir::Graph& graph, OpId at, const Rewriting& rewriting) {
   // It has sunk past more ops than one kernel could hold.
   if (graph.op(at).absorbed.size() > kMaxInstructions) return;
   const ir::ValueId joined = graph.op(at).outputs[0].value;
-  std::vector<OpId> users = graph.value(joined).users;
-  if (!graph.is_private(joined) || users.empty() || users.size() > kMostUsers ||
+  const std::size_t uses = graph.value(joined).users.size();
+  if (!graph.is_private(joined) || uses == 0 || uses > kMostUsers ||
       !pays(*join, graph.value(joined).bytes(), rewriting.target())) {
     return;
   }
-  std::ranges::sort(users);
-  users.erase(std::ranges::unique(users).begin(), users.end());
+  const std::vector<OpId> users = distinct_users(graph.value(joined));
   std::vector<int> axes;
   for (const OpId user : users) {
     const std::optional<int> axis = axis_to_split(graph, graph.op(user), *join, joined);

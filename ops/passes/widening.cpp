@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/strides.h"
 #include "ops/passes/matching.h"
 #include "ops/passes/passes.h"
 #include "ops/passes/replacement.h"
@@ -51,8 +52,7 @@ void widen_after_moving(ir::Graph& graph, OpId at, const Rewriting& rewriting) {
     const bool is_narrow = is_floating(input.layout.dtype) && input.layout.dtype != DType::float32;
     const std::optional<View> source = is_narrow ? input : narrow_source(graph, input, at);
     if (!source || (!sources.empty() && source->layout.dtype != sources[0].layout.dtype)) return;
-    const bool is_alike =
-        source->offset_bytes == 0 && graph::same_steps(source->layout, input.layout);
+    const bool is_alike = source->offset_bytes == 0 && same_order(source->layout, input.layout);
     if (settings_of<Join>(op) == nullptr &&
         (!is_alike || rewriting.misalignment(graph.value(*source)) != 0)) {
       return;
@@ -85,7 +85,7 @@ void widen_when_loading(ir::Graph& graph, OpId at, const Rewriting& rewriting) {
   Elementwise narrower = *settings;
   for (std::size_t input = 0; input < op.inputs.size(); ++input) {
     const std::optional<View> source = narrow_source(graph, op.inputs[input], at);
-    if (!source || !graph::same_steps(source->layout, op.inputs[input].layout) ||
+    if (!source || !same_order(source->layout, op.inputs[input].layout) ||
         source->offset_bytes % runtime::kOperandAlignment != 0 ||
         rewriting.misalignment(graph.value(*source)) != 0) {
       continue;

@@ -32,4 +32,13 @@ namespace reprise {
          layout.extent_bytes() == layout.element_count() * size_bytes(layout.dtype);
 }
 
+/// Whether two layouts have one shape, and their elements at the same offsets.
+[[nodiscard]] inline bool same_order(const Layout& a, const Layout& b) {
+  if (a.shape != b.shape) return false;
+  for (int axis = 0; axis < a.shape.rank(); ++axis) {
+    if (a.shape[axis] > 1 && a.strides[axis] != b.strides[axis]) return false;
+  }
+  return true;
+}
+
 }  // namespace reprise
