@@ -42,7 +42,9 @@ Headroom headroom(const Profile& profile, const NodeProfile& node, View view) {
   Headroom result{.least = profile.launch_gap + working};
   result.saving = std::max(median - result.least, Microseconds{});
 
-  const bool computing_is_known = node.flops > 0 ? flops_ceiling > 0 : node.op != "closure";
+  // A node that states no work at all is not Reprise's: a gap of the host, or a framework's op.
+  const bool only_moves = node.bytes > 0 && node.op != "closure";
+  const bool computing_is_known = node.flops > 0 ? flops_ceiling > 0 : only_moves;
   if (!computing_is_known || node.communicates || bytes_ceiling <= 0) return result;
   if (working <= profile.launch_gap && median <= kMostLaunchGaps * profile.launch_gap) {
     result.bound = Bound::launch;

@@ -13,6 +13,8 @@ namespace reprise::report {
 namespace {
 
 constexpr auto kNowhere = std::string_view::npos;
+// A scope ends at a slash, and so does each part of a module's path, as "model.layers.0".
+constexpr std::string_view kScopeEnds = "/.";
 
 std::string_view parent_of(std::string_view path) {
   const std::size_t slash = path.rfind('/');
@@ -28,7 +30,7 @@ std::string_view unnumbered(std::string_view name) {
 std::string_view within_depth(std::string_view scope) {
   std::size_t end = 0;
   for (std::size_t depth = 0; depth < kMaxScopeDepth && end != kNowhere; ++depth) {
-    end = scope.find('/', end + 1);
+    end = scope.find_first_of(kScopeEnds, end + 1);
   }
   return scope.substr(0, end);
 }
@@ -101,7 +103,8 @@ std::vector<std::string_view> groups_of(const NodeProfile& node, std::string_vie
   if (by == GroupBy::phase) return {to_string(node.phase)};
   std::vector<std::string_view> scopes;
   // From 1, or a name that starts with a slash would be inside the empty scope.
-  for (std::size_t end = scope.find('/', 1); end != kNowhere; end = scope.find('/', end + 1)) {
+  for (std::size_t end = scope.find_first_of(kScopeEnds, 1); end != kNowhere;
+       end = scope.find_first_of(kScopeEnds, end + 1)) {
     scopes.push_back(scope.substr(0, end));
   }
   scopes.push_back(scope);

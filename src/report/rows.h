@@ -35,8 +35,8 @@ struct Row {
   std::string name;                 ///< Empty for the nodes that are in no scope.
   std::optional<std::size_t> node;  ///< Its index, by node.
   std::size_t node_count = 0;
-  /// By scope, the number of parts in its name; otherwise 1. The rows of depth 1 hold every node
-  /// once.
+  /// By scope, the number of parts in its name, between slashes and dots; otherwise 1. The rows of
+  /// depth 1 hold every node once.
   std::size_t depth = 1;
   /// The sums of its nodes' figures, and their least `calls`. Nodes seldom have their slow runs
   /// together, so a group's p95 and spread tend to overstate.

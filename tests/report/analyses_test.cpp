@@ -56,6 +56,8 @@ TEST(Headroom, IsZeroForDataThatCameFromTheCache) {
 TEST(Headroom, IsOnlyALimitWhereFlopsOrTheirCeilingAreUnknown) {
   Profile profile = sample_profile();
   expect_headroom(profile, 4, Bound::unknown, 15);
+  profile.nodes[2].bytes = profile.nodes[2].flops = 0;
+  expect_headroom(profile, 2, Bound::unknown, 2);
   profile.nodes[0].arithmetic = "float64";
   expect_headroom(profile, 0, Bound::unknown, 17);
   profile.ceilings = {};
@@ -90,6 +92,25 @@ TEST(Rows, OfAScopeIncludeInnerScopesAndBackwardNodes) {
   EXPECT_EQ(rows[0].bound, Bound::compute);
   EXPECT_DOUBLE_EQ(rows[1].time.median.count(), 65);
   EXPECT_EQ(rows[1].depth, 2U);
+}
+
+TEST(Rows, NestAtTheDotsOfAModulesPathButNotAtThoseOfAnOp) {
+  Profile profile;
+  profile.nodes = {{.name = "model.layers.0.mlp/linear", .time = timings(8)},
+                   {.name = "model.layers.1/add.Tensor", .time = timings(4)},
+                   {.name = "model.norm/inner/mul", .time = timings(2)}};
+  const std::vector rows = report::ranked_rows(profile, GroupBy::scope, View::alone);
+  ASSERT_THAT(names_of(rows),
+              ElementsAre("model", "model.layers", "model.layers.0", "model.layers.0.mlp",
+                          "model.layers.1", "model.norm", "model.norm/inner"));
+  EXPECT_DOUBLE_EQ(rows[0].time.median.count(), 14);
+  EXPECT_DOUBLE_EQ(rows[1].time.median.count(), 12);
+  EXPECT_EQ(rows[3].depth, 4U);
+  EXPECT_EQ(rows[6].depth, 3U);
+
+  profile.nodes = {{.name = std::string(100'000, '.') + "/op"}};
+  EXPECT_EQ(report::ranked_rows(profile, GroupBy::scope, View::alone).size(),
+            report::kMaxScopeDepth);
 }
 
 TEST(Scopes, FollowAForwardOpThatWasFusedOrRenumberedAndStopAtTheirLimit) {

@@ -1,7 +1,7 @@
 set(styles theme.css layout.css parts.css tree.css)
 # Each after those that it imports.
 set(modules
-  dom.js units.js data.js theme.js selection.js labels.js tooltip.js plot.js
+  dom.js units.js data.js theme.js selection.js labels.js scopes.js tooltip.js plot.js
   timeline_tracks.js timeline_painter.js timeline.js
   tree_model.js tree.js
   summary.js detail.js roofline.js memory.js main.js)

@@ -18,9 +18,9 @@ export const savingText = (row) => (row.savingIsLimit ? "≤\u00a0" : "") + dura
 
 export const boundText = (bound) => (bound === "unknown" ? "bound unknown" : `${bound}-bound`);
 
-/** A name that may wrap after each of its slashes. */
+/** A name that may wrap after each of its slashes and dots. */
 export function wrappingName(name) {
-  const parts = name.split(/(?<=\/)/);
+  const parts = name.split(/(?<=[./])/);
   return make(
     "bdi.name",
     {},

@@ -1,6 +1,7 @@
 // The rows of the timeline. Each has bars `{start, end, …}` in order of time, which never overlap.
 
 import { nodes, timeline } from "./data.js";
+import { scopeChain, withinScope } from "./scopes.js";
 import { percent, ratio } from "./units.js";
 
 /** The heights of the strip that shows the whole step, and of the axis under it. */
@@ -8,20 +9,27 @@ export const OVERVIEW_HEIGHT = 22;
 export const AXIS_HEIGHT = 26;
 
 const MOST_SCOPE_TRACKS = 2;
+const DEEPEST_SCOPE_TRACK = 8;
+
+/** The last part of a scope. A number comes with the part before it, as "layers.0". */
+function barName(chain) {
+  const name = withinScope(chain.at(-2) ?? "", chain.at(-1));
+  return /^\d+$/.test(name) ? withinScope(chain.at(-3) ?? "", chain.at(-1)) : name;
+}
 
 /** The runs of the critical path that stay in one scope of `depth` parts and in one phase. */
 function scopeBars(depth) {
   const bars = [];
   let open = null;
   for (const node of timeline.criticalPath) {
-    const parts = node.scope === "" ? [] : node.scope.split("/");
-    const scope = parts.length < depth ? null : parts.slice(0, depth).join("/");
+    const chain = node.op === "host" ? [] : scopeChain(node.scope).slice(0, depth);
+    const scope = chain[depth - 1] ?? null;
     if (scope === open?.scope && node.phase === open.phase) {
       open.end = node.end;
       continue;
     }
     const { start, end, phase } = node;
-    open = scope === null ? null : { start, end, phase, scope, name: parts[depth - 1] };
+    open = scope === null ? null : { start, end, phase, scope, name: barName(chain) };
     if (open !== null) bars.push(open);
   }
   return bars;
@@ -29,14 +37,17 @@ function scopeBars(depth) {
 
 function scopeTracks() {
   const isForward = (bar) => bar.phase === "forward";
+  const lengthOf = (bars) => bars.reduce((sum, bar) => sum + bar.end - bar.start, 0);
   const found = [];
-  for (let depth = 1; depth <= 4 && found.length < MOST_SCOPE_TRACKS; ++depth) {
+  for (let depth = 1; depth <= DEEPEST_SCOPE_TRACK && found.length < MOST_SCOPE_TRACKS; ++depth) {
     const bars = scopeBars(depth);
-    const covered = bars.reduce((sum, bar) => sum + bar.end - bar.start, 0);
-    if (covered <= timeline.length / 10) break;
-    // A scope that holds all of the forward pass tells nothing apart.
-    const isOne = new Set(bars.filter(isForward).map((bar) => bar.scope)).size === 1;
-    if (isOne && scopeBars(depth + 1).filter(isForward).length > 1) continue;
+    if (lengthOf(bars) <= timeline.length / 10) break;
+    // A scope that holds most of the forward pass tells little apart.
+    const forward = bars.filter(isForward);
+    const byScope = [...Map.groupBy(forward, (bar) => bar.scope).values()];
+    const main = byScope.find((own) => lengthOf(own) > 0.75 * lengthOf(forward));
+    const isInMain = (bar) => isForward(bar) && scopeChain(bar.scope).at(-2) === main[0].scope;
+    if (main && lengthOf(scopeBars(depth + 1).filter(isInMain)) > lengthOf(main) / 2) continue;
     found.push({ kind: "scope", label: found.length === 0 ? "Scope" : "", height: 20, bars });
   }
   return found;

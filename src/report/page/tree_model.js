@@ -1,6 +1,7 @@
 // The breakdown's rows as a tree: grouped, sorted, unfolded and searched. It touches no element.
 
 import { nodes, ranked } from "./data.js";
+import { scopeChain, withinScope } from "./scopes.js";
 
 const byName = new Intl.Collator("en", { numeric: true }).compare;
 
@@ -22,9 +23,6 @@ export function search(query) {
   );
 }
 
-const inside = (scope, name) =>
-  scope !== "" && name.startsWith(`${scope}/`) ? name.slice(scope.length + 1) : name;
-
 /** Entries are `{row, label, parent, depth}`. That of a group also has `children`. */
 export class Tree {
   roots = [];
@@ -39,15 +37,15 @@ export class Tree {
       return entry;
     };
     for (const row of by === "node" ? [] : ranked[view][by].toSorted((a, b) => a.depth - b.depth)) {
-      const outer = row.key.slice(0, row.key.lastIndexOf("/"));
-      const label = row.depth > 1 ? inside(outer, row.key) : row.key;
+      const outer = scopeChain(row.key).at(-2);
+      const label = row.depth > 1 ? withinScope(outer, row.key) : row.key;
       const entry = { row, label: label === "" ? `(no ${by})` : label, children: [] };
       groups.set(row.key, add(entry, row.depth > 1 ? groups.get(outer) : undefined));
     }
     for (const row of ranked[view].node) {
       const { node } = row;
       if (only !== null && !only.has(node)) continue;
-      const label = by === "scope" ? inside(node.scope, node.name) : node.name;
+      const label = by === "scope" ? withinScope(node.scope, node.name) : node.name;
       this.#leaves.set(node, add({ row, label }, groups.get(node[by])));
     }
   }
