@@ -13,11 +13,16 @@ namespace REPRISE_API reprise {
 
 class Stage;
 
+namespace runtime {
+class DroppedPlans;
+}  // namespace runtime
+
 struct ProfilerOptions {
   /// Times one step in this many. A step never waits for the profiler, so a host that is many timed
   /// steps ahead of the device gets fewer, spread over the run.
   std::size_t every = 1;
-  /// The first steps of each plan that the profiler sees, which are not timed.
+  /// The first steps of each plan that the profiler sees, which are not timed. Plans after the
+  /// sixteenth have none, as few of so many would ever get past them.
   std::size_t warm_up = 3;
   /// The steps kept for each plan and view. Past this, statistics come from an even random sample.
   std::size_t max_samples = 512;
@@ -43,17 +48,20 @@ class Profiler {
   /// Takes effect at the next step. While off, steps run exactly as without a profiler.
   void set_enabled(bool enabled);
 
-  /// The profile of the plan that was timed most. Waits for a timed step that is still running, and
-  /// throws `InvalidState` if none has been timed.
+  /// One profile of all plans that were timed, weighted by their calls, with nodes matched by name.
+  /// Waits for a timed step that is still running, and throws `InvalidState` if none has been
+  /// timed.
   [[nodiscard]] Profile report() const;
 
-  /// A profile for each set of input shapes that was timed, most timed first.
+  /// A profile for each set of input shapes that was timed, most timed first. Of the plans that
+  /// the program has dropped, only a few are still among them.
   [[nodiscard]] std::vector<Profile> reports() const;
 
  private:
   [[nodiscard]] REPRISE_INTERNAL runtime::Sampler& sampler() const;
 
   std::shared_ptr<runtime::Sampler> sampler_;
+  std::shared_ptr<runtime::DroppedPlans> dropped_;
 };
 
 }  // namespace reprise

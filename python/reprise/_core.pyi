@@ -672,6 +672,14 @@ def scatter(x: Tensor, axis: int, indices: Tensor, updates: Tensor) -> Tensor:
     Like `scatter_add`, but it writes. Of several updates with one index, any may win.
     """
 
+def dynamic_slice(x: Tensor, axis: int, offset: Tensor, size: int) -> Tensor:
+    """
+    A copy of the `size` elements along `axis` from `offset` on. A new offset needs no new plan.
+    """
+
+def dynamic_update_slice(x: Tensor, axis: int, offset: Tensor, update: Tensor) -> None:
+    """Writes `update` over such a slice of `x`, in place."""
+
 def embedding(indices: Tensor, table: Tensor) -> Tensor:
     """The row of `table` for each of `indices`."""
 
@@ -992,11 +1000,12 @@ class Stage:
     def run(self, addresses: Sequence[int]) -> None:
         """Enqueues it, with an address for each of `memories`."""
 
-def plan_in_stages(device: Device, body: Callable[[Host], object]) -> tuple[list[Stage], list[int]]:
+def plan_in_stages(device: Device, body: Callable[[Host], object], *, frees_early: bool = True) -> tuple[list[Stage], list[int]]:
     """
     Plans a step for a framework that owns its memory and runs some of it itself.
 
     It returns the stages, and the size of each block. Blocks are numbered after the host's memories.
+    With `frees_early`, a stage also ends where the host could then free much memory.
     """
 
 class View(enum.Enum):
@@ -1190,7 +1199,7 @@ class GroupBy(enum.Enum):
     phase = 3
 
 class Profile:
-    """The times of one plan's nodes. A notebook shows its page."""
+    """The times of a step's nodes. A notebook shows its page."""
 
     @property
     def device(self) -> str: ...
@@ -1260,7 +1269,9 @@ class Profiler:
         """While off, steps run exactly as without a profiler."""
 
     def report(self) -> Profile:
-        """The profile of the plan that was timed most. Waits for the device."""
+        """
+        One profile of all plans, weighted by their calls. Waits for the device.
+        """
 
     def reports(self) -> list[Profile]:
         """
@@ -1400,6 +1411,9 @@ class BatchNorm(Layer):
     def __init__(self, parent: Module | Device, name: str, channels: int, *, epsilon: float = 1e-05, momentum: float = 0.1) -> None: ...
 
     def __call__(self, x: Tensor, mode: Mode) -> Tensor: ...
+
+def total_norm(tensors: Sequence[Tensor]) -> Tensor:
+    """The 2-norm of all elements of floating tensors. It has no gradient."""
 
 def constant_schedule(warmup_steps: int) -> Callable[[Tensor], Tensor]:
     """The factor (step + 1) / warmup_steps, until that is 1."""

@@ -117,8 +117,7 @@ void bind_reports(nb::module_& module) {
       .value("op", GroupBy::op)
       .value("scope", GroupBy::scope)
       .value("phase", GroupBy::phase);
-  nb::class_<Profile>(module, "Profile",
-                      "The times of one plan's nodes. A notebook shows its page.")
+  nb::class_<Profile>(module, "Profile", "The times of a step's nodes. A notebook shows its page.")
       .def_ro("device", &Profile::device)
       .def_ro("device_name", &Profile::device_name)
       .def_ro("inputs", &Profile::inputs)
@@ -190,7 +189,7 @@ void bind_profile(nb::module_& module) {
             wait_interruptibly(self.device);
             return self.profiler.report();
           },
-          WithoutGil(), "The profile of the plan that was timed most. Waits for the device.")
+          WithoutGil(), "One profile of all plans, weighted by their calls. Waits for the device.")
       .def(
           "reports",
           [](const PythonProfiler& self) {

@@ -5,9 +5,9 @@ reprise_layer(backends
   USES reprise_memory Threads::Threads
   CUDA_SOURCES cuda/allocators.cpp cuda/backend.cpp cuda/ceilings.cpp cuda/check.cpp cuda/copier.cpp
                cuda/cupti_library.cpp cuda/current_device.cpp cuda/driver.cpp cuda/event.cpp
-               cuda/inventory.cpp cuda/library_check.cpp cuda/location.cpp cuda/nvtx.cpp
-               cuda/process_end.cpp cuda/replayer.cpp cuda/spin.cu cuda/stream.cpp cuda/timeline.cpp
-               cuda/tracer.cpp
+               cuda/inventory.cpp cuda/library_check.cpp cuda/location.cpp cuda/nvml.cpp
+               cuda/nvtx.cpp cuda/process_end.cpp cuda/replayer.cpp cuda/spin.cu cuda/stream.cpp
+               cuda/timeline.cpp cuda/tracer.cpp
   CUDA_USES CUDA::cudart CUDA::cublas CUDA::cublasLt CUDA::curand CUDNN::cudnn ${CMAKE_DL_LIBS})
 
 # A processor reaches its ceiling only with fused multiply-adds, and only in optimized code.

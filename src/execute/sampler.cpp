@@ -14,6 +14,7 @@ namespace reprise::runtime {
 namespace {
 
 constexpr std::size_t kMaxDroppedPlans = 14;
+constexpr std::size_t kPlansWithWarmUp = 16;
 // No queue of launches is this long.
 constexpr std::size_t kMaxSpacing = std::size_t{1} << 16U;
 
@@ -30,7 +31,8 @@ std::unique_ptr<backend::Tracer> make_tracer([[maybe_unused]] DeviceId device) {
 Sampler::Sampler(Device device, const ProfilerOptions& options)
     : device_(std::move(device)),
       options_(options),
-      open_gaps_(&device_.impl().attachments().get<OpenGaps>()) {
+      open_gaps_(&device_.impl().attachments().get<OpenGaps>()),
+      clocks_(device_.id()) {
   try {
     if (options.kernels) tracer_ = make_tracer(device_.id());
   } catch (const BackendError& error) {
@@ -52,13 +54,18 @@ void Sampler::set_enabled(bool enabled) {
   if (!enabled) recycle(close_gap());
 }
 
+void Sampler::on_drop(Dropped dropped) {
+  const std::scoped_lock lock(mutex_);
+  dropped_ = std::move(dropped);
+}
+
 Probe* Sampler::begin_step(const PreparedStep& step, std::size_t plan_count) {
   const std::scoped_lock lock(mutex_);
   launching_ = nullptr;
   if (!enabled_) return nullptr;
   std::unique_ptr<StepGap> gap = close_gap();
   Follower& follower = select_follower(step, plan_count);
-  if (follower.steps_seen++ >= follower.next_due) launching_ = claim_slot(follower);
+  if (follower.track.steps_seen++ >= follower.next_due) launching_ = claim_slot(follower);
   if (launching_ != nullptr) {
     std::swap(launching_->gap, gap);
     launching_->probe.launches.clear();
@@ -78,8 +85,9 @@ void Sampler::end_step() {
     slot->unread = true;
     ++follower.launched.at(static_cast<std::size_t>(slot->probe.timer->view()));
     schedule(follower);
+    clocks_.read();
   }
-  if (!enabled_ || follower.steps_seen < follower.next_due) return;
+  if (!enabled_ || follower.track.steps_seen < follower.next_due) return;
   // Reading comes here, while the device is busy, and not in the gap before the step that is due.
   collect_finished();
   open_gap();
@@ -87,8 +95,7 @@ void Sampler::end_step() {
 
 std::vector<Track> Sampler::tracks() {
   const std::scoped_lock lock(mutex_);
-  if (!unread_.empty()) unread_.back().slot->probe.timer->finish().wait();
-  collect_finished();
+  collect_all();
   recycle(close_gap());  // The report is no part of the loop.
   std::vector<Track> timed;
   for (const Follower& follower : followers_) {
@@ -115,6 +122,11 @@ std::optional<std::string> Sampler::tracing_obstacle() const {
   return tracer_ ? tracer_->failure() : tracing_obstacle_;
 }
 
+std::vector<std::string> Sampler::clock_notes() {
+  const std::scoped_lock lock(mutex_);
+  return clocks_.notes();
+}
+
 Sampler::Follower& Sampler::select_follower(const PreparedStep& step, std::size_t plan_count) {
   const auto found = std::ranges::find_if(
       followers_, [&](const Follower& follower) { return follower.track.plan == step.plan; });
@@ -122,21 +134,31 @@ Sampler::Follower& Sampler::select_follower(const PreparedStep& step, std::size_
     followers_.splice(followers_.begin(), followers_, found);
     return followers_.front();
   }
-  while (followers_.size() >= plan_count + kMaxDroppedPlans) {
-    // Of equals the one that has not run for longest, so that a new plan gets past its warm-up.
-    const auto least_timed =
-        std::prev(std::ranges::min_element(followers_.rbegin(), followers_.rend(), {},
-                                           &Follower::steps_launched)
-                      .base());
-    std::erase_if(unread_, [&](const Unread& unread) { return unread.follower == &*least_timed; });
-    followers_.erase(least_timed);
-  }
-  return followers_.emplace_front(Follower{
+  while (followers_.size() >= plan_count + kMaxDroppedPlans) drop_least_timed();
+  Follower& follower = followers_.emplace_front(Follower{
       .track = {.plan = step.plan,
                 .inputs = describe_inputs(step),
                 .one_view = step.plan->lane_count == 1 && device_.id().kind == DeviceKind::cpu},
       .next_due = options_.warm_up,
       .spacing = options_.every});
+  // Among many sizes most are rare. Each step is as likely to be timed as any other from here on.
+  if (++plans_seen_ > kPlansWithWarmUp) {
+    follower.track.drawn_from = options_.every;
+    follower.next_due = std::uniform_int_distribution<std::size_t>(0, options_.every - 1)(random_);
+  }
+  return follower;
+}
+
+void Sampler::drop_least_timed() {
+  // Of equals the one that has not run for longest, so that a new plan gets past its warm-up.
+  const auto least_timed =
+      std::prev(std::ranges::min_element(followers_.rbegin(), followers_.rend(), {},
+                                         &Follower::steps_launched)
+                    .base());
+  if (std::ranges::any_of(least_timed->slots, &Slot::unread)) collect_all();
+  std::erase_if(unread_, [&](const Unread& unread) { return unread.follower == &*least_timed; });
+  if (dropped_ && least_timed->track.steps_timed > 0) dropped_(device_, least_timed->track);
+  followers_.erase(least_timed);
 }
 
 // Putting a step off until a probe is free would time the first step after each wait of the host,
@@ -198,7 +220,7 @@ Sampler::Slot* Sampler::free_slot(Follower& follower) const {
 void Sampler::schedule(Follower& follower) {
   const std::size_t distance =
       std::uniform_int_distribution<std::size_t>(options_.every, follower.spacing)(random_);
-  const std::size_t latest = follower.steps_seen - 1;
+  const std::size_t latest = follower.track.steps_seen - 1;
   follower.next_due = latest + std::min(distance, SIZE_MAX - latest);
 }
 
@@ -217,6 +239,11 @@ std::unique_ptr<StepGap> Sampler::close_gap() {
 
 void Sampler::recycle(std::unique_ptr<StepGap> gap) {
   if (gap) spare_gaps_.push_back(std::move(gap));
+}
+
+void Sampler::collect_all() {
+  if (!unread_.empty()) unread_.back().slot->probe.timer->finish().wait();
+  collect_finished();
 }
 
 void Sampler::collect_finished() {

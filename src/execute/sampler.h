@@ -1,7 +1,9 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
+#include <functional>
 #include <list>
 #include <memory>
 #include <mutex>
@@ -14,6 +16,7 @@
 #include "backends/tracer.h"
 #include "compile/prepared_step.h"
 #include "reprise/profiler.h"
+#include "timing/clock_watch.h"
 #include "timing/probe.h"
 #include "timing/sample.h"
 #include "timing/step_gap.h"
@@ -31,6 +34,9 @@ struct Samples {
 struct Track {
   std::shared_ptr<const graph::Plan> plan;
   std::string inputs;
+  std::size_t steps_seen = 0;  ///< Timed or not.
+  /// If its first timed step was drawn at random, from how many.
+  std::size_t drawn_from = 1;
   std::size_t steps_timed = 0;
   std::size_t steps_passed_over = 0;  ///< That were due while the host was too far ahead.
   std::size_t gaps_timed = 0;
@@ -42,6 +48,9 @@ struct Track {
   [[nodiscard]] const Samples& in(View view) const {
     return views.at(static_cast<std::size_t>(one_view ? View::alone : view));
   }
+
+  /// The calls that it stands for. A plan that was timed by luck also stands for the unlucky ones.
+  [[nodiscard]] std::size_t weight() const { return std::max(steps_seen, drawn_from); }
 };
 
 /// Decides which steps of a program are timed, and keeps their readings in bounded memory. Any
@@ -59,6 +68,10 @@ class Sampler {
 
   void set_enabled(bool enabled);
 
+  using Dropped = std::function<void(const Device&, const Track&)>;
+  /// `dropped` gets each track with readings before it is forgotten. It must not call the sampler.
+  void on_drop(Dropped dropped);
+
   /// Counts a step that is about to run, and returns its probe if it is to be timed. Its
   /// program has `plan_count` plans, and readings are kept for a few more.
   [[nodiscard]] Probe* begin_step(const PreparedStep& step, std::size_t plan_count);
@@ -75,6 +88,9 @@ class Sampler {
   /// Nothing if kernels were not asked for. Otherwise why they cannot be traced, or else empty.
   [[nodiscard]] std::optional<std::string> tracing_obstacle() const;
 
+  /// See `ClockWatch::notes`.
+  [[nodiscard]] std::vector<std::string> clock_notes();
+
  private:
   struct Slot {
     Probe probe;
@@ -85,7 +101,6 @@ class Sampler {
 
   struct Follower {
     Track track;
-    std::size_t steps_seen = 0;
     std::size_t next_due = 0;
     std::array<std::size_t, 2> launched{};  // With a probe, in each view.
     std::size_t spacing = 1;                // More than `every` while the host is too far ahead.
@@ -100,6 +115,7 @@ class Sampler {
   };
 
   Follower& select_follower(const PreparedStep& step, std::size_t plan_count);
+  void drop_least_timed();
   Slot* claim_slot(Follower& follower);
   [[nodiscard]] View view_of(const Track& track, std::size_t number) const;
   Slot* free_slot(Follower& follower) const;
@@ -108,6 +124,7 @@ class Sampler {
   void open_gap();
   std::unique_ptr<StepGap> close_gap();
   void recycle(std::unique_ptr<StepGap> gap);
+  void collect_all();
   void collect_finished();
   void collect(const Unread& step, std::span<const backend::Activity> activities);
   [[nodiscard]] backend::Stream& stream() const { return *device_.compute_stream().impl(); }
@@ -120,6 +137,9 @@ class Sampler {
 
   std::mutex mutex_;
   bool enabled_ = true;
+  Dropped dropped_;
+  ClockWatch clocks_;
+  std::size_t plans_seen_ = 0;
   std::list<Follower> followers_;  // The most recently run first.
   Slot* launching_ = nullptr;      // Of the step between `begin_step` and `end_step`.
   bool trace_cut_ = false;         // Whether the tracer was emptied during that step's launch.

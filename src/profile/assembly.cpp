@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <iterator>
 #include <set>
 #include <unordered_map>
 
@@ -88,30 +89,28 @@ void add_ceilings(DeviceState& device, Profile& profile) {
   profile.ceilings = CeilingMeter::of(device).get(device, arithmetics, profile.notes);
 }
 
-void note_kernels(const std::string& obstacle, const runtime::Track& track, Profile& profile) {
+void note_kernels(const std::string& obstacle, const StepCounts& counts, Profile& profile) {
   const bool any = std::ranges::any_of(
       profile.nodes, [](const NodeProfile& node) { return !node.kernels.empty(); });
   if (!obstacle.empty()) {
     profile.notes.push_back(fmt::format(
         "{}: {}.", any ? "The tracing of kernels stopped early" : "Kernels were not traced",
         obstacle));
-  } else if (track.traces_rejected > 0) {
+  } else if (counts.traces_rejected > 0) {
     profile.notes.push_back(
         fmt::format("The kernels of {} of {} timed steps are left out: CUPTI's records did not "
                     "match the graph.",
-                    track.traces_rejected, track.steps_timed));
+                    counts.traces_rejected, profile.steps));
   } else if (!any) {
     profile.notes.emplace_back("CUPTI reported no kernels.");
   }
-  if (any && track.in(View::alone).count == 0) {
+  if (any && profile.step.alone.calls == 0) {
     profile.notes.emplace_back("Kernel times are as run, since no step was timed alone.");
   }
 }
 
-}  // namespace
-
-Profile assemble(runtime::Sampler& sampler, const runtime::Track& track) {
-  const Device& device = sampler.device();
+// All that needs no work on the device.
+Profile describe(const Device& device, const runtime::Track& track, Microseconds mark_cost) {
   const graph::Plan& plan = *track.plan;
   Profile profile{.device = to_string(device.id()),
                   .device_name = device.properties().name,
@@ -122,22 +121,44 @@ Profile assemble(runtime::Sampler& sampler, const runtime::Track& track) {
     profile.nodes.push_back(describe(device, plan.graph.nodes[index], plan.slots[index]));
   }
   link_to_forward(plan.graph.nodes, profile.nodes);
-  add_ceilings(device.impl(), profile);
-  const runtime::Overheads overheads = sampler.overheads();
-  profile.launch_gap =
-      track.in(View::alone).count > 0 ? overheads.launch : device.impl().replayer().launch_gap();
-  add_readings(track, overheads.mark, profile);
+  add_readings(track, mark_cost, profile);
   // There, each node has an event at its start too.
   if (device.id().kind == DeviceKind::cpu) profile.starts_measured = true;
+  return profile;
+}
 
+Profile with_device_facts(runtime::Sampler& sampler, const StepCounts& counts, Profile profile) {
+  DeviceState& device = sampler.device().impl();
+  add_ceilings(device, profile);
+  profile.launch_gap =
+      profile.step.alone.calls > 0 ? sampler.overheads().launch : device.replayer().launch_gap();
   if (const std::optional<std::string> obstacle = sampler.tracing_obstacle()) {
-    note_kernels(*obstacle, track, profile);
+    note_kernels(*obstacle, counts, profile);
   }
-  if (track.steps_passed_over > 0) {
+  if (counts.passed_over > 0) {
     profile.notes.emplace_back(
         "The host ran far ahead of the device, so fewer steps were timed than were asked for.");
   }
+  std::ranges::move(sampler.clock_notes(), std::back_inserter(profile.notes));
   return profile;
+}
+
+}  // namespace
+
+void TrackSum::add(const Device& device, const runtime::Track& track) {
+  blend.add(describe(device, track, Microseconds(0)), static_cast<double>(track.weight()));
+  counts.passed_over += track.steps_passed_over;
+  counts.traces_rejected += track.traces_rejected;
+}
+
+Profile assemble(runtime::Sampler& sampler, const runtime::Track& track) {
+  return with_device_facts(
+      sampler, {.passed_over = track.steps_passed_over, .traces_rejected = track.traces_rejected},
+      describe(sampler.device(), track, sampler.overheads().mark));
+}
+
+Profile assemble(runtime::Sampler& sampler, const TrackSum& tracks) {
+  return with_device_facts(sampler, tracks.counts, tracks.blend.mean(sampler.overheads().mark));
 }
 
 }  // namespace reprise::profile

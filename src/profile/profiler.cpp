@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <functional>
+#include <mutex>
 
 #include "execute/program_state.h"
 #include "execute/sampler.h"
@@ -11,6 +12,29 @@
 #include "reprise/stages.h"
 
 namespace reprise {
+
+/// The sum of the tracks that a sampler no longer keeps.
+class runtime::DroppedPlans {
+ public:
+  [[nodiscard]] static std::shared_ptr<DroppedPlans> of(runtime::Sampler& sampler) {
+    auto dropped = std::make_shared<DroppedPlans>();
+    sampler.on_drop([dropped](const Device& device, const runtime::Track& track) {
+      const std::scoped_lock lock(dropped->mutex_);
+      dropped->sum_.add(device, track);
+    });
+    return dropped;
+  }
+
+  [[nodiscard]] profile::TrackSum sum() {
+    const std::scoped_lock lock(mutex_);
+    return sum_;
+  }
+
+ private:
+  std::mutex mutex_;
+  profile::TrackSum sum_;
+};
+
 namespace {
 
 ProfilerOptions checked(const ProfilerOptions& options) {
@@ -23,10 +47,12 @@ ProfilerOptions checked(const ProfilerOptions& options) {
 }  // namespace
 
 Profiler::Profiler(const Program& program, const ProfilerOptions& options)
-    : sampler_(program.impl().attach_sampler(checked(options))) {}
+    : sampler_(program.impl().attach_sampler(checked(options))),
+      dropped_(runtime::DroppedPlans::of(*sampler_)) {}
 
 Profiler::Profiler(const Stage& stage, const ProfilerOptions& options)
-    : sampler_(stage.impl().attach_sampler(checked(options))) {}
+    : sampler_(stage.impl().attach_sampler(checked(options))),
+      dropped_(runtime::DroppedPlans::of(*sampler_)) {}
 
 Profiler::~Profiler() = default;
 Profiler::Profiler(Profiler&&) noexcept = default;
@@ -37,14 +63,18 @@ void Profiler::set_enabled(bool enabled) {
 }
 
 Profile Profiler::report() const {
-  const std::vector<runtime::Track> tracks = sampler().tracks();
-  if (tracks.empty()) {
+  runtime::Sampler& source = sampler();
+  // In this order, a plan that another thread drops meanwhile is not counted twice.
+  profile::TrackSum all = dropped_->sum();
+  const std::vector<runtime::Track> tracks = source.tracks();
+  if (all.blend.empty() && tracks.empty()) {
     throw InvalidState(
         "no step has been timed: run more steps than ProfilerOptions::warm_up while the profiler "
         "is enabled");
   }
-  return profile::assemble(sampler(),
-                           *std::ranges::max_element(tracks, {}, &runtime::Track::steps_timed));
+  if (all.blend.empty() && tracks.size() == 1) return profile::assemble(source, tracks.front());
+  for (const runtime::Track& track : tracks) all.add(source.device(), track);
+  return profile::assemble(source, all);
 }
 
 std::vector<Profile> Profiler::reports() const {

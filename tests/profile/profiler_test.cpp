@@ -97,6 +97,12 @@ std::vector<std::string> names_of(const Profile& profile) {
   return names;
 }
 
+std::vector<std::string> notes_but_clocks(const Profile& profile) {
+  std::vector<std::string> notes = profile.notes;
+  std::erase_if(notes, [](const std::string& note) { return note.starts_with("The GPU"); });
+  return notes;
+}
+
 // A loaded machine lengthens a reading, and can shorten it only by recording an event late.
 void expect_most_of(milliseconds duration, const Timing& timing) {
   EXPECT_GE(timing.median.count(), 0.7 * Microseconds(duration).count());
@@ -555,7 +561,8 @@ TEST_P(Profiling, ACeilingIsLeftUnknownWhenMemoryIsShort) {
   run_steps(device, program, 1);
   const Profile profile = profiler.report();
   EXPECT_EQ(profile.ceilings.bytes_per_second, 0);
-  EXPECT_THAT(profile.notes, ElementsAre(AllOf(HasSubstr("bandwidth"), HasSubstr("1.00 KiB"))));
+  EXPECT_THAT(notes_but_clocks(profile),
+              ElementsAre(AllOf(HasSubstr("bandwidth"), HasSubstr("1.00 KiB"))));
 }
 
 TEST_P(Profiling, LateStepsReachAFullSample) {
@@ -589,7 +596,48 @@ TEST_P(Profiling, EachSetOfShapesHasItsOwnProfileAndWarmUp) {
   EXPECT_THAT(profiles[0].inputs, HasSubstr("float32[5]"));
   EXPECT_THAT(profiles[1].inputs, HasSubstr("float32[1]"));
   expect_most_of(milliseconds(5), profiles[0].step.alone);
-  EXPECT_EQ(profiler.report().inputs, profiles[0].inputs);
+}
+
+TEST_P(Profiling, TheReportOfSeveralPlansIsWeightedByAllTheirCalls) {
+  const Device device = open();
+  Program program = device.record([](const Tensor& x) { return exp(x); });
+  const Profiler profiler(program, {.warm_up = 1});
+  run_steps(device, program, 6, {device.zeros({100})});
+  run_steps(device, program, 2, {device.zeros({900})});
+
+  const std::vector<Profile> each = profiler.reports();
+  const Profile all = profiler.report();
+  ASSERT_THAT(each, SizeIs(2));
+  ASSERT_THAT(names_of(all), ElementsAre("exp"));
+  EXPECT_EQ(all.steps, 6U);
+  EXPECT_DOUBLE_EQ(all.nodes[0].bytes, 8 * 300);
+  EXPECT_NEAR(all.step.alone.median.count(),
+              (0.75 * each[0].step.alone.median + 0.25 * each[1].step.alone.median).count(), 1e-6);
+  EXPECT_THAT(all.table(), HasSubstr("means over 2 plans"));
+}
+
+TEST_P(Profiling, HundredsOfLengthsThatComeOnceEachGiveAFairReport) {
+  const Device device = open();
+  Program program = device.record([](const Tensor& token) { occupy("any", token); });
+  for (const std::size_t every : {1, 3}) {
+    SCOPED_TRACE(every);
+    const Profiler profiler(program, {.every = every});
+    for (std::int64_t size = 1; size <= 316; ++size) {
+      program(device.zeros({1000 * static_cast<std::int64_t>(every) + size}));
+    }
+    const Profile profile = profiler.report();
+    EXPECT_LE(profiler.reports().size(), 32U);
+    ASSERT_THAT(names_of(profile), ElementsAre("any"));
+    // The first 16 stay in their warm-up. Each of the others is timed with a chance of 1 in
+    // `every`.
+    const double leeway = every == 1 ? 0 : 1;
+    EXPECT_NEAR(static_cast<double>(profile.steps), 300.0 / static_cast<double>(every),
+                30 * leeway);
+    const Profile latest = profiler.reports().front();
+    const double size = std::stod(latest.inputs.substr(latest.inputs.find('[') + 1));
+    const double mean_size = profile.nodes[0].bytes / latest.nodes[0].bytes * size;
+    EXPECT_NEAR(mean_size, 1000.0 * static_cast<double>(every) + 166.5, 0.01 + 25 * leeway);
+  }
 }
 
 TEST_P(Profiling, TheMostTimedPlanSurvivesAFloodOfShapes) {
@@ -600,7 +648,8 @@ TEST_P(Profiling, TheMostTimedPlanSurvivesAFloodOfShapes) {
   run_steps(device, program, 3, {device.zeros({100})});
   for (std::int64_t size = 1; size <= 24; ++size) program(device.zeros({size}));
   EXPECT_LT(profiler.reports().size(), 24U);
-  EXPECT_THAT(profiler.report().inputs, HasSubstr("[100]"));
+  EXPECT_THAT(profiler.reports().front().inputs, HasSubstr("[100]"));
+  EXPECT_EQ(profiler.report().steps, 27U);
 }
 
 TEST_P(Profiling, AProfilerOutlivesItsProgramAndDevice) {
@@ -745,10 +794,10 @@ TEST_F(GpuProfiling, EachKernelBelongsToTheNodeThatLaunchedIt) {
 
   const Profile profile = profiler.report();
   if (under_compute_sanitizer()) {
-    EXPECT_THAT(profile.notes, ElementsAre(HasSubstr("holds CUPTI")));
+    EXPECT_THAT(notes_but_clocks(profile), ElementsAre(HasSubstr("holds CUPTI")));
     return;
   }
-  EXPECT_THAT(profile.notes, IsEmpty());
+  EXPECT_THAT(notes_but_clocks(profile), IsEmpty());
   const auto about = [](int length) {
     return AllOf(Gt(0.98 * milliseconds(length)), testing::Lt(milliseconds(length + 1)));
   };
@@ -781,7 +830,7 @@ TEST_F(GpuProfiling, ASecondProfilerStepsAsideUntilTheFirstLetsGoOfCupti) {
     const Profiler holder(program, {.warm_up = 0, .kernels = true});
     program();
     const Profile profile = profile_once();
-    EXPECT_THAT(profile.notes, ElementsAre(HasSubstr("holds CUPTI")));
+    EXPECT_THAT(notes_but_clocks(profile), ElementsAre(HasSubstr("holds CUPTI")));
     EXPECT_THAT(profile.nodes.at(0).kernels, IsEmpty());
     expect_most_of(milliseconds(1), profile.step.alone);
   }
