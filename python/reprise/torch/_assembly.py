@@ -19,6 +19,7 @@ from reprise.torch._launch import Allocate, Launch
 from reprise.torch._nodes import first_operand, is_pick, is_view, outputs_of
 from reprise.torch._recording import Recorder
 from reprise.torch._saved_values import first_saved
+from reprise.torch._timed_graph import TimedGraph
 from reprise.torch._twins import TWINS
 
 # From the inputs, which it takes out of their list, and a way to get each memory that the forward
@@ -59,6 +60,7 @@ class Assembly:
         self._conformed: dict[fx.Node, fx.Node] = {}
         self._made: dict[int, fx.Node] = {}
         self._left: dict[int, fx.Node] = {}
+        self._work: dict[fx.Node, Launch | fx.Node] = {}
         memories = list(enumerate(staged.recorded.memories))
         self._results = {memory.node: number for number, memory in memories if memory.is_result}
         own = {
@@ -85,8 +87,7 @@ class Assembly:
         """Call it after the backward graph's assembly, which says what this one must leave."""
         assert not self._waiting, "a stage is never launched"
         self._graph.output((self._outputs, self._left))
-        function: Function = fx.GraphModule(self._source.module, self._graph).forward
-        return function
+        return TimedGraph(self._source, self._graph, self._work).run
 
     def _add_inputs(self, nodes: Sequence[fx.Node | None]) -> None:
         inputs = self._graph.placeholder("inputs")
@@ -113,6 +114,8 @@ class Assembly:
     def _add_call(self, node: fx.Node) -> None:
         args, kwargs = fx.map_arg((node.args, node.kwargs), self._as_traced)
         self._values[node] = self._graph.create_node(node.op, node.target, args, kwargs)
+        if not (is_pick(node) or is_view(node) or node in self._source.floating):
+            self._work[self._values[node]] = node
         if (first_operand(node) if is_pick(node) else node).target in TWINS | KEYED:
             self._loose.add(node)
 
@@ -162,6 +165,7 @@ class Assembly:
         made = {n: staged.allocators[n] for n in stage.memories if not self._exists(n)}
         launch = Launch(stage, made, staged.recorded.memories, self._written, staged.waits_for)
         outputs = self._graph.call_function(launch.run, tuple(map(self._memory, launch.taken)))
+        self._work[outputs] = launch
         for index, number in enumerate(made):
             self._made[number] = self._graph.call_function(operator.getitem, (outputs, index))
 

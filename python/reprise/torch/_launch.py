@@ -4,6 +4,7 @@ The host's time for each tensor decides the speed of a small model's step, so a 
 more than allocate what the stage makes and look up addresses.
 """
 
+import copy
 import functools
 import warnings
 import weakref
@@ -14,7 +15,7 @@ import torch
 from torch import Tensor
 
 import reprise as rp
-from reprise.torch import _private, _profiling
+from reprise.torch import _private
 from reprise.torch._recording import ALIGNMENT_BYTES, Memory
 from reprise.torch._value_checks import raise_if_from_a_check
 
@@ -64,7 +65,8 @@ class Launch:
         waits_for: rp.Device | None,
     ) -> None:
         self.taken = [number for number in stage.memories if number not in made]
-        self._stage = stage
+        self.stage = stage
+        self._run_stage: Callable[[list[int]], None] = stage.run
         self._allocators = list(made.values())
         places = {number: place for place, number in enumerate([*self.taken, *made])}
         self._order = [places[number] for number in stage.memories]
@@ -78,7 +80,6 @@ class Launch:
 
     def run(self, *taken: Tensor) -> list[Tensor]:
         made = [allocate() for allocate in self._allocators]
-        _profiling.note_run(self._stage)
         try:
             self._run([*taken, *made])
         except rp.IndexOutOfRange as error:
@@ -89,8 +90,14 @@ class Launch:
                 raise
         return made
 
+    def through(self, run_stage: Callable[[list[int]], None]) -> "Launch":
+        """Returns the same launch, with `run_stage` in the place of the stage's `run`."""
+        other = copy.copy(self)
+        other._run_stage = run_stage
+        return other
+
     def _run(self, tensors: list[Tensor]) -> None:
-        self._stage.run([tensors[place].data_ptr() for place in self._order])
+        self._run_stage([tensors[place].data_ptr() for place in self._order])
         if self._waits_for is not None:
             self._waits_for.wait()  # The work is done, so this only raises an index out of range.
 

@@ -13,6 +13,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, fx
+from torch.utils.checkpoint import CheckpointPolicy
 
 import reprise as rp
 
@@ -269,6 +270,14 @@ def is_checkpointed(node: fx.Node) -> bool:
     return is_asked and not is_of_backward(node)
 
 
+def tag_as_backward(node: fx.Node, *, is_repeat: bool) -> None:
+    """Marks a node as AOTAutograd would, for `is_checkpointed` or `is_of_backward`."""
+    if is_repeat:
+        node.meta["recompute"] = CheckpointPolicy.MUST_RECOMPUTE
+    else:
+        node.meta["partitioner_tag"] = "is_backward"
+
+
 def tag_custom_gradients(nodes: Iterable[fx.Node]) -> None:
     """In a joint graph, the nodes of a `Function`'s backward are the ones without a tag."""
     for node in nodes:
@@ -389,3 +398,27 @@ def forget_saved_tensors() -> None:
     if COUNTS_SAVED_TENSORS:
         is_left_alone = _attribute(metadata, "saved_tensor_is_graph_input")
         is_left_alone[:] = [True] * len(is_left_alone)
+
+
+# Profiles.
+
+TorchDispatchMode = _find("torch.utils._python_dispatch:TorchDispatchMode")
+count_dispatch_modes: Callable[[], int] = _find("torch:_C._len_torch_dispatch_stack")
+dispatch_mode_at: Callable[[int], object] = _find("torch:_C._get_dispatch_stack_at")
+push_dispatch_mode: Callable[[object], None] = _find("torch:_C._push_on_torch_dispatch_stack")
+pop_dispatch_mode = functools.partial(_find("torch:_C._pop_torch_dispatch_stack"), None)
+running_autograd_node = _find("torch:_C._current_autograd_node")
+_dispatch_mode_for = _find("torch:_C._get_dispatch_mode")
+_FAKE_MODE_KEY = _find("torch:_C._TorchDispatchModeKey.FAKE")
+_FAKE_TENSOR_TYPE = _find("torch._subclasses.fake_tensor:FakeTensor")
+
+
+def is_faking(operand_types: Iterable[type] = ()) -> bool:
+    """Returns whether an op would only be traced, and not run."""
+    return _dispatch_mode_for(_FAKE_MODE_KEY) is not None or _FAKE_TENSOR_TYPE in operand_types
+
+
+def is_within_compiled_call() -> bool:
+    """Returns whether a function from `torch.compile` is among the callers."""
+    frames = traceback.walk_stack(inspect.currentframe())
+    return any(frame.f_code.co_name == "compile_wrapper" for frame, _ in frames)

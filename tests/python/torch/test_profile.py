@@ -1,6 +1,11 @@
-"""`reprise.torch.profile` reports a step under the user's own names."""
+"""`reprise.torch.profile` reports a whole step under the user's own names."""
 
+import gc
 import inspect
+import json
+import time
+import tracemalloc
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -8,9 +13,29 @@ import pytest
 import torch
 from against_eager import compiled, random
 from torch import Tensor, nn
+from torch._dynamo.utils import counters
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.utils.flop_counter import FlopCounterMode
 
 import reprise as rp
 import reprise.torch
+from reprise.torch import _backend, _profiling
+
+
+@torch.library.custom_op("test_profile::nap", mutates_args=())
+def nap(x: Tensor, milliseconds_a_row: float) -> Tensor:
+    time.sleep(milliseconds_a_row * len(x) / 1000)
+    return x.clone()
+
+
+nap.register_fake(lambda x, _: torch.empty_like(x))
+nap.register_autograd(lambda _, gradient: (gradient, None))
+
+
+class SlowSgd(torch.optim.SGD):
+    def step(self, closure: Any = None) -> Any:
+        time.sleep(0.015)
+        return super().step(closure)
 
 
 class Block(nn.Module):
@@ -22,8 +47,51 @@ class Block(nn.Module):
         return self.up(x).atan()
 
 
-def model(device_name: str) -> Any:
-    return compiled(nn.Sequential(Block(), nn.Sequential(Block())).to(device_name))
+class Napping(nn.Module):
+    def forward(self, x: Tensor) -> Any:
+        return nap(x, 5.0)
+
+
+def model(device_name: str, *more: nn.Module, **options: Any) -> Any:
+    layers = nn.Sequential(Block(), nn.Sequential(Block()), *more)
+    return compiled(layers.to(device_name), **options)
+
+
+def milliseconds(profile: rp.Profile, name: str = "") -> float:
+    """Of the nodes whose names start so."""
+    nodes = [node for node in profile.nodes if node.name.startswith(name)]
+    return sum(node.time.alone.median for node in nodes) / 1000
+
+
+def node_of(profile: rp.Profile, name: str) -> rp.NodeProfile:
+    [node] = [node for node in profile.nodes if node.name == name]
+    return node
+
+
+def profile_of(step: Callable[[int], object], count: int, **options: Any) -> rp.Profile:
+    with reprise.torch.profile(**options) as session:
+        for number in range(count):
+            step(number)
+    return session.report()
+
+
+def wall_milliseconds(step: Callable[[int], object], count: int, device_name: str) -> float:
+    """The least of three means, as other work on the machine only lengthens one."""
+    wait = torch.cpu.synchronize if device_name == "cpu" else torch.cuda.synchronize
+    means = []
+    for _ in range(3):
+        wait()
+        start = time.perf_counter()
+        for number in range(count):
+            step(number)
+        wait()
+        means.append((time.perf_counter() - start) * 1000 / count)
+    return min(means)
+
+
+def about(milliseconds: float) -> Any:
+    """A sleep ends late on a busy machine."""
+    return pytest.approx(1.1 * milliseconds, rel=0.15)
 
 
 def test_nodes_have_module_paths_and_source_lines(device_name: str, tmp_path: Path) -> None:
@@ -40,24 +108,287 @@ def test_nodes_have_module_paths_and_source_lines(device_name: str, tmp_path: Pa
         for path in ("0.up", "1.0.up")
         for phase in (rp.Phase.forward, rp.Phase.backward)
     }
-    line = inspect.getsourcelines(Block.forward)[1] + 1
-    assert {node.source for node in products} == {f"test_profile.py:{line}"}
+    line = f"test_profile.py:{inspect.getsourcelines(Block.forward)[1] + 1}"
+    assert {node.source for node in products} == {line}
     assert len({node.name for node in profile.nodes}) == len(profile.nodes)
-    assert len({node.segment for node in profile.nodes}) == session.coverage.programs == 3
+    assert session.coverage.programs == 3
     assert profile.steps == 4
     assert all(node.time.alone.median > 0 for node in products)
     assert "1.0.up" in str(session)
-    assert "aten::atan (2)" in profile.notes[-1]
+
+    left = node_of(profile, "1.0/aten::atan")
+    assert (left.op, left.source, left.time.alone.calls) == ("aten::atan", line, 4)
+    assert left.slow_path == "stays in PyTorch: Reprise has no such op"
+    scopes = json.loads(profile.render(rp.ReportFormat.json, by=rp.GroupBy.scope))["rows"]
+    assert {("1", 1), ("1.0", 2), ("1.0.up", 3)} <= {(row["name"], row["depth"]) for row in scopes}
+    # Planning runs ops on fake tensors, which are no part of the step.
+    eager = {node.op for node in profile.nodes if node.name.startswith("eager/")}
+    assert "aten::sum" in eager
+    assert not eager & {"aten::atan", "aten::addmm", "aten::mm"}
 
 
-def test_programs_that_ran_unequally_often_are_all_timed(device_name: str) -> None:
+@pytest.mark.parametrize(("steps", "every"), [(1, 1), (3, 1), (6, 1), (6, 4)])
+def test_the_parts_of_a_step_add_up_to_its_wall_time(
+    device_name: str, steps: int, every: int
+) -> None:
+    fast, x = model(device_name, Napping()), random(4, 8, device=device_name)
+    optimizer = SlowSgd(fast.parameters(), 0.1)
+
+    def step(_: int) -> None:
+        time.sleep(0.025)
+        optimizer.zero_grad()
+        nap(fast(x), 10.0).sum().backward()
+        nn.utils.clip_grad_norm_(fast.parameters(), 1.0)
+        optimizer.step()
+
+    wall = wall_milliseconds(step, 1, device_name)
+    profile = profile_of(step, steps, every=every)
+    assert profile.steps == steps
+    assert milliseconds(profile) == pytest.approx(wall, rel=0.1)
+    assert profile.step.as_run.median / 1000 == pytest.approx(milliseconds(profile), rel=1e-4)
+    assert sum(node.time.as_run.median for node in profile.nodes) == pytest.approx(
+        profile.step.as_run.median, rel=1e-4
+    )
+    assert milliseconds(profile, "eager/test_profile::nap") == about(40)
+    assert milliseconds(profile, "host/before forward") == about(25)
+    assert milliseconds(profile, "2/test_profile::nap") == about(20)
+    assert milliseconds(profile, "optimizer/SlowSgd") == about(15)
+    longest = max(profile.nodes, key=lambda node: node.time.alone.median)
+    assert longest.source == f"test_profile.py:{inspect.getsourcelines(step)[1] + 3}"
+    assert {node.phase for node in profile.nodes if "norm" in node.op} == {rp.Phase.update}
+
+
+def test_work_that_the_host_does_not_wait_for_adds_up_too(gpu_name: str) -> None:
+    layers = nn.Sequential(nn.Linear(4096, 4096), nn.GELU(), nn.Linear(4096, 4096)).to(gpu_name)
+    fast, x = compiled(layers), torch.randn(4096, 4096, device=gpu_name)
+    optimizer = torch.optim.SGD(layers.parameters(), 1e-6)
+
+    def step(_: int) -> None:
+        optimizer.zero_grad()
+        (fast(x) @ x).mean().backward()
+        optimizer.step()
+
+    wall = wall_milliseconds(step, 10, gpu_name)
+    profile = profile_of(step, 20)
+    assert milliseconds(profile) == pytest.approx(wall, rel=0.1)
+    assert milliseconds(profile, "eager/aten::mm") > milliseconds(profile, "host/")
+
+
+def test_a_loader_that_stalls_now_and_then_counts_in_full(device_name: str) -> None:
     fast, x = model(device_name), random(4, 8, device=device_name)
-    with reprise.torch.profile() as session:
-        (fast(x) + fast(x)).sum()
+    optimizer = torch.optim.SGD(fast.parameters(), 0.1)
+
+    def step(number: int) -> None:
+        time.sleep(0.2 * (number in (4, 5)))
         fast(x).sum().backward()
+        optimizer.step()
+
+    step(0)
+    assert milliseconds(profile_of(step, 10), "host/before forward") == about(40)
+
+
+@pytest.mark.parametrize("in_closure", [False, True])
+def test_accumulation_counts_each_graph_as_often_as_it_ran(
+    device_name: str, in_closure: bool
+) -> None:
+    fast, x = model(device_name, Napping()), random(2, 8, device=device_name)
+    optimizer = SlowSgd(fast.parameters(), 0.1)
+
+    def accumulate() -> None:
+        for _ in range(3):
+            fast(x).sum().backward()
+
+    def step(_: int) -> None:
+        optimizer.step(accumulate if in_closure else accumulate())
+
+    step(0)
+    once = node_of(profile_of(lambda _: fast(x), 1), "0.up/linear")
+    profile = profile_of(step, 4)
+    assert profile.steps == 4
+    assert node_of(profile, "0.up/linear").flops == 3 * once.flops > 0
+    assert node_of(profile, "0.up/linear").time.alone.calls == 12
+    assert node_of(profile, "eager/aten::sum").time.alone.calls == 12
+    assert milliseconds(profile, "2/test_profile::nap") == about(30)
+    assert milliseconds(profile, "optimizer/") == about(15)
+
+
+def test_lengths_give_one_report_weighted_by_calls(device_name: str) -> None:
+    fast = model(device_name, Napping(), dynamic=True)
+    optimizer = torch.optim.SGD(fast.parameters(), 0.1)
+    batches = [random(rows, 8, device=device_name) for rows in (2, 2, 12, 2, 4, 2)]
+
+    def step(number: int) -> None:
+        nap(fast(batches[number]), 10.0).sum().backward()
+        optimizer.step()
+
+    wall = wall_milliseconds(step, len(batches), device_name)
+    of_two_rows = node_of(profile_of(step, 1), "0.up/linear")
+    profile = profile_of(step, len(batches))
+    assert node_of(profile, "0.up/linear").flops == pytest.approx(2 * of_two_rows.flops)
+    assert sum(node.name.startswith("0.up/linear#") for node in profile.nodes) == 0
+    assert milliseconds(profile, "2/test_profile::nap") == about(20)
+    assert milliseconds(profile, "eager/test_profile::nap") == about(40)
+    assert milliseconds(profile) == pytest.approx(wall, rel=0.1)
+
+
+def test_plans_that_were_dropped_still_count(device_name: str, monkeypatch: Any) -> None:
+    monkeypatch.setattr(_backend, "MAX_STEPS", 1)
+    fast = compiled(lambda x: x.exp().atan(), dynamic=True)
+    sizes = range(2, 42)
+    one = node_of(profile_of(lambda _: fast(torch.ones(2, device=device_name)), 1), "exp")
+    with reprise.torch.profile() as session:
+        for size in sizes:
+            fast(torch.ones(size, device=device_name))
+            if size % 10 == 0:
+                gc.collect()
+        assert len(_profiling.open_blocks[0].timer._accounts) < 2 * len(sizes)
     profile = session.report()
-    assert {node.phase for node in profile.nodes} == {rp.Phase.forward, rp.Phase.backward}
-    assert len({(n.time.alone.calls > 0, n.time.as_run.calls > 0) for n in profile.nodes}) == 1
+    assert profile.steps == node_of(profile, "aten::atan").time.alone.calls == len(sizes)
+    assert node_of(profile, "exp").bytes == pytest.approx(one.bytes / 2 * sum(sizes) / len(sizes))
+
+
+def test_what_a_step_is(device_name: str) -> None:
+    block, x = compiled(Block().to(device_name)), random(4, 8, device=device_name)
+    optimizers = [torch.optim.SGD([weight], 0.1) for weight in block.parameters()]
+
+    def steps_of(*actions: Callable[[], object]) -> int:
+        return profile_of(lambda _: [action() for action in actions], 3).steps
+
+    def layers() -> None:
+        block(block(x)).sum().backward()
+
+    def recorded() -> None:
+        _profiling.note_step()
+        block(x)
+
+    def traced_optimizer() -> None:
+        with FakeTensorMode():
+            torch.optim.SGD([torch.ones(1)], 0.1).step()
+
+    assert steps_of(lambda: block(x), lambda: block(x)) == 6
+    assert steps_of(layers) == 3
+    assert steps_of(layers, layers, *(optimizer.step for optimizer in optimizers)) == 3
+    assert steps_of(recorded, recorded, lambda: block(x), traced_optimizer) == 6
+    assert steps_of(recorded, recorded, optimizers[0].step) == 3
+    assert steps_of(x.exp) == 1
+    with reprise.torch.profile() as session:
+        for _ in range(3):
+            block(block(x))
+            session.step()
+    assert session.report().steps == 3
+    with pytest.raises(rp.InvalidState, match="after the end"):
+        session.step()
+
+
+@pytest.mark.parametrize("compiles_optimizer", [False, True])
+def test_a_profile_changes_neither_results_nor_what_is_compiled(
+    device_name: str, compiles_optimizer: bool
+) -> None:
+    def train(profiled: bool) -> list[Tensor]:
+        torch.manual_seed(0)
+        layers, x = Block().to(device_name), torch.randn(4, 8, device=device_name)
+        optimizer = torch.optim.SGD(layers.parameters(), 0.1, momentum=0.5)
+
+        def learn(x: Tensor) -> None:
+            y = layers(x)
+            torch._dynamo.graph_break()
+            nn.functional.dropout(y).square().sum().backward()
+            if compiles_optimizer:
+                optimizer.step()
+
+        def step(_: int) -> None:
+            optimizer.zero_grad()
+            fast(x)
+            if not compiles_optimizer:
+                optimizer.step()
+            with torch.inference_mode():
+                evaluate(x).sum()
+
+        evaluate = compiled(layers)
+        fast = compiled(learn, fullgraph=False)
+        wall_milliseconds(step, 1, device_name)
+        graphs = counters["stats"]["unique_graphs"]
+        if profiled:
+            profile = profile_of(step, 6)
+            assert profile.steps == 6
+            assert {node.op for node in profile.nodes} >= {"matmul", "aten::atan", "aten::sum"}
+        else:
+            wall_milliseconds(step, 2, device_name)
+        assert counters["stats"]["unique_graphs"] == graphs
+        return list(layers.parameters())
+
+    torch.testing.assert_close(train(True), train(False))
+
+
+def test_other_modes_and_errors_leave_the_dispatcher_as_it_was(device_name: str) -> None:
+    fast, x = model(device_name), random(4, 8, device=device_name)
+    optimizer = torch.optim.SGD(fast.parameters(), 0.1)
+    with reprise.torch.profile() as session:
+        for _ in range(4):
+            with FlopCounterMode(display=False) as counter:
+                x @ x.T
+                optimizer.step()
+                x @ x.T
+            assert counter.get_total_flops() == 2 * 2 * 4 * 8 * 4
+            with torch.inference_mode():
+                optimizer.step()
+            with pytest.raises(ZeroDivisionError):
+                optimizer.step(lambda: 1 / 0)
+            fast(x).sum().backward()
+    assert torch._C._len_torch_dispatch_stack() == 0
+    assert node_of(session.report(), "0.up/linear").time.alone.calls == 4
+
+    bad = compiled(lambda x: torch.linalg.cholesky(x.exp() - 9))
+    with pytest.raises(RuntimeError, match="positive-definite"), reprise.torch.profile() as session:
+        bad(torch.ones(2, 2, device=device_name))
+    assert torch._C._len_torch_dispatch_stack() == 0
+    assert any(node.op == "aten::linalg_cholesky_ex" for node in session.report().nodes)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_loaders_workers_time_nothing(device_name: str) -> None:
+    def collate(_: object) -> Tensor:
+        return torch.ones(4, 8) * torch._C._len_torch_dispatch_stack()
+
+    fast = model(device_name)
+    loader = torch.utils.data.DataLoader(
+        range(3), num_workers=1, collate_fn=collate, multiprocessing_context="fork"
+    )
+    with reprise.torch.profile() as session:
+        for batch in loader:
+            assert not batch.any()
+            fast(batch.to(device_name))
+    assert session.report().steps == 3
+
+
+def test_a_long_block_takes_no_more_memory_than_a_short_one(device_name: str) -> None:
+    fast, x = compiled(lambda x: x.exp().atan()), torch.ones(4, device=device_name)
+    fast(x)
+    with reprise.torch.profile() as session:
+        tracemalloc.start()
+        used = []
+        for steps, ops in ((300, 2100), (1500, 8240)):
+            for _ in range(steps):
+                fast(x).neg()
+            for _ in range(ops):
+                x.abs()
+            gc.collect()
+            used.append(tracemalloc.get_traced_memory()[0])
+        tracemalloc.stop()
+    assert used[1] < used[0] + 400_000, "the marks alone would take 2 MB"
+    assert node_of(session.report(), "eager/aten::abs").time.alone.calls == 10_340
+
+
+def test_a_report_inside_the_block_is_no_part_of_it(device_name: str) -> None:
+    fast, x = compiled(lambda x: nap(x.exp(), 10.0)), torch.ones(4, device=device_name)
+    fast(x)
+    with reprise.torch.profile(kernels=True) as session:
+        for count in range(1, 4):
+            fast(x)
+            assert session.report().steps == count
+    profile = session.report()
+    assert milliseconds(profile) == about(40)
+    assert node_of(profile, "exp").kernels or any("kernels" in n.lower() for n in profile.notes)
 
 
 def test_blocks_follow_each_other_and_do_not_nest(device_name: str) -> None:
@@ -75,3 +406,5 @@ def test_an_empty_block_says_that_nothing_was_timed() -> None:
         pass
     with pytest.raises(rp.InvalidState, match="nothing was timed"):
         session.report()
+    with pytest.raises(rp.InvalidArgument, match="every is 0"), reprise.torch.profile(every=0):
+        pass
