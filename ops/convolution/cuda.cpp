@@ -66,7 +66,9 @@ Kernel Convolution::cuda(const Device& device, const Signature& signature) const
   }
   using Choices = Cache<ConvolutionProblem, std::size_t>;
   return kernels[*Choices::of(device).get(problem, kCachedConvolutions, [&] {
-    return fastest_of(device, signature, cudnn_key(device, problem) + ", or generated", kernels);
+    const std::string key = cudnn_key(device, problem) + ", or generated";
+    return fastest_of(device, signature, {.key = key, .job = job_of("generated", problem)},
+                      kernels);
   })];
 }
 

@@ -76,8 +76,9 @@ Kernel fastest_kernel(const Device& device, const ConvolutionProblem& problem,
     return engines.build(numbers[index]);
   };
   const std::string key = cudnn_key(device, problem) + ", of its precompiled engines";
-  const std::optional<std::size_t> best =
-      find_fastest(device, signature, {key, numbers.size(), candidate});
+  const auto name = [&](std::size_t index) { return engines.name(numbers[index]); };
+  const std::optional<std::size_t> best = find_fastest(
+      device, signature, {key, job_of("cuDNN's", problem), numbers.size(), candidate, name});
   // The winner would keep its rivals alive.
   if (tried > 1) engines = engines_for(device, problem);
   std::optional<Kernel> kernel = best ? engines.build(numbers[*best]) : std::nullopt;
@@ -119,6 +120,15 @@ Kernel with_aligned_copies(const ConvolutionProblem& problem, const Kernel& inne
 std::string cudnn_key(const Device& device, const ConvolutionProblem& problem) {
   return fmt::format("cuDNN {} {}{}", cudnnGetVersion(), problem.description(),
                      device.impl().tf32() ? " in TF32" : "");
+}
+
+SizedJob job_of(std::string_view contest, const ConvolutionProblem& problem) {
+  const auto [batch, channels, height, width] = problem.shape(Role::image);
+  ConvolutionProblem any = problem;
+  any.shapes.front() = {0, channels, 0, 0};
+  return {.family = fmt::format("{}: {}", contest, any.description()),
+          .sizes = {batch, height, width},
+          .most_changes = 3};
 }
 
 Kernel from_cudnn(const Device& device, const ConvolutionProblem& problem,

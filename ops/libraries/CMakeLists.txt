@@ -1,1 +1,2 @@
-reprise_family(CUDA_SOURCES cuda_tuning.cpp cudnn.cpp)
+reprise_family(SOURCES tuned_ranges.cpp
+               CUDA_SOURCES cuda_tuning.cpp cudnn.cpp)

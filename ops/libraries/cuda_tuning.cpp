@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "base/log.h"
+#include "compile/plan_count.h"
 #include "device/device_state.h"
 #include "ops/codegen/disk_cache.h"
 #include "ops/codegen/elementwise.h"
@@ -148,6 +149,33 @@ std::optional<std::size_t> hold(const Device& device, const Signature& signature
   }
 }
 
+// Where the heuristic was right, it is trusted at other sizes too, whatever it then puts first.
+std::string name_of(const Contest& contest, std::size_t number) {
+  if (number == 0) return {};
+  return contest.name ? contest.name(number) : std::to_string(number);
+}
+
+// A winner that is no longer a candidate does not suit these sizes, or has a fault there.
+std::optional<std::size_t> follow(const Contest& contest, std::string_view winner) {
+  for (const bool takes_any : {false, true}) {
+    for (std::size_t number = 0; number < contest.count; ++number) {
+      if ((takes_any || name_of(contest, number) == winner) && contest.candidate(number)) {
+        VLOG(kLogAlgorithms) << contest.key << ": candidate " << number << ", after nearby sizes";
+        return number;
+      }
+    }
+  }
+  return std::nullopt;
+}
+
+std::optional<std::size_t> stored_winner(const DiskCache& disk, std::string_view key,
+                                         std::size_t count) {
+  const std::string stored = disk.find(key).value_or("");
+  std::size_t number = count;
+  std::from_chars(stored.data(), stored.data() + stored.size(), number);
+  return number < count ? std::optional(number) : std::nullopt;
+}
+
 }  // namespace
 
 std::optional<std::size_t> find_fastest(const Device& device, const Signature& signature,
@@ -155,15 +183,24 @@ std::optional<std::size_t> find_fastest(const Device& device, const Signature& s
   const DiskCache disk(device.impl().cache_folder());
   const std::string key =
       fmt::format("fastest of {} on {}: {}", contest.count, device.properties().name, contest.key);
-  if (const std::optional<std::string> stored = disk.find(key)) {
-    std::size_t number = contest.count;
-    std::from_chars(stored->data(), stored->data() + stored->size(), number);
-    if (number < contest.count) return number;
+  auto& ranges = device.impl().attachments().get<TunedRanges>();
+  const std::uint64_t plan = runtime::PlanCount::of(device).begun;
+  std::optional<std::size_t> number = stored_winner(disk, key, contest.count);
+  if (!number) {
+    if (const auto winner = ranges.find(contest.job, plan)) return follow(contest, *winner);
+    number = hold(device, signature, contest);
+    device.release_idle_memory();
+    if (number) disk.store(key, std::to_string(*number));
   }
-  const std::optional<std::size_t> number = hold(device, signature, contest);
-  device.release_idle_memory();
-  if (number) disk.store(key, std::to_string(*number));
+  if (number) ranges.add(contest.job, plan, name_of(contest, *number));
   return number;
+}
+
+std::size_t fastest_of(const Device& device, const Signature& signature, Contest contest,
+                       std::span<const Kernel> kernels) {
+  contest.count = kernels.size();
+  contest.candidate = [&](std::size_t number) { return kernels[number]; };
+  return find_fastest(device, signature, contest).value_or(0);
 }
 
 }  // namespace reprise::ops

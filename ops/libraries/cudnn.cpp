@@ -183,6 +183,8 @@ struct Engines::State {
   }
 };
 
+// Not with dynamic shapes and a `KernelCache`. In cuDNN 9.19 on compute capability 9.0 the gradient
+// refuses those, and a cached forward kernel gives wrong results at any other length.
 Engines::Engines(const Device& device, const Attention& op, const Signature& signature)
     : state_(std::make_shared<State>()) {
   add_attention(*state_->graph, op, signature, device.impl().deterministic());
@@ -200,6 +202,10 @@ Engines::Engines(const Device& device, const Convolution& op, const Signature& s
       .deselect_workspace_greater_than(static_cast<std::int64_t>(op.most_workspace_bytes));
 }
 
+bool Engines::empty() const {
+  return state_->count == 0;
+}
+
 std::vector<std::size_t> Engines::precompiled() const {
   std::vector<std::size_t> numbers;
   for (std::size_t number = 0; number < state_->count; ++number) {
@@ -211,6 +217,13 @@ std::vector<std::size_t> Engines::precompiled() const {
     }
   }
   return numbers;
+}
+
+std::string Engines::name(std::size_t number) const {
+  std::string name;
+  (void)state_->accepts(
+      state_->graph->get_plan_name_at_index(static_cast<std::int64_t>(number), name));
+  return name;
 }
 
 std::optional<runtime::Kernel> Engines::build(std::size_t number) {

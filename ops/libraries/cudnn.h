@@ -48,8 +48,13 @@ class Engines {
   Engines(const Device& device, const Attention& op, const runtime::Signature& signature);
   Engines(const Device& device, const Convolution& op, const runtime::Signature& signature);
 
+  [[nodiscard]] bool empty() const;
+
   /// The numbers of those that are built in a moment, with no compiler.
   [[nodiscard]] std::vector<std::size_t> precompiled() const;
+
+  /// An engine and its settings, which are called the same at other sizes.
+  [[nodiscard]] std::string name(std::size_t number) const;
 
   /// A kernel keeps all engines that were built here alive.
   [[nodiscard]] std::optional<runtime::Kernel> build(std::size_t number);

@@ -142,9 +142,9 @@ std::vector<Suggestion> ask_heuristic(const PlanningHandles& handles, const Matm
   return suggestions;
 }
 
-// For settings of 32 bits.
+template <class Stored = std::int32_t>
 int setting_of(const cublasLtMatmulAlgo_t& algorithm, cublasLtMatmulAlgoConfigAttributes_t which) {
-  std::int32_t value = 0;
+  Stored value = 0;
   std::size_t written = 0;
   cuda::check(
       cublasLtMatmulAlgoConfigGetAttribute(&algorithm, which, &value, sizeof value, &written),
@@ -247,6 +247,32 @@ std::string key_of(const Matmul& op, const Device& device, const Signature& sign
   return key + fmt::format(" to {}", to_string(signature.outputs[0].dtype));
 }
 
+// A length is one or two of the sizes. In a batch there may be two lengths, and the batch's own.
+SizedJob job_of(std::string_view contest, const Matmul& op, const MatmulProblem& p) {
+  const auto order_of = [](const Matrix& matrix) {
+    return fmt::format("{}{}", matrix.by_columns ? "columns" : "rows",
+                       matrix.batch_stride == 0 ? "" : " in a batch");
+  };
+  return {.family =
+              fmt::format("{} of {} to {}, {} by {}, bias {}, relu {}", contest, to_string(p.dtype),
+                          to_string(p.result_dtype), order_of(p.a), order_of(p.b), p.bias, op.relu),
+          .sizes = {p.batch, p.m, p.n, p.k},
+          .most_changes = p.batch == 1 ? 2U : 3U};
+}
+
+// The algorithm's own bytes also hold what the heuristic noted of the sizes.
+std::string name_of(const cublasLtMatmulAlgo_t& algorithm) {
+  std::string name;
+  for (const auto which :
+       {CUBLASLT_ALGO_CONFIG_ID, CUBLASLT_ALGO_CONFIG_TILE_ID, CUBLASLT_ALGO_CONFIG_STAGES_ID,
+        CUBLASLT_ALGO_CONFIG_SPLITK_NUM, CUBLASLT_ALGO_CONFIG_CTA_SWIZZLING,
+        CUBLASLT_ALGO_CONFIG_CUSTOM_OPTION}) {
+    name += fmt::format("{} ", setting_of(algorithm, which));
+  }
+  return name + std::to_string(
+                    setting_of<std::uint16_t>(algorithm, CUBLASLT_ALGO_CONFIG_CLUSTER_SHAPE_ID));
+}
+
 Kernel choose(const Matmul& op, const Device& device, const Signature& signature) {
   const MatmulProblem product = MatmulProblem::of(signature);
   const bool tunes = signature.tune && signature.aligned;
@@ -257,13 +283,11 @@ Kernel choose(const Matmul& op, const Device& device, const Signature& signature
     kernels.push_back(kernel_of(op, choice, device, signature));
   }
   std::string key = key_of(op, device, signature);
-  if (const std::uint32_t least =
-          std::min({alignment_of(product, product.dtype, product.a),
-                    alignment_of(product, product.dtype, product.b),
-                    alignment_of(product, product.result_dtype, product.result())});
-      least < runtime::kOperandAlignment) {
-    key += fmt::format(", aligned to {}", least);
-  }
+  const std::uint32_t least =
+      std::min({alignment_of(product, product.dtype, product.a),
+                alignment_of(product, product.dtype, product.b),
+                alignment_of(product, product.result_dtype, product.result())});
+  if (least < runtime::kOperandAlignment) key += fmt::format(", aligned to {}", least);
   // The cache holds a place in the list, which means nothing in a list with other gaps.
   if (list.faulty > 0) key += fmt::format(", without {} faulty", list.faulty);
   if (!tunes) {
@@ -272,7 +296,16 @@ Kernel choose(const Matmul& op, const Device& device, const Signature& signature
     return kernels.front();
   }
   std::ranges::move(small_matmul_kernels(op, device, product), std::back_inserter(kernels));
-  return kernels[fastest_of(device, signature, key, kernels)];
+  // What wins on unaligned rows is a candidate for aligned ones too, but a slow one.
+  const auto name = [&](std::size_t number) {
+    const std::size_t listed = list.choices.size();
+    return fmt::format("{}, aligned to {}",
+                       number < listed ? name_of(list.choices[number].algorithm)
+                                       : fmt::format("small {}", number - listed),
+                       least);
+  };
+  const Contest contest{.key = key, .job = job_of("matmul", op, product), .name = name};
+  return kernels[fastest_of(device, signature, contest, kernels)];
 }
 
 // The library's kernel, on padded copies if that pays, unless one for unaligned rows proves faster.
@@ -280,11 +313,13 @@ Kernel choose_for_any_rows(const Matmul& op, const Device& device, const Signatu
   const auto prepare = [&](const Signature& own) { return choose(op, device, own); };
   std::optional<Kernel> padded = padded_matmul(device, signature, prepare);
   std::vector kernels{padded ? *std::move(padded) : prepare(signature)};
-  std::optional<Kernel> own = unaligned_matmul_kernel(op, MatmulProblem::of(signature));
+  const MatmulProblem product = MatmulProblem::of(signature);
+  std::optional<Kernel> own = unaligned_matmul_kernel(op, product);
   if (!own || !signature.tune) return kernels.front();
   kernels.push_back(*std::move(own));
   const std::string key = key_of(op, device, signature) + ", or unaligned";
-  return kernels[fastest_of(device, signature, key, kernels)];
+  const Contest contest{.key = key, .job = job_of("unaligned matmul", op, product)};
+  return kernels[fastest_of(device, signature, contest, kernels)];
 }
 
 }  // namespace

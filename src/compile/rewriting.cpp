@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "base/text.h"
+#include "compile/plan_count.h"
 #include "device/device_state.h"
 #include "record/recording.h"
 #include "reprise/error.h"
@@ -42,6 +43,7 @@ std::set<Pass> passes_in_environment() {
 Rewriting::Rewriting(const Device& device, ProgramOptions options, const RecordedStep& step)
     : device_(&device), options_(std::move(options)), misalignments_(step.graph.buffers.size()) {
   options_.without.merge(passes_in_environment());
+  ++PlanCount::of(device).begun;
   for (const IoSlot& input : step.boundary.inputs) {
     misalignments_[input.buffer] = input.misalignment;
   }
