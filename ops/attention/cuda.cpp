@@ -1,6 +1,8 @@
 #include <cudnn.h>
 #include <fmt/format.h>
 
+#include <atomic>
+#include <mutex>
 #include <optional>
 #include <tuple>
 #include <utility>
@@ -19,13 +21,97 @@ constexpr std::size_t kCachedPlans = 256;
 
 enum class Pass : std::uint8_t { forward, backward };
 
-/// A kernel, or else cuDNN's reason for having none.
-struct Answer {
-  std::optional<Kernel> kernel;
-  std::string refusal;
+using Key = std::tuple<cudnn::Attention, DType, std::vector<std::int64_t>>;
+
+template <class Describe>
+Key key_of(const cudnn::Attention& op, const Signature& signature, const Describe& describe) {
+  std::vector<std::int64_t> numbers;
+  for (const auto* layouts : {&signature.inputs, &signature.outputs}) {
+    for (const Layout& layout : *layouts) describe(layout, numbers);
+  }
+  return {op, signature.inputs[0].dtype, std::move(numbers)};
+}
+
+Key key_of(const cudnn::Attention& op, const Signature& signature) {
+  return key_of(op, signature, [](const Layout& layout, std::vector<std::int64_t>& numbers) {
+    numbers.insert(numbers.end(), layout.shape.begin(), layout.shape.end());
+    numbers.insert(numbers.end(), layout.strides.begin(), layout.strides.end());
+  });
+}
+
+/// What a device has met of the attentions that differ only in batch, lengths and strides.
+struct Family {
+  // A size of 1 is an axis that cuDNN broadcasts, or has another kernel for.
+  [[nodiscard]] static std::shared_ptr<Family> of(const Device& device, const cudnn::Attention& op,
+                                                  const Signature& signature) {
+    Key key = key_of(op, signature, [](const Layout& layout, std::vector<std::int64_t>& numbers) {
+      for (const std::int64_t size : layout.shape) numbers.push_back(size == 1 ? 1 : 0);
+    });
+    for (const Layout& input : std::span(signature.inputs).first(3)) {
+      std::get<2>(key).insert(std::get<2>(key).end(), {input.shape[1], input.shape[3]});
+    }
+    return *Cache<Key, std::shared_ptr<Family>>::of(device).get(
+        key, kCachedPlans, [] { return std::make_shared<Family>(); });
+  }
+
+  std::atomic<bool> has_compiled = false;
 };
 
-Answer build(const Device& device, const cudnn::Attention& op, const Signature& signature) {
+/// cuDNN's plan for one signature. Passes ask about several and use one, so once its family is
+/// known to compile, it waits with that until its kernel is wanted.
+class ExactPlan {
+ public:
+  [[nodiscard]] static std::shared_ptr<ExactPlan> of(const Device& device,
+                                                     const cudnn::Attention& op,
+                                                     const Signature& signature) {
+    return *Cache<Key, std::shared_ptr<ExactPlan>>::of(device).get(
+        key_of(op, signature), kCachedPlans,
+        [&] { return std::make_shared<ExactPlan>(device, op, signature); });
+  }
+
+  ExactPlan(const Device& device, const cudnn::Attention& op, const Signature& signature)
+      : engines_(device, op, signature) {
+    const std::shared_ptr<Family> family = Family::of(device, op, signature);
+    if (!family->has_compiled) kernel_ = engines_.build_first();
+    if (kernel_) {
+      family->has_compiled = true;
+    } else if (!family->has_compiled || engines_.empty()) {
+      refusal_ = "cuDNN has no plan for it: " + engines_.refusal();
+    }
+    VLOG(kLogAlgorithms) << fmt::format(
+        "attention{} of {} over {}: {}", op.is_gradient ? "'s gradient" : "",
+        to_string(signature.inputs[0]), to_string(signature.inputs[1]),
+        refusal_.empty() ? "fused by cuDNN" : "not fused: " + engines_.refusal());
+  }
+
+  /// Empty if there is a plan.
+  [[nodiscard]] const std::string& refusal() const { return refusal_; }
+
+  [[nodiscard]] Kernel kernel() {
+    const std::scoped_lock lock(mutex_);
+    if (!kernel_) kernel_ = engines_.build_first();
+    if (!kernel_) throw BackendError("attention cannot be fused: " + engines_.refusal());
+    return *kernel_;
+  }
+
+ private:
+  cudnn::Engines engines_;
+  std::string refusal_;
+  std::mutex mutex_;
+  std::optional<Kernel> kernel_;
+};
+
+cudnn::Attention request_of(const FusedAttention& op, Pass pass) {
+  return {.is_gradient = pass == Pass::backward,
+          .causal = op.causal,
+          .window = op.window,
+          .bias = op.bias,
+          .scale = op.scale,
+          .dropout = op.dropout};
+}
+
+std::string refusal_of(const Device& device, const cudnn::Attention& op,
+                       const Signature& signature) {
   const std::string_view fault = known_fault({.version = cudnnGetVersion(),
                                               .compute_major = device.properties().compute_major,
                                               .backward = op.is_gradient,
@@ -35,62 +121,36 @@ Answer build(const Device& device, const cudnn::Attention& op, const Signature& 
                                               .value_width = signature.inputs[2].shape[3]});
   if (!fault.empty()) {
     VLOG(kLogAlgorithms) << "attention is not fused: " << fault;
-    return {.refusal = std::string(fault)};
+    return std::string(fault);
   }
-  cudnn::Engines engines(device, op, signature);
-  std::optional<Kernel> kernel = engines.build_first();
-  VLOG(kLogAlgorithms) << fmt::format(
-      "attention{} of {} over {}: {}", op.is_gradient ? "'s gradient" : "",
-      to_string(signature.inputs[0]), to_string(signature.inputs[1]),
-      kernel ? "fused by cuDNN" : "not fused: " + engines.refusal());
-  if (!kernel) return {.refusal = "cuDNN has no plan for it: " + engines.refusal()};
-  return {.kernel = std::move(kernel)};
+  return ExactPlan::of(device, op, signature)->refusal();
 }
 
-std::shared_ptr<const Answer> ask(const Device& device, const FusedAttention& op, Pass pass,
-                                  const Signature& signature) {
-  const cudnn::Attention request{.is_gradient = pass == Pass::backward,
-                                 .causal = op.causal,
-                                 .window = op.window,
-                                 .bias = op.bias,
-                                 .scale = op.scale,
-                                 .dropout = op.dropout};
-  std::vector<std::int64_t> numbers;
-  for (const auto* layouts : {&signature.inputs, &signature.outputs}) {
-    for (const Layout& layout : *layouts) {
-      numbers.insert(numbers.end(), layout.shape.begin(), layout.shape.end());
-      numbers.insert(numbers.end(), layout.strides.begin(), layout.strides.end());
-    }
+Kernel kernel_of(const Device& device, const cudnn::Attention& op, const Signature& signature) {
+  if (const std::string refusal = refusal_of(device, op, signature); !refusal.empty()) {
+    throw BackendError("attention cannot be fused: " + refusal);
   }
-  using Key = std::tuple<cudnn::Attention, DType, std::vector<std::int64_t>>;
-  return Cache<Key, Answer>::of(device).get(
-      {request, signature.inputs[0].dtype, std::move(numbers)}, kCachedPlans,
-      [&] { return build(device, request, signature); });
-}
-
-Kernel kernel_of(const Answer& answer) {
-  if (!answer.kernel) throw BackendError("attention cannot be fused: " + answer.refusal);
-  return *answer.kernel;
+  return ExactPlan::of(device, op, signature)->kernel();
 }
 
 }  // namespace
 
 Kernel FusedAttention::cuda(const Device& device, const Signature& signature) const {
-  return kernel_of(*ask(device, *this, Pass::forward, signature));
+  return kernel_of(device, request_of(*this, Pass::forward), signature);
 }
 
 std::string FusedAttention::refusal_on_cuda(const Device& device,
                                             const Signature& signature) const {
-  return ask(device, *this, Pass::forward, signature)->refusal;
+  return refusal_of(device, request_of(*this, Pass::forward), signature);
 }
 
 Kernel FusedAttentionGradient::cuda(const Device& device, const Signature& signature) const {
-  return kernel_of(*ask(device, forward, Pass::backward, signature));
+  return kernel_of(device, request_of(forward, Pass::backward), signature);
 }
 
 std::string FusedAttentionGradient::refusal_on_cuda(const Device& device,
                                                     const Signature& signature) const {
-  return ask(device, forward, Pass::backward, signature)->refusal;
+  return refusal_of(device, request_of(forward, Pass::backward), signature);
 }
 
 }  // namespace reprise::ops
