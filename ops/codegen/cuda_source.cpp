@@ -72,6 +72,7 @@ class Writer {
     const int sums = expression_->column_output_count();
     line("constexpr int kLanes = {}, kColumnRuns = {}, kRowRuns = {};", table.lanes,
          table.column_runs, table.row_runs);
+    line("constexpr int kFullRuns = {};", table.full_runs);
     line("constexpr int kResidentBlocks = {}, kSlabAxes = {}, kSums = {};", table.resident_blocks,
          table.slabs.axes, sums);
     line("constexpr bool kWholeRows = {};", expression_->reduces_rows());

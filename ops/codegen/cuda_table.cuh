@@ -192,9 +192,7 @@ class Table {
   __device__ Index column(int run) const {
     return strip_start_ + (run % kColumnRuns * kLanes + lane()) * kWidth;
   }
-  __device__ bool has_column(int run) const {
-    return (kWholeRows && run + 1 < kColumnRuns) || column(run) < columns_;
-  }
+  __device__ bool has_column(int run) const { return run < kFullRuns || column(run) < columns_; }
 
   // In two steps, so that the second can be a constant of the instruction.
   template <class T>

@@ -30,6 +30,17 @@ struct Operands {
     return static_cast<int>(size_bytes(expression->dtype_of(operand)));
   }
 
+  /// For each element, of the first `count` operands. Those that are broadcast come from a cache.
+  [[nodiscard]] int bytes_from_memory(std::size_t count) const {
+    int bytes = 0;
+    for (std::size_t operand = 0; operand < count; ++operand) {
+      const IndexMap& map = maps[operand];
+      if (std::count(map.strides.begin(), map.strides.begin() + map.rank, 0) > 0) continue;
+      bytes += element_bytes(operand);
+    }
+    return bytes;
+  }
+
   /// Whether a thread can take `width` neighbours of `map` at once.
   [[nodiscard]] bool packs(const IndexMap& map, int width) const {
     if (!aligned || (map.rank > 1 && map.inner_size() % width != 0)) return false;
@@ -76,6 +87,14 @@ Tiling in_whole_rows(const Operands& in, const Slabs& slabs, int processors) {
     table.lanes = std::max(table.lanes, std::min(power_of_two_from(packs), kLeastLanes));
   }
   table.column_runs = static_cast<int>(divide_up(packs, table.lanes));
+  // Counted one by one, narrow runs would give every few lengths a kernel of their own. Idle cells
+  // cost nothing where the kernel waits for memory.
+  const bool rounds = table.column_runs * tiling.width > kMostCells / 2 && !sums &&
+                      !in.expression->has(Instruction::Kind::uniform) &&
+                      in.bytes_from_memory(in.maps.size()) >= 8;
+  const int group = rounds ? 4 / tiling.width : 1;
+  table.column_runs = static_cast<int>(divide_up(table.column_runs, group)) * group;
+  table.full_runs = table.column_runs - group;
   if (table.lanes > tiling.threads) {
     tiling.threads = table.lanes;
     table.resident_blocks = 1;
@@ -117,6 +136,11 @@ Tiling in_strips(const Operands& in, const Slabs& slabs, int processors) {
   Tiling tiling{.width = static_cast<int>(std::gcd(in.columns(), 8))};
   const std::int64_t packs = in.columns() / tiling.width;
   TableTiling table{.lanes = lanes_for(packs, tiling.width), .resident_blocks = 3, .slabs = slabs};
+  // A kernel that only spreads its inputs, as one for a mask does, loses nothing by idle lanes, and
+  // then serves every length.
+  if (!sums && packs > kWarp / 2 && in.bytes_from_memory(in.expression->inputs.size()) == 0) {
+    table.lanes = kWarp;
+  }
   const std::int64_t resident = std::int64_t{processors} * table.resident_blocks;
   const auto count_blocks = [&](int lanes) { return slabs.count * divide_up(packs, lanes); };
   const bool one_part = sums && rows <= kFewRows;

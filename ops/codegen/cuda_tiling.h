@@ -21,6 +21,7 @@ struct FlatTiling {
 struct TableTiling {
   int lanes = 1;
   int column_runs = 1;
+  int full_runs = 0;  ///< In whole rows, so many of those lie within the row in every lane.
   int row_runs = 1;
   int resident_blocks = 1;  ///< That fit on one multiprocessor, at the least.
   Slabs slabs;
