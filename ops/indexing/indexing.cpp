@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <array>
+#include <memory>
 #include <utility>
 
 #include "base/layout.h"
@@ -13,7 +14,10 @@
 #include "reprise/autocast.h"
 #include "reprise/ops/indexing.h"
 #include "reprise/ops/views.h"
+#include "tensor/history.h"
+#include "tensor/storage.h"
 #include "tensor/target.h"
+#include "tensor/writes.h"
 
 namespace reprise {
 namespace ops {
@@ -118,6 +122,58 @@ Tensor gradient_of_kept(const Backward& back, const Scatter& op) {
   return call.apply(make_op(op), inputs, dense_layout(call, given.shape(), given.dtype()));
 }
 
+GradientRule rule_of(const Scatter& op) {
+  return [op](const Backward& back) {
+    return std::vector{gradient_of_updates(back, op), Tensor(), gradient_of_kept(back, op)};
+  };
+}
+
+// For each element of a slice of `size`, its index along `axis` in `x`. They are a tensor of their
+// own, so that the offset may move on before a gradient is taken.
+Tensor indices_from(const Call& call, const Tensor& x, int axis, const Tensor& offset,
+                    std::int64_t size) {
+  const SourceLine where = call.label().where;
+  if (offset.dtype() != DType::int32 && offset.dtype() != DType::int64) {
+    call.reject(fmt::format("an offset is int32 or int64, not {}", to_string(offset.dtype())));
+  }
+  if (size < 0 || size > x.shape()[axis]) {
+    call.reject(
+        fmt::format("no slice of {} fits on axis {} of {}", size, axis, to_string(x.shape())));
+  }
+  const bool is_one = offset.layout().element_count() == 1;
+  bool fits = is_one || offset.shape().rank() == x.shape().rank();
+  Shape own = x.shape();
+  for (int other = 0; fits && other < own.rank(); ++other) {
+    own[other] = is_one ? 1 : offset.shape()[other];
+    fits = own[other] == 1 || (other != axis && own[other] == x.shape()[other]);
+  }
+  if (!fits) {
+    call.reject(fmt::format(
+        "an offset has one element, or broadcasts to {} with its rank and one element on axis {}, "
+        "but it is {}",
+        to_string(x.shape()), axis, to_string(offset.shape())));
+  }
+  Formula formula;
+  const Value start = formula.read(reshape(offset, own, where));
+  Shape whole = x.shape();
+  whole[axis] = own[axis] = size;
+  const Call count("indices", {offset}, where);
+  return broadcast_to(formula.evaluate(count, size == 1 ? start : start + formula.position(axis),
+                                       dense_layout(call, own, DType::int64)),
+                      whole, where);
+}
+
+// The history that `op` would give a copy of the table, without that copy.
+Tensor history_of(const Call& call, const Scatter& op, std::span<const Tensor> inputs) {
+  const Layout layout = dense_layout(call, inputs[2].shape(), inputs[2].dtype());
+  Tensor result = runtime::TensorAccess::make(
+      std::make_shared<runtime::Storage>(call.device(), call.label(), layout.extent_bytes(),
+                                         "was written in place"),
+      layout);
+  runtime::remember("dynamic_update_slice", call.label(), inputs, {&result, 1}, rule_of(op));
+  return result;
+}
+
 }  // namespace
 
 Runs Runs::of(const Layout& table, int axis, const Layout& indices, const Strides& values,
@@ -206,11 +262,42 @@ Tensor scatter(const Tensor& x, int axis, const Tensor& indices, const Tensor& u
   const std::array inputs{ops::in_rows(updates, dtype, where), indices,
                           ops::dense(x, dtype, where)};
   const ops::Scatter op{settings};
-  const auto rule = [op](const ops::Backward& back) {
-    return std::vector{ops::gradient_of_updates(back, op), Tensor(),
-                       ops::gradient_of_kept(back, op)};
-  };
-  return call.apply(ops::make_op(op), inputs, ops::dense_layout(call, x.shape(), dtype), rule);
+  return call.apply(ops::make_op(op), inputs, ops::dense_layout(call, x.shape(), dtype),
+                    ops::rule_of(op));
+}
+
+Tensor dynamic_slice(const Tensor& x, int axis, const Tensor& offset, std::int64_t size,
+                     SourceLine where) {
+  const ops::Call call("dynamic_slice", {x, offset}, where);
+  const ops::Gather op{.axis = call.guard([&] { return resolve_axis(axis, x.shape()); }),
+                       .site = ops::index_site("dynamic_slice", call.label(), "index")};
+  const Tensor indices = ops::indices_from(call, x, op.axis, offset, size);
+  return ops::gather_into(call, op, x, indices, indices.shape());
+}
+
+void dynamic_update_slice(const Tensor& x, int axis, const Tensor& offset, const Tensor& update,
+                          SourceLine where) {
+  const ops::Call call("dynamic_update_slice", {x, offset, update}, where);
+  const int along = call.guard([&] { return resolve_axis(axis, x.shape()); });
+  if (!is_floating(x.dtype()) || !is_floating(update.dtype())) {
+    ops::require_same_dtype(call, x, update);
+  }
+  Shape shape = x.shape();
+  if (update.shape().rank() == shape.rank()) shape[along] = update.shape()[along];
+  if (update.shape() != shape) {
+    call.reject(fmt::format("an update has the shape of {} but on axis {}, and {} has not",
+                            to_string(x.shape()), along, to_string(update.shape())));
+  }
+  ops::require_distinct_elements(call, x);
+  const Tensor indices = ops::indices_from(call, x, along, offset, shape[along]);
+  const Tensor apart = runtime::overlap(x, update) ? clone(update, where) : update;
+  const std::array inputs{ops::in_rows(apart, x.dtype(), where), indices, x};
+  const ops::Scatter op{{.axis = along,
+                         .site = ops::index_site("dynamic_update_slice", call.label(), "index"),
+                         .may_reuse_table = true}};
+  runtime::remember_write("dynamic_update_slice", call.label(), x,
+                          ops::history_of(call, op, inputs),
+                          [&] { call.apply_in_place(ops::make_op(op), inputs, {&x, 1}); });
 }
 
 Tensor embedding(const Tensor& indices, const Tensor& table, SourceLine where) {

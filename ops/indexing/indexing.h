@@ -91,7 +91,7 @@ struct Gathers {
 };
 
 /// Reads updates, their indices, and a dense table to start from unless that is zeros. The output
-/// is dense too, and has that table's dtype.
+/// is dense too, and has that table's dtype. Or it is that very table, with any strides.
 struct TableUpdate {
   int axis = 0;
   IndexSite site{};

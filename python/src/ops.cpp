@@ -262,6 +262,11 @@ void bind_views(nb::module_& module) {
            "A copy of `x` where, for `axis` 0, each updates[i][j] was added at [indices[i][j]][j].")
       .def("scatter", from_python(scatter), "x"_a, "axis"_a, "indices"_a, "updates"_a,
            "Like `scatter_add`, but it writes. Of several updates with one index, any may win.")
+      .def("dynamic_slice", from_python(dynamic_slice), "x"_a, "axis"_a, "offset"_a, "size"_a,
+           "A copy of the `size` elements along `axis` from `offset` on. A new offset needs no new "
+           "plan.")
+      .def("dynamic_update_slice", from_python(dynamic_update_slice), "x"_a, "axis"_a, "offset"_a,
+           "update"_a, "Writes `update` over such a slice of `x`, in place.")
       .def("embedding", from_python(embedding), "indices"_a, "table"_a,
            "The row of `table` for each of `indices`.");
 }

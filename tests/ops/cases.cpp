@@ -248,7 +248,8 @@ TEST_P(OpCases, SecondDerivativesMatchFiniteDifferencesOrNameTheirOp) {
       EXPECT_THAT(
           error.what(),
           testing::ContainsRegex("the gradient of \"[a-z_/]*(attention|_norm|pool2d|resize|top_k|"
-                                 "gather|scatter|scatter_add|embedding|cross_entropy)\""));
+                                 "gather|scatter|scatter_add|dynamic_slice|"
+                                 "dynamic_update_slice|embedding|cross_entropy)\""));
       return;
     }
     double scale = 0;

@@ -69,6 +69,7 @@ CASES = [
     case("cast", [X * 3, rp.int32], (X * 3).int()),
     case("dropout", [X], X, probability=0),
     case("slice", [X, 1, 1, 3], X[:, 1:3]),
+    case("dynamic_slice", [X, 1, torch.tensor(1), 2], X[:, 1:3]),
     case("strided_slice", [X, 1, 0, 3, 2], X[:, 0:3:2]),
     case("contiguous", [X], X),
     case("to_channels_last", [IMAGES], IMAGES),
@@ -172,7 +173,24 @@ def test_every_op_of_the_headers_has_a_case():
     headers = (Path(__file__).parents[2] / "include/reprise/ops").glob("*.h")
     text = "".join(header.read_text(encoding="utf-8") for header in headers)
     declared = set(re.findall(r"^(?:\[\[nodiscard\]\] \S+|void) (\w+)\(", text, re.MULTILINE))
-    assert declared - {"full", "arange", "assign", "overwrite"} == {row.values[0] for row in CASES}
+    apart = {"full", "arange", "assign", "overwrite", "dynamic_update_slice"}
+    assert declared - apart == {row.values[0] for row in CASES}
+
+
+def test_a_step_writes_at_an_offset_that_it_moves_on(device):
+    cache, offset = device.zeros([2, 3]), device.zeros([], dtype=rp.int64)
+
+    def append(column):
+        rp.dynamic_update_slice(cache, 1, offset, column)
+        rp.assign(offset, offset + 1)
+
+    step = device.record(append)
+    for number in (1.0, 2.0, 3.0):
+        step(device.tensor([[number], [-number]]))
+    assert cache.tolist() == [[1, 2, 3], [-1, -2, -3]]
+    step(device.zeros([2, 1]))
+    with pytest.raises(rp.IndexOutOfRange, match=r"dynamic_update_slice.*3 is outside \[0, 3\)"):
+        cache.tolist()
 
 
 def test_tensors_are_made_and_filled_on_the_device(device):

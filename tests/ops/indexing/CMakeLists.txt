@@ -1,1 +1,2 @@
-reprise_test(ops-indexing SOURCES behavior_test.cpp cases.cpp USES reprise_op_cases)
+reprise_test(ops-indexing SOURCES behavior_test.cpp cases.cpp dynamic_slices_test.cpp
+             USES reprise_op_cases)

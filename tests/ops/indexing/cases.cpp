@@ -71,6 +71,47 @@ OpCase write_of(std::string name, const Shape& shape, int axis, const Shape& upd
           .reference = reference};
 }
 
+OpCase slice_of(std::string name, const Shape& shape, int axis, std::int64_t size,
+                const Shape& offsets, DType dtype) {
+  const auto reference = [=](Ref x) {
+    Shape picked = shape;
+    picked[axis] = size;
+    return tabulate(picked, [&](At p) {
+      Position source = p;
+      source[axis] += static_cast<std::int64_t>(x[1][p]);
+      return x[0][source];
+    });
+  };
+  return {.name = std::move(name),
+          .inputs = {{shape}, indices_below(shape[axis] - size + 1, offsets, dtype)},
+          .run = [=](In x) { return dynamic_slice(x[0], axis - shape.rank(), x[1], size); },
+          .reference = reference};
+}
+
+OpCase update_of(std::string name, const Shape& shape, int axis, std::int64_t size,
+                 const Shape& offsets, DType dtype) {
+  const auto reference = [axis](Ref x) {
+    Array written = x[0];
+    (void)tabulate(x[1].shape, [&](At p) {
+      Position target = p;
+      target[axis] += static_cast<std::int64_t>(x[2][p]);
+      return written.values[written.index_of(target)] = x[1][p];
+    });
+    return written;
+  };
+  const auto run = [axis](In x) {
+    Tensor own = clone(x[0]);
+    dynamic_update_slice(own, axis, x[2], x[1]);
+    return own;
+  };
+  Shape update = shape;
+  update[axis] = size;
+  return {.name = std::move(name),
+          .inputs = {{shape}, {update}, indices_below(shape[axis] - size + 1, offsets, dtype)},
+          .run = run,
+          .reference = reference};
+}
+
 OpCase embedding_of(std::string name, const Shape& indices, const Shape& table, DType dtype) {
   const auto reference = [](Ref x) {
     Shape shape = x[1].shape;
@@ -106,6 +147,16 @@ std::vector<OpCase> cases() {
       write_of("write odd rows", {7, 6}, 0, {7, 6}, {1, 1}),
       write_of("write many", {1301}, 0, {1100}, {1}),
       write_of("write nothing", {4, 4}, 0, {0, 4}, {1, 4}),
+      slice_of("slice of rows", {2, 9, 8}, 1, 3, {}, DType::int64),
+      slice_of("slice of one column", {5, 7}, 1, 1, {1}, DType::int32),
+      slice_of("slice of each member", {3, 2, 9, 5}, 2, 4, {3, 1, 1, 1}, DType::int32),
+      slice_of("slice of all", {6}, 0, 6, {}, DType::int64),
+      slice_of("slice of nothing", {3, 4}, 0, 0, {}, DType::int64),
+      update_of("update of rows", {2, 9, 8}, 1, 3, {}, DType::int64),
+      update_of("update of one column", {5, 7}, 1, 1, {1}, DType::int32),
+      update_of("update of each member", {3, 2, 9, 5}, 2, 4, {3, 1, 1, 1}, DType::int32),
+      update_of("update of all", {6}, 0, 6, {}, DType::int64),
+      update_of("update of nothing", {3, 4}, 0, 0, {}, DType::int64),
       embedding_of("embedding of few rows", {9}, {50, 12}, DType::int64),
       embedding_of("embedding", {3, 5}, {7, 16}, DType::int64),
       embedding_of("embedding of an odd width", {11}, {4, 5}, DType::int32),
