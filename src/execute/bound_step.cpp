@@ -30,7 +30,11 @@ void BoundStep::run(std::span<const Tensor> inputs, std::span<const Tensor> dest
   results.clear();  // First, so that their memory can serve again.
   slots_.provide_outputs();
   if (std::exchange(arena_, arena) != arena) replays_.clear();
-  const Executor& executor = replays_.find(slots_, arena, probe);
+  // A profile is of the replay, and the ranks of a job meet as they look for theirs.
+  const bool captures =
+      !std::exchange(skips_capture_, false) || probe != nullptr || step_.rendezvous.attend;
+  const Executor& executor =
+      captures ? replays_.find(slots_, arena, probe) : replays_.uncaptured(slots_, arena, probe);
 
   backend::Stream& stream = *device_.compute_stream().impl();
   note_writes_to_fixed_buffers(step_);

@@ -25,6 +25,9 @@ class BoundStep {
   void run(std::span<const Tensor> inputs, std::span<const Tensor> destinations, std::byte* arena,
            Probe* probe, std::vector<Tensor>& results, bool& launched);
 
+  /// Has the next step launch its nodes one by one, if it need not be captured for another reason.
+  void skip_first_capture() { skips_capture_ = true; }
+
   /// Has the next step capture its launches again.
   void drop_replays() { replays_.clear(); }
 
@@ -34,6 +37,7 @@ class BoundStep {
   IoSlots slots_;
   Replays replays_;
   std::byte* arena_ = nullptr;
+  bool skips_capture_ = false;
 };
 
 }  // namespace reprise::runtime

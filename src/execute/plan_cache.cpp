@@ -97,7 +97,12 @@ void PlanCache::add_entry(std::span<const InputSpec> specs) {
   Fingerprint print = options_->fixed_body ? Fingerprint() : Fingerprint(recorded);
   entry.variants.emplace_back(
       *device_, prepare_step(*device_, std::move(recorded), specs, *options_), std::move(print));
-  if (std::erase(dropped_, entry.specs) > 0 && capacity_ < kMostEntries) ++capacity_;
+  const bool comes_back = std::erase(dropped_, entry.specs) > 0;
+  if (comes_back && capacity_ < kMostEntries) ++capacity_;
+  // Among so many shapes, a new one may never come again, and so has to earn its graph.
+  if (!comes_back && entries_.size() >= kLeastEntries && device_->id().kind != DeviceKind::cpu) {
+    entry.variants.front().step.skip_first_capture();
+  }
   entries_.push_front(std::move(entry));
   drop_least_recent();
 }

@@ -22,8 +22,7 @@ const Executor& Replays::find(Slots& slots, std::byte* arena, Probe* probe) {
     if (stage_restless_slots(slots)) {
       found = look_up(slots);
     } else if (bindings_.back().last_call + kRecentCalls > calls_) {
-      if (probe != nullptr) probe->delayed = true;
-      return uncaptured_.emplace(*step_, wanted_, *device_, probe, Executor::Launches::one_by_one);
+      return uncaptured(slots, arena, probe);
     }
     if (found == bindings_.end() && bindings_.size() == capacity_) bindings_.pop_back();
   }
@@ -34,6 +33,13 @@ const Executor& Replays::find(Slots& slots, std::byte* arena, Probe* probe) {
   }
   bindings_.front().last_call = calls_;
   return find_executor(bindings_.front(), probe);
+}
+
+const Executor& Replays::uncaptured(const Slots& slots, std::byte* arena, Probe* probe) {
+  wanted_.arena = arena;
+  (void)look_up(slots);
+  if (probe != nullptr) probe->delayed = true;
+  return uncaptured_.emplace(*step_, wanted_, *device_, probe, Executor::Launches::one_by_one);
 }
 
 std::list<Replays::Binding>::iterator Replays::look_up(const Slots& slots) {

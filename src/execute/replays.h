@@ -44,6 +44,9 @@ class Replays {
   /// The result serves until the next call.
   [[nodiscard]] const Executor& find(Slots& slots, std::byte* arena, Probe* probe);
 
+  /// Likewise, but it builds no replay and keeps nothing.
+  [[nodiscard]] const Executor& uncaptured(const Slots& slots, std::byte* arena, Probe* probe);
+
   void clear() { bindings_.clear(); }
 
  private:

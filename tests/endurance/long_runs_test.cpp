@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <filesystem>
 #include <fstream>
 #include <functional>
@@ -163,6 +164,45 @@ TEST_P(ApartLongRuns, AThousandProgramsLeaveMemoryFlat) {
     }
   };
   EXPECT_THAT(what_grows(device, 50, 1000, make_and_drop), IsEmpty());
+}
+
+// Caches fill up and start again, so the gauges are compared by their peaks.
+TEST_P(ApartLongRuns, AThousandLengthsLeaveMemoryFlat) {
+  constexpr std::int64_t kLengths = 2000;
+  constexpr std::int64_t kWidth = 16;
+  const Device device = open();
+  const Linear layer(device, "layer", {.inputs = kWidth, .outputs = kWidth});
+  AdamW optimizer(layer.parameters());
+  std::int64_t recordings = 0;
+  Program step = device.record([&](const Tensor& x) {
+    ++recordings;
+    const Tensor heads = reshape(layer(x), {1, 1, -1, kWidth});
+    const Tensor mixed = attention(heads, heads, heads, {.causal = true});
+    Tensor loss = mean(mixed * mixed);
+    optimizer.step(gradients(loss, layer.parameters()));
+    return loss;
+  });
+  const std::vector<Gauge> gauges = gauges_of(device);
+  // The longest comes first, and then every other one, shuffled.
+  const auto peaks_from = [&](std::int64_t first) {
+    std::vector<std::int64_t> peaks(gauges.size());
+    for (std::int64_t turn = first; turn < first + kLengths / 2; ++turn) {
+      const std::int64_t length = 16 + kLengths - turn * 761 % kLengths;
+      EXPECT_TRUE(std::isfinite(step(full(device, {length, kWidth}, 0.5)).item()));
+      for (std::size_t index = 0; index < gauges.size(); ++index) {
+        peaks[index] = std::max(peaks[index], static_cast<std::int64_t>(gauges[index].read()));
+      }
+    }
+    return peaks;
+  };
+  const std::vector<std::int64_t> before = peaks_from(0);
+  const std::vector<std::int64_t> after = peaks_from(kLengths / 2);
+  EXPECT_EQ(recordings, kLengths);
+  for (std::size_t index = 0; index < gauges.size(); ++index) {
+    if (gauges[index].shared) continue;
+    EXPECT_LE(after[index], before[index] + before[index] / 50 + gauges[index].slack)
+        << gauges[index].name;
+  }
 }
 
 TEST_P(ApartLongRuns, EagerEpochsWithQueuesAndCheckpointsLeaveMemoryFlat) {
