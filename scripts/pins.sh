@@ -86,9 +86,12 @@ browser_pins=(
 # The lists of packages come from PyPI.
 python_pins=(pip python=3.12 uv=0.12.21)
 python_packages=(
+  accelerate==1.16.0
   jax==0.12.2
+  lightning==2.6.6
   "$nanobind_pin"
   numpy==2.5.5
+  peft==0.22.0
   pytest==9.2.0
   timm==1.0.32
   transformers==5.27.1

@@ -43,17 +43,20 @@ class MemoryOverTime {
 
   [[nodiscard]] std::span<const Lifetime> temporaries() const { return temporaries_; }
 
-  // The stage from `first` that is as long as it can be, within a part that has this `end`.
-  [[nodiscard]] Stage longest_stage(NodeId first, NodeId end) const {
+  // The end of the longest stage from `first`, within a part that has this `end`.
+  [[nodiscard]] NodeId longest_fit(NodeId first, NodeId end) const {
     NodeId fitting = first + 1;
     for (NodeId beyond = end + 1, tried = end; fitting + 1 < beyond;
          tried = (fitting + beyond) / 2) {
       const auto [held_bytes, own_bytes] = footprint(first, tried);
       (held_bytes + own_bytes <= limit_bytes_ ? fitting : beyond) = tried;
     }
-    return {.first = first,
-            .end = fitting,
-            .room_bytes = limit_bytes_ - footprint(first, fitting).held_bytes};
+    return fitting;
+  }
+
+  [[nodiscard]] std::size_t room(NodeId first, NodeId end) const {
+    const auto [held_bytes, own_bytes] = footprint(first, end);
+    return std::max(limit_bytes_, held_bytes + own_bytes) - held_bytes;
   }
 
  private:
@@ -130,14 +133,16 @@ void take_nodes(Stage& stage, Graph& whole) {
 }  // namespace
 
 Stages cut_into_stages(Graph graph, std::span<const NodeId> pauses,
-                       std::span<const BufferId> results) {
+                       std::span<const BufferId> results, bool frees_early) {
   const MemoryOverTime memory(graph, results);
   std::vector<Stage> stages;
   for (std::size_t part = 0; part <= pauses.size(); ++part) {
     const auto end = static_cast<NodeId>(part < pauses.size() ? pauses[part] : graph.nodes.size());
     for (NodeId first = part == 0 ? 0 : pauses[part - 1] + 1; first < end;
          first = stages.back().end) {
-      stages.emplace_back(memory.longest_stage(first, end)).part = part;
+      const NodeId own_end = frees_early ? memory.longest_fit(first, end) : end;
+      stages.push_back(
+          {.first = first, .end = own_end, .part = part, .room_bytes = memory.room(first, own_end)});
     }
   }
   std::vector<std::size_t> block_bytes = fill_blocks(graph, stages, memory.temporaries());

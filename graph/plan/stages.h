@@ -30,9 +30,10 @@ struct Stages {
   std::vector<std::size_t> block_bytes;
 };
 
-/// Cuts `graph` at its `pauses`, which are nodes in order and are left out, and wherever else that
-/// lowers the peak by much. The host makes each of `results` just before its first stage.
+/// Cuts `graph` at its `pauses`, which are nodes in order and are left out. If it `frees_early`, it
+/// also cuts wherever that lowers the peak by much. The host makes each of `results` just before
+/// its first stage.
 [[nodiscard]] Stages cut_into_stages(Graph graph, std::span<const NodeId> pauses,
-                                     std::span<const BufferId> results);
+                                     std::span<const BufferId> results, bool frees_early);
 
 }  // namespace reprise::graph

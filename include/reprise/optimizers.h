@@ -181,4 +181,9 @@ class AdamW : public Optimizer {
                  const StepOptions& step_options = {}, SourceLine where = SourceLine::current());
 };
 
+/// The 2-norm of all elements of floating `tensors`, at least one, as a float32 scalar from one
+/// node. It is for clipping, and has no gradient.
+[[nodiscard]] Tensor total_norm(const std::vector<Tensor>& tensors,
+                                SourceLine where = SourceLine::current());
+
 }  // namespace reprise

@@ -91,10 +91,17 @@ struct StagedStep {
   std::vector<std::size_t> block_bytes;
 };
 
+struct StageOptions {
+  /// Also ends a stage where the host could then free much memory. A host that keeps its blocks
+  /// from step to step gains nothing by that.
+  bool frees_early = true;
+};
+
 /// Runs `body` once, and plans the step. Nothing runs on the device but what tunes kernels or
 /// evaluates constants. The step cannot have collectives, kept tensors or a memory budget.
 [[nodiscard]] StagedStep plan_in_stages(const Device& device,
                                         const std::function<void(const Host&)>& body,
-                                        const ProgramOptions& options = {});
+                                        const ProgramOptions& options = {},
+                                        const StageOptions& staging = {});
 
 }  // namespace reprise

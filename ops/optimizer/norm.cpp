@@ -8,9 +8,12 @@
 #include "base/strides.h"
 #include "ops/formula/copy.h"
 #include "ops/kernel/parallel.h"
+#include "reprise/error.h"
+#include "reprise/optimizers.h"
 #include "tensor/history.h"
 
-namespace reprise::ops {
+namespace reprise {
+namespace ops {
 namespace {
 
 constexpr std::int64_t kChunkSize = 8192;
@@ -77,4 +80,15 @@ Tensor joint_norm(const Call& call, std::span<const Tensor> tensors) {
   return call.apply(make_op(JointNorm{}), inputs, Layout::dense({}));
 }
 
-}  // namespace reprise::ops
+}  // namespace ops
+
+Tensor total_norm(const std::vector<Tensor>& tensors, SourceLine where) {
+  if (tensors.empty()) throw InvalidArgument("total_norm: there are no tensors");
+  const runtime::Call call("total_norm", tensors, where);
+  for (const Tensor& tensor : tensors) {
+    if (!is_floating(tensor.dtype())) call.reject(to_string(tensor.layout()) + " is not floating");
+  }
+  return ops::joint_norm(call, tensors);
+}
+
+}  // namespace reprise

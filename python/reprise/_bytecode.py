@@ -9,6 +9,7 @@ _GLOBAL_LOADS = {"LOAD_GLOBAL", "LOAD_NAME"}
 _CELL_LOADS = {"LOAD_DEREF", "LOAD_CLASSDEREF", "LOAD_FROM_DICT_OR_DEREF"}
 _ATTRIBUTE_LOADS = {"LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR", "IMPORT_FROM"}
 _STORES = {"STORE_GLOBAL", "STORE_NAME", "STORE_DEREF", "STORE_ATTR"}
+_DELETIONS = {"DELETE_GLOBAL", "DELETE_DEREF", "DELETE_ATTR"}
 _BOOKKEEPING = {"EXTENDED_ARG", "SWAP", "ROT_TWO", "PUSH_NULL", "NOP"}
 _COLLECTING = {"append", "add", "extend"}
 
@@ -28,6 +29,7 @@ class Reads(NamedTuple):
     keys: frozenset[object]
     # The modules that it imports by itself.
     imports: frozenset[str]
+    stores: frozenset[str]
 
 
 @functools.lru_cache(maxsize=4096)
@@ -60,6 +62,7 @@ def reads_of(code: CodeType) -> Reads:
         whole=frozenset(whole),
         keys=frozenset(keys),
         imports=named_by({"IMPORT_NAME"}),
+        stores=named_by(_STORES | _DELETIONS),
     )
 
 

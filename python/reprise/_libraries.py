@@ -22,11 +22,6 @@ def is_library(namespace: Mapping[str, Any]) -> bool:
     return package in sys.stdlib_module_names or not _uses_reprise(package)
 
 
-def is_library_class(cls: type) -> bool:
-    module = sys.modules.get(cls.__module__)
-    return module is not None and is_library(vars(module))
-
-
 @functools.cache
 def _uses_reprise(package: str) -> bool:
     ours = {id(x) for x in (sys.modules["reprise"], *filter(callable, vars(_core).values()))}

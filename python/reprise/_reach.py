@@ -16,7 +16,7 @@ import sys
 import threading
 import types
 import weakref
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,7 +24,7 @@ import numpy as np
 from reprise import _core
 from reprise._bytecode import Reads, reads_of
 from reprise._host_state import Probe, is_number_in_torch, probe_of
-from reprise._libraries import is_library, is_library_class
+from reprise._libraries import is_library
 
 ABSENT = object()
 SCALARS = (bool, int, float, complex, str, bytes, type(None), enum.Enum, np.generic)
@@ -42,7 +42,7 @@ _LIFE_CYCLE = {"__init__", "__new__", "__post_init__", "__del__", "__repr__", "_
 _GETTERS = {contextvars.ContextVar: "get", threading.Event: "is_set", weakref.ref: "__call__"}
 _VIEWS_OF_DICTIONARIES = {types.MappingProxyType, *map(type, ({}.keys(), {}.values(), {}.items()))}
 # The name of a value that counts as used, and as a whole, whatever the code says.
-_ANY = "*"
+ANY = "*"
 
 
 class Access(enum.IntEnum):
@@ -63,7 +63,10 @@ class Slot(NamedTuple):
     # As a message shows it.
     path: str = ""
     # The variable or attribute by which code comes to it.
-    name: str = _ANY
+    name: str = ANY
+
+    def as_it_is(self) -> "Slot":
+        return Slot(self.access, self.holder, self.key, self.read(), self.path, self.name)
 
     def read(self) -> Any:
         try:
@@ -85,7 +88,7 @@ class Reach(NamedTuple):
 
 
 def reach_of(function: object, left_out: Collection[types.CodeType]) -> Reach:
-    walk = _Walk(left_out)
+    walk = Walk(left_out)
     walk.run(function)
     # What the code only counts or collects in does not matter, unless `+=` writes a tensor there.
     matters = [slot for slot in walk.slots if slot.name in walk.used or _has_tensor(slot.value)]
@@ -108,102 +111,117 @@ def _is_data(container: Any) -> bool:
     return len(container) > _MOST_LAYERS or not (type(first) is _core.Tensor or callable(first))
 
 
-class _Walk:
+class Walk:
+    """Visits a value once the code that was read so far names the way to it."""
+
     def __init__(self, left_out: Collection[types.CodeType]) -> None:
         self.slots: list[Slot] = []
         self.probes: list[Probe] = []
         # Code that is left out still uses what the rest counts for it.
-        self.used = {_ANY}.union(*(reads_of(code).used for code in left_out))
+        self.used = {ANY}.union(*(reads_of(code).used for code in left_out))
         self._left_out = left_out
         self._pending: collections.deque[Callable[[], None]] = collections.deque()
         self._seen: dict[Hashable, object] = {}
         # What the code so far does, such as ("attribute", "scale"), and what waits for the rest.
-        self._facts: set[Hashable] = {("whole", _ANY), ("attribute", "__wrapped__")}
+        self._facts: set[Hashable] = {("whole", ANY), ("attribute", "__wrapped__")}
         self._waiting: dict[Hashable, list[Callable[[], None]]] = collections.defaultdict(list)
 
     def run(self, function: object) -> None:
-        self._follow(function, "self")
-        while self._pending and len(self.slots) < _MOST_SLOTS:
+        self.follow(function, "self")
+        self.catch_up(_MOST_SLOTS)
+
+    def catch_up(self, most_slots: float) -> None:
+        while self._pending and len(self.slots) < most_slots:
             self._pending.popleft()()
 
-    def _is_new(self, thing: object, *how: Hashable) -> bool:
+    def knows(self, fact: Hashable) -> bool:
+        return fact in self._facts
+
+    def is_library(self, namespace: Mapping[str, Any]) -> bool:
+        return is_library(namespace)
+
+    def is_library_class(self, cls: type) -> bool:
+        module = sys.modules.get(cls.__module__)
+        return module is not None and self.is_library(vars(module))
+
+    def is_new(self, thing: object, *how: Hashable) -> bool:
         key = (id(thing), *how)
         is_new = key not in self._seen
         self._seen[key] = thing
         return is_new
 
-    def _learn(self, kind: str, names: Iterable[object]) -> None:
+    def learn(self, kind: str, names: Iterable[object]) -> None:
         for fact in {(kind, name) for name in names} - self._facts:
             self._facts.add(fact)
             self._pending.extend(self._waiting.pop(fact, ()))
 
-    def _once(self, fact: Hashable, action: Callable[[], None]) -> None:
+    def once(self, fact: Hashable, action: Callable[[], None]) -> None:
         (self._pending if fact in self._facts else self._waiting[fact]).append(action)
 
-    def _follow(self, value: Any, path: str, name: str = _ANY, is_item: bool = False) -> None:
+    def follow(self, value: Any, path: str, name: str = ANY, is_item: bool = False) -> None:
         cls = type(value)
         is_plain = value is ABSENT or cls is _core.Tensor or issubclass(cls, SCALARS)
         # A container counts under each name by which it is reached.
-        if not is_plain and self._is_new(value, issubclass(cls, dict | list) and (name, is_item)):
-            self._pending.append(lambda: self._visit(value, path, name, is_item))
+        if not is_plain and self.is_new(value, issubclass(cls, dict | list) and (name, is_item)):
+            self._pending.append(lambda: self.visit(value, path, name, is_item))
 
-    def _watch(self, slot: Slot, is_item: bool = False) -> None:
-        if self._is_new(slot.holder, slot.access, slot.key, slot.name):
-            self.slots.append(slot := slot._replace(value=slot.read()))
-            self._follow(slot.value, slot.path, slot.name, is_item)
+    def watch(self, slot: Slot, is_item: bool = False) -> None:
+        if self.is_new(slot.holder, slot.access, slot.key, slot.name):
+            self.slots.append(slot := slot.as_it_is())
+            self.follow(slot.value, slot.path, slot.name, is_item)
 
-    def _watch_attribute(self, slot: Slot, is_reflected: bool = False) -> None:
-        self._once(("attribute", slot.name), lambda: self._watch(slot))
+    def watch_attribute(self, slot: Slot, is_reflected: bool = False) -> None:
+        self.once(("attribute", slot.name), lambda: self.watch(slot))
         # So that `optimizer.step()` does not make a counter called `step` matter.
-        self._once(("method", slot.name), lambda: self._watch_unless_scalar(slot))
+        self.once(("method", slot.name), lambda: self._watch_unless_scalar(slot))
         if is_reflected:
-            self._once(("reflection", True), lambda: self._watch(slot._replace(name=_ANY)))
+            self.once(("reflection", True), lambda: self.watch(slot._replace(name=ANY)))
 
     def _watch_unless_scalar(self, slot: Slot) -> None:
         value = slot.read()
         if value is None or not issubclass(type(value), SCALARS):
-            self._watch(slot)
+            self.watch(slot)
 
-    def _visit(self, value: Any, path: str, name: str, is_item: bool) -> None:
+    def visit(self, value: Any, path: str, name: str, is_item: bool) -> None:
         cls = type(value)
         if probe := probe_of(value):
             self.probes.append(probe)
         if issubclass(cls, types.FunctionType):
-            self._visit_function(value)
+            self.visit_function(value)
         elif issubclass(cls, types.MethodType | types.BuiltinMethodType):
-            self._follow(value.__self__, "self", name, is_item=True)
-            self._follow(getattr(value, "__func__", None), path)
+            self.follow(value.__self__, "self", name, is_item=True)
+            self.follow(getattr(value, "__func__", None), path)
         elif issubclass(cls, functools.partial | functools.partialmethod):
-            self._follow((value.func, value.args, value.keywords), path)
+            self.follow((value.func, value.args, value.keywords), path)
         elif issubclass(cls, staticmethod | classmethod):
-            self._follow(value.__func__, path)
+            self.follow(value.__func__, path)
         elif issubclass(cls, property):
-            self._follow(value.fget, path)
+            self.follow(value.fget, path)
         elif issubclass(cls, types.ModuleType):
-            self._visit_module(value)
+            self.visit_module(value)
         elif issubclass(cls, type):
-            self._visit_class(value, constructs=True)
+            self.visit_class(value, constructs=True)
         elif issubclass(cls, np.ndarray | array.array):
             if value.itemsize * np.size(value) <= _MOST_ARRAY_BYTES:
-                self._watch(Slot(Access.CONTENTS, value, "tobytes", None, path, name))
+                self.watch(Slot(Access.CONTENTS, value, "tobytes", None, path, name))
         elif cls in _GETTERS:
-            self._watch(Slot(Access.CONTENTS, value, _GETTERS[cls], None, path, name))
+            self.watch(Slot(Access.CONTENTS, value, _GETTERS[cls], None, path, name))
         elif is_number_in_torch(value):
-            self._watch(Slot(Access.CONTENTS, value, "item", None, path, name))
+            self.watch(Slot(Access.CONTENTS, value, "item", None, path, name))
         elif cls in _VIEWS_OF_DICTIONARIES:
-            self._follow(gc.get_referents(value)[0], path)
+            self.follow(gc.get_referents(value)[0], path)
         elif cls is _core.Program:
-            self._follow(value.__wrapped__, path)
+            self.follow(value.__wrapped__, path)
         else:
             if issubclass(cls, Iterator):
                 # Its place cannot be read, so it counts as moving whenever the body runs.
-                self._once(("global", "next"), lambda: self.probes.append(object))
+                self.once(("global", "next"), lambda: self.probes.append(object))
             if issubclass(cls, dict | list | tuple | set | collections.deque):
-                self._visit_container(value, path, name, is_item)
+                self.visit_container(value, path, name, is_item)
             if cls not in (dict, list, tuple, set):
-                self._visit_instance(value, path)
+                self.visit_instance(value, path)
 
-    def _visit_function(self, function: types.FunctionType) -> None:
+    def visit_function(self, function: types.FunctionType) -> None:
         if function.__code__ in self._left_out:
             return
         cells = {
@@ -212,15 +230,15 @@ class _Walk:
                 function.__code__.co_freevars, function.__closure__ or (), strict=True
             )
         }
-        if is_library(function.__globals__):
+        if self.is_library(function.__globals__):
             # A decorator holds what it wraps.
             for wrapped in filter(callable, map(Slot.read, cells.values())):
-                self._follow(wrapped, function.__name__)
+                self.follow(wrapped, function.__name__)
             return
         # A notebook's reload replaces the code.
-        self._watch(Slot(Access.ATTRIBUTE, function, "__code__"))
-        self._follow((function.__defaults__, function.__kwdefaults__), function.__name__)
-        self._visit_namespace(vars(function), function.__name__)
+        self.watch(Slot(Access.ATTRIBUTE, function, "__code__"))
+        self.follow((function.__defaults__, function.__kwdefaults__), function.__name__)
+        self.visit_namespace(vars(function), function.__name__)
         codes = [function.__code__]
         for code in codes:
             inner = (x for x in code.co_consts if type(x) is types.CodeType)
@@ -228,58 +246,60 @@ class _Walk:
             self._visit_code(reads_of(code), cells, function)
 
     def _visit_code(self, reads: Reads, cells: dict[str, Slot], owner: types.FunctionType) -> None:
-        self.used |= reads.used
         for name in reads.cells & cells.keys():
-            self._watch(cells[name])
-        namespace = owner.__globals__
-        by_string = reads.attributes & namespace.keys() if "globals" in reads.globals else set()
-        for name in reads.globals | by_string:
-            if name in namespace or name not in vars(builtins):
-                self._watch(Slot(Access.KEY, namespace, name, None, name, name))
-        for name in reads.imports:
-            self._follow(sys.modules.get(name), name)
-        self._learn("global", reads.globals)
-        self._learn("attribute", reads.attributes)
-        self._learn("method", reads.methods)
-        self._learn("whole", reads.whole)
-        self._learn("key", reads.keys)
-        self._learn(
+            self.watch(cells[name])
+        self.visit_globals(reads, owner.__globals__)
+        self.learn(
             "reflection", [bool(_REFLECTION & (reads.globals | reads.attributes | reads.methods))]
         )
 
-    def _visit_module(self, module: types.ModuleType) -> None:
+    def visit_globals(self, reads: Reads, namespace: dict[str, Any]) -> None:
+        self.used |= reads.used
+        by_string = reads.attributes & namespace.keys() if "globals" in reads.globals else set()
+        for name in reads.globals | by_string:
+            if name in namespace or name not in vars(builtins):
+                self.watch(Slot(Access.KEY, namespace, name, None, name, name))
+        for name in reads.imports:
+            self.follow(sys.modules.get(name), name)
+        self.learn("global", reads.globals)
+        self.learn("attribute", reads.attributes)
+        self.learn("method", reads.methods)
+        self.learn("whole", reads.whole)
+        self.learn("key", reads.keys)
+
+    def visit_module(self, module: types.ModuleType) -> None:
         namespace = vars(module)
-        is_ours = not is_library(namespace)
+        is_ours = not self.is_library(namespace)
         if is_ours:
-            self._once(("reflection", True), lambda: self._watch(Slot(Access.LENGTH, namespace, 0)))
+            self.once(("reflection", True), lambda: self.watch(Slot(Access.LENGTH, namespace, 0)))
         for name, value in list(namespace.items()):
             # A library is only searched for its random generator and the environment.
             is_method = type(value) in (types.BuiltinMethodType, types.MethodType)
             leads_on = type(value) is types.ModuleType or value is os.environ
             if is_ours or leads_on or (is_method and probe_of(value.__self__)):
                 path = f"{module.__name__}.{name}"
-                self._watch_attribute(Slot(Access.KEY, namespace, name, None, path, name))
+                self.watch_attribute(Slot(Access.KEY, namespace, name, None, path, name))
 
-    def _visit_class(self, cls: type, constructs: bool) -> None:
+    def visit_class(self, cls: type, constructs: bool) -> None:
         for base in cls.__mro__:
-            if not self._is_new(base, "members", constructs) or is_library_class(base):
+            if not self.is_new(base, "members", constructs) or self.is_library_class(base):
                 continue
             namespace = vars(base)
-            self._watch(Slot(Access.LENGTH, namespace, None))
+            self.watch(Slot(Access.LENGTH, namespace, None))
             for name, value in list(namespace.items()):
                 slot = Slot(Access.ITEM, namespace, name, None, f"{base.__name__}.{name}", name)
                 if not (name.startswith("__") and name.endswith("__")):
-                    self._watch_attribute(slot, is_reflected=not callable(value))
+                    self.watch_attribute(slot, is_reflected=not callable(value))
                 elif type(value) is types.FunctionType and (constructs or name not in _LIFE_CYCLE):
-                    self._watch(slot._replace(name=_ANY))
+                    self.watch(slot._replace(name=ANY))
 
-    def _visit_container(self, value: Any, path: str, name: str, is_item: bool) -> None:
+    def visit_container(self, value: Any, path: str, name: str, is_item: bool) -> None:
         def watch_item(access: Access, key: object) -> None:
-            self._watch(Slot(access, value, key, None, f"{path}[{key!r}]", name), is_item=True)
+            self.watch(Slot(access, value, key, None, f"{path}[{key!r}]", name), is_item=True)
 
         def watch_all() -> None:
             if not isinstance(value, tuple):
-                self._watch(Slot(Access.LENGTH, value, None, None, path, name))
+                self.watch(Slot(Access.LENGTH, value, None, None, path, name))
             if _is_data(value):
                 return
             if isinstance(value, dict):
@@ -287,48 +307,48 @@ class _Walk:
                     watch_item(Access.KEY, key)
             elif isinstance(value, tuple | set):
                 for index, item in enumerate(list(value)):
-                    self._follow(item, f"{path}[{index}]", name, is_item=True)
+                    self.follow(item, f"{path}[{index}]", name, is_item=True)
             else:
                 for index in range(len(value)):
                     watch_item(Access.ITEM, index)
             if isinstance(value, set):
-                self._watch(Slot(Access.CONTENTS, value, "__repr__", None, path, name))
+                self.watch(Slot(Access.CONTENTS, value, "__repr__", None, path, name))
 
         if type(value) is not dict or is_item:
             watch_all()
             return
-        self._once(("whole", name), watch_all)
+        self.once(("whole", name), watch_all)
         for key in list(value) if len(value) <= _MOST_LAYERS else ():
             if type(key) in (str, int):
-                self._once(("key", key), functools.partial(watch_item, Access.KEY, key))
+                self.once(("key", key), functools.partial(watch_item, Access.KEY, key))
 
-    def _visit_instance(self, value: Any, path: str) -> None:
+    def visit_instance(self, value: Any, path: str) -> None:
         cls = type(value)
-        self._visit_class(cls, constructs=False)
+        self.visit_class(cls, constructs=False)
         if issubclass(cls, _core.Optimizer):  # Its schedule.
-            self._follow(tuple(x for x in gc.get_referents(value) if x is not cls), path)
+            self.follow(tuple(x for x in gc.get_referents(value) if x is not cls), path)
         # A library's own code may read any of them, as a settings object's does.
-        is_opaque = is_library_class(cls) and any(
+        is_opaque = self.is_library_class(cls) and any(
             hasattr(cls, name) for name in ("__getattr__", "__getitem__")
         )
         for base in cls.__mro__:
             for name, member in vars(base).items() if "__slots__" in vars(base) else ():
                 if type(member) is types.MemberDescriptorType:
                     slot = Slot(Access.ATTRIBUTE, value, name, None, f"{path}.{name}", name)
-                    self._watch_attribute(slot, is_reflected=True)
+                    self.watch_attribute(slot, is_reflected=True)
         try:
             is_local = issubclass(cls, threading.local)
             namespace = vars(value) if is_local else object.__getattribute__(value, "__dict__")
         except AttributeError:
             return
         if is_opaque:
-            self._follow(namespace, path)
+            self.follow(namespace, path)
         elif isinstance(namespace, dict):
             # A new attribute may hide one of the class, or be asked for with `hasattr`.
-            self._watch(Slot(Access.LENGTH, namespace, None))
-            self._visit_namespace(namespace, path)
+            self.watch(Slot(Access.LENGTH, namespace, None))
+            self.visit_namespace(namespace, path)
 
-    def _visit_namespace(self, namespace: dict[str, Any], path: str) -> None:
+    def visit_namespace(self, namespace: dict[str, Any], path: str) -> None:
         for name in list(namespace):
             slot = Slot(Access.KEY, namespace, name, None, f"{path}.{name}", name)
-            self._watch_attribute(slot, is_reflected=True)
+            self.watch_attribute(slot, is_reflected=True)

@@ -61,7 +61,7 @@ class Watch:
         return {
             index: (slot, new)
             for index, (slot, new) in enumerate(now)
-            if not _is_same(slot.value, new)
+            if not is_same(slot.value, new)
         }
 
     def _refresh(self, changes: dict[int, tuple[Slot, Any]]) -> None:
@@ -77,7 +77,7 @@ class Watch:
             self._reach = self._current()._replace(slots=slots)
 
 
-def _is_same(old: Any, new: Any) -> bool:
+def is_same(old: Any, new: Any) -> bool:
     if old is new:
         return True
     if type(old) is not type(new) or type(old) not in (int, float, str, bytes):

@@ -42,14 +42,16 @@ struct Expire {
 };
 
 std::pair<std::vector<PythonStage>, std::vector<std::size_t>> plan(
-    const Device& device, const nb::typed<nb::callable, nb::object(PythonHost)>& body) {
+    const Device& device, const nb::typed<nb::callable, nb::object(PythonHost)>& body,
+    bool frees_early) {
   const ReleasedGil released;
-  StagedStep step = plan_in_stages(device, [&](const Host& host) {
+  const auto with_host = [&](const Host& host) {
     const HeldGil gil;
     const nb::object own = nb::cast(PythonHost(host));
     const std::unique_ptr<PythonHost, Expire> lease(nb::cast<PythonHost*>(own));
     invoke(body, nb::make_tuple(own));
-  });
+  };
+  StagedStep step = plan_in_stages(device, with_host, {}, {.frees_early = frees_early});
   std::vector<PythonStage> stages;
   stages.reserve(step.stages.size());
   for (Stage& stage : step.stages) stages.push_back({device, std::move(stage)});
@@ -102,10 +104,11 @@ void bind_stages(nb::module_& module) {
             self.stage.run(pointers);
           },
           "addresses"_a, WithoutGil(), "Enqueues it, with an address for each of `memories`.");
-  module.def("plan_in_stages", &plan, "device"_a, "body"_a,
+  module.def("plan_in_stages", &plan, "device"_a, "body"_a, nb::kw_only(), "frees_early"_a = true,
              R"(Plans a step for a framework that owns its memory and runs some of it itself.
 
-It returns the stages, and the size of each block. Blocks are numbered after the host's memories.)");
+It returns the stages, and the size of each block. Blocks are numbered after the host's memories.
+With `frees_early`, a stage also ends where the host could then free much memory.)");
 }
 
 }  // namespace reprise::python

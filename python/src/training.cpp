@@ -172,6 +172,9 @@ PythonSchedule to_python(Schedule schedule) {
 
 void bind_schedules(nb::module_& module) {
   module.def(
+      "total_norm", [](const std::vector<Tensor>& tensors) { return total_norm(tensors, Call()); },
+      "tensors"_a, "The 2-norm of all elements of floating tensors. It has no gradient.");
+  module.def(
       "constant_schedule",
       [](std::int64_t warmup_steps) {
         return to_python(constant_schedule(warmup_steps, caller()));

@@ -115,7 +115,8 @@ class StagePlanner {
 };
 
 StagedStep plan_stages(const Device& device, RecordedStep recorded,
-                       std::span<const BufferId> memories, const ProgramOptions& options) {
+                       std::span<const BufferId> memories, const ProgramOptions& options,
+                       const StageOptions& staging) {
   check_suits_stages(recorded, options);
   const Rewriting rewriting(device, options, recorded);
   Dump dump;
@@ -129,8 +130,8 @@ StagedStep plan_stages(const Device& device, RecordedStep recorded,
   for (const IoSlot& output : recorded.boundary.outputs) results.push_back(output.buffer);
   const std::vector<graph::NodeId> pauses = pauses_of(graph);
   const auto buffer_count = static_cast<BufferId>(graph.buffers.size());
-  auto [stages, block_bytes] =
-      graph::cut_into_stages(graph::make_names_unique(std::move(graph)), pauses, results);
+  auto [stages, block_bytes] = graph::cut_into_stages(graph::make_names_unique(std::move(graph)),
+                                                      pauses, results, staging.frees_early);
 
   std::unordered_map<BufferId, std::size_t> numbers;
   for (const BufferId buffer : memories) numbers.emplace(buffer, numbers.size());
@@ -208,7 +209,7 @@ void Stage::run(std::span<void* const> addresses) const {
 }
 
 StagedStep plan_in_stages(const Device& device, const std::function<void(const Host&)>& body,
-                          const ProgramOptions& options) {
+                          const ProgramOptions& options, const StageOptions& staging) {
   RecordingMark::refuse("planning a step in stages");
   claim_for_process(device.id().kind);
   std::vector<graph::BufferId> memories;
@@ -220,7 +221,7 @@ StagedStep plan_in_stages(const Device& device, const std::function<void(const H
   };
   runtime::RecordedStep recorded = runtime::record_step(device, with_host, {}, options,
                                                         std::make_shared<runtime::ProgramLink>());
-  return runtime::plan_stages(device, std::move(recorded), memories, options);
+  return runtime::plan_stages(device, std::move(recorded), memories, options, staging);
 }
 
 }  // namespace reprise

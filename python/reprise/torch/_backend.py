@@ -4,7 +4,8 @@ AOTAutograd turns the user's code into a forward and a backward graph of ATen op
 aliasing, autocast and the values saved between the two. From there a graph goes this way:
 
     once:                        _pairs, _draws → partition
-    once for each set of sizes:  _division → _recording → Reprise's pipeline → _assembly
+    once, if its sizes vary:     _padding
+    once for each range:         _division → _recording → Reprise's pipeline → _assembly
 
 The two graphs of training are recorded as one step, unless PyTorch must see each saved value.
 """
@@ -32,18 +33,20 @@ from reprise.torch._overlap import (
     check_written_inputs,
     check_written_views,
 )
+from reprise.torch._padded_calls import PaddedCalls
+from reprise.torch._padded_steps import MAX_STEPS
 from reprise.torch._pairs import rewrite_pairs
+from reprise.torch._progress import progress
 from reprise.torch._saved_values import (
     count_saved_numbers,
     find_cargo,
+    first_saved,
     mark_saved_values,
+    save_a_blank,
     save_copies_of_written_inputs,
 )
 from reprise.torch._sizes import Symbols
 from reprise.torch._step import PendingBackward, Step
-
-# How many sets of sizes of one graph keep their plans. The least recently used is dropped.
-MAX_STEPS = 8
 
 _BACKWARD = "reprise_backward"
 
@@ -68,6 +71,7 @@ class CompiledGraph:
             return Step(Division(module, bound, phase), second)
 
         self._symbols = symbols
+        self._backward = backward
         self.step_for = step_for
         # The step empties it, so that it can free its inputs.
         _private.take_inputs_as_list(self)
@@ -79,6 +83,11 @@ class ForwardGraph(CompiledGraph):
     def __init__(self, module: fx.GraphModule, backward: fx.GraphModule | None = None) -> None:
         super().__init__(module, rp.Phase.forward, backward)
         self._overlap = OverlapGuard(module.graph, _private.written_inputs())
+        # A backward graph that runs apart could not know how its forward graph was padded.
+        is_whole = self._backward is not None or first_saved(module.graph) is None
+        self._padded = None
+        if is_whole and self._symbols.names:
+            self._padded = PaddedCalls(module, self._backward, self._symbols)
 
     def __call__(self, inputs: list[Any]) -> Sequence[Any]:
         sizes = self._symbols.read(inputs)
@@ -88,6 +97,9 @@ class ForwardGraph(CompiledGraph):
         with_backward = not _private.has_saved_tensors_hooks()
         # The graph holds autocast's casts already.
         with _private.without_autocast():
+            may_pad = with_backward or self._backward is None
+            if self._padded and may_pad and (call := self._padded.step_for(sizes)):
+                return call.run(inputs)
             return self.step_for(sizes, with_backward).run(inputs)
 
 
@@ -158,11 +170,18 @@ def _take_draws_of_backward(backward: fx.GraphModule) -> None:
 
 
 def _partition(
-    joint: fx.GraphModule, inputs: Any, *, takes_draws: bool, num_fwd_outputs: int, **options: Any
+    joint: fx.GraphModule,
+    inputs: Any,
+    *,
+    takes_draws: bool,
+    may_join: bool,
+    num_fwd_outputs: int,
+    **options: Any,
 ) -> tuple[fx.GraphModule, fx.GraphModule]:
     _private.tag_custom_gradients(filter(is_draw, joint.graph.nodes))
     # PyTorch runs the two parts of a region itself, and has no keyed ops.
-    takes_draws = takes_draws and not _private.is_nested_region(inputs)
+    if _private.is_nested_region(inputs):
+        takes_draws = may_join = False
     draws = _rewrite(joint, _private.learned_joint_inputs(inputs), takes_draws=takes_draws)
     forward, backward = _private.partition(
         joint,
@@ -176,6 +195,8 @@ def _partition(
     draws.draw_key_in(forward)
     if takes_draws:
         _take_draws_of_backward(backward)
+    if may_join and Symbols(forward.graph).names:
+        save_a_blank(forward, backward, first=num_fwd_outputs)
     save_copies_of_written_inputs(forward, backward.graph, first=num_fwd_outputs)
     mark_saved_values(forward.graph, first=num_fwd_outputs)
     forward.meta[_BACKWARD] = backward
@@ -229,13 +250,17 @@ def backend(
         fw_compiler=functools.partial(_compile_forward, may_join=may_join),
         bw_compiler=lambda graph, _: BackwardGraph(graph),
         inference_compiler=functools.partial(_compile_inference, takes_draws=takes_draws),
-        partition_fn=functools.partial(_partition, takes_draws=takes_draws),
+        partition_fn=functools.partial(_partition, takes_draws=takes_draws, may_join=may_join),
         decompositions=decompositions(),
         keep_inference_input_mutations=True,
     )
     try:
         check_written_views(module.graph)
-        with _private.aot_settings(), _private.tracing_with(REPLACEMENTS):
+        with (
+            progress("tracing the graph"),
+            _private.aot_settings(),
+            _private.tracing_with(REPLACEMENTS),
+        ):
             compiled: Callable[..., Any] = compile_graph(module, example_inputs)
     except OverlapError as error:
         return run_eagerly(module, str(error))

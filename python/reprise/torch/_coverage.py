@@ -98,5 +98,6 @@ def describe_refusals(refusals: Mapping[fx.Node, str], phase: rp.Phase) -> list[
         if not is_pick(node) and node.target is not draw_key:
             line = source_line(node)
             source = f"{Path(line[0]).name}:{line[1]}" if line else ""
-            fallbacks.append(Fallback(op_name(node), reason, phase, module_path(node), source))
+            own_phase = node.meta.get("phase", phase)
+            fallbacks.append(Fallback(op_name(node), reason, own_phase, module_path(node), source))
     return fallbacks

@@ -9,9 +9,8 @@ from torch import fx
 import reprise as rp
 from reprise.torch import _coverage
 from reprise.torch._host_numbers import move_host_numbers
-from reprise.torch._nodes import first_operand, is_pick, op_name, written_operands
+from reprise.torch._nodes import first_operand, has_effects, is_pick, op_name, written_operands
 from reprise.torch._parts import cut, find_floating
-from reprise.torch._private import ASSERTIONS
 from reprise.torch._running_statistics import update_in_place
 from reprise.torch._sizes import Bindings, with_sizes
 from reprise.torch._support import find_refusals, main_device
@@ -21,20 +20,27 @@ from reprise.torch._templates import use_templates
 class Division:
     """A copy of a traced graph that has forms, and its calls in parts."""
 
-    def __init__(self, module: fx.GraphModule, sizes: Bindings, phase: rp.Phase) -> None:
+    def __init__(
+        self, module: fx.GraphModule, sizes: Bindings, phase: rp.Phase, *, in_order: bool = False
+    ) -> None:
+        """AOTAutograd's graphs write their inputs last, and every op means the values from before.
+
+        In a graph that is `in_order`, an op reads what the ops before it have written.
+        """
         self.module = module
+        self.in_order = in_order
         self.phase = phase
         self.graph = graph = with_sizes(module, sizes)
         for copy in graph.find_nodes(op="call_function", target=torch.ops.aten.copy_.default):
             copy.replace_all_uses_with(first_operand(copy))
         use_templates(graph)
         move_host_numbers(module, graph)
-        graph.eliminate_dead_code(lambda node: node.target in ASSERTIONS or node.is_impure())
+        graph.eliminate_dead_code(has_effects)
         update_in_place(graph)
 
         self.inputs = graph.find_nodes(op="placeholder")
         self.device = main_device(graph)
-        refusals = find_refusals(graph, self.device)
+        refusals = find_refusals(graph, self.device, in_order=in_order)
         self.floating = find_floating(graph, refusals)
         self.parts = cut(graph, refusals, self.floating)
         self.in_reprise = {node for part in self.parts if part.in_reprise for node in part.nodes}

@@ -30,6 +30,9 @@ aten = torch.ops.aten
 # So many numbers are set aside for each op, whose lowering may draw more than once.
 _NUMBERS_PER_OP = 256
 
+# In a node's meta. Nodes with the same number are one draw, which a checkpoint has repeated.
+DRAW_NUMBER = "reprise_draw_number"
+
 
 class Draws:
     """The draws of a graph that Reprise makes, and their key.
@@ -47,14 +50,22 @@ class Draws:
         gpus = {x.device for x in values if isinstance(x, Tensor) and x.is_cuda}
         # With several GPUs, the forward and the backward graph may not run on the same one.
         self._device = None if len(gpus) > 1 else next(iter(gpus), torch.device("cpu"))
-        drawing = (node for node in ops if _draws(node))
-        self._numbers = {node: index * _NUMBERS_PER_OP for index, node in enumerate(drawing)}
+        drawing = (node for node in ops if draws(node))
+        self._numbers = {
+            node: node.meta.get(DRAW_NUMBER, index) * _NUMBERS_PER_OP
+            for index, node in enumerate(drawing)
+        }
         inputs = graph.find_nodes(op="placeholder")
         self._learned = {inputs[index] for index in learned}
         if _private.is_deterministic() or _private.is_cudnn_deterministic():
             # Attention then has another kernel for a learned mask. A value that a reentrant
             # checkpoint computes before this graph needs a gradient only in the second run.
             self._learned |= {x for x in inputs if _is_floating(x.meta.get("val"))}
+
+    @property
+    def key(self) -> fx.Node | None:
+        """The input that has the key, if any draw was taken."""
+        return self._key
 
     def take(self, node: fx.Node) -> tuple[fx.Node, int] | None:
         """Returns the key and the number of an op's draw, unless that has to stay in PyTorch."""
@@ -125,8 +136,8 @@ class Draws:
         )
 
     def _add_key(self, beside: Any) -> fx.Node:
-        inputs = self._graph.find_nodes(op="placeholder")
-        later = (x for x in self._graph.nodes if x not in inputs or _private.is_gradient_input(x))
+        nodes = self._graph.nodes
+        later = (x for x in nodes if x.op != "placeholder" or _private.is_gradient_input(x))
         with self._graph.inserting_before(next(later)):
             key = self._graph.placeholder("random_key")
         with beside.fake_mode:
@@ -134,7 +145,8 @@ class Draws:
         return key
 
 
-def _draws(node: fx.Node) -> bool:
+def draws(node: fx.Node) -> bool:
+    """Returns whether the op takes random numbers with these arguments."""
     if not is_draw(node):
         return False
     given = named_arguments(node)

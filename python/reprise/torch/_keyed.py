@@ -23,6 +23,10 @@ def draw_key(device: torch.device) -> Tensor:
     return torch.randint(2**63 - 1, KEY_SHAPE, device=device)
 
 
+def draw_key_into(key: Tensor) -> None:
+    key.random_(2**63 - 1)
+
+
 # Even if nothing uses the key, the generator moves on.
 fx.node.has_side_effect(draw_key)
 

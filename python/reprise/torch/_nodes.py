@@ -1,13 +1,15 @@
 """Questions about the nodes of an FX graph, and edits to them."""
 
+import functools
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import fx
 
-from reprise.torch._private import schema_of
+from reprise.torch._host_calls import HostCall
+from reprise.torch._private import ASSERTIONS, schema_of
 
 aten = torch.ops.aten
 
@@ -16,17 +18,33 @@ def op_name(node: fx.Node) -> str:
     """Returns the op's name without its overload, as PyTorch's profiler has it: "aten::mm"."""
     if schema := schema_of(node.target):
         return str(schema.name)
+    if isinstance(node.target, HostCall):
+        return node.target.name
     return str(getattr(node.target, "__name__", node.target))
+
+
+class _Facts(NamedTuple):
+    """Of an op. PyTorch's bindings take long to tell them."""
+
+    defaults: dict[str, Any]
+    written: tuple[int, ...]
+    is_draw: bool
+
+
+@functools.lru_cache(4096)
+def _facts_of(target: Any) -> _Facts:
+    given = schema.arguments if (schema := schema_of(target)) else []
+    return _Facts(
+        {argument.name: argument.default_value for argument in given},
+        tuple(index for index, argument in enumerate(given) if argument.is_write),
+        torch.Tag.nondeterministic_seeded in getattr(target, "tags", ()),
+    )
 
 
 def named_arguments(node: fx.Node) -> dict[str, Any]:
     """Returns every argument of an ATen op in the order of its schema, defaults included."""
-    return {
-        argument.name: node.args[index]
-        if index < len(node.args)
-        else node.kwargs.get(argument.name, argument.default_value)
-        for index, argument in enumerate(schema_of(node.target).arguments)
-    }
+    defaults = _facts_of(node.target).defaults
+    return defaults | dict(zip(defaults, node.args, strict=False)) | node.kwargs
 
 
 def arguments(node: fx.Node) -> tuple[Any, ...]:
@@ -53,11 +71,18 @@ def outputs_of(graph: fx.Graph) -> Sequence[fx.node.Argument]:
 def written_operands(node: fx.Node) -> list[fx.Node]:
     """Returns the operands that the op changes in place."""
     written: list[fx.Node] = []
-    if (schema := schema_of(node.target)) and schema.is_mutable:
-        for argument, value in zip(schema.arguments, arguments(node), strict=True):
-            if argument.is_write:
-                fx.map_arg(value, written.append)
+    if isinstance(node.target, HostCall):
+        fx.map_arg([node.args[index] for index in node.target.writes], written.append)
+    elif schema_of(node.target) and (positions := _facts_of(node.target).written):
+        fx.map_arg([arguments(node)[index] for index in positions], written.append)
     return written
+
+
+def has_effects(node: fx.Node) -> bool:
+    """Returns whether the node must stay although nothing uses its value."""
+    if isinstance(node.target, HostCall):
+        return node.target.has_effects or bool(node.target.writes)
+    return node.target in ASSERTIONS or bool(node.is_impure())
 
 
 def is_pick(node: fx.Node) -> bool:
@@ -72,7 +97,7 @@ def picks(node: fx.Node, index: int) -> list[fx.Node]:
 
 def is_draw(node: fx.Node) -> bool:
     """Returns whether the op may take numbers from PyTorch's generator."""
-    return torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
+    return schema_of(node.target) is not None and _facts_of(node.target).is_draw
 
 
 def is_view(node: fx.Node) -> bool:
@@ -87,6 +112,15 @@ def memory_of(node: fx.Node) -> fx.Node:
     while is_view(node):
         node = first_operand(node)
     return node
+
+
+def holding(graph: fx.Graph, constants: object) -> Any:
+    """Returns a module with the graph and its constants, and none of the code, which is slow."""
+    module = torch.nn.Module()
+    module.graph = graph
+    for node in graph.find_nodes(op="get_attr"):
+        setattr(module, node.target, getattr(constants, node.target))
+    return module
 
 
 def insert_before(node: fx.Node, target: Callable[..., Any], *args: Any, **meta: Any) -> fx.Node:

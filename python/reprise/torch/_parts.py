@@ -9,6 +9,7 @@ from torch import fx
 from reprise.torch._forms import known_form
 from reprise.torch._nodes import (
     first_operand,
+    has_effects,
     is_draw,
     is_pick,
     is_view,
@@ -87,5 +88,5 @@ def cut(graph: fx.Graph, refused: Container[fx.Node], floating: Container[fx.Nod
 def _may_have_effects(node: fx.Node) -> bool:
     """Draws of random numbers are among them, and so is whatever another library defines."""
     if op_name(node).startswith("aten::"):
-        return bool(node.is_impure())
+        return has_effects(node)
     return not is_pick(node)

@@ -1,4 +1,4 @@
-"""Every name of PyTorch's that it does not promise to keep. No other module uses one.
+"""Every name of PyTorch's that it does not promise to keep. Only `_private_tracing` has more.
 
 Most are looked up at import, so that a release which lacks one says so before anything runs.
 """

@@ -117,7 +117,7 @@ class Recorder:
             self._in_place[node] = tensor, len(self.memories)
             self.memories.append(memory)
         tensor, _ = self._in_place[node]
-        if not any(
+        if graph.in_order or not any(
             user in graph.in_reprise and node in written_operands(user) for user in node.users
         ):
             return tensor
@@ -143,9 +143,10 @@ class Recorder:
 
 @contextlib.contextmanager
 def _scope(graph: Division, node: fx.Node) -> Iterator[None]:
-    is_repeat = graph.phase == rp.Phase.backward and _private.is_checkpointed(node)
+    phase = node.meta.get("phase", graph.phase)
+    is_repeat = phase == rp.Phase.backward and _private.is_checkpointed(node)
     with (
-        rp.Scope(module_path(node), phase=graph.phase, source=source_line(node)),
+        rp.Scope(module_path(node), phase=phase, source=source_line(node)),
         rp.Recomputation() if is_repeat else contextlib.nullcontext(),
     ):
         yield

@@ -4,7 +4,7 @@ PyTorch's partitioner picks them. Where the two graphs are planned as one step, 
 Reprise reads are left to its pipeline, and one tensor carries the step's memory in their place.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,6 +19,7 @@ from reprise.torch._nodes import memory_of, outputs_of, written_operands
 
 _ONLY_SAVED = "reprise_only_saved"
 _FIRST_SAVED = "reprise_first_saved"
+_COMMON = "reprise_common"
 _CARGO = "reprise_cargo"
 # It has no elements, and more axes than any tensor that Reprise would save.
 _CARRIER_SHAPE = (0,) * (MAX_RANK + 1)
@@ -51,6 +52,39 @@ def mark_saved_values(forward: fx.Graph, first: int) -> None:
         if isinstance(node, fx.Node):
             node.meta[_ONLY_SAVED] = True
     forward.output_node().meta[_FIRST_SAVED] = first
+
+
+def mark_as_common(node: fx.Node, key: object) -> None:
+    """Says that both graphs get one tensor for their inputs with this key."""
+    node.meta[_COMMON] = key
+
+
+def save_a_blank(forward: fx.GraphModule, backward: fx.GraphModule, first: int) -> None:
+    """Saves a value that nothing reads, so that there is a place for the carrier."""
+    values = (node.meta.get("val") for node in forward.graph.nodes)
+    like = max((x for x in values if isinstance(x, Tensor)), key=lambda x: x.is_cuda)
+    with forward.graph.inserting_before(forward.graph.output_node()):
+        options = {"dtype": torch.float32, "device": like.device}
+        blank = forward.graph.call_function(torch.ops.aten.zeros.default, ([],), options)
+    with like.fake_mode:
+        blank.meta["val"] = torch.zeros([], **options)
+    outputs = outputs_of(forward.graph)
+    forward.graph.output_node().update_arg(0, (*outputs[:first], blank, *outputs[first:]))
+    with backward.graph.inserting_before(
+        list(backward.graph.nodes)[count_saved_numbers(backward.graph)]
+    ):
+        backward.graph.placeholder("blank").meta["val"] = blank.meta["val"]
+    forward.recompile()
+    backward.recompile()
+
+
+def saved_positions(forward: fx.Graph, backward: fx.Graph) -> dict[int, int]:
+    """Returns the forward graph's output for each of the backward graph's saved tensors."""
+    outputs = list(enumerate(outputs_of(forward)))[first_saved(forward) :]
+    tensors = (
+        i for i, x in outputs if isinstance(x, fx.Node) and isinstance(x.meta.get("val"), Tensor)
+    )
+    return dict(enumerate(tensors, count_saved_numbers(backward)))
 
 
 def first_saved(graph: fx.Graph) -> int | None:
@@ -106,9 +140,10 @@ class Handover:
         others = [*outputs[:first], *(value for value in outputs[first:] if value not in ours)]
         seen = {memory_of(value) for value in others if isinstance(value, fx.Node)}
         private = {node: value for node, value in saved.items() if memory_of(value) not in seen}
-        return Handover(
-            private, {node: value for node, value in saved.items() if node not in private}
-        )
+        shared = {node: value for node, value in saved.items() if node not in private}
+        common = {node.meta[_COMMON]: node for node in forward.inputs if _COMMON in node.meta}
+        shared |= {x: common[x.meta[_COMMON]] for x in backward.inputs if _COMMON in x.meta}
+        return Handover(private, shared)
 
     @property
     def stand_ins(self) -> int:
@@ -121,6 +156,10 @@ def carrier_of(cargo: object, device: torch.device) -> Tensor:
     carrier = torch.empty(_CARRIER_SHAPE, dtype=torch.uint8, device=device)
     setattr(carrier, _CARGO, cargo)
     return carrier
+
+
+def wrap_cargo(carrier: Tensor, wrap: Callable[[Any], object]) -> None:
+    setattr(carrier, _CARGO, wrap(getattr(carrier, _CARGO)))
 
 
 def find_cargo(inputs: Sequence[Any], first: int, traced_count: int) -> Any:

@@ -11,7 +11,7 @@ from reprise.torch._forms import Form
 # A number for each SymPy symbol.
 Bindings = dict[Any, float]
 
-_NUMBER_TYPES: dict[type, Callable[[Any], Any]] = {
+NUMBER_TYPES: dict[type, Callable[[Any], Any]] = {
     torch.SymInt: int,
     torch.SymFloat: float,
     torch.SymBool: bool,
@@ -33,7 +33,7 @@ class Symbols:
                 self._note(value, index, None)
 
     def _note(self, value: Any, index: int, axis: int | None) -> None:
-        if type(value) in _NUMBER_TYPES and value.node.expr.is_Symbol:
+        if type(value) in NUMBER_TYPES and value.node.expr.is_Symbol:
             self._places.setdefault(value.node.expr, (index, axis))
 
     def includes(self, other: "Symbols") -> bool:
@@ -47,9 +47,20 @@ class Symbols:
             for index, axis in self._places.values()
         )
 
+    @property
+    def names(self) -> list[Any]:
+        """The SymPy symbols, in the order of `read`."""
+        return list(self._places)
+
     def bind(self, values: Sequence[float]) -> Bindings:
         """Pairs what `read` returned with the symbols."""
         return dict(zip(self._places, values, strict=True))
+
+
+def is_symbolic(value: object) -> bool:
+    """Returns whether it is a tensor with a size that is no plain number."""
+    sizes = value.shape if isinstance(value, torch.Tensor) else ()
+    return any(not isinstance(n, int) and not n.node.expr.is_Integer for n in sizes)
 
 
 def with_sizes(module: fx.GraphModule, bindings: Bindings) -> fx.Graph:
@@ -61,7 +72,7 @@ def with_sizes(module: fx.GraphModule, bindings: Bindings) -> fx.Graph:
         value = node.meta.get("val")
         if node.op == "get_attr":
             value = getattr(module, node.target, None)
-        number = evaluate.number(value) if type(value) in _NUMBER_TYPES else None
+        number = evaluate.number(value) if type(value) in NUMBER_TYPES else None
         if number is None or node.op == "placeholder":
             copies[node] = graph.node_copy(node, copies.__getitem__)
             copies[node].meta["form"] = evaluate.form(value)
@@ -76,9 +87,10 @@ class _Evaluator:
     def __init__(self, bindings: Bindings) -> None:
         self._bindings = bindings
         self._known: dict[Any, Any] = {}
+        self._forms: dict[int, Form | None] = {}
 
     def number(self, value: Any) -> Any:
-        convert = _NUMBER_TYPES.get(type(value))
+        convert = NUMBER_TYPES.get(type(value))
         if convert is None:
             return value
         expression = value.node.expr
@@ -89,6 +101,11 @@ class _Evaluator:
         return None if result is None else convert(result)
 
     def form(self, value: Any) -> Form | None:
+        if id(value) not in self._forms:
+            self._forms[id(value)] = self._new_form(value)
+        return self._forms[id(value)]
+
+    def _new_form(self, value: Any) -> Form | None:
         if not isinstance(value, torch.Tensor) or value.layout != torch.strided:
             return None
         if value.is_neg() or value.is_nested:

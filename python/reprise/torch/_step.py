@@ -8,12 +8,14 @@ from torch import Tensor, fx
 
 import reprise as rp
 from reprise.torch import _coverage, _private
+from reprise.torch._arena import place_in_arena
 from reprise.torch._assembly import Assembly, Staged
 from reprise.torch._devices import Settings, open_device, tf32_switches
 from reprise.torch._division import Division
 from reprise.torch._forms import Expected, known_form
 from reprise.torch._launch import allocator_of_block, allocator_of_result
 from reprise.torch._nodes import outputs_of
+from reprise.torch._progress import progress
 from reprise.torch._recording import ALIGNMENT_BYTES, Memory, Recorder
 from reprise.torch._saved_values import Handover, carrier_of, count_saved_numbers, first_saved
 from reprise.torch._twins import BACKWARD
@@ -24,9 +26,16 @@ Strides = tuple[int, ...]
 class Step:
     """It has a plan for each stream, setting and set of strides that it meets."""
 
-    def __init__(self, graph: Division, backward: Division | None = None) -> None:
-        """It leaves `backward` to a step of its own if planning the two together gains nothing."""
+    def __init__(
+        self, graph: Division, backward: Division | None = None, *, uses_arena: bool = False
+    ) -> None:
+        """It leaves `backward` to a step of its own if planning the two together gains nothing.
+
+        If it `uses_arena`, its results last until the next such step, and each input has the same
+        strides at every call.
+        """
         self.graph = graph
+        self.uses_arena = uses_arena
         self.backward: Division | None = None
         self.handover = Handover({}, {})
         if backward is not None and backward.device == graph.device:
@@ -41,22 +50,34 @@ class Step:
             for index in self._tensors
             if graph.phase == rp.Phase.backward
         }
+        self._may_be_strided = [] if uses_arena else self._tensors
         self._plans: dict[tuple[Settings, tuple[Strides, ...]], _Plan] = {}
+
+    @property
+    def settings(self) -> Settings:
+        """What a call would run with now."""
+        return Settings.current(self.graph.device, self._tf32_switches)
 
     def run(self, inputs: list[Any]) -> Sequence[Any]:
         """Returns the graph's outputs, and leaves `inputs` empty."""
-        settings = Settings.current(self.graph.device, self._tf32_switches)
+        settings = self.settings
         if not settings.is_current:
             with settings.made_current():
                 return self.run(inputs)
         for index, expected in self._unguarded.items():
             inputs[index] = expected.convert(inputs[index])
-        key = (settings, tuple([inputs[index].stride() for index in self._tensors]))
-        plan = self._plans.get(key)
-        if plan is None:
-            plan = self._plans[key] = _Plan(self, settings, inputs)
+        plan = self.prepare(settings, inputs)
         _coverage.note_run(self.graph.coverage)
         return plan.run(inputs)
+
+    def prepare(self, settings: Settings, inputs: Sequence[Any]) -> "_Plan":
+        """Does all of a call that comes before any tensor changes."""
+        key = (settings, tuple([inputs[index].stride() for index in self._may_be_strided]))
+        plan = self._plans.get(key)
+        if plan is None:
+            with progress("planning the step and tuning its kernels"):
+                plan = self._plans[key] = _Plan(self, settings, inputs)
+        return plan
 
     def plan(
         self, device: rp.Device, inputs: Sequence[Any]
@@ -73,7 +94,7 @@ class Step:
                 recorder.hand_over(self.handover, self.graph, self.backward)
                 recorder.record(self.backward)
 
-        stages, block_bytes = rp.plan_in_stages(device, record)
+        stages, block_bytes = rp.plan_in_stages(device, record, frees_early=not self.uses_arena)
         return recorders[0], stages, block_bytes
 
     def _join(self, backward: Division) -> None:
@@ -106,8 +127,11 @@ class _Plan:
         allocators = {
             i: allocator_of_result(one) for i, one in enumerate(memories) if one.is_result
         }
-        for number, size_bytes in enumerate(block_bytes, len(memories)):
-            allocators[number] = allocator_of_block(size_bytes, on_cpu)
+        if step.uses_arena:
+            allocators |= place_in_arena(settings, memories, stages, block_bytes)
+        else:
+            for number, size_bytes in enumerate(block_bytes, len(memories)):
+                allocators[number] = allocator_of_block(size_bytes, on_cpu)
         staged = Staged(recorded, stages, allocators, waits_for=device if on_cpu else None)
         assembly = Assembly(step.graph, staged, step.graph.inputs)
         self._backward = None

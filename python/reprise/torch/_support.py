@@ -1,5 +1,6 @@
 """Decides which nodes Reprise runs, by trying each on a device that runs nothing."""
 
+from collections.abc import Hashable
 from typing import Any
 
 import torch
@@ -8,8 +9,15 @@ from torch import fx
 import reprise as rp
 from reprise.torch._eager_checks import eager_refusal, is_worth_asking, small_operand
 from reprise.torch._forms import DTYPES, form_of, known_form
+from reprise.torch._host_calls import HostCall
 from reprise.torch._keyed import KEYED
-from reprise.torch._lowerings import LOWERINGS, UnsupportedError, lower, require
+from reprise.torch._lowerings import (
+    LOWERINGS,
+    SEE_THEIR_SURROUNDINGS,
+    UnsupportedError,
+    lower,
+    require,
+)
 from reprise.torch._nodes import (
     is_draw,
     is_pick,
@@ -28,10 +36,12 @@ def main_device(graph: fx.Graph) -> torch.device:
     return next((device for device in devices if device.type == "cuda"), torch.device("cpu"))
 
 
-def find_refusals(graph: fx.Graph, device: torch.device) -> dict[fx.Node, str]:
+def find_refusals(graph: fx.Graph, device: torch.device, *, in_order: bool) -> dict[fx.Node, str]:
     """Returns the calls that stay in PyTorch, each with the reason."""
     nowhere = rp.Device.open("cpu", plan_only=True)
     refusals: dict[fx.Node, str] = {}
+    # A model repeats its layers.
+    accepted: set[Hashable] = set()
     for node in graph.nodes:
         if not node.op.startswith("call_") or node.target is template:
             continue
@@ -39,17 +49,40 @@ def find_refusals(graph: fx.Graph, device: torch.device) -> dict[fx.Node, str]:
             if node.all_input_nodes[0] in refusals or node.all_input_nodes[0].op == "placeholder":
                 refusals[node] = "its op does"
             continue
+        if (question := _question(node)) in accepted:
+            continue
         try:
             _try(node, device, nowhere)
+            accepted.add(question)
         except (UnsupportedError, rp.InvalidArgument) as refusal:
             refusals[node] = str(refusal)
-    for node in _unsafe_writers(graph, refusals):
+    for node in [] if in_order else _unsafe_writers(graph, refusals):
         refusals.setdefault(node, "what it writes is in use elsewhere")
         refusals.update((user, "its op does") for user in node.users if is_pick(user))
     return refusals
 
 
+def _question(node: fx.Node) -> Hashable:
+    """Returns all that `_try` looks at, or the node itself if that includes its surroundings."""
+    results = [user for user in node.users if is_pick(user)] or [node]
+    forms = [(form_of(x), x.args[1] if is_pick(x) else None) for x in results]
+    is_plain = is_view(node) or all(
+        form and form.is_packed and not form.offset for form, _ in forms
+    )
+    if not is_plain or node.target in SEE_THEIR_SURROUNDINGS:
+        return node
+    given: list[Hashable] = []
+
+    def note(x: Any) -> None:
+        given.append((form_of(x), x.target is template) if isinstance(x, fx.Node) else (type(x), x))
+
+    shape = fx.node.map_aggregate((node.args, node.kwargs), note)
+    return node.target, repr(shape), *given, *forms
+
+
 def _try(node: fx.Node, device: torch.device, nowhere: rp.Device) -> None:
+    if isinstance(node.target, HostCall) and node.target not in LOWERINGS:
+        raise UnsupportedError(node.target.reason)
     tags = getattr(node.target, "tags", ())
     require(not is_draw(node), "it draws from PyTorch's generator")
     require(node.target in LOWERINGS, "Reprise has no such op")

@@ -73,7 +73,7 @@ TEST_P(Stages, AWrongListOfAddressesIsRefused) {
 
 TEST(StagedPlans, ALargeBackwardPassIsCutWhereThatLowersThePeak) {
   const Device device = Device::open("cpu", {.plan_only = true});
-  const auto stage_count = [&](std::int64_t width) {
+  const auto stage_count = [&](std::int64_t width, const StageOptions& staging = {}) {
     const auto body = [&](const Host& host) {
       std::vector<Tensor> weights;
       Tensor x = host.take(Layout::dense({width, width}));
@@ -85,10 +85,11 @@ TEST(StagedPlans, ALargeBackwardPassIsCutWhereThatLowersThePeak) {
       host.pause({});
       for (const Tensor& gradient : gradients(sum(x), weights)) host.give(gradient);
     };
-    return plan_in_stages(device, body).stages.size();
+    return plan_in_stages(device, body, {}, staging).stages.size();
   };
   EXPECT_EQ(stage_count(64), 2);
   EXPECT_GT(stage_count(4096), 2);
+  EXPECT_EQ(stage_count(4096, {.frees_early = false}), 2);
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-"""PyTorch's private names are in one module, which says so when a release lacks one."""
+"""PyTorch's private names are in two modules, which say so when a release lacks one."""
 
 import ast
 import re
@@ -69,10 +69,10 @@ def test_each_way_to_use_a_private_name_is_noticed(source):
     assert len(list(foreign_private_names(source))) == 1
 
 
-def test_only_one_module_uses_private_names():
+def test_only_two_modules_use_private_names():
     paths = sorted(PRIVATE_MODULE.parent.rglob("*.py"))
     users = [path.name for path in paths if any(foreign_private_names(path.read_text()))]
-    assert users == [PRIVATE_MODULE.name]
+    assert users == [PRIVATE_MODULE.name, "_private_tracing.py"]
 
 
 def test_a_missing_name_is_reported_with_the_versions(monkeypatch):

@@ -13,10 +13,25 @@ from reprise.torch._lowerings import (  # noqa: F401
     reductions,
     resizing,
     sorting,
+    updates,
     views,
     weight_norm,
 )
 from reprise.torch._lowerings.products import CONVOLUTIONS, PRODUCTS
-from reprise.torch._lowerings.registry import LOWERINGS, UnsupportedError, lower, require
+from reprise.torch._lowerings.registry import (
+    LOWERINGS,
+    SEE_THEIR_SURROUNDINGS,
+    UnsupportedError,
+    lower,
+    require,
+)
 
-__all__ = ["CONVOLUTIONS", "LOWERINGS", "PRODUCTS", "UnsupportedError", "lower", "require"]
+__all__ = [
+    "CONVOLUTIONS",
+    "LOWERINGS",
+    "PRODUCTS",
+    "SEE_THEIR_SURROUNDINGS",
+    "UnsupportedError",
+    "lower",
+    "require",
+]

@@ -22,6 +22,7 @@ def _zeros(call: Call, *_: Any) -> rp.Tensor:
 @lowers(
     *(aten.empty.memory_format, aten.empty_like.default, aten.new_empty.default),
     *(aten.empty_strided.default, aten.new_empty_strided.default),
+    sees_surroundings=True,
 )
 def _empty(call: Call, *_: Any) -> rp.Tensor:
     require(call.form.is_packed, "its result has gaps")

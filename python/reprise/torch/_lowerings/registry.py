@@ -20,6 +20,9 @@ Term = rp.Tensor | float
 
 LOWERINGS: dict[Any, Callable[..., Any]] = {}
 
+# Whether one of these is taken depends on more than its arguments and the forms of its results.
+SEE_THEIR_SURROUNDINGS: set[Any] = set()
+
 _FLOATING = (rp.DType.float32, rp.DType.bfloat16, rp.DType.float16)
 
 
@@ -65,10 +68,11 @@ class Call:
         return bool(picks(self.node, index))
 
 
-def lowers(*targets: Any) -> Callable[[Lowering], Lowering]:
+def lowers(*targets: Any, sees_surroundings: bool = False) -> Callable[[Lowering], Lowering]:
     """Registers a lowering. That of a twin serves for the twin's backward too."""
 
     def register(lowering: Lowering) -> Lowering:
+        SEE_THEIR_SURROUNDINGS.update(targets if sees_surroundings else ())
         for target in targets:
             LOWERINGS[target] = lowering
             if target in twins.BACKWARD:

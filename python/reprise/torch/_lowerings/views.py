@@ -67,13 +67,13 @@ def _covers(call: Call, shape: list[int], strides: list[int], offset: int | None
     )
 
 
-@lowers(aten.as_strided.default)
+@lowers(aten.as_strided.default, sees_surroundings=True)
 def _as_strided(call: Call, x: rp.Tensor, *view: Any) -> rp.Tensor:
     _covers(call, *view)
     return arranged(x, call.operand_form(0).strides).view(call.form.layout)
 
 
-@lowers(aten.as_strided_scatter.default)
+@lowers(aten.as_strided_scatter.default, sees_surroundings=True)
 def _as_strided_scatter(call: Call, _: rp.Tensor, source: rp.Tensor, *view: Any) -> rp.Tensor:
     _covers(call, *view)
     return arranged(source, view[1]).view(call.operand_form(0).layout)

@@ -1,0 +1,235 @@
+"""The recorded function: finds the trace that serves a call, or makes one."""
+
+import functools
+import threading
+import types
+import warnings
+from collections.abc import Callable
+from typing import Any, Generic, ParamSpec, TypeVar, overload
+
+import torch
+from torch import Tensor, nn
+
+import reprise as rp
+from reprise._reach import ABSENT, SCALARS, Access, Slot
+from reprise.torch import _profiling
+from reprise.torch._options import leaves_draws_to_pytorch
+from reprise.torch._progress import progress
+from reprise.torch._record.arguments import Arguments, History
+from reprise.torch._record.errors import Refusal
+from reprise.torch._record.gradients import Buffers
+from reprise.torch._record.replay import Replay
+from reprise.torch._record.tracing import Options, trace
+from reprise.torch._record.trees import OBJECT, is_argument_leaf, is_data
+
+Parameters = ParamSpec("Parameters")
+Result = TypeVar("Result")
+
+MAX_TRACES = 64
+# A trace takes as long as many steps. These allow 12 in a row, and one in four calls.
+_CHURN_OF_A_TRACE = 4
+_MOST_CHURN = 11 * (_CHURN_OF_A_TRACE - 1)
+
+# Tracing patches PyTorch's classes, so one thread traces at a time.
+_tracing = threading.RLock()
+_thread = threading.local()
+
+
+class Recorded(Generic[Parameters, Result]):
+    """What `record` returns. Calls from several threads take turns."""
+
+    def __init__(self, function: Callable[Parameters, Result], options: Options) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self.trace_count = 0
+        """How often the function has been traced."""
+        self._function = function
+        self._options = options
+        self._lock = threading.RLock()
+        self._replays: list[Replay] = []
+        self._variables: list[Slot] = []
+        self._history = History()
+        self._buffers = Buffers()
+        self._churn = 0
+        self._has_warned = False
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    def __call__(self, *args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
+        if getattr(_thread, "is_tracing", False):
+            return self._function(*args, **kwargs)
+        with self._lock:
+            _profiling.note_step()
+            self._churn = max(self._churn - 1, 0)
+            arguments = self._arguments(args, kwargs)
+            key = (arguments.keys, _surroundings())
+            cause, changes = "the first call, or arguments of another kind", None
+            for replay in self._replays:
+                if replay.key != key:
+                    continue
+                if (values := replay.values_for(arguments)) is None:
+                    cause = "" if changes is None else cause
+                elif not replay.has_same_gradients():
+                    cause = "gradients that are there or missing"
+                elif found := replay.watch.changes():
+                    changes = changes or (replay, found)
+                    cause = f"a change of {changes[1][0].path or 'an attribute'}"
+                elif not replay.has_same_tensors():
+                    cause = "a tensor of another shape, dtype or device"
+                else:
+                    self._prefer(replay)
+                    result: Result = replay.run(arguments, values)
+                    return result
+            return self._trace_and_run(args, kwargs, cause, changes)
+
+    def _arguments(self, args: Any, kwargs: Any) -> Arguments:
+        return Arguments([(args, kwargs), *(slot.read() for slot in self._variables)])
+
+    def _prefer(self, replay: Replay) -> None:
+        """The latest comes first, but behind any with fewer symbols, which needs no padding."""
+        if self._replays[:1] != [replay]:
+            others = (other for other in self._replays if other is not replay)
+            ordered = sorted([replay, *others], key=lambda one: one.symbol_count)
+            self._replays = (
+                ordered[:MAX_TRACES]
+                if replay in ordered[:MAX_TRACES]
+                else [*ordered[: MAX_TRACES - 1], replay]
+            )
+
+    def _trace_and_run(self, args: Any, kwargs: Any, cause: str, changes: Any) -> Any:
+        self._count_trace(cause)
+        same_key = self._arguments(args, kwargs).keys
+        latest = next((one for one in self._replays if one.key[0] == same_key), None)
+        if changes or latest:
+            self._adapt_to(*(changes or (latest, latest.watch.changes())))
+        arguments = self._arguments(args, kwargs)
+        with progress(
+            "tracing the step" + (f" again, for {cause or 'new sizes'}" if self.trace_count else "")
+        ):
+            replay = Replay(
+                self._trace(arguments), (arguments.keys, _surroundings()), self._buffers
+            )
+            values = replay.values_for(arguments)
+            assert values is not None, "a trace does not hold for its own call"
+            self._prefer(replay)
+            return replay.run(arguments, values)
+
+    def _count_trace(self, cause: str) -> None:
+        if self._churn > _MOST_CHURN and cause:
+            raise rp.InvalidState(
+                f"reprise.torch.record: the step is traced anew at almost every call, now for "
+                f"{cause}. Pass what changes as a tensor, or move its use out of the step"
+            )
+        if self._churn > _MOST_CHURN and not self._has_warned:
+            self._has_warned = True
+            warnings.warn(
+                "reprise.torch.record traces the step anew for almost every size or number that "
+                "it gets, as its Python depends on the exact value, say in a loop. Pad to a few "
+                "sizes, or pass a number as a tensor.",
+                stacklevel=4,
+            )
+        self._churn = min(self._churn + _CHURN_OF_A_TRACE, 2 * _MOST_CHURN)
+
+    def _adapt_to(self, replay: Replay, changes: list[Slot]) -> None:
+        """A variable whose number or tensor has changed is an argument from now on."""
+        variables = [slot for slot in changes if _may_be_argument(slot)]
+        for slot in variables:
+            old = Arguments([slot.value])
+            self._variables.append(slot._replace(value=None))
+            self._history.add(len(self._variables), old.keys[0], old.numbers)
+        if variables:
+            self._replays.clear()
+        elif any(isinstance(slot.value, Tensor | nn.Module) for slot in changes):
+            self._replays.remove(replay)  # It would keep what was replaced alive.
+
+    def _trace(self, arguments: Arguments) -> Any:
+        varying = self._history.varying(arguments)
+        are_sizes = [
+            isinstance(x, Tensor) for x in arguments.leaves for _ in getattr(x, "shape", [0])
+        ]
+        sizes_only = [
+            kind if is_size else None for kind, is_size in zip(varying, are_sizes, strict=True)
+        ]
+        attempts = list(dict.fromkeys(map(tuple, (varying, sizes_only, [None] * len(varying)))))
+        with _tracing:
+            _thread.is_tracing = True
+            try:
+                for attempt in attempts:
+                    self.trace_count += 1
+                    try:
+                        return trace(
+                            self._function, arguments, self._variables, attempt, self._options
+                        )
+                    except Exception as error:
+                        # Some of Python, and some ops, take no symbolic number.
+                        if isinstance(error, Refusal) or attempt is attempts[-1]:
+                            raise
+            finally:
+                _thread.is_tracing = False
+
+
+def _may_be_argument(slot: Slot) -> bool:
+    if slot.access not in (Access.KEY, Access.ITEM, Access.ATTRIBUTE) or isinstance(
+        slot.holder, Tensor
+    ):
+        return False
+    new = slot.read()
+    if isinstance(slot.holder, types.MappingProxyType) or slot.path.startswith("the optimizer's"):
+        return False
+    if new is ABSENT or (isinstance(new, SCALARS) and not is_argument_leaf(new)):
+        return False
+    return (is_argument_leaf(new) or is_data(new)) and not _has_objects(Arguments([new]).keys[0][0])
+
+
+def _has_objects(tree: Any) -> bool:
+    return tree[0] is OBJECT or (isinstance(tree[0], type) and any(map(_has_objects, tree[3])))
+
+
+def _surroundings() -> tuple[Any, ...]:
+    """The settings around a call that decide which ops it runs."""
+    return (
+        torch.is_grad_enabled(),
+        torch.is_inference_mode_enabled(),
+        torch.get_default_dtype(),
+        torch.is_autocast_enabled("cuda") and torch.get_autocast_dtype("cuda"),
+        torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu"),
+    )
+
+
+@overload
+def record(
+    function: Callable[Parameters, Result],
+    *,
+    keep_gradients: bool = ...,
+    fallback_random: bool = ...,
+) -> Recorded[Parameters, Result]: ...
+@overload
+def record(
+    *, keep_gradients: bool = ..., fallback_random: bool = ...
+) -> Callable[[Callable[Parameters, Result]], Recorded[Parameters, Result]]: ...
+def record(
+    function: Callable[..., Any] | None = None,
+    *,
+    keep_gradients: bool = False,
+    fallback_random: bool = False,
+) -> Any:
+    """Returns a function that does what `function` does, as one planned step.
+
+    `function` may hold `zero_grad`, the forward and the backward pass, clipping and the optimizer's
+    step. It is also a decorator, with or without options.
+
+    Gradients that an optimizer has used are not stored, unless `keep_gradients` is set. With
+    `fallback_random` PyTorch draws the random numbers, which are then those of eager code.
+    """
+    if function is None:
+        return functools.partial(
+            record, keep_gradients=keep_gradients, fallback_random=fallback_random
+        )
+    if not callable(function):
+        raise rp.InvalidArgument(
+            f"reprise.torch.record takes a function, not {type(function).__name__}"
+        )
+    return Recorded(
+        function, Options(keep_gradients, fallback_random or leaves_draws_to_pytorch(None))
+    )

@@ -1,0 +1,312 @@
+"""What the function does past the dispatcher: it is noted, put off until the replay, or refused."""
+
+import builtins
+import contextlib
+import inspect
+import itertools
+import time
+import traceback
+import types
+from collections.abc import Callable, Iterator
+from typing import Any, NoReturn
+
+import torch
+from torch import Tensor, nn
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LRScheduler
+from torch.optim.optimizer import register_optimizer_step_pre_hook
+
+from reprise.torch import _private
+from reprise.torch import _private_tracing as private
+from reprise.torch import _updates as updates
+from reprise.torch._expressions import SYMBOLIC
+from reprise.torch._record import known_values
+from reprise.torch._record.effects import Effect
+from reprise.torch._record.errors import refusal
+from reprise.torch._record.gradients import Gradients
+from reprise.torch._record.kernels import trace_kernels
+from reprise.torch._record.offsets import Offsets
+from reprise.torch._record.optimizers import Optimizers
+from reprise.torch._record.patches import Patches
+from reprise.torch._record.reads import Reads
+from reprise.torch._record.tracer import Tracer
+
+Function = Callable[..., Any]
+
+_PLAIN_TYPES = {torch.SymInt: 1, torch.SymFloat: 1.0, torch.SymBool: True}
+_OUTSIDE = "Do that outside the step, and pass what it needs as an argument"
+_CLOCKS = (
+    *(time.time, time.perf_counter, time.monotonic),
+    *(time.time_ns, time.perf_counter_ns, time.monotonic_ns),
+)
+
+
+def _refuse(problem: str, remedy: str) -> Callable[..., NoReturn]:
+    def refuse(*_: Any, **__: Any) -> NoReturn:
+        raise refusal(problem, remedy)
+
+    return refuse
+
+
+def _is_passed() -> bool:
+    """The tracer's own code runs without the dispatch mode, and on real or fake tensors."""
+    return _private.count_dispatch_modes() == 0 or _private.is_faking()
+
+
+class Interceptions:
+    def __init__(self, tracer: Tracer, gradients: Gradients) -> None:
+        self.reads = Reads(self._shadow_builtins)
+        self.optimizers = Optimizers(tracer, self.reads, gradients)
+        self.before: list[Effect] = []
+        """What must be done before the graph runs."""
+        self.after: list[Effect] = []
+        self._tracer = tracer
+        self._gradients = gradients
+        self._patches = Patches()
+        self._scalers: dict[int, torch.amp.GradScaler] = {}
+        self._scheduled: list[Optimizer] = []
+        self._intercepted: set[int] = set()
+        self._guards_clocks = False
+
+    @contextlib.contextmanager
+    def installed(self) -> Iterator[None]:
+        with self._patches as patches:
+            self._patch_tensors(patches)
+            self._patch_training(patches)
+            Offsets(self._tracer).install(patches)
+            trace_kernels(patches, self._tracer)
+            self._refuse_calls()
+            try:
+                yield
+            finally:
+                unfinished = [x for x in self._scalers.values() if private.unfinished_steps(x)]
+                for scaler in unfinished:
+                    private.unfinished_steps(scaler).clear()
+        if unfinished:
+            raise refusal("uses a GradScaler and does not call its update()", "Call it in the step")
+
+    def _refuse_calls(self) -> None:
+        refused = self.reads.refused
+        refused[inspect.unwrap(torch.manual_seed).__code__] = _refuse(
+            "sets a seed", "Set it before the call"
+        )
+        loader = torch.utils.data.DataLoader
+        refused[loader.__iter__.__code__] = _refuse("reads from a DataLoader", _OUTSIDE)
+        parallel = nn.parallel.DistributedDataParallel
+        advice = "Use torch.compile(backend='reprise') for such a model"
+        refused[parallel.forward.__code__] = _refuse("calls a DistributedDataParallel", advice)
+
+    # Tensors.
+
+    def _patch_tensors(self, patches: Patches) -> None:
+        patches.function(Tensor, "tolist", self._read_values)
+        for name in ("numpy", "data_ptr", "__array__", "__dlpack__"):
+            patches.function(Tensor, name, self._refuse_memory)
+        for name in ("__repr__", "__format__"):
+            patches.function(Tensor, name, self._refuse_text)
+        for cls in SYMBOLIC:
+            patches.attribute(cls, "__format__", lambda x, spec: format(_fixed(x), spec))
+        base = private.TensorBase
+        assign = patches.wrapped(base.data.__set__, self._assign_data)
+        patches.attribute(Tensor, "data", property(base.data.__get__, assign))
+        get = patches.wrapped(base.grad.__get__, lambda _, x: self._gradients.get(x))
+        put = patches.wrapped(base.grad.__set__, lambda _, x, value: self._gradients.set(x, value))
+        patches.attribute(Tensor, "grad", property(get, put, lambda x: put(x, None)))
+
+    def _read_values(self, original: Function, x: Tensor) -> Any:
+        if _is_passed():
+            return original(x)
+        with _private.outside_tracing():
+            value = known_values.value_of(self._tracer.node(x), self._tracer.constants)
+            if value is not None:
+                return original(value)
+        return x.item() if x.dim() == 0 else [row.tolist() for row in x]
+
+    def _refuse_memory(self, original: Function, x: Tensor, *args: Any, **kwargs: Any) -> Any:
+        if _is_passed():
+            return original(x, *args, **kwargs)
+        raise refusal(
+            f"calls {original.__name__}() on a tensor",
+            "Return the tensor and use it outside, or wrap that code in a torch.library.custom_op",
+        )
+
+    def _refuse_text(self, original: Function, x: Tensor, *args: Any, **kwargs: Any) -> Any:
+        if _is_passed():
+            return original(x, *args, **kwargs)
+        raise refusal("makes text of a tensor", "Pass the tensor itself to print, or return it")
+
+    def _assign_data(self, original: Function, x: Tensor, value: Tensor) -> None:
+        if _is_passed():
+            original(x, value)
+            return
+        with _private.outside_tracing():
+            self._tracer.rebind(x, self._tracer.alias(value))
+
+    # Optimizers and what goes with them.
+
+    def _patch_training(self, patches: Patches) -> None:
+        patches.function(Optimizer, "zero_grad", self._zero_gradients)
+        patches.function(nn.Module, "zero_grad", self._zero_gradients)
+        patches.function(*private.TOTAL_NORM, self._total_norm)
+        patches.function(*private.SCALER_START, self._start_scaler)
+        patches.function(*private.SCALER_STEP, _step_unless_overflowed)
+        for name in ("scale", "unscale_", "step", "update"):
+            patches.function(torch.amp.GradScaler, name, self._use_scaler)
+        pending = [LRScheduler]
+        for cls in pending:
+            pending += [one for one in cls.__subclasses__() if one not in pending]
+            for name, replacement in (("step", self._schedule), ("get_last_lr", self._last_rate)):
+                if name in vars(cls):
+                    patches.function(cls, name, replacement)
+        patches.enter_context(register_optimizer_step_pre_hook(self._before_step))
+
+    def _zero_gradients(self, original: Function, owner: Any, set_to_none: bool = True) -> None:
+        if isinstance(owner, Optimizer):
+            self.optimizers.watch_weights(owner)
+            weights = [x for group in owner.param_groups for x in group["params"]]
+        else:
+            weights = list(owner.parameters())
+        if not set_to_none:
+            original(owner, set_to_none)
+            return
+        # It reads none, so the trace holds whatever they were.
+        for weight in weights:
+            self._gradients.set(weight, None)
+
+    def _total_norm(
+        self, original: Function, tensors: Any, norm_type: float = 2.0, *args: Any, **kwargs: Any
+    ) -> Any:
+        tensors = [tensors] if isinstance(tensors, Tensor) else list(tensors)
+        checks = kwargs.get("error_if_nonfinite", args and args[0])
+        is_plain = (
+            len({(x.dtype, x.device) for x in tensors}) == 1 and tensors[0].element_size() <= 4
+        )
+        if checks or float(norm_type) != 2 or not is_plain or not tensors[0].is_floating_point():
+            return original(tensors, norm_type, *args, **kwargs)
+        tracer = self._tracer
+        with tracer.labelled("clipping"), _private.outside_tracing():
+            fake = tracer.fakes.empty((), (), torch.float32, tensors[0].device)
+            norm = tracer.results(tracer.add(updates.total_norm, (tracer.node(tensors),), {}, fake))
+        return norm.to(tensors[0].dtype)
+
+    def _start_scaler(self, original: Function, scaler: Any, device: torch.device) -> None:
+        with _private.outside_tracing():
+            original(scaler, device)
+        self.reads.accept(vars(scaler), private.SCALER_SETTINGS)
+
+    def _use_scaler(self, original: Function, scaler: Any, *args: Any, **kwargs: Any) -> Any:
+        if id(scaler) not in self._scalers:
+            self._scalers[id(scaler)] = scaler
+            for name in private.SCALER_SETTINGS:
+                self.reads.note(vars(scaler), name, "a setting of the GradScaler")
+        return original(scaler, *args, **kwargs)
+
+    def _before_step(self, optimizer: Optimizer, *_: Any) -> None:
+        if not self._patches.is_own_thread():
+            return
+        if optimizer in self._scheduled and optimizer in self.optimizers.stepped:
+            raise refusal(
+                "changes the learning rate between two steps of one optimizer",
+                "Record a function that makes one step",
+            )
+        self.optimizers.watch_hooks(optimizer)
+        cell = private.cell_of_step(optimizer)
+        if id(cell) not in self._intercepted:
+            self._intercepted.add(id(cell))
+            own_step = cell.cell_contents
+            cell.cell_contents = self._patches.wrapped(own_step, self._step)
+            self._patches.callback(setattr, cell, "cell_contents", own_step)
+
+    def _step(self, own_step: Function, optimizer: Optimizer, closure: Any = None) -> Any:
+        return self.optimizers.step(optimizer, own_step, closure)
+
+    def _schedule(self, original: Function, scheduler: Any, *args: Any, **kwargs: Any) -> None:
+        if not self.reads.existed(scheduler):
+            raise refusal("makes a scheduler", _OUTSIDE)
+        optimizer = scheduler.optimizer
+        if any(self.reads.is_watched(group, "lr") for group in optimizer.param_groups):
+            raise refusal("both steps a scheduler and uses the learning rate", "Step it outside")
+        is_first = optimizer not in self.optimizers.stepped
+        self._scheduled.append(optimizer)
+        if is_first and any(isinstance(x, (Tensor, *SYMBOLIC)) for x in (*args, *kwargs.values())):
+            raise refusal("steps a scheduler by a value before its optimizer", "Step it outside")
+        (self.before if is_first else self.after).append(
+            Effect(_call, (original, (scheduler, *args), kwargs))
+        )
+
+    def _last_rate(self, original: Function, scheduler: Any) -> Any:
+        if scheduler.optimizer in self._scheduled:
+            raise refusal("both steps a scheduler and uses the learning rate", "Step it outside")
+        return original(scheduler)
+
+    # Built-in functions, as the user's code and its libraries see them.
+
+    def _shadow_builtins(self, namespace: dict[str, Any], code: types.CodeType) -> None:
+        is_pytorch = str(namespace.get("__name__")).startswith("torch.")
+        for name, replacement in (
+            *((name, self._by_name) for name in ("getattr", "hasattr", "setattr", "delattr")),
+            *(() if is_pytorch else (("isinstance", _is_instance), ("vars", self._vars))),
+            *(("print", self._print), ("len", _length)),
+        ):
+            if name in code.co_names:
+                original = getattr(builtins, name)
+                self._patches.shadow(namespace, name, self._patches.wrapped(original, replacement))
+                self.reads.accept(namespace, [name])
+        for name in code.co_names:
+            value = namespace.get(name)
+            if any(value is clock for clock in _CLOCKS):
+                self._patches.item(namespace, name, self._patches.wrapped(value, self._read_clock))
+                self.reads.accept(namespace, [name])
+            elif value is time and not self._guards_clocks:
+                self._guards_clocks = True
+                for clock in _CLOCKS:
+                    self._patches.function(time, clock.__name__, self._read_clock)
+
+    def _read_clock(self, original: Function) -> Any:
+        frames = traceback.walk_stack(inspect.currentframe())
+        caller, _ = next(itertools.islice(frames, 2, None))
+        if caller.f_code in self.reads.codes:
+            raise refusal("reads the clock", _OUTSIDE)
+        return original()
+
+    def _by_name(self, original: Function, x: object, name: str, *args: Any) -> Any:
+        self.reads.note_attribute(name)
+        return original(x, name, *args)
+
+    def _vars(self, original: Function, x: object) -> Any:
+        self.reads.note_all_attributes(x)
+        return original(x)
+
+    def _print(self, original: Function, *args: Any, **kwargs: Any) -> None:
+        self.after.append(Effect(_call, (original, args, kwargs)))
+
+
+def _call(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    function(*args, **kwargs)
+
+
+def _fixed(number: Any) -> Any:
+    """The trace then holds only for this value."""
+    return type(_PLAIN_TYPES[type(number)])(number)
+
+
+def _length(original: Function, x: Any) -> Any:
+    """Python's own would make a plain number of a symbolic size."""
+    return x.shape[0] if isinstance(x, Tensor) and x.dim() else original(x)
+
+
+def _is_instance(original: Function, x: object, kinds: Any) -> bool:
+    return bool(
+        original(x, kinds) or (type(x) in _PLAIN_TYPES and original(_PLAIN_TYPES[type(x)], kinds))
+    )
+
+
+def _step_unless_overflowed(
+    _: Function, __: Any, optimizer: Any, state: Any, *args: Any, **kwargs: Any
+) -> Any:
+    """Tells the optimizer of an overflow as the scaler tells a fused one, which needs no wait."""
+    optimizer.found_inf = sum(state["found_inf_per_device"].values())
+    try:
+        return optimizer.step(*args, **kwargs)
+    finally:
+        del optimizer.found_inf

@@ -1,0 +1,182 @@
+"""Writes, views and ops that Reprise lacks, inside a recorded step."""
+
+import io
+import sys
+import time
+from types import SimpleNamespace
+
+import pytest
+import torch
+from against_eager import assert_close, fallback_ops
+from recorded_twin import Twins, batch, training
+
+import reprise as rp
+import reprise.torch
+from reprise.torch import _progress
+
+
+def through_views(x):
+    y = x * 1
+    row, flat = y[1], y.view(-1)
+    y[:, ::2] += 1
+    flat[3:5].mul_(2)
+    y.t()[0].zero_()
+    y.diagonal().sub_(row[:4])
+    y.unsqueeze(0).permute(2, 0, 1)[1:3].fill_(7)
+    y.unfold(1, 2, 3)[0].neg_()
+    return y, row * 1, flat.sum()
+
+
+def changed_forms(x):
+    y = x.clone()
+    y.unsqueeze_(0).transpose_(1, 2).squeeze_(0)
+    total = torch.empty(0, device=x.device)
+    torch.add(y, 1, out=total)
+    torch.mul(total, total, out=y)
+    return y, total.to(torch.int64).div_(2, rounding_mode="floor")
+
+
+def in_lists(x):
+    parts = [x[0] * 1, x[1] * 1]
+    torch._foreach_addcmul_(parts, parts, parts, [1.0, 2.0])
+    return torch._foreach_norm(parts), torch._foreach_maximum(parts, 0.5)
+
+
+@torch.library.custom_op("reprise_tests::accumulate", mutates_args=["total"])
+def accumulate(total: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
+    total += x.sum(0)
+    return x.flip(0)
+
+
+accumulate.register_fake(lambda total, x: torch.empty_like(x))
+
+
+def with_custom_op(x):
+    totals = torch.ones(2, x.shape[1], device=x.device)
+    return accumulate(totals[1], x * 2) + totals[1], totals
+
+
+def with_sizes_from_data(x):
+    chosen = x[x > 0]
+    return chosen.square().sum() / len(x), torch.nonzero(x[:, 0] > 0), x * x.max().item()
+
+
+FUNCTIONS = [through_views, changed_forms, in_lists, with_custom_op, with_sizes_from_data]
+
+
+@pytest.mark.parametrize("function", FUNCTIONS)
+def test_a_function_gives_eagers_results_at_any_size(device_name, function):
+    twins = Twins(lambda: SimpleNamespace(step=function))
+    for rows in (4, 4, 5, 7, 4):
+        twins(torch.randn(rows, 6, device=device_name)[:, : 4 if function is through_views else 6])
+
+
+def test_an_op_that_reprise_lacks_is_a_timed_node(device_name):
+    def make():
+        side = training(device_name)
+        side.model[1].forward = lambda x: torch.fft.rfft(x, 30).abs()
+        return side
+
+    twins = Twins(make)
+    twins(*batch(device_name))
+    with reprise.torch.profile() as profile:
+        for _ in range(4):
+            twins.recorded(*batch(device_name))
+    assert "aten::_fft_r2c" in fallback_ops(profile.coverage)
+    names = {node.name for node in profile.report().nodes}
+    assert "1/aten::_fft_r2c" in names
+    assert any(name.startswith("optimizer/") for name in names)
+    assert twins.recorded.trace_count == 1
+
+
+def test_a_triton_kernel_is_a_node(gpu_name):
+    import triton
+    import triton.language as tl
+
+    globals()["tl"] = tl
+
+    @triton.jit
+    def double(source, target, count, block: tl.constexpr):
+        at = tl.program_id(0) * block + tl.arange(0, block)
+        tl.store(target + at, 2 * tl.load(source + at, at < count), at < count)
+
+    def step(x):
+        y = torch.zeros(2, len(x), device=x.device)
+        double[(triton.cdiv(len(x), 16),)](x + 1, y[1], len(x), block=16)
+        double[lambda meta: (triton.cdiv(len(x), meta["block"]),)](x, y[0], len(x), block=16)
+        return y.sum(0)
+
+    twins = Twins(lambda: SimpleNamespace(step=step))
+    with reprise.torch.coverage() as covered:
+        for count in (20, 20, 33, 40, 100):
+            twins(torch.randn(count, device=gpu_name))
+    assert "triton::double" in fallback_ops(covered)
+
+
+@pytest.mark.parametrize("kind", ["indices", "offset", "slice", "number"])
+def test_a_cache_is_written_and_read_at_any_offset_by_one_plan(device_name, kind):
+    def make():
+        cache = torch.zeros(2, 40, 4, device=device_name)
+
+        def step(x, at):
+            if kind == "indices":
+                cache.index_copy_(1, at[None], x[:, None])
+            elif kind == "slice":
+                cache[..., at : at + 1, :].add_(x[:, None])
+                x = cache.narrow(1, at, 1)[:, 0]
+            else:
+                cache[:, at] = x
+            seen = torch.arange(40, device=device_name) <= at
+            scores = (cache @ x[:, :, None])[..., 0].masked_fill(~seen, -torch.inf)
+            return scores.softmax(1)[:, None] @ cache
+
+        return SimpleNamespace(step=step)
+
+    twins = Twins(make)
+    with reprise.torch.coverage() as covered:
+        for at in range(40):
+            place = at if kind == "number" else torch.tensor(at, device=device_name)
+            twins(torch.randn(2, 4, device=device_name), place)
+    assert covered.programs == twins.recorded.trace_count == (2 if kind == "number" else 1)
+    assert not covered.fallbacks
+
+
+def test_eager_errors_are_raised():
+    for function in (
+        lambda x: x.long().mul_(0.5),
+        lambda x: x[:1].clone().add_(x),
+        lambda x: x[:1].expand(3).add_(1),
+    ):
+        with pytest.raises(RuntimeError):
+            reprise.torch.record(function)(torch.ones(3))
+    with pytest.raises(rp.InvalidArgument, match="takes a function"):
+        reprise.torch.record(3)
+
+
+def test_recorded_and_compiled_functions_nest_and_a_method_can_be_recorded(device_name):
+    inner = reprise.torch.record(torch.compile(torch.sin, backend=reprise.torch.backend))
+
+    class Owner:
+        factor = 2.0
+
+        @reprise.torch.record
+        def step(self, x):
+            return inner(x) * self.factor
+
+    x, other = torch.randn(5, device=device_name), Owner()
+    other.factor = 3.0
+    with torch.inference_mode():
+        assert_close([Owner().step(x), other.step(x)], [2 * x.sin(), 3 * x.sin()])
+    assert_close(other.step(x), 3 * x.sin())
+    assert inner.trace_count == 0
+
+
+@pytest.mark.parametrize("is_terminal", [False, True])
+def test_a_slow_first_step_shows_on_a_terminal(monkeypatch, is_terminal):
+    screen = io.StringIO()
+    screen.isatty = lambda: is_terminal
+    monkeypatch.setattr(sys, "stderr", screen)
+    monkeypatch.setattr(_progress, "QUIET_SECONDS", 0)
+    reprise.torch.record(lambda x: time.sleep(0.3) or x + 1)(torch.ones(1))
+    assert ("tracing the step" in screen.getvalue()) == is_terminal
+    assert screen.getvalue().endswith("\r\x1b[K") == is_terminal
