@@ -1,12 +1,6 @@
-"""Trains workloads in Reprise and in PyTorch from the same weights and batches, and compares them.
-
-The error of a set of tensors is that of its worst one: the 2-norm of the difference over the 2-norm
-of PyTorch's tensor. Weights are compared by their change from the start, so not training at all is
-an error of 1. The error of the losses is their largest difference over the range that they cover.
-"""
+"""Trains workloads in Reprise and in PyTorch from the same weights and batches, and compares them."""
 
 import copy
-import math
 import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -15,24 +9,15 @@ from pathlib import Path
 import torch
 from batches import Batch, has_kinks, learnable_batches
 from comparison import Finding, Reprise, make_parser, report, use_full_float32
+from errors import KINKED_TOLERANCES, SMOOTH_TOLERANCES, Tensors, judged, losses_error, tensors_error
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 from workloads import WORKLOADS, Workload
 
-Tensors = dict[str, Tensor]
-
 USUAL_WORKLOADS = ["mlp", "lstm", "resnet18", "gpt-small"]
 BATCH_SIZES = {"mlp": 128, "lstm": 8, "resnet18": 32, "resnet50": 2, "gpt-small": 2, "gpt2": 1}
 
-SMOOTH_TOLERANCES = {"gradients": 1e-4, "first update": 3e-3, "losses": 1e-4, "final weights": 3e-3}
-# After the first step some ReLU does switch in one program alone, and the runs drift apart.
-KINKED_TOLERANCES = SMOOTH_TOLERANCES | {"losses": 1e-3, "final weights": 1e-2}
 BFLOAT16_TOLERANCES = {"losses": 1e-2}
-
-# A tolerance widens to this many times PyTorch's own distance from its run in the next higher
-# precision, but never so far that a wrong program would pass.
-DRIFT_FACTOR = 4
-WIDEST_TOLERANCE = 0.1
 
 # From the usual start and rate, a ResNet is chaotic: after 50 steps PyTorch's own float32 and
 # float64 runs differ by as much as some weights have moved, and no comparison could fail.
@@ -126,26 +111,6 @@ def train_in_reprise(
         )
 
 
-def tensors_error(actual: Tensors, expected: Tensors) -> tuple[float, str]:
-    """Returns the error of the worst tensor, and says which it is."""
-    if unmatched := actual.keys() ^ expected.keys():
-        return math.inf, f"only one side has {min(unmatched)}"
-    errors = {}
-    for name, tensor in expected.items():
-        if actual[name].shape != tensor.shape:
-            return math.inf, f"the shapes of {name} differ"
-        error = (actual[name].double() - tensor).norm() / tensor.double().norm()
-        errors[name] = error.nan_to_num(math.inf, math.inf).item()
-    worst = max(errors, key=errors.__getitem__)
-    return errors[worst], f"worst of {len(errors)}: {worst}"
-
-
-def losses_error(actual: Tensor, expected: Tensor) -> tuple[float, str]:
-    """Returns the error of the worst step, and says how the loss moved."""
-    error = (actual - expected).abs().max() / (expected.max() - expected.min())
-    return error.item(), f"{actual[0]:.3f} to {actual[-1]:.3f} in {len(actual)} steps"
-
-
 MEASURES: dict[str, Callable[[Run, Run], tuple[float, str]]] = {
     "gradients": lambda a, b: tensors_error(a.gradients, b.gradients),
     "first update": lambda a, b: tensors_error(a.first_update, b.first_update),
@@ -159,10 +124,8 @@ def judge(
 ) -> Iterator[Finding]:
     """Yields a finding for each tolerance. `finer` is PyTorch's run in a higher precision."""
     for quantity, tolerance in tolerances.items():
-        error, remark = MEASURES[quantity](actual, expected)
-        drift, _ = MEASURES[quantity](expected, finer)
-        widened = min(max(tolerance, DRIFT_FACTOR * drift), WIDEST_TOLERANCE)
-        yield Finding(name, quantity, error, widened, f"{remark}; PyTorch's own drift {drift:.1e}")
+        measure = MEASURES[quantity]
+        yield judged(name, quantity, tolerance, measure(actual, expected), measure(expected, finer))
 
 
 def compare(

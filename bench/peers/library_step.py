@@ -12,7 +12,7 @@ from pathlib import Path
 
 import torch
 from jobs import wait_for_turn
-from library_table import MODES
+from library_table import MODES, OURS
 from library_workloads import TASKS
 from timing import WINDOW_SECONDS, Step, steady_figures
 from torch_train import Replay, forget_peak_memory
@@ -22,10 +22,11 @@ _PROFILED_STEPS = 6
 
 def training_step(workload: str, mode: str, device: str) -> Callable[[], torch.Tensor]:
     """Returns a step of AdamW, under bfloat16 autocast on a GPU, that gives its loss."""
-    model, loss_of = TASKS[workload](device)
+    task = TASKS[workload](device)
+    model, loss_of = task.model, task.loss
     capturable = mode == "compile-graph"
     optimizer = torch.optim.AdamW(model.parameters(), 1e-5, fused=True, capturable=capturable)
-    if mode != "eager":
+    if mode not in ("eager", "record"):
         loss_of = torch.compile(loss_of, backend="reprise" if mode == "backend" else "inductor")
 
     def step() -> torch.Tensor:
@@ -37,11 +38,18 @@ def training_step(workload: str, mode: str, device: str) -> Callable[[], torch.T
         optimizer.step()
         return loss.detach()
 
-    return step
+    return recorded(step) if mode == "record" else step
+
+
+def recorded(step: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
+    """The peers run without Reprise's package."""
+    import reprise.torch
+
+    return reprise.torch.record(step)
 
 
 def calls_in_pytorch(step: Step, wait: Step, profile_path: Path | None) -> list[str]:
-    """Returns the op and the reason of each call that the backend leaves, and saves any profile."""
+    """Returns the op and the reason of each call that stays in PyTorch, and saves any profile."""
     import reprise.torch
 
     with reprise.torch.coverage() as covered:
@@ -83,8 +91,9 @@ def measure(workload: str, mode: str, device: str, window: float, profiles: Path
         print(json.dumps({"workload": workload, "mode": its_mode, **figures}), flush=True)
 
     figures = figures_of(step)
-    if mode == "backend":
-        calls = calls_in_pytorch(step, wait, profiles / f"{workload}.json" if profiles else None)
+    if mode in OURS:
+        path = profiles / f"{workload}-{mode}.json" if profiles else None
+        calls = calls_in_pytorch(step, wait, path)
         figures |= {"calls_in_pytorch": len(calls), "reasons": sorted(set(calls))}
     show(mode.removesuffix("-graph"), figures)
     if mode == "compile-graph":
@@ -99,7 +108,7 @@ def main() -> None:
     parser.add_argument("mode", choices=MODES)
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cuda")
     parser.add_argument("--window", type=float, default=WINDOW_SECONDS, help="in seconds")
-    parser.add_argument("--profiles", type=Path, help="a folder for the backend's profile")
+    parser.add_argument("--profiles", type=Path, help="a folder for Reprise's profile")
     options = parser.parse_args()
     if options.device == "cpu" and options.mode == "compile-graph":
         parser.error("the mode compile-graph needs --device cuda")

@@ -2,6 +2,7 @@
 """Prints a Markdown table of the library models, from files of library_train.py's lines of JSON."""
 
 import argparse
+import itertools
 import json
 import statistics
 from collections.abc import Iterable, Sequence
@@ -14,21 +15,20 @@ WORKLOADS = (
     *("unet", "recommender"),
 )
 PEERS = ("eager", "compile", "compile-graph")
-MODES = (*PEERS, "backend")
+OURS = ("backend", "record")
+MODES = (*PEERS, *OURS)
 
 _ABSENT = "-"
 # For each column after the speeds: its heading, mode, figure and format.
 _DETAILS = (
-    ("First step: compile, s", "compile", "first_step_s", ".1f"),
-    ("First step: backend, s", "backend", "first_step_s", ".1f"),
-    ("Peak: compile, MiB", "compile", "peak_mib", ".0f"),
-    ("Peak: backend, MiB", "backend", "peak_mib", ".0f"),
-    ("Calls in PyTorch", "backend", "calls_in_pytorch", ".0f"),
+    *((f"First step: {x}, s", x, "first_step_s", ".1f") for x in ("compile", *OURS)),
+    *((f"Peak: {x}, MiB", x, "peak_mib", ".0f") for x in ("compile", *OURS)),
+    *((f"Calls in PyTorch: {x}", x, "calls_in_pytorch", ".0f") for x in OURS),
 )
 
 
 def table(results: Sequence[Result]) -> str:
-    """A figure is the median of its lines. A speed is a peer's step time over the backend's."""
+    """A figure is the median of its lines. A speed is a peer's step time over Reprise's."""
     workloads = list(dict.fromkeys(result["workload"] for result in results))
 
     def figures(mode: str, key: str) -> list[float | None]:
@@ -38,13 +38,13 @@ def table(results: Sequence[Result]) -> str:
 
     steps = {mode: figures(mode, "step_ms") for mode in MODES}
     columns = {f"{mode}, ms": [*_cells(steps[mode], ".2f"), ""] for mode in MODES}
-    for peer in PEERS:
-        pairs = zip(steps[peer], steps["backend"], strict=True)
+    for own, peer in itertools.product(OURS, PEERS):
+        pairs = zip(steps[peer], steps[own], strict=True)
         speeds = [theirs / ours if theirs and ours else None for theirs, ours in pairs]
         known = [speed for speed in speeds if speed]
         # A mean that left out a failed run could not be compared with another.
         mean = statistics.geometric_mean(known) if known == speeds else None
-        columns[f"Speed against {peer}"] = _cells([*speeds, mean], ".2f")
+        columns[f"Speed: {own} against {peer}"] = _cells([*speeds, mean], ".2f")
     for heading, mode, key, form in _DETAILS:
         columns[heading] = [*_cells(figures(mode, key), form), ""]
 

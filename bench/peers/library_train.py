@@ -14,7 +14,7 @@ from jobs import Result, run_jobs
 from library_table import MODES, WORKLOADS, table
 from timing import WINDOW_SECONDS
 
-_DEFAULT_MODES = {"cpu": "eager,backend", "cuda": "eager,compile-graph,backend"}
+_DEFAULT_MODES = {"cpu": "eager,backend,record", "cuda": "eager,compile-graph,backend,record"}
 
 
 def _count(text: str) -> int:
@@ -33,7 +33,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--side-by-side", type=_count, default=1, help="how many jobs prepare at once")
     add("--patience", type=float, help="end a job whose preparation or turn takes more seconds")
     add("--window", type=float, default=WINDOW_SECONDS, help="seconds in each of five windows")
-    add("--profiles", type=Path, help="a folder for the backend's profiles")
+    add("--profiles", type=Path, help="a folder for Reprise's profiles")
     return parser
 
 

@@ -13,10 +13,20 @@ from torch.nn import functional
 
 
 class Task(NamedTuple):
-    """A model on its device, and its loss on one batch that is there too."""
+    """A model and a batch on one device. Each tensor of the batch has a row for each example."""
 
     model: nn.Module
-    loss: Callable[[], Tensor]
+    batch: dict[str, Tensor]
+    loss_of: Callable[..., Tensor]
+    """Takes the model, and the tensors of a batch by name."""
+
+    def loss(self) -> Tensor:
+        return self.loss_of(self.model, **self.batch)
+
+
+def own_loss(model: nn.Module, **batch: Tensor) -> Tensor:
+    """The loss that a model of transformers computes itself."""
+    return model(**batch).loss
 
 
 def _batch(size: int, device: str) -> int:
@@ -39,8 +49,7 @@ def _images(batch: int, side: int, device: str) -> Tensor:
 
 
 def _text_task(model: Any, device: str, **inputs: Tensor) -> Task:
-    model.to(device).train()
-    return Task(model, lambda: model(**inputs).loss)
+    return Task(model.to(device).train(), inputs, own_loss)
 
 
 def _llama(device: str) -> Task:
@@ -87,13 +96,17 @@ def _t5(device: str) -> Task:
     return _text_task(model, device, input_ids=source, labels=target)
 
 
+def _loss_by(criterion: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., Tensor]:
+    return lambda model, x, y: criterion(model(x), y)
+
+
 def _timm(name: str, batch: int, device: str) -> Task:
     import timm
 
     model = timm.create_model(name).to(device, memory_format=torch.channels_last)
     images = _images(batch, 224, device)
     classes = torch.randint(model.num_classes, images.shape[:1], device=device)
-    return Task(model, lambda: functional.cross_entropy(model(images), classes))
+    return Task(model, {"x": images, "y": classes}, _loss_by(functional.cross_entropy))
 
 
 def _activated_convolution(inputs: int, outputs: int) -> list[nn.Module]:
@@ -142,7 +155,7 @@ def _unet(device: str) -> Task:
     model = UNet([128, 256, 256]).to(device, memory_format=torch.channels_last)
     side = 8 if device == "cpu" else 64
     noisy, noise = _images(32, side, device), _images(32, side, device)
-    return Task(model, lambda: functional.mse_loss(model(noisy), noise))
+    return Task(model, {"x": noisy, "y": noise}, _loss_by(functional.mse_loss))
 
 
 class _Recommender(nn.Module):
@@ -169,7 +182,8 @@ def _recommender(device: str) -> Task:
     model = _Recommender(fields=16, rows=20000, width=64).to(device)
     ids = _tokens(20000, 4096, 16, device)
     clicked = torch.randint(2, ids.shape[:1], device=device, dtype=torch.float32)
-    return Task(model, lambda: functional.binary_cross_entropy_with_logits(model(ids), clicked))
+    criterion = functional.binary_cross_entropy_with_logits
+    return Task(model, {"x": ids, "y": clicked}, _loss_by(criterion))
 
 
 TASKS: dict[str, Callable[[str], Task]] = {

@@ -107,6 +107,6 @@ def test_the_table_gives_a_mean_only_over_all_models():
         for mode, step in modes.items()
     ]
     lines = table(results).splitlines()
-    assert lines[0].endswith("| Speed against eager | Speed against compile |")
+    assert lines[0].endswith("| Speed: backend against eager | Speed: backend against compile |")
     assert lines[3] == "| `b` | 1.00 | - | 2.00 | 0.50 | - |"
     assert lines[4].endswith("| 2.00 | - |")
