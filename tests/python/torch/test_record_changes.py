@@ -223,6 +223,17 @@ def test_results_survive_the_next_call_and_arguments_are_written(device_name):
     assert [x.tolist() for x in results] == [[2] * (len(x) - 1) for x in given]
 
 
+def test_a_backward_pass_from_outside_loses_no_gradient_in_silence(device_name):
+    model = classifier(device_name)
+    step = reprise.torch.record(lambda x: (y := model(x).sum(), y.detach()))
+    attached, detached = step(batch(device_name)[0])
+    assert (attached.requires_grad, detached.requires_grad) == (True, False)
+    attached /= 1
+    assert attached.item() == detached.item()
+    with pytest.raises(rp.InvalidState, match=r"Call backward\(\) inside the step"):
+        (attached + model[0].weight.sum()).backward()
+
+
 def test_an_argument_gets_its_gradient(device_name):
     step = reprise.torch.record(lambda x: x.square().sum().backward())
     leaf = torch.ones(3, device=device_name, requires_grad=True)

@@ -5,7 +5,7 @@ import itertools
 import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import torch
 from torch import Tensor
@@ -65,6 +65,26 @@ def dropped_for(
         dropped: Dropped = private.new_wrapper(Dropped, *form)
     dropped.owner = owner
     return dropped
+
+
+class _EndOfStep(torch.autograd.Function):  # type: ignore[misc]
+    @staticmethod
+    def forward(_: Any, result: Tensor, __: Tensor) -> Tensor:
+        return result.detach()
+
+    @staticmethod
+    def backward(*_: Any) -> NoReturn:
+        raise rp.InvalidState(
+            "a backward pass cannot enter a step of reprise.torch.record. Call backward() inside "
+            "the step, or detach the result, or use torch.compile(backend='reprise')"
+        )
+
+
+def barred_from_backward(result: Tensor) -> Tensor:
+    """Without any history, a result would lose its share of a later gradient in silence."""
+    with torch.enable_grad():
+        barred: Tensor = _EndOfStep.apply(result, torch.empty(0, device="cpu", requires_grad=True))
+    return barred
 
 
 class GradientOf(NamedTuple):

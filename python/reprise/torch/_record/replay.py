@@ -22,7 +22,13 @@ from reprise.torch._padded_steps import PaddedStep, PaddedSteps
 from reprise.torch._padding import Sizes
 from reprise.torch._record import trees
 from reprise.torch._record.arguments import Arguments
-from reprise.torch._record.gradients import Buffers, GradientOf, NewGradientOf, read_gradient
+from reprise.torch._record.gradients import (
+    Buffers,
+    GradientOf,
+    NewGradientOf,
+    barred_from_backward,
+    read_gradient,
+)
 from reprise.torch._record.tracing import RANDOM_KEY, Argument, Computed, Container, Output, Trace
 
 
@@ -44,6 +50,9 @@ class Replay:
         self._computed = evaluator(
             early + late, [x.expression if isinstance(x, Computed) else None for x in trace.leaves]
         )
+        self._with_history = [
+            i for i, x in enumerate(trace.leaves) if isinstance(x, Output) and x.requires_grad
+        ]
 
         nodes = trace.module.graph.find_nodes(op="placeholder")
         sources = [tracer.sources[node] for node in nodes]
@@ -110,11 +119,13 @@ class Replay:
                 outputs = self._launch(padded, places, arguments, Sizes(values, padded.planned))
         numbers = self._computed(*values)
         found = {Output: outputs, Argument: arguments.leaves, Container: arguments.containers}
-        leaves = (
+        leaves = [
             number if isinstance(source, Computed) else found[type(source)][source.index]
             for source, number in zip(trace.leaves, numbers, strict=True)
-        )
-        result, effects = trees.build(trace.tree, leaves)
+        ]
+        for place in self._with_history:
+            leaves[place] = barred_from_backward(leaves[place])
+        result, effects = trees.build(trace.tree, iter(leaves))
         for function, args in effects:
             function(*args)
         return result

@@ -50,6 +50,7 @@ class Output(NamedTuple):
     """The graph's output with this number."""
 
     index: int
+    requires_grad: bool
 
 
 class Computed(NamedTuple):
@@ -116,7 +117,7 @@ class _Tracing:
         self._pattern: list[Any] = []
         self._leaves: list[Any] = []
         self._containers: list[Any] = []
-        self._outputs: dict[fx.Node, Output] = {}
+        self._outputs: dict[fx.Node, int] = {}
 
     def run(
         self,
@@ -298,7 +299,8 @@ class _Tracing:
     def _source_of(self, x: Any) -> Computed | Output:
         if isinstance(x, SYMBOLIC) and symbols_in(expression_of(x)) <= self._tracer.symbols.keys():
             return Computed(expression_of(x))
-        return self._outputs.setdefault(self._tracer.node(x), Output(len(self._outputs)))
+        index = self._outputs.setdefault(self._tracer.node(x), len(self._outputs))
+        return Output(index, isinstance(x, Tensor) and x.requires_grad)
 
     def _finish_graph(self) -> fx.GraphModule:
         tracer = self._tracer
