@@ -107,7 +107,9 @@ def _without_noise(tensors: Tensors, exact: Run) -> Tensors:
     for name, x in tensors.items():
         squares = exact.state.get(f"{name.partition('/')[0]}/exp_avg_sq")
         is_like_weight = squares is not None and squares.shape == x.shape
-        kept[name] = x.masked_fill((squares > 0) & (squares < _NOISE**2), 0) if is_like_weight else x
+        kept[name] = (
+            x.masked_fill((squares > 0) & (squares < _NOISE**2), 0) if is_like_weight else x
+        )
     return kept
 
 
@@ -120,7 +122,9 @@ def compare(name: str, device: str, steps: int, rows: int) -> Iterator[Finding]:
     single, double = (_train(job, dtype) for dtype in (torch.float32, torch.float64))
 
     def error_of(part: str) -> Callable[[Run, Run], tuple[float, str]]:
-        return lambda *runs: tensors_error(*(_without_noise(getattr(x, part), double) for x in runs))
+        return lambda *runs: tensors_error(
+            *(_without_noise(getattr(x, part), double) for x in runs)
+        )
 
     tolerances = KINKED_TOLERANCES if has_kinks(job.model) else SMOOTH_TOLERANCES
     for quantity, tolerance, measure in (

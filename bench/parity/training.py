@@ -9,7 +9,14 @@ from pathlib import Path
 import torch
 from batches import Batch, has_kinks, learnable_batches
 from comparison import Finding, Reprise, make_parser, report, use_full_float32
-from errors import KINKED_TOLERANCES, SMOOTH_TOLERANCES, Tensors, judged, losses_error, tensors_error
+from errors import (
+    KINKED_TOLERANCES,
+    SMOOTH_TOLERANCES,
+    Tensors,
+    judged,
+    losses_error,
+    tensors_error,
+)
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 from workloads import WORKLOADS, Workload

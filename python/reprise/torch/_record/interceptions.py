@@ -25,6 +25,7 @@ from reprise.torch._record.effects import Effect
 from reprise.torch._record.errors import refusal
 from reprise.torch._record.gradients import Gradients
 from reprise.torch._record.kernels import trace_kernels
+from reprise.torch._record.lightning_logs import put_off_logs
 from reprise.torch._record.offsets import Offsets
 from reprise.torch._record.optimizers import Optimizers
 from reprise.torch._record.patches import Patches
@@ -75,6 +76,7 @@ class Interceptions:
             self._patch_training(patches)
             Offsets(self._tracer).install(patches)
             trace_kernels(patches, self._tracer)
+            put_off_logs(patches, self.after)
             self._refuse_calls()
             try:
                 yield
@@ -100,6 +102,7 @@ class Interceptions:
 
     def _patch_tensors(self, patches: Patches) -> None:
         patches.function(Tensor, "tolist", self._read_values)
+        patches.function(Tensor, "__deepcopy__", _deep_copy)
         for name in ("numpy", "data_ptr", "__array__", "__dlpack__"):
             patches.function(Tensor, name, self._refuse_memory)
         for name in ("__repr__", "__format__"):
@@ -283,6 +286,13 @@ class Interceptions:
 
 def _call(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
     function(*args, **kwargs)
+
+
+def _deep_copy(original: Function, x: Tensor, copies: dict[int, Any]) -> Any:
+    """PyTorch's own copies the memory. It also has the error for a tensor with history."""
+    if _is_passed() or not x.is_leaf:
+        return original(x, copies)
+    return x.detach().clone().requires_grad_(x.requires_grad)
 
 
 def _fixed(number: Any) -> Any:

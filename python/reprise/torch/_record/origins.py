@@ -1,7 +1,8 @@
 """Finds the module, the line and the phase of each op, from the stack."""
 
+import contextlib
+import copy
 import inspect
-import sysconfig
 import types
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from reprise.torch._labels import Origin
 _NOT_USERS = (
     *(f"{Path(str(package.__file__)).parent}/" for package in (torch, rp)),
     f"{Path(__file__).resolve().parents[2]}/",
-    f"{sysconfig.get_path('stdlib')}/contextlib.py",
+    *(str(module.__file__) for module in (contextlib, copy)),
 )
 
 
