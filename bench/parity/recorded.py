@@ -81,10 +81,19 @@ def _remove_dropout(model: nn.Module) -> None:
                 setattr(module, name, 0.0)
 
 
+def _vary_constant_weights(model: nn.Module) -> None:
+    """Weights that start as zeros put ReLUs on their kinks, and leave statistics only noise."""
+    with torch.no_grad():
+        for weight in model.parameters():
+            if weight.min() == weight.max():
+                weight.add_(torch.randn_like(weight), alpha=0.05)
+
+
 def _train(job: Job, dtype: torch.dtype, wrap: Callable[[Step], Any] = lambda step: step) -> Run:
     model = copy.deepcopy(job.model).to(dtype)
     learned = {name: x for name, x in model.named_parameters() if x.requires_grad}
-    optimizer = torch.optim.AdamW(learned.values(), job.rate, fused=True)
+    # The usual decay would be as small as the rounding of a weight.
+    optimizer = torch.optim.AdamW(learned.values(), job.rate, weight_decay=1, fused=True)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, 2 * len(job.batches))
     step, losses = wrap(job.make_step(model, optimizer)), []
     for batch in job.batches:
@@ -106,10 +115,9 @@ def _without_noise(tensors: Tensors, exact: Run) -> Tensors:
     kept = {}
     for name, x in tensors.items():
         squares = exact.state.get(f"{name.partition('/')[0]}/exp_avg_sq")
-        is_like_weight = squares is not None and squares.shape == x.shape
-        kept[name] = (
-            x.masked_fill((squares > 0) & (squares < _NOISE**2), 0) if is_like_weight else x
-        )
+        kept[name] = x
+        if squares is not None and squares.shape == x.shape:
+            kept[name] = x.masked_fill((squares > 0) & (squares < _NOISE**2), 0)
     return kept
 
 
@@ -118,6 +126,7 @@ def compare(name: str, device: str, steps: int, rows: int) -> Iterator[Finding]:
     torch.manual_seed(0)
     job = (_library_job if name in TASKS else _fine_tuning_job)(name, device, steps, rows)
     _remove_dropout(job.model)
+    _vary_constant_weights(job.model)
     actual = _train(job, torch.float32, reprise.torch.record)
     single, double = (_train(job, dtype) for dtype in (torch.float32, torch.float64))
 

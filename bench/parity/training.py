@@ -1,4 +1,4 @@
-"""Trains workloads in Reprise and in PyTorch from the same weights and batches, and compares them."""
+"""Compares training in Reprise and in PyTorch, from the same weights and batches."""
 
 import copy
 import tempfile

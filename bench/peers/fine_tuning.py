@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Times fine-tuning with a new length in nearly every batch, and prints a line of JSON for each run.
+"""Times fine-tuning with a new length in nearly every batch, as a line of JSON for each run.
 
 Each run is a process with empty caches. It times a first pass over some batches, and then a second
 pass over as many others.

@@ -1,4 +1,4 @@
-"""Fine-tuning of a model with SmolLM2-135M's sizes, on batches that are padded to their longest row.
+"""Fine-tuning of a model with SmolLM2-135M's sizes, on batches padded to their longest row.
 
 On the CPU the model has two layers, and the rows are short.
 """

@@ -112,7 +112,8 @@ def place_in_arena(
 
 def _room_bytes(form: Form) -> int:
     """Of a form without gaps."""
-    return -(-form.element_count * form.dtype.itemsize // _ALIGNMENT_BYTES) * _ALIGNMENT_BYTES
+    size_bytes: int = form.element_count * form.dtype.itemsize
+    return -(-size_bytes // _ALIGNMENT_BYTES) * _ALIGNMENT_BYTES
 
 
 def _first_gap(taken: Iterable[tuple[int, int]], size_bytes: int) -> int:

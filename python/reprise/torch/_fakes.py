@@ -46,19 +46,20 @@ class Fakes:
                 args = fx.node.map_aggregate(args, _new_tensor)
             result = op(*args, **kwargs)
         if not self.mode.shape_env.pending_fresh_unbacked_symbols:
-            result = self._results[key] = fx.node.map_aggregate(result, self._shared)
+            result = self._results[key] = fx.node.map_aggregate(result, self.shared)
         return result
 
     def _key(self, x: Any) -> Hashable:
         if isinstance(x, fx.Node):
             x = x.meta["val"]
         if isinstance(x, Tensor):
-            return id(self._shared(x))
+            return id(self.shared(x))
         if isinstance(x, tuple | list):
             return tuple(map(self._key, x))
         return type(x), expression_of(x) if isinstance(x, SYMBOLIC) else x
 
-    def _shared(self, x: Any) -> Any:
+    def shared(self, x: Any) -> Any:
+        """Returns the first tensor that had the form of `x`."""
         if not isinstance(x, Tensor) or x.layout != torch.strided:
             return x
         if id(x) not in self._of_tensor:

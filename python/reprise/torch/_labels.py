@@ -1,5 +1,6 @@
 """Finds where in the user's model a node came from."""
 
+import functools
 import re
 from pathlib import Path
 from typing import NamedTuple
@@ -17,6 +18,7 @@ _STEP = re.compile(r"\[(?:'([^']*)'|(\d+))\]|\.(\w+)")
 # How a forward method, or a decorator around it, refers to the compiled module itself.
 _ROOT = re.compile(r"^(self|fn|args\.0)(\.|$)")
 _IMPORTED = "G['__import_"
+_REMEMBERED_TEXTS = 4096
 
 
 class Origin(NamedTuple):
@@ -33,9 +35,11 @@ def module_path(node: fx.Node) -> str:
     stack = node.meta.get("nn_module_stack") or node.meta.get("fwd_nn_module_stack")
     # A module that a library keeps as a global has no place in the model.
     codes = [code for code, _ in (stack or {}).values() if not code.startswith(_IMPORTED)]
-    if not codes:
-        return ""
-    code = codes[-1]
+    return _path_in(codes[-1]) if codes else ""
+
+
+@functools.lru_cache(_REMEMBERED_TEXTS)
+def _path_in(code: str) -> str:
     steps = ["".join(step) for step in _STEP.findall(code)]
     return _ROOT.sub("", ".".join(step for step in steps if step not in NOT_MODULES))
 
@@ -45,6 +49,11 @@ def source_line(node: fx.Node) -> tuple[str, int] | None:
     if "origin" in node.meta:
         origin: Origin = node.meta["origin"]
         return origin.source
-    frames = _FRAME.findall(node.meta.get("stack_trace") or "")
+    return _line_in(node.meta.get("stack_trace") or "")
+
+
+@functools.lru_cache(_REMEMBERED_TEXTS)
+def _line_in(stack_trace: str) -> tuple[str, int] | None:
+    frames = _FRAME.findall(stack_trace)
     frames = [frame for frame in frames if not frame[0].startswith(_PYTORCH)] or frames
     return (frames[-1][0], int(frames[-1][1])) if frames else None

@@ -44,7 +44,7 @@ def _facts_of(target: Any) -> _Facts:
 def named_arguments(node: fx.Node) -> dict[str, Any]:
     """Returns every argument of an ATen op in the order of its schema, defaults included."""
     defaults = _facts_of(node.target).defaults
-    return defaults | dict(zip(defaults, node.args, strict=False)) | node.kwargs
+    return {**defaults, **dict(zip(defaults, node.args, strict=False)), **node.kwargs}
 
 
 def arguments(node: fx.Node) -> tuple[Any, ...]:

@@ -65,7 +65,8 @@ class PaddedSteps:
     def in_range(self, values: Sequence[float]) -> PaddedStep | None:
         """Counts a call. Returns nothing if it is better served by a plan for its own sizes."""
         if not self._places or (padded := self._padded) is None:
-            return self._count_refusal(values)
+            self._count_refusal(values)
+            return None
         graphs, ranges, is_slower = padded
         sizes = self._sizes_in(values)
         if ranges.has_earned_own_plan(sizes):

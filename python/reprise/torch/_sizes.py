@@ -1,4 +1,4 @@
-"""Turns a graph with symbolic sizes into one with numbers, as a plan has static shapes."""
+"""Turns a graph with symbolic sizes into one with numbers, for one plan."""
 
 from collections.abc import Callable, Sequence
 from typing import Any

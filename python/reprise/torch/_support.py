@@ -62,7 +62,7 @@ def find_refusals(graph: fx.Graph, device: torch.device, *, in_order: bool) -> d
     return refusals
 
 
-def _question(node: fx.Node) -> Hashable:
+def _question(node: fx.Node) -> Hashable | fx.Node:
     """Returns all that `_try` looks at, or the node itself if that includes its surroundings."""
     results = [user for user in node.users if is_pick(user)] or [node]
     forms = [(form_of(x), x.args[1] if is_pick(x) else None) for x in results]

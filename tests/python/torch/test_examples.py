@@ -13,7 +13,7 @@ import transformers
 import reprise.torch
 
 EXAMPLES = Path(__file__).parents[3] / "examples/python/fine_tuning"
-WORDS = "zero one two three four five six seven eight nine".split()
+WORDS = ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"]
 STEPS = 6
 
 
@@ -51,7 +51,8 @@ def test_an_example_trains_as_it_does_eagerly(name, options, monkeypatch, capsys
     with reprise.torch.coverage() as coverage:
         recorded = losses()
     assert coverage.lowered["attention_backward"] > 0
-    assert not coverage.fallbacks
+    # By default, AdamW counts its steps on the CPU.
+    assert {call.module for call in coverage.fallbacks} <= {"optimizer"}
     monkeypatch.setattr(reprise.torch, "record", lambda step: step)
     # On a GPU the weights are bfloat16.
     assert recorded == pytest.approx(losses(), rel=2e-2 if torch.cuda.is_available() else 1e-3)

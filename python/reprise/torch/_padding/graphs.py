@@ -93,6 +93,8 @@ def _run(
         copies: dict[fx.Node, fx.Node] = {}
         for node in module.graph.nodes:
             copies[node] = graph.node_copy(node, copies.__getitem__)
+            if isinstance(value := node.meta.get("val"), Tensor) and node.op != "get_attr":
+                copies[node].meta["val"] = context.fakes.shared(value)
         inputs = graph.find_nodes(op="placeholder")
         for index, output in saved.items() if graphs else ():
             context.saved[inputs[index]] = value = outputs_of(graphs[0])[output]

@@ -1,6 +1,6 @@
 """Rules for norms. One whose statistics span a padded axis is written out in sums."""
 
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 from torch import fx
@@ -13,7 +13,7 @@ from reprise.torch._private import PrivateOps
 
 aten = torch.ops.aten
 
-Maybe = fx.Node | None
+Maybe: TypeAlias = fx.Node | None
 
 
 def _check_unpadded(p: Padder, x: fx.Node, axes: slice) -> None:

@@ -111,5 +111,6 @@ def whole_with(alias: Alias, new: Tensor) -> Tensor:
             place = (alias.fake.shape, alias.fake.stride(), alias.fake.storage_offset())
             result: Tensor = aten.as_strided_scatter.default(traced(alias.whole), new, *place)
             return result
-        alias, new = alias.base, _INVERSES[alias.op](traced(alias.base), new, *alias.args)
+        new = _INVERSES[alias.op](traced(alias.base), new, *alias.args)
+        alias = alias.base
     return new

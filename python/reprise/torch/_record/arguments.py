@@ -25,7 +25,7 @@ class Arguments:
         """For each part, where its numbers end."""
         for part in parts:
             first = len(self.leaves)
-            key = [flattener.flatten(part)]
+            key: list[Any] = [flattener.flatten(part)]
             for x in self.leaves[first:]:
                 if isinstance(x, Tensor):
                     key.append((x.dtype, x.device, x.requires_grad, order_of(x)))

@@ -81,7 +81,8 @@ class Recorded(Generic[Parameters, Result]):
                     self._prefer(replay)
                     result: Result = replay.run(arguments, values)
                     return result
-            return self._trace_and_run(args, kwargs, cause, changes)
+            result = self._trace_and_run(args, kwargs, cause, changes)
+            return result
 
     def _arguments(self, args: Any, kwargs: Any) -> Arguments:
         return Arguments([(args, kwargs), *(slot.read() for slot in self._variables)])
@@ -101,8 +102,10 @@ class Recorded(Generic[Parameters, Result]):
         self._count_trace(cause)
         same_key = self._arguments(args, kwargs).keys
         latest = next((one for one in self._replays if one.key[0] == same_key), None)
-        if changes or latest:
-            self._adapt_to(*(changes or (latest, latest.watch.changes())))
+        if changes:
+            self._adapt_to(*changes)
+        elif latest:
+            self._adapt_to(latest, latest.watch.changes())
         arguments = self._arguments(args, kwargs)
         with progress(
             "tracing the step" + (f" again, for {cause or 'new sizes'}" if self.trace_count else "")
@@ -151,7 +154,7 @@ class Recorded(Generic[Parameters, Result]):
         sizes_only = [
             kind if is_size else None for kind, is_size in zip(varying, are_sizes, strict=True)
         ]
-        attempts = list(dict.fromkeys(map(tuple, (varying, sizes_only, [None] * len(varying)))))
+        attempts = list(dict.fromkeys([tuple(varying), tuple(sizes_only), (None,) * len(varying)]))
         with _tracing:
             _thread.is_tracing = True
             try:

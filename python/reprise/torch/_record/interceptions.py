@@ -256,7 +256,7 @@ class Interceptions:
                 self._patches.shadow(namespace, name, self._patches.wrapped(original, replacement))
                 self.reads.accept(namespace, [name])
         for name in code.co_names:
-            value = namespace.get(name)
+            value: Any = namespace.get(name)
             if any(value is clock for clock in _CLOCKS):
                 self._patches.item(namespace, name, self._patches.wrapped(value, self._read_clock))
                 self.reads.accept(namespace, [name])

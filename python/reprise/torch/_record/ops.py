@@ -40,7 +40,7 @@ _REWRITTEN: dict[Any, Callable[..., Any]] = {
 _OVERWRITES = (aten.zero_.default, aten.fill_.Scalar, aten.fill_.Tensor, aten.copy_.default)
 
 
-class Mode(private.DispatchMode):  # type: ignore[misc]
+class Mode(private.DispatchMode):
     def __init__(self, tracer: Tracer) -> None:
         super().__init__()
         self.generator_states: dict[torch.device, Tensor] = {}
@@ -133,7 +133,7 @@ class Mode(private.DispatchMode):  # type: ignore[misc]
     def _write(self, op: Any, args: Arguments, kwargs: Keywords) -> Any:
         names = [argument.name for argument in _private.schema_of(op).arguments]
         given = dict(zip(names, args, strict=False)) | kwargs
-        targets = [given.get(name) for name in written_arguments(op)]
+        targets: list[Any] = [given.get(name) for name in written_arguments(op)]
         with self:
             if (form := functional_form(op)) is None:
                 return self._write_to_copies(op, given)

@@ -31,6 +31,10 @@ _ROW = 4
 _counts: weakref.WeakKeyDictionary[Optimizer, dict[int, Tensor]] = weakref.WeakKeyDictionary()
 
 
+def _gradients_of(weights: Sequence[Tensor]) -> list[Tensor]:
+    return [x for x in map(read_gradient, weights) if x is not None]
+
+
 class _GlobalHooks:
     """Without those of Reprise, which come and go with a profile."""
 
@@ -179,8 +183,9 @@ class Optimizers:
                 continue
             device = weights[0].device
             skips = None if found is None else found.reshape(()).to(device) != 0
-            for weight in weights if scale is not None else ():
-                read_gradient(weight).div_(scale.reshape(()))
+            if scale is not None:
+                for gradient in _gradients_of(weights):
+                    gradient.div_(scale.reshape(()))
             if isinstance(optimizer, SGD):
                 op, flag = updates.sgd, group["nesterov"]
                 names, scalars = self._sgd(group, weights)

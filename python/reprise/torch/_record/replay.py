@@ -33,7 +33,7 @@ from reprise.torch._record.tracing import RANDOM_KEY, Argument, Computed, Contai
 
 
 class Replay:
-    def __init__(self, trace: Trace, key: object, buffers: Buffers) -> None:
+    def __init__(self, trace: Trace, key: tuple[Any, ...], buffers: Buffers) -> None:
         self.key = key
         self.watch = trace.watch
         self._trace = trace
@@ -63,7 +63,9 @@ class Replay:
         self._inputs = [x if isinstance(x, Tensor) else None for x in sources]
         self._state = [x for _, x in of_kind(Tensor)]
         self._arguments = [
-            (i, x.index, nodes[i] in tracer.written) for i, x in of_kind(Argument) if nodes[i].users
+            (i, x.number, nodes[i] in tracer.written)
+            for i, x in of_kind(Argument)
+            if nodes[i].users
         ]
         self._old_gradients = [(place, x.owner) for place, x in of_kind(GradientOf)]
         self._new_gradients = [
@@ -120,7 +122,7 @@ class Replay:
         numbers = self._computed(*values)
         found = {Output: outputs, Argument: arguments.leaves, Container: arguments.containers}
         leaves = [
-            number if isinstance(source, Computed) else found[type(source)][source.index]
+            number if isinstance(source, Computed) else found[type(source)][source.number]
             for source, number in zip(trace.leaves, numbers, strict=True)
         ]
         for place in self._with_history:

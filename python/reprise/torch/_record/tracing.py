@@ -37,19 +37,19 @@ from reprise.torch._record.watch import Watch
 class Argument(NamedTuple):
     """The leaf of the arguments with this number."""
 
-    index: int
+    number: int
 
 
 class Container(NamedTuple):
     """The container of the arguments with this number."""
 
-    index: int
+    number: int
 
 
 class Output(NamedTuple):
     """The graph's output with this number."""
 
-    index: int
+    number: int
     requires_grad: bool
 
 
@@ -189,7 +189,8 @@ class _Tracing:
         )
 
     def _stand_ins(self, arguments: Arguments, varying: Sequence[Varying | None]) -> list[Any]:
-        tracer, symbols = self._tracer, {}
+        tracer = self._tracer
+        symbols: dict[object, Any] = {}
         numbers = iter(zip(arguments.numbers, varying, strict=True))
 
         def number(*, is_size: bool) -> Any:

@@ -54,11 +54,8 @@ def is_data(x: object) -> bool:
 
 
 def _is_public(member: object) -> bool:
-    return getattr(member, "__name__", "_")[0] != "_" and member.__name__ not in (
-        "to",
-        "cuda",
-        "pin_memory",
-    )
+    name = getattr(member, "__name__", "_")
+    return not name.startswith("_") and name not in ("to", "cuda", "pin_memory")
 
 
 def parts_of(x: Any) -> tuple[Any, dict[str, Any], list[Any]]:

@@ -75,8 +75,9 @@ class Watch:
         try:
             objects, names, values = self._attributes
             lists, indices, items = self._items
+            tables: Iterable[Any] = map(dict.get, *self._empty_tables[:2])
             return (
-                not any(map(len, map(dict.get, *self._empty_tables[:2])))
+                not any(map(len, tables))
                 and list(map(len, self._sized)) == self._lengths
                 and all(map(operator.is_, map(getattr, objects, names, absent), values))
                 and all(map(operator.is_, map(operator.getitem, lists, indices), items))
