@@ -209,3 +209,12 @@ def test_a_load_loses_nothing_unless_it_is_allowed_to(cpu, tmp_path):
         rp.load_checkpoint(path, tensors, allow_extra=True)
     rp.load_checkpoint(path, tensors, allow_extra=True, allow_overflow=True)
     assert tensors["large"].item() == np.inf
+
+
+def test_total_norm_is_that_of_all_elements(device):
+    arrays = [np.linspace(-3, 5, count, dtype=np.float32) for count in (1, 7, 70_001)]
+    tensors = [device.tensor(array) for array in arrays]
+    tensors[1] = rp.cast(tensors[1], rp.bfloat16)
+    assert rp.total_norm(tensors).item() == pytest.approx(np.linalg.norm(np.hstack(arrays)), 1e-5)
+    with pytest.raises(rp.InvalidArgument, match="no tensors"):
+        rp.total_norm([])

@@ -14,10 +14,11 @@ import reprise as rp
 from reprise.torch import _private
 
 PRIVATE_MODULE = Path(_private.__file__)
+DOCUMENTED_BY_PYTHON = ("_fields", "_getframe", "_replace")
 
 
 def is_private(name):
-    return name.startswith("_") and not name.endswith("__")
+    return name.startswith("_") and not name.endswith("__") and name not in DOCUMENTED_BY_PYTHON
 
 
 def foreign_private_names(source) -> Iterator[str]:
@@ -44,7 +45,7 @@ def foreign_private_names(source) -> Iterator[str]:
         elif isinstance(node, ast.Call) and re.fullmatch(
             "(get|has|set)attr", ast.unparse(node.func)
         ):
-            yield from re.findall(r"'(_[a-zA-Z]\w*)", ast.unparse(node.args[1]))
+            yield from filter(is_private, re.findall(r"'(_[a-zA-Z]\w*)", ast.unparse(node.args[1])))
         elif (
             isinstance(node, ast.Constant) and isinstance(node.value, str) and node not in suffixes
         ):

@@ -19,7 +19,8 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import reprise as rp
 import reprise.torch
-from reprise.torch import _backend, _profiling
+from reprise.torch import _padded_steps, _profiling
+from reprise.torch._padding.ranges import end_of_range
 
 
 @torch.library.custom_op("test_profile::nap", mutates_args=())
@@ -232,7 +233,7 @@ def test_lengths_give_one_report_weighted_by_calls(device_name: str) -> None:
 
 
 def test_plans_that_were_dropped_still_count(device_name: str, monkeypatch: Any) -> None:
-    monkeypatch.setattr(_backend, "MAX_STEPS", 1)
+    monkeypatch.setattr(_padded_steps, "MAX_RANGES", 1)
     fast = compiled(lambda x: x.exp().atan(), dynamic=True)
     sizes = range(2, 42)
     one = node_of(profile_of(lambda _: fast(torch.ones(2, device=device_name)), 1), "exp")
@@ -244,7 +245,8 @@ def test_plans_that_were_dropped_still_count(device_name: str, monkeypatch: Any)
         assert len(_profiling.open_blocks[0].timer._accounts) < 2 * len(sizes)
     profile = session.report()
     assert profile.steps == node_of(profile, "aten::atan").time.alone.calls == len(sizes)
-    assert node_of(profile, "exp").bytes == pytest.approx(one.bytes / 2 * sum(sizes) / len(sizes))
+    planned = sum(map(end_of_range, sizes)) / len(sizes)
+    assert node_of(profile, "exp").bytes == pytest.approx(one.bytes / 2 * planned)
 
 
 def test_what_a_step_is(device_name: str) -> None:

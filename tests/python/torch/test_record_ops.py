@@ -1,5 +1,6 @@
 """Writes, views and ops that Reprise lacks, inside a recorded step."""
 
+import copy
 import io
 import sys
 import time
@@ -180,3 +181,15 @@ def test_a_slow_first_step_shows_on_a_terminal(monkeypatch, is_terminal):
     reprise.torch.record(lambda x: time.sleep(0.3) or x + 1)(torch.ones(1))
     assert ("tracing the step" in screen.getvalue()) == is_terminal
     assert screen.getvalue().endswith("\r\x1b[K") == is_terminal
+
+
+def test_a_deep_copy_in_the_step_has_the_values_of_its_call(device_name):
+    state = {"total": torch.zeros(3, device=device_name)}
+
+    @reprise.torch.record
+    def step():
+        before = copy.deepcopy(state)
+        state["total"].add_(1)
+        return before["total"]
+
+    assert [step().tolist() for _ in range(3)] == [[0] * 3, [1] * 3, [2] * 3]

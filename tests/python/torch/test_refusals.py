@@ -1,5 +1,6 @@
 """What eager PyTorch refuses is refused under the backend too."""
 
+import functools
 import math
 import operator
 import subprocess
@@ -11,6 +12,7 @@ from against_eager import EAGER_DRAWS, assert_close, check_function, compiled, f
 from torch.nn import functional as fn
 
 import reprise as rp
+import reprise.torch
 
 ERRORS = (RuntimeError, IndexError, ValueError)
 
@@ -83,9 +85,21 @@ def test_values_that_eager_refuses_are_refused(name, trains):
             function(x)
 
 
-def test_a_number_that_changes_is_judged_at_each_call():
-    fast = compiled(lambda x, value: x.masked_fill(x > 0, value), dynamic=True)
-    x = torch.ones(3, dtype=torch.half)
+@pytest.mark.parametrize(
+    "wrap",
+    [functools.partial(compiled, dynamic=True), reprise.torch.record],
+    ids=["compile", "record"],
+)
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, value: x.masked_fill(x > 0, value),
+        lambda x, value: x.clamp(min=value),
+        lambda x, value: x * torch.full_like(x, value),
+    ],
+)
+def test_a_number_that_changes_is_judged_at_each_call(wrap, function):
+    fast, x = wrap(function), torch.ones(3, dtype=torch.half)
     assert [fast(x, value)[0].item() for value in (2, 3)] == [2, 3]
     with pytest.raises(RuntimeError, match="overflow"):
         fast(x, 100_000)

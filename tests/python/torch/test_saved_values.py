@@ -52,7 +52,8 @@ def test_autograd_saves_one_block_beside_the_inputs(device_name: str, dynamic: b
     batches = [operands(device_name, rows) for rows in (3, 70 if dynamic else 3)]
     losses = [fast(*batch) for batch in batches]
     for loss, batch in zip(losses, batches, strict=True):
-        assert saved_dtypes(loss) == [torch.uint8, torch.float32, torch.float32]
+        # The padded copies of inputs are in the block too.
+        assert saved_dtypes(loss) == [torch.uint8, *[torch.float32] * (0 if dynamic else 2)]
         assert_close(torch.autograd.grad(loss, batch), torch.autograd.grad(layers(*batch), batch))
 
 

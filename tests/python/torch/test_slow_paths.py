@@ -3,7 +3,7 @@
 import json
 
 import reprise as rp
-from reprise.torch._joined_profile import join_profiles
+from reprise.torch._joined_profile import JoinedProfile
 
 
 def test_a_joined_profile_keeps_the_slow_paths_of_its_parts(device_name, tmp_path):
@@ -13,8 +13,12 @@ def test_a_joined_profile_keeps_the_slow_paths_of_its_parts(device_name, tmp_pat
     step.run([device.zeros([8])])
     device.wait()
     parts = [json.loads(profiler.report().json()) for _ in range(2)]
-    parts[1]["nodes"][0]["slow_path"] = "no kernel"
-    (tmp_path / "step.json").write_text(json.dumps(join_profiles(parts)))
+    parts[1]["nodes"][0] |= {"slow_path": "no kernel", "source": "other.py:1"}
+    joined = JoinedProfile()
+    for place, part in enumerate(parts):
+        joined.add_place(place, place - 1 if place else None)
+        joined.add_stage(place, part, 1, None)
+    (tmp_path / "step.json").write_text(json.dumps(joined.as_json(1, device_name, [])))
 
     profile = rp.Profile.load(tmp_path / "step.json")
     assert [node.slow_path for node in profile.nodes] == ["", "no kernel"]

@@ -71,7 +71,7 @@ def pad_graphs(
             scalars = Scalars(fakes, _main_device(modules))
             context = Context(fakes, symbols, frozenset(padded), is_open, scalars, wishes=wishes)
             graphs = _run(context, modules, saved or {})
-        tables = [Table(symbols, list(rows), kind) for kind, rows in scalars.rows.items()]
+        tables = [Table(symbols, scalars, kind) for kind in scalars.rows]
         return [_finish(context, *pair, tables) for pair in zip(modules, graphs, strict=True)]
 
 

@@ -8,7 +8,7 @@ from torch import Tensor, fx
 
 from reprise.torch import _keyed as keyed
 from reprise.torch import _twins as twins
-from reprise.torch._expressions import SYMBOLIC
+from reprise.torch._expressions import SYMBOLIC, expression_of
 from reprise.torch._nodes import is_draw, named_arguments
 from reprise.torch._padding.axes import Axis, Fill, Padding, broadcast, need
 from reprise.torch._padding.padder import SOURCES, Padder, rule
@@ -29,6 +29,10 @@ _DIVISIONS = (
 )
 
 _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
+
+# These convert their numbers to the dtype of their result, and refuse one that it cannot hold.
+_NARROWING = (aten.masked_fill, aten.clamp, aten.clamp_min, aten.clamp_max)
+_WIDE = (torch.float32, torch.int64, torch.bool)
 
 # For an op that takes a number, the one that takes a scalar tensor in its place.
 _WITH_TENSOR = {
@@ -62,6 +66,11 @@ def _scalar(p: Padder, number: Any, like: Tensor) -> fx.Node:
         return p.call(aten.scalar_tensor.default, number, dtype=like.dtype, device=like.device)
     need(like.dtype != torch.float64 and not like.is_complex(), f"Reprise has no {like.dtype}")
     return p.number(number, like.device)
+
+
+def _check_fit(p: Padder, number: Any, dtype: torch.dtype) -> None:
+    if p.is_open(number) and dtype not in _WIDE:
+        p.context.scalars.narrowed.add((expression_of(number), dtype))
 
 
 @rule(torch.Tag.pointwise, aten.masked_fill.Scalar, aten.masked_fill.Tensor, takes=None)
@@ -118,6 +127,8 @@ def _with_scalar_tensors(p: Padder, node: fx.Node) -> fx.Node:
         value = x.meta["val"] if isinstance(x, fx.Node) else x
         if value is None or isinstance(value, Tensor):
             return x
+        if node.target.overloadpacket in _NARROWING:
+            _check_fit(p, value, result.dtype)
         is_filler = node.target is aten.masked_fill.Scalar
         scalar = _scalar(p, value, result if result.dtype != torch.bool else like)
         return p.to(scalar, dtype=like.dtype) if is_filler else scalar
@@ -165,6 +176,8 @@ def _full(p: Padder, node: fx.Node, *_: Any) -> Any:
     value = next(given[name] for name in ("fill_value", "value", "s") if name in given)
     if not isinstance(value, fx.Node) or not p.is_open(value.meta["val"]):
         return _made(p, node, Fill.ZERO if value == 0 else Fill.ANY)
+    if node.target is not aten.scalar_tensor.default or not result.is_cpu:
+        _check_fit(p, value.meta["val"], result.dtype)
     scalar = p.to(_scalar(p, value.meta["val"], result), dtype=result.dtype)
     if result.dim() == 0:
         return scalar

@@ -19,6 +19,8 @@ class Scalars:
 
     def __init__(self, fakes: Fakes, device: torch.device) -> None:
         self.rows: dict[bool, dict[Expression, int]] = {}
+        self.narrowed: set[tuple[Expression, torch.dtype]] = set()
+        """Numbers that eager PyTorch would refuse if the dtype could not hold them."""
         self._fakes = fakes
         self._device = device
         self._inputs: dict[tuple[fx.Graph, bool], fx.Node] = {}
@@ -45,18 +47,20 @@ class Scalars:
 class Table:
     """Makes one table at each call."""
 
-    def __init__(self, symbols: Sequence[Any], rows: Sequence[Expression], is_float: bool) -> None:
+    def __init__(self, symbols: Sequence[Any], scalars: Scalars, is_float: bool) -> None:
         self._dtype, width = _TABLES[is_float]
+        rows = scalars.rows[is_float]
+        self._narrowed = evaluator(symbols, [x for x in scalars.narrowed if x[0] in rows])
         self._evaluate = evaluator(symbols, [[row, *[0] * (width - 1)] for row in rows])
         # For each stream, the table and what was last sent to it.
         self._kept: dict[int | None, tuple[Tensor, Any]] = {}
 
     def new(self, values: Sequence[float], device: torch.device) -> Tensor:
-        return self._on_host(self._evaluate(*values)).to(device, non_blocking=True)
+        return self._on_host(self._rows(values)).to(device, non_blocking=True)
 
     def kept(self, values: Sequence[float], device: torch.device, stream: int | None) -> Tensor:
         """Returns the same tensor each time, which serves until the next call on that stream."""
-        rows = self._evaluate(*values)
+        rows = self._rows(values)
         table, sent = self._kept.get(stream, (None, None))
         if table is None:
             with torch.inference_mode(False):
@@ -66,6 +70,11 @@ class Table:
             table.copy_(self._on_host(rows), non_blocking=True)
         self._kept[stream] = table, rows
         return table
+
+    def _rows(self, values: Sequence[float]) -> Any:
+        for number, dtype in self._narrowed(*values):
+            torch.full((2,), number, dtype=dtype, device="cpu")  # It raises eager's own error.
+        return self._evaluate(*values)
 
     def _on_host(self, rows: Any) -> Tensor:
         return torch.tensor(rows, dtype=self._dtype, device="cpu")
