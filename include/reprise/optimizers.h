@@ -186,4 +186,8 @@ class AdamW : public Optimizer {
 [[nodiscard]] Tensor total_norm(const std::vector<Tensor>& tensors,
                                 SourceLine where = SourceLine::current());
 
+/// A float32 scalar that is not zero from an index out of range until its error is thrown. An
+/// update by hand reads it to keep its old values, as `Sgd` and `AdamW` do. Never write it.
+[[nodiscard]] Tensor bad_index_flag(const Device& device, SourceLine where = SourceLine::current());
+
 }  // namespace reprise

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <memory>
 #include <unordered_map>
+#include <unordered_set>
 #include <utility>
 #include <vector>
 
@@ -102,18 +103,25 @@ void hoist_late_checks(graph::Graph& graph, graph::BufferId flag) {
 // An op and its gradient check the same indices, so once one has set the flag for all its readers,
 // the other changes nothing. The one to wait for is on the chain anyway: the gradient of a loss,
 // which the loss runs beside, but an embedding itself, whose gradient ends the backward pass.
+// A gradient that another framework has derived is known by its phase and its indices.
 std::vector<bool> find_repeated_checks(const graph::Graph& graph, NodeId first_reader) {
   std::vector<bool> repeats(graph.nodes.size());
   std::unordered_map<std::uint64_t, NodeId> by_serial;
+  std::unordered_set<graph::BufferId> checked;
   for (NodeId id = 0; id < graph.nodes.size(); ++id) {
     const Node& node = graph.nodes[id];
     if (!checks_indices(node)) continue;
     const auto forward = by_serial.find(node.label.forward);
+    const bool is_of_loss = settings_of<CrossEntropyGradient>(node) != nullptr;
     if (forward != by_serial.end() && graph.nodes[forward->second].reads[1] == node.reads[1]) {
-      const bool leads = id < first_reader && settings_of<CrossEntropyGradient>(node) != nullptr;
-      repeats[leads ? forward->second : id] = true;
+      repeats[id < first_reader && is_of_loss ? forward->second : id] = true;
+    } else if (node.label.phase == Phase::backward && !is_of_loss &&
+               checked.contains(node.reads[1].buffer)) {
+      repeats[id] = true;
     } else if (id < first_reader && node.label.serial != 0) {
       by_serial.emplace(node.label.serial, id);
+      const std::size_t end = settings_of<Gathers>(node) != nullptr ? node.reads.size() : 2;
+      for (std::size_t i = 1; i < end; i += 2) checked.insert(node.reads[i].buffer);
     }
   }
   return repeats;

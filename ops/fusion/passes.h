@@ -17,8 +17,8 @@ using runtime::Rewriting;
 [[nodiscard]] graph::Graph batch_lookups(graph::Graph graph, const Rewriting& rewriting);
 [[nodiscard]] graph::Graph batch_small_ops(graph::Graph graph, const Rewriting& rewriting);
 
-/// Orders the readers of `fault_flag` with the nodes that check indices, whose ops it hides from
-/// later passes. It cannot be switched off, and comes before any pass that moves an update.
+/// Orders the readers of `bad_index_flag` with the nodes that check indices, whose ops it hides
+/// from later passes. It cannot be switched off, and comes before any pass that moves an update.
 [[nodiscard]] graph::Graph order_index_checks(graph::Graph graph, const Rewriting& rewriting);
 
 /// Drops the nodes whose operation a pass has taken away.

@@ -6,20 +6,23 @@
 #include "device/device_state.h"
 #include "device/error_flag.h"
 #include "record/issue.h"
+#include "reprise/optimizers.h"
 
-namespace reprise::ops {
+namespace reprise {
 namespace {
 
 constexpr std::string_view kName = "flag of a bad index";
 
 }  // namespace
 
-Tensor fault_flag(const Device& device, SourceLine where) {
+Tensor bad_index_flag(const Device& device, SourceLine where) {
   Tensor flag = device.borrow(device.impl().error_flag().index_fault_flag(device),
                               Layout::dense({}), {}, where);
   runtime::set_name(flag, std::string(kName));
   return flag;
 }
+
+namespace ops {
 
 bool is_fault_flag(const ir::Value& value) {
   return value.external && value.name == kName;
@@ -37,4 +40,5 @@ std::optional<graph::BufferId> fault_flag_in(const graph::Graph& graph) {
   return std::nullopt;
 }
 
-}  // namespace reprise::ops
+}  // namespace ops
+}  // namespace reprise

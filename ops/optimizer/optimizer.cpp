@@ -10,7 +10,6 @@
 #include "device/error_flag.h"
 #include "device/step_lock.h"
 #include "ops/formula/copy.h"
-#include "ops/index_check/fault_flag.h"
 #include "ops/optimizer/checks.h"
 #include "ops/optimizer/fault_relay.h"
 #include "ops/optimizer/norm.h"
@@ -68,7 +67,7 @@ OptimizerState::OptimizerState(const Basics& basics, const std::vector<Parameter
       processor_(call(where), options, replicas_.count(), ledger_),
       rates_(call(where), basics.rate, groups, ledger_),
       schedule_(options.schedule),
-      fault_flag_(fault_flag(parameters_.front().device(), where)),
+      fault_flag_(bad_index_flag(parameters_.front().device(), where)),
       freeze_watch_(std::make_shared<FreezeWatch>(parameters_)),
       thrown_elsewhere_(error_flag_of(fault_flag_).thrown_elsewhere()) {
   std::string settings = describe_settings(fmt::format("{} with {}", name_, basics.rule), options);

@@ -1415,6 +1415,11 @@ class BatchNorm(Layer):
 def total_norm(tensors: Sequence[Tensor]) -> Tensor:
     """The 2-norm of all elements of floating tensors. It has no gradient."""
 
+def bad_index_flag(device: Device) -> Tensor:
+    """
+    A float32 scalar that is not zero from an index out of range until its error is raised.
+    """
+
 def constant_schedule(warmup_steps: int) -> Callable[[Tensor], Tensor]:
     """The factor (step + 1) / warmup_steps, until that is 1."""
 

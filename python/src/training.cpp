@@ -175,6 +175,10 @@ void bind_schedules(nb::module_& module) {
       "total_norm", [](const std::vector<Tensor>& tensors) { return total_norm(tensors, Call()); },
       "tensors"_a, "The 2-norm of all elements of floating tensors. It has no gradient.");
   module.def(
+      "bad_index_flag", [](const Device& device) { return bad_index_flag(device, caller()); },
+      "device"_a,
+      "A float32 scalar that is not zero from an index out of range until its error is raised.");
+  module.def(
       "constant_schedule",
       [](std::int64_t warmup_steps) {
         return to_python(constant_schedule(warmup_steps, caller()));

@@ -218,3 +218,18 @@ def test_total_norm_is_that_of_all_elements(device):
     assert rp.total_norm(tensors).item() == pytest.approx(np.linalg.norm(np.hstack(arrays)), 1e-5)
     with pytest.raises(rp.InvalidArgument, match="no tensors"):
         rp.total_norm([])
+
+
+def test_an_update_by_hand_can_skip_a_bad_batch(device):
+    weight = device.tensor(np.ones(3, np.float32))
+
+    @device.record
+    def step(indices):
+        new = weight + rp.gather(weight, 0, indices)
+        rp.assign(weight, rp.where(rp.bad_index_flag(device) > 0, weight, new))
+
+    with pytest.raises(rp.IndexOutOfRange):
+        step(device.tensor(np.array([0, 1, 3])))
+        device.wait()
+    step(device.tensor(np.array([0, 1, 2])))
+    assert weight.tolist() == [2, 2, 2]
