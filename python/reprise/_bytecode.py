@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 _GLOBAL_LOADS = {"LOAD_GLOBAL", "LOAD_NAME"}
 _CELL_LOADS = {"LOAD_DEREF", "LOAD_CLASSDEREF", "LOAD_FROM_DICT_OR_DEREF"}
+_LOCAL_LOADS = {"LOAD_FAST", "LOAD_FAST_BORROW"}
 _ATTRIBUTE_LOADS = {"LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR", "IMPORT_FROM"}
 _STORES = {"STORE_GLOBAL", "STORE_NAME", "STORE_DEREF", "STORE_ATTR"}
 _DELETIONS = {"DELETE_GLOBAL", "DELETE_DEREF", "DELETE_ATTR"}
@@ -40,7 +41,7 @@ def reads_of(code: CodeType) -> Reads:
     whole, keys = set(strings), set()
     for index, step in enumerate(steps):
         if step.opname in _GLOBAL_LOADS | _CELL_LOADS | _ATTRIBUTE_LOADS:
-            following = steps[index + 1 : index + 4]
+            following = steps[index + 1 : index + 6]
             uses[step.argval] = uses.get(step.argval, 0) + (not _only_collects(following))
             if _takes_one_item(following):
                 keys.add(following[0].argval)
@@ -81,15 +82,21 @@ def _is_constant(step: dis.Instruction) -> bool:
 
 
 def _takes_one_item(following: list[dis.Instruction]) -> bool:
-    if len(following) < 2 or not _is_constant(following[0]):
-        return False
-    return following[1].opname == "BINARY_SUBSCR" or following[1].argrepr == "[]"
+    return len(following) > 1 and _is_constant(following[0]) and _is_subscript(following[1])
+
+
+def _is_subscript(step: dis.Instruction) -> bool:
+    return step.opname == "BINARY_SUBSCR" or step.argrepr == "[]"
 
 
 def _only_collects(following: list[dis.Instruction]) -> bool:
     """Whether the value just loaded is appended to, or has an item set or counted up."""
     if following and following[0].opname in _ATTRIBUTE_LOADS:
         return following[0].argval in _COLLECTING
+    # As in `history[name].append(x)`.
+    is_key = following and (_is_constant(following[0]) or following[0].opname in _LOCAL_LOADS)
+    if is_key and len(following) > 2 and _is_subscript(following[1]):
+        return _only_collects(following[2:])
     if len(following) < 2 or not _is_constant(following[0]):
         return False
     opname, argument = following[1].opname, following[1].arg

@@ -95,6 +95,11 @@ def reach_of(function: object, left_out: Collection[types.CodeType]) -> Reach:
     return Reach(matters, walk.probes)
 
 
+def item_path(path: str, key: object) -> str:
+    """A key may be a tensor, whose text would need its values."""
+    return f"{path}[{key!r}]" if isinstance(key, SCALARS) else f"{path}[a {type(key).__name__}]"
+
+
 def _first_item(value: Any) -> Any:
     return next(iter(dict.values(value) if isinstance(value, dict) else value), None)
 
@@ -204,6 +209,8 @@ class Walk:
         elif issubclass(cls, np.ndarray | array.array):
             if value.itemsize * np.size(value) <= _MOST_ARRAY_BYTES:
                 self.watch(Slot(Access.CONTENTS, value, "tobytes", None, path, name))
+            else:
+                self.visit_data(value, path, name)
         elif cls in _GETTERS:
             self.watch(Slot(Access.CONTENTS, value, _GETTERS[cls], None, path, name))
         elif is_number_in_torch(value):
@@ -289,18 +296,21 @@ class Walk:
             for name, value in list(namespace.items()):
                 slot = Slot(Access.ITEM, namespace, name, None, f"{base.__name__}.{name}", name)
                 if not (name.startswith("__") and name.endswith("__")):
+                    if not hasattr(type(value), "__get__"):
+                        slot = slot._replace(access=Access.ATTRIBUTE, holder=base)
                     self.watch_attribute(slot, is_reflected=not callable(value))
                 elif type(value) is types.FunctionType and (constructs or name not in _LIFE_CYCLE):
                     self.watch(slot._replace(name=ANY))
 
     def visit_container(self, value: Any, path: str, name: str, is_item: bool) -> None:
         def watch_item(access: Access, key: object) -> None:
-            self.watch(Slot(access, value, key, None, f"{path}[{key!r}]", name), is_item=True)
+            self.watch(Slot(access, value, key, None, item_path(path, key), name), is_item=True)
 
         def watch_all() -> None:
             if not isinstance(value, tuple):
                 self.watch(Slot(Access.LENGTH, value, None, None, path, name))
             if _is_data(value):
+                self.visit_data(value, path, name)
                 return
             if isinstance(value, dict):
                 for key in list(dict.keys(value)):
@@ -321,6 +331,9 @@ class Walk:
         for key in list(value) if len(value) <= _MOST_LAYERS else ():
             if type(key) in (str, int):
                 self.once(("key", key), functools.partial(watch_item, Access.KEY, key))
+
+    def visit_data(self, value: Any, path: str, name: str) -> None:
+        """Takes an array or a container that is too large to be looked into."""
 
     def visit_instance(self, value: Any, path: str) -> None:
         cls = type(value)

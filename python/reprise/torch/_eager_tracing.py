@@ -95,6 +95,15 @@ def _attention(
     return traced(query, key, value, mask, *args, **kwargs)
 
 
+def _lstm(traced: Op, *args: Any) -> Any:
+    """The layer of oneDNN leaves out its workspace where a graph runs, without autograd."""
+    before, torch.backends.mkldnn.enabled = torch.backends.mkldnn.enabled, False
+    try:
+        return traced(*args)
+    finally:
+        torch.backends.mkldnn.enabled = before
+
+
 def _as_eager(op: Any, _: Op, *args: Any) -> Any:
     return eager_kernel(op)(*args)
 
@@ -115,6 +124,7 @@ REPLACEMENTS: dict[Any, Op] = {
     aten.dropout.default: _dropout,
     aten.index_fill.int_Tensor: _index_fill,
     aten.index_fill_.int_Tensor: _index_fill_in_place,
+    aten.lstm.input: _lstm,
     aten.one_hot.default: _one_hot,
     aten.scaled_dot_product_attention.default: _attention,
     **{op: functools.partial(_resize, op) for ops in _RESIZES for op in (ops.vec, ops.default)},

@@ -17,6 +17,8 @@ class HostCall:
     writes: tuple[int, ...] = ()
     """The positions of the arguments that it changes in place."""
     has_effects: bool = False
+    may_refuse: bool = False
+    """Whether it is there to raise an error for bad data."""
 
     def __post_init__(self) -> None:
         # FX writes this one into the code that it generates.

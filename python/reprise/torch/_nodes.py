@@ -85,6 +85,11 @@ def has_effects(node: fx.Node) -> bool:
     return node.target in ASSERTIONS or bool(node.is_impure())
 
 
+def is_assertion(node: fx.Node) -> bool:
+    target = node.target
+    return target.may_refuse if isinstance(target, HostCall) else target in ASSERTIONS
+
+
 def is_pick(node: fx.Node) -> bool:
     """Returns whether the node takes one result of an op that has several."""
     return node.target is operator.getitem

@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 
 from torch import fx
 
-from reprise.torch._forms import known_form
+from reprise.torch._forms import form_of, known_form
 from reprise.torch._nodes import (
     first_operand,
     has_effects,
+    is_assertion,
     is_draw,
     is_pick,
     is_view,
@@ -17,7 +18,6 @@ from reprise.torch._nodes import (
     op_name,
     written_operands,
 )
-from reprise.torch._private import ASSERTIONS
 from reprise.torch._templates import template
 
 
@@ -60,7 +60,7 @@ def cut(graph: fx.Graph, refused: Container[fx.Node], floating: Container[fx.Nod
     numbers: dict[fx.Node, int] = {}
     last_use: dict[fx.Node, int] = defaultdict(int)
     last_write: dict[fx.Node, int] = defaultdict(int)
-    last_in_reprise = last_effect = last_assertion = 0
+    last_in_reprise = last_effect = last_assertion = last_refusal = 0
     parts: dict[int, Part] = {}
     for node in graph.nodes:
         number = max((numbers[operand] for operand in node.all_input_nodes), default=0)
@@ -68,9 +68,11 @@ def cut(graph: fx.Graph, refused: Container[fx.Node], floating: Container[fx.Nod
             used = [memory_of(operand) for operand in node.all_input_nodes]
             written = [memory_of(operand) for operand in written_operands(node)]
             number = max([number, *(last_write[m] for m in used), *(last_use[m] for m in written)])
+            number = max(number, last_refusal if written else 0)
             if node in refused:
                 number += number % 2
-                if node.target in ASSERTIONS:
+                if is_assertion(node):
+                    last_refusal = max(last_refusal, number if _raises_at_once(node) else 0)
                     # It may guard another library's op. A draw behind it would cut a part.
                     last_assertion = max(number, last_assertion)
                 elif _may_have_effects(node):
@@ -83,6 +85,13 @@ def cut(graph: fx.Graph, refused: Container[fx.Node], floating: Container[fx.Nod
             parts.setdefault(number, Part(in_reprise=node not in refused)).nodes.append(node)
         numbers[node] = number
     return [parts[number] for number in sorted(parts)]
+
+
+def _raises_at_once(assertion: fx.Node) -> bool:
+    """Later writes must wait for such a one. On a GPU, `_assert_async` ends the process instead."""
+    forms = map(form_of, assertion.all_input_nodes)
+    is_on_gpu = any(form and form.device.type == "cuda" for form in forms)
+    return not (is_on_gpu and op_name(assertion) == "aten::_assert_async")
 
 
 def _may_have_effects(node: fx.Node) -> bool:

@@ -19,6 +19,7 @@ _ConstantSource = _find("torch._dynamo.source:ConstantSource")
 FloorDiv = _find("torch.utils._sympy.functions:FloorDiv")
 FakeTensorMode = _find("torch._subclasses.fake_tensor:FakeTensorMode")
 python_dispatcher = _find("torch._dispatch.python:enable_python_dispatcher")
+SYMBOLIC_MATH = {name: _find(f"torch:_sym_{name}") for name in ("cos", "sin")}
 
 
 def python_code(expression: Any) -> str:
@@ -56,6 +57,28 @@ def checks_of_data(shapes: Any) -> list[Any]:
     """Returns the conditions of `torch._check` that depend on data."""
     lists = _attribute(shapes, "deferred_runtime_asserts").values()
     return [check.expr for checks in lists for check in checks]
+
+
+ERRORS_OF_DATA = (
+    symbolic_shapes.GuardOnDataDependentSymNode,
+    _find("torch._subclasses.fake_tensor:DynamicOutputShapeException"),
+    _find("torch._subclasses.fake_tensor:DataDependentOutputException"),
+)
+
+
+@contextlib.contextmanager
+def noting_errors_of_data(shapes: Any, note: Callable[[Exception], None]) -> Iterator[None]:
+    make = _attribute(shapes, "_make_data_dependent_error")
+
+    def make_and_note(*args: Any, **kwargs: Any) -> Any:
+        note(error := make(*args, **kwargs))
+        return error
+
+    shapes._make_data_dependent_error = make_and_note
+    try:
+        yield
+    finally:
+        del shapes._make_data_dependent_error
 
 
 # Ops and tensors.
@@ -135,6 +158,14 @@ def memory_use_count(x: Tensor) -> int:
     return int(_storage_use_count(_attribute(x.untyped_storage(), "_cdata")))
 
 
+_USE_COUNT_OF_ONE = memory_use_count(torch.empty(1, device="cpu"))
+
+
+def is_shared(x: Tensor) -> bool:
+    """Returns whether another tensor lies in the memory of `x`."""
+    return memory_use_count(x) > _USE_COUNT_OF_ONE
+
+
 TENSOR_HOOKS = ("_backward_hooks", "_post_accumulate_grad_hooks")
 
 # Autograd and modules.
@@ -173,6 +204,7 @@ SCALER_SETTINGS = (
     *("_enabled", "_scale", "_growth_tracker"),
     *("_growth_factor", "_backoff_factor", "_growth_interval"),
 )
+SCHEDULER_STATE = frozenset({"last_epoch", "_last_lr"})
 OPTIMIZER_HOOKS = ("_optimizer_step_pre_hooks", "_optimizer_step_post_hooks")
 _OPTIMIZERS = _find("torch.optim.optimizer")
 GLOBAL_OPTIMIZER_HOOKS = tuple(

@@ -25,4 +25,6 @@ def _total_norm(tensors: Sequence[Tensor]) -> Tensor:
 
 adam = HostCall("adam", _only_in_reprise, writes=(0, 1))
 sgd = HostCall("sgd", _only_in_reprise, writes=(0, 1))
+# PyTorch's own ops raise their errors at once, or end the process.
+has_bad_index = HostCall("has_bad_index", lambda device: torch.tensor(False, device=device))
 total_norm = HostCall("total_norm", _total_norm)

@@ -3,16 +3,12 @@
 import collections
 import dataclasses
 import functools
-import inspect
-import random
-import time
 from types import SimpleNamespace
 
-import numpy as np
 import pytest
 import torch
 from against_eager import assert_close
-from recorded_twin import Twins, batch, classifier, state_of, training
+from recorded_twin import Twins, batch, classifier, training
 from torch import nn
 from transformers import BatchEncoding
 from transformers.modeling_outputs import CausalLMOutput
@@ -261,54 +257,3 @@ def test_values_that_follow_from_constants_can_be_read():
         return x * int(torch.tensor([4.0]).sqrt()) + sum(torch.arange(3).tolist())
 
     assert step(torch.ones(1)).item() == 5
-
-
-numbers = iter(range(100))
-REFUSED = {
-    "value of a tensor": lambda loss: bool(loss > 0),
-    "needs the value": lambda loss: float(loss),
-    "numpy": lambda loss: loss.detach().numpy(),
-    "text of a tensor": lambda loss: f"{loss:.3f}",
-    "clock": lambda loss: time.perf_counter(),
-    "seed": lambda loss: torch.manual_seed(0),
-    "takes an item": lambda loss: next(numbers),
-    "draws from": lambda loss: random.random(),
-    "draws from or changes": lambda loss: np.random.rand(),
-}
-
-
-@pytest.mark.parametrize("message", REFUSED)
-def test_what_cannot_be_recorded_is_named_and_changes_nothing(device_name, message):
-    side, untouched = (tunable(device_name) for _ in range(2))
-    untouched.model.load_state_dict(side.model.state_dict())
-    plain, action, side.calls = side.step, REFUSED[message], 0
-
-    def step(*given):
-        side.calls += 1
-        side.model.eval()
-        action(plain(*given))
-
-    given, generator = batch(device_name), torch.get_rng_state()
-    with pytest.raises(rp.InvalidState, match=message) as refusal:
-        reprise.torch.record(step)(*given)
-    assert f"{__file__}:{inspect.getsourcelines(action)[1]}" in str(refusal.value)
-    assert_close(state_of(side), state_of(untouched), 0)
-    assert side.calls == 0 and side.model.training and not side.optimizer.state
-    assert all(weight.grad is None for weight in side.model.parameters())
-    assert torch.equal(generator, torch.get_rng_state())
-    assert_close(plain(*given), untouched.step(*given))
-
-
-def test_an_argument_that_is_new_at_every_call_is_an_error():
-    step = reprise.torch.record(lambda x, name: x + 1)
-    with pytest.raises(rp.InvalidState, match="anew at almost every call"):
-        for number in range(30):
-            step(torch.ones(1), str(number))
-
-
-def test_a_write_to_overlapping_tensors_is_refused():
-    whole = torch.zeros(4)
-    part = whole[1:]
-    with pytest.raises(rp.InvalidArgument, match="overlaps"):
-        reprise.torch.record(lambda: whole.add_(1)[1:] + part)()
-    assert whole.count_nonzero() == 0

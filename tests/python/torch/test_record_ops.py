@@ -193,3 +193,43 @@ def test_a_deep_copy_in_the_step_has_the_values_of_its_call(device_name):
         return before["total"]
 
     assert [step().tolist() for _ in range(3)] == [[0] * 3, [1] * 3, [2] * 3]
+
+
+@pytest.mark.parametrize("kind", [torch.nn.LSTM, torch.nn.GRU])
+def test_a_recurrent_layer_trains(device_name, kind):
+    def make():
+        model = kind(6, 5, num_layers=2, bidirectional=True).to(device_name)
+        optimizer = torch.optim.SGD(model.parameters(), 0.1)
+
+        def step(x):
+            optimizer.zero_grad()
+            model(x)[0].square().mean().backward()
+            optimizer.step()
+
+        return SimpleNamespace(model=model, step=step)
+
+    twins = Twins(make, 1e-3)
+    for _ in range(2):
+        twins(torch.randn(4, 3, 6).to(device_name))
+
+
+def test_equal_masks_select_as_many_and_others_do_not(device_name):
+    def make():
+        side = training(device_name)
+
+        def step(x, labels):
+            labels, counts = labels.clone(), side.counts.copy_(x[:3, 0])
+            loss = torch.nn.functional.cross_entropy(side.model(x)[labels > 0], labels[labels > 0])
+            loss.backward()
+            side.optimizer.step()
+            side.optimizer.zero_grad()
+            before = counts[counts > 0]
+            counts.neg_()
+            return loss.detach(), before, counts[counts > 0], x[x[:, 0] > 0], x[x[:, 1] > 0]
+
+        side.counts, side.step = torch.zeros(3, device=device_name), step
+        return side
+
+    twins = Twins(make)
+    for rows in (8, 8, 9, 12, 17):
+        twins(*batch(device_name, rows))

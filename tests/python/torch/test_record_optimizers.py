@@ -2,6 +2,7 @@
 
 import copy
 import io
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -367,3 +368,42 @@ def test_two_optimizers_take_turns_and_an_average_follows(device_name):
     for _ in range(4):
         twins(batch(device_name)[0])
     assert twins.recorded.trace_count == 1
+
+
+def test_a_backward_pass_may_add_to_a_gradient_that_was_not_kept(device_name):
+    """As a generator's pass does to its discriminator."""
+
+    def make():
+        model = torch.nn.Sequential(torch.nn.Linear(6, 6), torch.nn.Linear(6, 1)).to(device_name)
+        optimizers = [torch.optim.Adam(layer.parameters(), 0.01) for layer in model]
+
+        def step(x):
+            for optimizer, sign in zip(optimizers, (1, -1), strict=True):
+                optimizer.zero_grad()
+                (model(x).tanh().mean() * sign).backward()
+                optimizer.step()
+
+        return SimpleNamespace(model=model, step=step)
+
+    twins = Twins(make)
+    for _ in range(3):
+        twins(batch(device_name)[0])
+    assert twins.ours.model.cpu().share_memory()[0].weight.is_shared()
+
+
+def test_another_optimizer_leaves_gradients_zeroed_in_place(device_name):
+    def make():
+        side = training(device_name, torch.optim.RMSprop)
+
+        def step(x, updates):
+            side.model(x).square().mean().backward()
+            if updates:
+                side.optimizer.step()
+                side.optimizer.zero_grad(set_to_none=False)
+
+        side.step = step
+        return side
+
+    twins = Twins(make, 1e-3)
+    for number in range(6):
+        twins(batch(device_name)[0], number % 2 == 1)

@@ -68,3 +68,8 @@ def _sgd(
 @lowers(updates.total_norm)
 def _total_norm(_: Call, tensors: Tensors) -> rp.Tensor:
     return rp.total_norm(tensors)
+
+
+@lowers(updates.has_bad_index)
+def _has_bad_index(call: Call, _: Any) -> rp.Tensor:
+    return rp.not_equal(rp.bad_index_flag(call.device), 0)

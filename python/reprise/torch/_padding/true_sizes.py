@@ -8,7 +8,14 @@ from torch import Tensor, fx
 from reprise.torch._expressions import SYMBOLIC, evaluator, expression_of, symbols_in
 from reprise.torch._host_calls import HostCall
 from reprise.torch._lowerings import LOWERINGS
-from reprise.torch._nodes import has_effects, is_draw, is_pick, op_name, written_operands
+from reprise.torch._nodes import (
+    has_effects,
+    is_assertion,
+    is_draw,
+    is_pick,
+    op_name,
+    written_operands,
+)
 from reprise.torch._padding.axes import Padding
 from reprise.torch._padding.padder import Padder
 from reprise.torch._padding.regions import Region, Sizes
@@ -50,8 +57,8 @@ def at_true_sizes(padder: Padder, node: fx.Node, reason: str) -> Any:
     elif node.target not in LOWERINGS:
         reason = getattr(node.target, "reason", "Reprise has no such op")
     stays = has_effects(node) or not name.startswith("aten::")
-    node.op, node.target = "call_function", HostCall(name, run, reason, has_effects=stays)
-
+    call = HostCall(name, run, reason, has_effects=stays, may_refuse=is_assertion(node))
+    node.op, node.target = "call_function", call
     node.args, node.kwargs = (_sizes(padder), *operands), {}
     return padding
 

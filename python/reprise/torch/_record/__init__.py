@@ -6,6 +6,7 @@ The function runs once on tensors without values:
     optimizers, scaling      updates as nodes of that graph, over PyTorch's own state
     gradients                what it does with each `.grad`
     reads, effects           the Python values that it reads, and those that it changes
+    interceptions, builtins  what it does past the dispatcher
     tracing                  all of these together, for one call
 
 A `replay` then checks what was read, runs the graph and repeats the effects.

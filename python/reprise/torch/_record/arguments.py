@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 from torch import Tensor
 
 from reprise.torch._forms import memory_order
@@ -32,9 +33,14 @@ class Arguments:
                     self.numbers += x.shape
                 else:
                     key.append(type(x))
-                    self.numbers.append(x)
+                    self.numbers.append(x.item() if isinstance(x, np.generic) else x)
             self.keys.append(tuple(key))
             self.ends.append(len(self.numbers))
+
+    def are_sizes(self) -> list[bool]:
+        """For each of `numbers`."""
+        flags = ([True] * x.dim() if isinstance(x, Tensor) else [False] for x in self.leaves)
+        return [flag for own in flags for flag in own]
 
 
 def order_of(x: Tensor) -> tuple[int, ...]:
@@ -55,10 +61,11 @@ class History:
     """The numbers of the calls that no trace has served."""
 
     def __init__(self) -> None:
-        self._seen: dict[tuple[int, Any], list[Sequence[float]]] = {}
+        self._seen: dict[tuple[int, int, int], list[Sequence[float]]] = {}
 
     def add(self, part: int, key: Any, numbers: Sequence[float]) -> list[Varying | None]:
-        seen = self._seen.setdefault((part, key), [])
+        # The key itself would keep a model among the arguments alive.
+        seen = self._seen.setdefault((part, hash(key), len(numbers)), [])
         if numbers not in seen:
             # The first shows what varies, and the others what varies together.
             seen.append(numbers)

@@ -5,7 +5,7 @@ import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from reprise._reach import ABSENT, Access, Slot
+from reprise._reach import ABSENT, Access, Slot, item_path
 from reprise._watch import is_same
 from reprise.torch._record.reads import Reads
 from reprise.torch._record.trees import refill
@@ -14,6 +14,14 @@ from reprise.torch._record.trees import refill
 class Effect(NamedTuple):
     function: Callable[..., object]
     arguments: tuple[Any, ...]
+
+
+def put_off(function: Callable[..., object], /, *args: Any, **kwargs: Any) -> Effect:
+    return Effect(_call, (function, args, kwargs))
+
+
+def _call(function: Callable[..., object], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    function(*args, **kwargs)
 
 
 def assign(slot: Slot, value: Any) -> None:
@@ -54,7 +62,7 @@ def undo_changes(reads: Reads) -> tuple[list[Effect], list[Slot]]:
                 # Another thread may have changed an attribute that the function does not name.
                 if is_namespace and key not in reads.stored and key not in reads.loaded:
                     continue
-                name = f"{path}.{key}" if is_namespace else f"{path}[{key!r}]"
+                name = f"{path}.{key}" if is_namespace else item_path(path, key)
                 slots.append(slot := Slot(Access.KEY, holder, key, None, name))
                 effects.append(Effect(_store, (False, holder, key, slot.read())))
                 assign(slot, before.get(key, ABSENT))
@@ -68,12 +76,25 @@ def undo_changes(reads: Reads) -> tuple[list[Effect], list[Slot]]:
                 places = range(len(before)) if isinstance(holder, list) else ()
                 slots += [Slot(Access.ITEM, holder, i, None, f"{path}[{i}]") for i in places]
             _replace_items(holder, before)
-    for slot in reads.slots:
+        elif _hides_appends(holder):
+            slots += [Slot(Access.ITEM, holder, i, None, path) for i in range(len(holder))]
+    added_to_classes = [
+        Slot(Access.ATTRIBUTE, cls, name, ABSENT, f"{cls.__name__}.{name}", name)
+        for cls, names in reads.classes.items()
+        for name in (vars(cls).keys() - names) & reads.stored
+    ]
+    for slot in (*reads.slots, *added_to_classes):
         if slot.access is Access.ATTRIBUTE and not is_same(slot.value, new := slot.read()):
             slots.append(slot)
             effects.append(Effect(_store, (True, slot.holder, slot.key, new)))
             assign(slot, slot.value)
     return effects, slots
+
+
+def _hides_appends(holder: Any) -> bool:
+    """A full deque of equal items stays as it is when it gets one more."""
+    is_full = len(holder) == getattr(holder, "maxlen", None)
+    return is_full and all(is_same(x, holder[0]) for x in holder)
 
 
 def _changed_keys(now: dict[Any, Any], before: dict[Any, Any]) -> list[Any]:

@@ -1,23 +1,53 @@
 """What a function cannot do while it is recorded."""
 
+import contextlib
+import contextvars
 import inspect
+from collections.abc import Iterator
+from typing import Any
 
 import reprise as rp
-from reprise.torch._record.origins import users_line
+from reprise.torch import _private_tracing as private
+from reprise.torch._record.origins import line_of_error, users_line
 
+OUTSIDE = "Do that outside the step, and pass what it needs as an argument"
+_USES_DATA = (
+    "A recorded step cannot wait for a value. Use torch.where in place of a branch or of a "
+    "selection by a mask, return the tensor and use it outside, or run the model under "
+    "torch.compile(backend='reprise')"
+)
 
-def refusal(problem: str, remedy: str, line: tuple[str, int] | None = None) -> rp.InvalidState:
-    """The line is by default the innermost outside PyTorch."""
-    line = line or users_line(inspect.currentframe())
-    place = f" at {line[0]}:{line[1]}" if line else ""
-    return Refusal(f"reprise.torch.record: the step {problem}{place}. {remedy}")
+_raised: contextvars.ContextVar[list[Exception]] = contextvars.ContextVar("raised")
 
 
 class Refusal(rp.InvalidState):
     """Would be raised whatever the sizes are."""
 
 
-USES_DATA = (
-    "A recorded step cannot wait for a value. Use torch.where in place of a branch, return the "
-    "tensor and use it outside, or run the model under torch.compile(backend='reprise')"
-)
+def refusal(problem: str, remedy: str, line: tuple[str, int] | None = None) -> rp.InvalidState:
+    """The line is by default the innermost outside PyTorch."""
+    line = line or users_line(inspect.currentframe())
+    place = f" at {line[0]}:{line[1]}" if line else ""
+    error = Refusal(f"reprise.torch.record: the step {problem}{place}. {remedy}")
+    _raised.get([]).append(error)
+    return error
+
+
+@contextlib.contextmanager
+def refusing(shapes: Any) -> Iterator[None]:
+    """Raises a refusal even if the function has caught it, and so taken a way that it never would.
+
+    `shapes` is the trace's `ShapeEnv`, whose errors about data become refusals too.
+    """
+    raised: list[Exception] = []
+    token = _raised.set(raised)
+    try:
+        with private.noting_errors_of_data(shapes, raised.append):
+            yield
+        # PyTorch catches some of its own, before they reach the user's code.
+        if caught := next(filter(line_of_error, raised), None):
+            raise caught
+    except private.ERRORS_OF_DATA as error:
+        raise refusal("needs the value of a tensor", _USES_DATA, line_of_error(error)) from None
+    finally:
+        _raised.reset(token)

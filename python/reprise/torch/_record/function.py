@@ -1,5 +1,6 @@
 """The recorded function: finds the trace that serves a call, or makes one."""
 
+import collections
 import functools
 import threading
 import types
@@ -9,18 +10,21 @@ from typing import Any, Generic, ParamSpec, TypeVar, overload
 
 import torch
 from torch import Tensor, nn
+from torch.optim import Optimizer
 
 import reprise as rp
 from reprise._reach import ABSENT, SCALARS, Access, Slot
 from reprise.torch import _profiling
 from reprise.torch._options import leaves_draws_to_pytorch
 from reprise.torch._progress import progress
+from reprise.torch._record import trees
 from reprise.torch._record.arguments import Arguments, History
 from reprise.torch._record.errors import Refusal
 from reprise.torch._record.gradients import Buffers
+from reprise.torch._record.origins import depth_of_users_line
 from reprise.torch._record.replay import Replay
 from reprise.torch._record.tracing import Options, trace
-from reprise.torch._record.trees import OBJECT, is_argument_leaf, is_data
+from reprise.torch._record.trees import is_argument_leaf, is_data
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
@@ -29,6 +33,9 @@ MAX_TRACES = 64
 # A trace takes as long as many steps. These allow 12 in a row, and one in four calls.
 _CHURN_OF_A_TRACE = 4
 _MOST_CHURN = 11 * (_CHURN_OF_A_TRACE - 1)
+_RECENT_CALLS = 16
+# What may hold much memory. An optimizer's state is a dictionary.
+_HOLDERS = (Tensor, nn.Module, Optimizer, collections.defaultdict)
 
 # Tracing patches PyTorch's classes, so one thread traces at a time.
 _tracing = threading.RLock()
@@ -49,6 +56,7 @@ class Recorded(Generic[Parameters, Result]):
         self._variables: list[Slot] = []
         self._history = History()
         self._buffers = Buffers()
+        self._call_count = 0
         self._churn = 0
         self._has_warned = False
 
@@ -61,10 +69,11 @@ class Recorded(Generic[Parameters, Result]):
             return self._function(*args, **kwargs)
         with self._lock:
             _profiling.note_step()
+            self._call_count += 1
             self._churn = max(self._churn - 1, 0)
             arguments = self._arguments(args, kwargs)
             key = (arguments.keys, _surroundings())
-            cause, changes = "the first call, or arguments of another kind", None
+            cause, changes = None, None
             for replay in self._replays:
                 if replay.key != key:
                     continue
@@ -76,19 +85,28 @@ class Recorded(Generic[Parameters, Result]):
                     changes = changes or (replay, found)
                     cause = f"a change of {changes[1][0].path or 'an attribute'}"
                 elif not replay.has_same_tensors():
-                    cause = "a tensor of another shape, dtype or device"
+                    cause = "a tensor of another shape, dtype, device or memory"
                 else:
                     self._prefer(replay)
                     result: Result = replay.run(arguments, values)
                     return result
+            cause = self._other_arguments(arguments) if cause is None else cause
             result = self._trace_and_run(args, kwargs, cause, changes)
             return result
 
     def _arguments(self, args: Any, kwargs: Any) -> Arguments:
         return Arguments([(args, kwargs), *(slot.read() for slot in self._variables)])
 
+    def _other_arguments(self, arguments: Arguments) -> str:
+        latest = max(self._replays, key=lambda replay: replay.last_call, default=None)
+        if latest and (old := latest.key[0][0][0]) != (new := arguments.keys[0][0]):
+            side = 0 if old[3][0] != new[3][0] else 1
+            return ("args", "kwargs")[side] + trees.difference(old[3][side], new[3][side])
+        return "arguments of another kind"
+
     def _prefer(self, replay: Replay) -> None:
         """The latest comes first, but behind any with fewer symbols, which needs no padding."""
+        replay.last_call = self._call_count
         if self._replays[:1] != [replay]:
             others = (other for other in self._replays if other is not replay)
             ordered = sorted([replay, *others], key=lambda one: one.symbol_count)
@@ -107,6 +125,7 @@ class Recorded(Generic[Parameters, Result]):
         elif latest:
             self._adapt_to(latest, latest.watch.changes())
         arguments = self._arguments(args, kwargs)
+        self._drop_past_models(arguments)
         with progress(
             "tracing the step" + (f" again, for {cause or 'new sizes'}" if self.trace_count else "")
         ):
@@ -130,27 +149,38 @@ class Recorded(Generic[Parameters, Result]):
                 "reprise.torch.record traces the step anew for almost every size or number that "
                 "it gets, as its Python depends on the exact value, say in a loop. Pad to a few "
                 "sizes, or pass a number as a tensor.",
-                stacklevel=4,
+                stacklevel=depth_of_users_line(),
             )
         self._churn = min(self._churn + _CHURN_OF_A_TRACE, 2 * _MOST_CHURN)
 
     def _adapt_to(self, replay: Replay, changes: list[Slot]) -> None:
         """A variable whose number or tensor has changed is an argument from now on."""
-        variables = [slot for slot in changes if _may_be_argument(slot)]
+        variables = [
+            slot
+            for slot in changes
+            if _may_be_argument(slot) and not replay.watch.only_collects_in(slot)
+        ]
         for slot in variables:
             old = Arguments([slot.value])
             self._variables.append(slot._replace(value=None))
             self._history.add(len(self._variables), old.keys[0], old.numbers)
         if variables:
             self._replays.clear()
-        elif any(isinstance(slot.value, Tensor | nn.Module) for slot in changes):
+        elif any(isinstance(slot.value, _HOLDERS) for slot in changes):
             self._replays.remove(replay)  # It would keep what was replaced alive.
+
+    def _drop_past_models(self, arguments: Arguments) -> None:
+        """A trace keeps its arguments alive, such as the model of an earlier fold."""
+        recent = [x for x in self._replays if self._call_count - x.last_call <= _RECENT_CALLS]
+        in_use = _models_in(arguments.keys).union(*(_models_in(x.key[0]) for x in recent))
+        kept = [x for x in self._replays if _models_in(x.key[0]) <= in_use]
+        if len(kept) < len(self._replays):
+            self._replays = kept
+            self._buffers.clear()
 
     def _trace(self, arguments: Arguments) -> Any:
         varying = self._history.varying(arguments)
-        are_sizes = [
-            isinstance(x, Tensor) for x in arguments.leaves for _ in getattr(x, "shape", [0])
-        ]
+        are_sizes = arguments.are_sizes()
         sizes_only = [
             kind if is_size else None for kind, is_size in zip(varying, are_sizes, strict=True)
         ]
@@ -182,11 +212,13 @@ def _may_be_argument(slot: Slot) -> bool:
         return False
     if new is ABSENT or (isinstance(new, SCALARS) and not is_argument_leaf(new)):
         return False
-    return (is_argument_leaf(new) or is_data(new)) and not _has_objects(Arguments([new]).keys[0][0])
+    return (is_argument_leaf(new) or is_data(new)) and not trees.objects_in(
+        Arguments([new]).keys[0][0]
+    )
 
 
-def _has_objects(tree: Any) -> bool:
-    return tree[0] is OBJECT or (isinstance(tree[0], type) and any(map(_has_objects, tree[3])))
+def _models_in(keys: Any) -> set[int]:
+    return {id(x) for x in trees.objects_in(keys[0][0]) if isinstance(x, nn.Module | Optimizer)}
 
 
 def _surroundings() -> tuple[Any, ...]:

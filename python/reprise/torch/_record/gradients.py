@@ -54,7 +54,10 @@ class Dropped(Tensor):  # type: ignore[misc]
     def tolist(self, *_: Any, **__: Any) -> Any:
         raise rp.InvalidState(_NOT_KEPT)
 
-    numpy = data_ptr = __deepcopy__ = __reduce_ex__ = tolist
+    numpy = data_ptr = untyped_storage = __deepcopy__ = __reduce_ex__ = tolist
+
+    def share_memory_(self) -> "Dropped":
+        return self
 
 
 def dropped_for(
@@ -215,10 +218,13 @@ class Buffers:
     def __init__(self) -> None:
         self._buffers: dict[int, tuple[Tensor, int, Tensor]] = {}
 
-    def take(self, owner: Tensor, like: Tensor) -> Tensor:
-        """The owner's gradient, which the step is about to replace, does not count as a holder."""
+    def clear(self) -> None:
+        self._buffers.clear()
+
+    def take(self, owner: Tensor, like: Tensor, *, replaces: bool) -> Tensor:
+        """The owner's gradient does not count as a holder if the step `replaces` it unread."""
         buffer, idle_count, _ = self._buffers.get(id(owner), (None, 0, None))
-        if buffer is not None and private.memory_use_count(buffer) != idle_count:
+        if replaces and buffer is not None and private.memory_use_count(buffer) != idle_count:
             write_gradient(owner, None)
         if (
             buffer is None

@@ -1,12 +1,8 @@
 """What the function does past the dispatcher: it is noted, put off until the replay, or refused."""
 
-import builtins
 import contextlib
 import inspect
-import itertools
-import time
-import traceback
-import types
+import random
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
@@ -21,25 +17,22 @@ from reprise.torch import _private_tracing as private
 from reprise.torch import _updates as updates
 from reprise.torch._expressions import SYMBOLIC
 from reprise.torch._record import known_values
-from reprise.torch._record.effects import Effect
-from reprise.torch._record.errors import refusal
+from reprise.torch._record.builtins import Builtins
+from reprise.torch._record.effects import Effect, put_off
+from reprise.torch._record.errors import OUTSIDE, refusal
 from reprise.torch._record.gradients import Gradients
 from reprise.torch._record.kernels import trace_kernels
 from reprise.torch._record.lightning_logs import put_off_logs
 from reprise.torch._record.offsets import Offsets
 from reprise.torch._record.optimizers import Optimizers
-from reprise.torch._record.patches import Patches
+from reprise.torch._record.origins import users_line
+from reprise.torch._record.patches import Patches, is_passed
 from reprise.torch._record.reads import Reads
 from reprise.torch._record.tracer import Tracer
 
 Function = Callable[..., Any]
 
-_PLAIN_TYPES = {torch.SymInt: 1, torch.SymFloat: 1.0, torch.SymBool: True}
-_OUTSIDE = "Do that outside the step, and pass what it needs as an argument"
-_CLOCKS = (
-    *(time.time, time.perf_counter, time.monotonic),
-    *(time.time_ns, time.perf_counter_ns, time.monotonic_ns),
-)
+_USES_RATE = "both steps a scheduler and uses its state or the learning rate"
 
 
 def _refuse(problem: str, remedy: str) -> Callable[..., NoReturn]:
@@ -49,31 +42,28 @@ def _refuse(problem: str, remedy: str) -> Callable[..., NoReturn]:
     return refuse
 
 
-def _is_passed() -> bool:
-    """The tracer's own code runs without the dispatch mode, and on real or fake tensors."""
-    return _private.count_dispatch_modes() == 0 or _private.is_faking()
-
-
 class Interceptions:
     def __init__(self, tracer: Tracer, gradients: Gradients) -> None:
-        self.reads = Reads(self._shadow_builtins)
-        self.optimizers = Optimizers(tracer, self.reads, gradients)
         self.before: list[Effect] = []
         """What must be done before the graph runs."""
         self.after: list[Effect] = []
+        self._patches = Patches()
+        self.reads: Reads = Reads(lambda namespace, code: self._builtins.shadow(namespace, code))
+        self.optimizers = Optimizers(tracer, self.reads, gradients)
+        self._builtins = Builtins(self.reads, self._patches, self.after)
         self._tracer = tracer
         self._gradients = gradients
-        self._patches = Patches()
         self._scalers: dict[int, torch.amp.GradScaler] = {}
-        self._scheduled: list[Optimizer] = []
+        self._scheduled: dict[Optimizer, tuple[str, int] | None] = {}
+        """Those whose scheduler the function steps, and where."""
         self._intercepted: set[int] = set()
-        self._guards_clocks = False
 
     @contextlib.contextmanager
     def installed(self) -> Iterator[None]:
         with self._patches as patches:
             self._patch_tensors(patches)
             self._patch_training(patches)
+            self._builtins.install()
             Offsets(self._tracer).install(patches)
             trace_kernels(patches, self._tracer)
             put_off_logs(patches, self.after)
@@ -86,6 +76,7 @@ class Interceptions:
                     private.unfinished_steps(scaler).clear()
         if unfinished:
             raise refusal("uses a GradScaler and does not call its update()", "Call it in the step")
+        self._check_schedules()
 
     def _refuse_calls(self) -> None:
         refused = self.reads.refused
@@ -93,7 +84,9 @@ class Interceptions:
             "sets a seed", "Set it before the call"
         )
         loader = torch.utils.data.DataLoader
-        refused[loader.__iter__.__code__] = _refuse("reads from a DataLoader", _OUTSIDE)
+        refused[loader.__iter__.__code__] = _refuse("reads from a DataLoader", OUTSIDE)
+        for method in (random.SystemRandom.random, random.SystemRandom.getrandbits):
+            refused[method.__code__] = _refuse("draws from the system's randomness", OUTSIDE)
         parallel = nn.parallel.DistributedDataParallel
         advice = "Use torch.compile(backend='reprise') for such a model"
         refused[parallel.forward.__code__] = _refuse("calls a DistributedDataParallel", advice)
@@ -103,12 +96,10 @@ class Interceptions:
     def _patch_tensors(self, patches: Patches) -> None:
         patches.function(Tensor, "tolist", self._read_values)
         patches.function(Tensor, "__deepcopy__", _deep_copy)
-        for name in ("numpy", "data_ptr", "__array__", "__dlpack__"):
+        for name in ("numpy", "data_ptr", "__array__", "__dlpack__", "share_memory_"):
             patches.function(Tensor, name, self._refuse_memory)
         for name in ("__repr__", "__format__"):
             patches.function(Tensor, name, self._refuse_text)
-        for cls in SYMBOLIC:
-            patches.attribute(cls, "__format__", lambda x, spec: format(_fixed(x), spec))
         base = private.TensorBase
         assign = patches.wrapped(base.data.__set__, self._assign_data)
         patches.attribute(Tensor, "data", property(base.data.__get__, assign))
@@ -117,7 +108,7 @@ class Interceptions:
         patches.attribute(Tensor, "grad", property(get, put, lambda x: put(x, None)))
 
     def _read_values(self, original: Function, x: Tensor) -> Any:
-        if _is_passed():
+        if is_passed():
             return original(x)
         with _private.outside_tracing():
             value = known_values.value_of(self._tracer.node(x), self._tracer.constants)
@@ -126,7 +117,7 @@ class Interceptions:
         return x.item() if x.dim() == 0 else [row.tolist() for row in x]
 
     def _refuse_memory(self, original: Function, x: Tensor, *args: Any, **kwargs: Any) -> Any:
-        if _is_passed():
+        if is_passed():
             return original(x, *args, **kwargs)
         raise refusal(
             f"calls {original.__name__}() on a tensor",
@@ -134,12 +125,12 @@ class Interceptions:
         )
 
     def _refuse_text(self, original: Function, x: Tensor, *args: Any, **kwargs: Any) -> Any:
-        if _is_passed():
+        if is_passed():
             return original(x, *args, **kwargs)
         raise refusal("makes text of a tensor", "Pass the tensor itself to print, or return it")
 
     def _assign_data(self, original: Function, x: Tensor, value: Tensor) -> None:
-        if _is_passed():
+        if is_passed():
             original(x, value)
             return
         with _private.outside_tracing():
@@ -225,90 +216,35 @@ class Interceptions:
 
     def _schedule(self, original: Function, scheduler: Any, *args: Any, **kwargs: Any) -> None:
         if not self.reads.existed(scheduler):
-            raise refusal("makes a scheduler", _OUTSIDE)
+            raise refusal("makes a scheduler", OUTSIDE)
         optimizer = scheduler.optimizer
-        if any(self.reads.is_watched(group, "lr") for group in optimizer.param_groups):
-            raise refusal("both steps a scheduler and uses the learning rate", "Step it outside")
         is_first = optimizer not in self.optimizers.stepped
-        self._scheduled.append(optimizer)
+        self._scheduled[optimizer] = users_line(inspect.currentframe())
         if is_first and any(isinstance(x, (Tensor, *SYMBOLIC)) for x in (*args, *kwargs.values())):
             raise refusal("steps a scheduler by a value before its optimizer", "Step it outside")
         (self.before if is_first else self.after).append(
-            Effect(_call, (original, (scheduler, *args), kwargs))
+            put_off(original, scheduler, *args, **kwargs)
         )
 
     def _last_rate(self, original: Function, scheduler: Any) -> Any:
         if scheduler.optimizer in self._scheduled:
-            raise refusal("both steps a scheduler and uses the learning rate", "Step it outside")
+            raise refusal(_USES_RATE, "Step it outside")
         return original(scheduler)
 
-    # Built-in functions, as the user's code and its libraries see them.
-
-    def _shadow_builtins(self, namespace: dict[str, Any], code: types.CodeType) -> None:
-        is_pytorch = str(namespace.get("__name__")).startswith("torch.")
-        for name, replacement in (
-            *((name, self._by_name) for name in ("getattr", "hasattr", "setattr", "delattr")),
-            *(() if is_pytorch else (("isinstance", _is_instance), ("vars", self._vars))),
-            *(("print", self._print), ("len", _length)),
-        ):
-            if name in code.co_names:
-                original = getattr(builtins, name)
-                self._patches.shadow(namespace, name, self._patches.wrapped(original, replacement))
-                self.reads.accept(namespace, [name])
-        for name in code.co_names:
-            value: Any = namespace.get(name)
-            if any(value is clock for clock in _CLOCKS):
-                self._patches.item(namespace, name, self._patches.wrapped(value, self._read_clock))
-                self.reads.accept(namespace, [name])
-            elif value is time and not self._guards_clocks:
-                self._guards_clocks = True
-                for clock in _CLOCKS:
-                    self._patches.function(time, clock.__name__, self._read_clock)
-
-    def _read_clock(self, original: Function) -> Any:
-        frames = traceback.walk_stack(inspect.currentframe())
-        caller, _ = next(itertools.islice(frames, 2, None))
-        if caller.f_code in self.reads.codes:
-            raise refusal("reads the clock", _OUTSIDE)
-        return original()
-
-    def _by_name(self, original: Function, x: object, name: str, *args: Any) -> Any:
-        self.reads.note_attribute(name)
-        return original(x, name, *args)
-
-    def _vars(self, original: Function, x: object) -> Any:
-        self.reads.note_all_attributes(x)
-        return original(x)
-
-    def _print(self, original: Function, *args: Any, **kwargs: Any) -> None:
-        self.after.append(Effect(_call, (original, args, kwargs)))
-
-
-def _call(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-    function(*args, **kwargs)
+    def _check_schedules(self) -> None:
+        """A scheduler's step is put off, so what it sets would be read one step late."""
+        reads = self.reads
+        for optimizer, line in self._scheduled.items():
+            sees_groups = any(id(group) in reads.copies for group in optimizer.param_groups)
+            if (sees_groups and "lr" in reads.loaded) or reads.loaded & private.SCHEDULER_STATE:
+                raise refusal(_USES_RATE, "Step it outside", line)
 
 
 def _deep_copy(original: Function, x: Tensor, copies: dict[int, Any]) -> Any:
     """PyTorch's own copies the memory. It also has the error for a tensor with history."""
-    if _is_passed() or not x.is_leaf:
+    if is_passed() or not x.is_leaf:
         return original(x, copies)
     return x.detach().clone().requires_grad_(x.requires_grad)
-
-
-def _fixed(number: Any) -> Any:
-    """The trace then holds only for this value."""
-    return type(_PLAIN_TYPES[type(number)])(number)
-
-
-def _length(original: Function, x: Any) -> Any:
-    """Python's own would make a plain number of a symbolic size."""
-    return x.shape[0] if isinstance(x, Tensor) and x.dim() else original(x)
-
-
-def _is_instance(original: Function, x: object, kinds: Any) -> bool:
-    return bool(
-        original(x, kinds) or (type(x) in _PLAIN_TYPES and original(_PLAIN_TYPES[type(x)], kinds))
-    )
 
 
 def _step_unless_overflowed(

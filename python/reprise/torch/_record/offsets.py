@@ -8,7 +8,7 @@ from torch import Tensor
 
 from reprise.torch import _private
 from reprise.torch._record.aliases import Traced
-from reprise.torch._record.patches import Patches
+from reprise.torch._record.patches import Patches, is_passed
 from reprise.torch._record.tracer import Tracer
 
 aten = torch.ops.aten
@@ -39,7 +39,7 @@ class Offsets:
     def _index(self, original: Callable[..., Any], x: Tensor, index: Any, *value: Any) -> Any:
         """Takes each offset first, in a way that keeps its axis."""
         items = list(index) if type(index) is tuple else [index]
-        if _private.count_dispatch_modes() == 0 or _private.is_faking():
+        if is_passed():
             return original(x, index, *value)
         axis, given = 0, x
         for place, item in enumerate(items):

@@ -1,6 +1,7 @@
 """The dispatch mode: what becomes of each op that the function calls."""
 
 import functools
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -19,6 +20,7 @@ from reprise.torch._record import known_values, scaling
 from reprise.torch._record.aliases import Alias, traced
 from reprise.torch._record.errors import refusal
 from reprise.torch._record.functional_forms import for_each, functional_form, written_arguments
+from reprise.torch._record.origins import users_line
 from reprise.torch._record.tracer import Tracer
 
 aten = torch.ops.aten
@@ -26,12 +28,21 @@ aten = torch.ops.aten
 Arguments = tuple[Any, ...]
 Keywords = dict[str, Any]
 
+
+def _assume_all(valid: Tensor) -> Tensor:
+    """PyTorch asks this only to raise an error, as its distributions do for their arguments."""
+    PrivateOps.assert_async(
+        valid.all(), "a tensor in a recorded step has a value that is not valid"
+    )
+    return torch.ones((), dtype=torch.bool, device="cpu")
+
+
 _REWRITTEN: dict[Any, Callable[..., Any]] = {
     aten.is_nonzero.default: lambda x: bool((x != 0).item()),
     aten.is_same_size.default: lambda a, b: a.shape == b.shape,
     aten.equal.default: lambda a, b: a.shape == b.shape and bool((a == b).all().item()),
     aten.record_stream.default: lambda *_: None,
-    private.TracingOps.is_all_true: torch.all,
+    private.TracingOps.is_all_true: _assume_all,
     private.TracingOps.is_any_true: torch.any,
     private.TracingOps.check_and_unscale: scaling.check_and_unscale,
     private.TracingOps.update_scale: scaling.update_scale,
@@ -45,12 +56,16 @@ class Mode(private.DispatchMode):
         super().__init__()
         self.generator_states: dict[torch.device, Tensor] = {}
         """Of the GPUs that were drawn from, as they were before."""
+        self.generators: list[tuple[torch.Generator, tuple[str, int] | None]] = []
+        """Those that an op was given, and where."""
         self._tracer = tracer
         self._draws: dict[int, int] = {}
 
     def __torch_dispatch__(
         self, op: Any, _: Any, args: Arguments = (), kwargs: Keywords | None = None
     ) -> Any:
+        if kwargs and kwargs.get("generator") is not None:
+            self.generators.append((kwargs["generator"], users_line(inspect.currentframe())))
         with self._tracer.labelled():
             return self._dispatch(op, args, kwargs or {})
 
@@ -73,6 +88,8 @@ class Mode(private.DispatchMode):
             return self._change_form(op, args, kwargs)
         if op is PrivateOps.batch_norm:
             return self._batch_norm(*args)
+        if op is aten.add_.Tensor and tracer.alias(args[0]).node is None:
+            return args[0]  # A gradient that was not kept stays so, until it is zeroed.
         if written_arguments(op):
             return self._write(op, args, kwargs)
         if op.is_view and not kwargs:

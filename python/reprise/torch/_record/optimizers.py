@@ -1,5 +1,6 @@
 """An optimizer's step as nodes of the graph, over the optimizer's own state."""
 
+import itertools
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -91,7 +92,10 @@ class Optimizers:
         ]
         weights = [x for _, own in groups for x in own]
         with self._tracer.labelled("optimizer"), torch.no_grad():
-            self._tracer.settle(weights)
+            if self._tracer.settle(weights):
+                problem = "updates a weight that has shared its memory until its data was assigned"
+                raise refusal(problem, "Give it a clone of its own before the call")
+            self._tracer.check_data()
             if self._is_native(optimizer, own_step, groups):
                 self._update(optimizer, groups)
             else:
@@ -182,7 +186,9 @@ class Optimizers:
             if not weights:
                 continue
             device = weights[0].device
-            skips = None if found is None else found.reshape(()).to(device) != 0
+            overflows = None if found is None else found.reshape(()).to(device) != 0
+            skips = self._has_bad_index(device)
+            skips = skips if overflows is None else skips | overflows
             if scale is not None:
                 for gradient in _gradients_of(weights):
                     gradient.div_(scale.reshape(()))
@@ -192,14 +198,22 @@ class Optimizers:
             else:
                 op, flag = updates.adam, group["decoupled_weight_decay"]
                 names = ["exp_avg", "exp_avg_sq", *["max_exp_avg_sq"] * group["amsgrad"]]
-                scalars = self._adam(
-                    group, weights, self._counts(optimizer, number, weights), skips
-                )
+                counts = self._counts(optimizer, number, weights)
+                # The host would have to wait for the flag of a bad index.
+                stays = skips if counts.device == device else overflows
+                scalars = self._adam(group, weights, counts, stays)
             for weight, own in zip(weights, scalars, strict=True):
                 zeros = lambda like=weight: torch.zeros_like(like, requires_grad=False)  # noqa: E731
                 state = [self._state(optimizer, weight, name, zeros) for name in names]
                 args = (weight, state, read_gradient(weight), skips, own, group["maximize"], flag)
                 self._add_writer(op, args, [weight, *state], self._tracer.alias(weight).fake)
+
+    def _has_bad_index(self, device: torch.device) -> Tensor:
+        tracer = self._tracer
+        with _private.outside_tracing():
+            fake = tracer.fakes.empty((), (), torch.bool, device)
+            flag: Tensor = tracer.results(tracer.add(updates.has_bad_index, (device,), {}, fake))
+        return flag
 
     def _add_writer(self, op: HostCall, args: Any, written: Sequence[Tensor], fake: Any) -> None:
         with _private.outside_tracing():
@@ -277,22 +291,29 @@ class Optimizers:
             if self._reads.has_changed(group):
                 raise refusal(f"changes a setting of {name}", "Do that outside the step")
         tracer = self._tracer
-        buffers = [buffered(tracer, x, read_gradient(x)).node for x in weights]
+        gradients = _gradients_of(weights)
+        if tracer.gpu is not None:
+            # Its error comes too late to stop this optimizer.
+            is_bad = self._has_bad_index(tracer.gpu)
+            gradients = [x.masked_fill(is_bad, 0) if x.is_cuda else x for x in gradients]
+        buffers = [buffered(tracer, *pair).node for pair in zip(weights, gradients, strict=True)]
         flags = [getattr(optimizer, flag, None) for flag in ("grad_scale", "found_inf")]
         others = [
             x for g in optimizer.param_groups for x in g["params"] if read_gradient(x) is None
         ]
 
         def step(_: Any, gradients: Sequence[Tensor], scale: Any, found: Any) -> None:
-            for weight, gradient in (
-                *zip(weights, gradients, strict=True),
-                *((x, None) for x in others),
-            ):
+            before = [(x, read_gradient(x)) for x in (*weights, *others)]
+            for weight, gradient in itertools.zip_longest((*weights, *others), gradients):
                 write_gradient(weight, None if gradient is None else gradient.detach())
                 if gradient is not None and scale is not None:
                     gradient.div_(scale.reshape(()))
-            if found is None or not found.item():
-                own_step(optimizer)
+            try:
+                if found is None or not found.item():
+                    own_step(optimizer)
+            finally:
+                for weight, gradient in before:
+                    write_gradient(weight, gradient)
 
         call = HostCall(name, step, "Reprise has no such optimizer", writes=(0, 1))
         with _private.outside_tracing():

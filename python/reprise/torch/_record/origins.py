@@ -3,6 +3,8 @@
 import contextlib
 import copy
 import inspect
+import random
+import traceback
 import types
 from pathlib import Path
 
@@ -16,7 +18,7 @@ from reprise.torch._labels import Origin
 _NOT_USERS = (
     *(f"{Path(str(package.__file__)).parent}/" for package in (torch, rp)),
     f"{Path(__file__).resolve().parents[2]}/",
-    *(str(module.__file__) for module in (contextlib, copy)),
+    *(str(module.__file__) for module in (contextlib, copy, random)),
 )
 
 
@@ -25,6 +27,12 @@ def users_line(frame: types.FrameType | None) -> tuple[str, int] | None:
     while frame is not None and frame.f_code.co_filename.startswith(_NOT_USERS):
         frame = frame.f_back
     return None if frame is None else (frame.f_code.co_filename, frame.f_lineno)
+
+
+def depth_of_users_line() -> int:
+    """Returns the `stacklevel` at which a warning of the caller's names the user's line."""
+    files = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(inspect.currentframe()))
+    return next((i for i, file in enumerate(files) if not file.startswith(_NOT_USERS)), 1)
 
 
 def line_of_error(error: BaseException) -> tuple[str, int] | None:

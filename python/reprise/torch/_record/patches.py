@@ -6,7 +6,14 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
+from reprise.torch import _private
+
 _ABSENT = object()
+
+
+def is_passed() -> bool:
+    """The tracer's own code runs without the dispatch mode, and on real or fake tensors."""
+    return _private.count_dispatch_modes() == 0 or _private.is_faking()
 
 
 class Patches(contextlib.ExitStack):

@@ -6,24 +6,26 @@ shows what the function has changed.
 """
 
 import collections
+import contextlib
 import functools
 import io
 import math
 import sys
 import types
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from reprise._bytecode import reads_of
-from reprise._host_state import Probe, probe_of
+from reprise._host_state import Probe
 from reprise._reach import ANY, SCALARS, Access, Slot, Walk
+from reprise.torch import _private
 from reprise.torch import _private_tracing as private
 from reprise.torch._record.aliases import Traced
-from reprise.torch._record.errors import refusal
 from reprise.torch._record.gradients import Dropped
+from reprise.torch._record.probes import Contents, probe_of_progress
 
 # These hold no settings of a model, and their own state changes as they run.
 _MACHINERY = frozenset({*sys.stdlib_module_names, "reprise", "torch", "numpy", "sympy", "mpmath"})
@@ -56,6 +58,10 @@ class Reads(Walk):
         self.tensors: dict[int, Tensor] = {}
         self.caches: list[Any] = []
         self.generators: list[Generator] = []
+        self.generator_states: list[tuple[torch.Generator, Tensor]] = []
+        """To be put back after the trace."""
+        self.classes: dict[type, set[str]] = {}
+        """With the attributes that each had."""
         self.skipped: set[int] = set()
         """Objects that were made for this trace."""
         self.refused: dict[types.CodeType, Callable[[], None]] = {}
@@ -63,7 +69,6 @@ class Reads(Walk):
         self.codes: set[types.CodeType] = set()
         """Those that have run, but for the machinery's."""
         self._on_first_run = on_first_run
-        self._iterators: dict[str, str] = {}
         self._existing: dict[int, object] = {}
         self._line: tuple[str, int] | None = None
         self._followed: set[str] = set()
@@ -110,8 +115,8 @@ class Reads(Walk):
     def on_start(self, frame: types.FrameType) -> bool:
         """Returns whether the code must be seen at each start."""
         code, namespace = frame.f_code, frame.f_globals
-        if action := self.refused.get(code):
-            action()
+        if code in self.refused and not _is_within_import(frame):
+            self.refused[code]()
         if self.is_library(namespace):
             return False
         # An import that happens now makes a module, and is no part of the step.
@@ -144,12 +149,6 @@ class Reads(Walk):
         self.learn("attribute", reads.stores)
         self.learn("runs", [code])
         self.catch_up(math.inf)
-        for name in self._iterators.keys() & (reads.used - reads.methods):
-            if "next" in reads.globals:
-                problem = f"takes an item from {self._iterators[name]}, in the function"
-                raise refusal(
-                    problem, "Do that outside, and pass the item as an argument", self._line
-                )
 
     def follow(self, value: Any, path: str, name: str = ANY, is_item: bool = False) -> None:
         if id(value) not in self.skipped and not isinstance(value, Traced | Dropped):
@@ -168,7 +167,7 @@ class Reads(Walk):
             self.visit_instance(value, path)
         elif issubclass(cls, types.ModuleType):
             self.visit_module(value)
-        elif issubclass(cls, io.IOBase | torch.Generator):
+        elif issubclass(cls, io.IOBase):
             return
         elif cls.__module__.startswith("reprise."):
             self.follow(getattr(value, "__wrapped__", None), path)
@@ -176,12 +175,19 @@ class Reads(Walk):
             self.caches.append(value)
             self.follow(value.__wrapped__, path)
         else:
-            if issubclass(cls, Iterator):
-                self._iterators[name] = path
-            if probe := probe_of(value):
-                name = path if path != "self" else f"a {cls.__module__}.{cls.__name__}"
-                self.generators.append(Generator(name, self._line, probe, probe()))
+            with _private.outside_tracing() if cls is torch.Generator else contextlib.nullcontext():
+                self._add_probe(value, path)
             super().visit(value, path, name, is_item)
+
+    def _add_probe(self, value: Any, path: str) -> None:
+        cls = type(value)
+        if cls is torch.Generator:
+            # So that a seed shows, even if it is the one that the generator has just had.
+            self.generator_states.append((value, value.get_state()))
+            torch.rand(1, generator=value, device=value.device)
+        if probe := probe_of_progress(value):
+            name = path if path != "self" else f"a {cls.__module__}.{cls.__name__}"
+            self.generators.append(Generator(name, self._line, probe, probe()))
 
     def _visit_tensor(self, x: Tensor, path: str) -> None:
         self.tensors[id(x)] = x
@@ -200,6 +206,16 @@ class Reads(Walk):
         self.once(("runs", function.__code__), functools.partial(self._visit_variables, function))
         for wrapped in vars(function).values():
             self.follow(wrapped, function.__name__)
+        self.visit_namespace(vars(function), function.__name__)
+
+    def visit_class(self, cls: type, constructs: bool) -> None:
+        if cls not in self.classes:
+            self.classes[cls] = set(vars(cls))
+        super().visit_class(cls, constructs)
+
+    def visit_data(self, value: Any, path: str, name: str) -> None:
+        if hasattr(value, "tobytes") or len(value) <= _MOST_COPIED_ITEMS:
+            self.slots.append(Slot(Access.CONTENTS, Contents(value), "is_same", True, path, name))
 
     def _visit_variables(self, function: types.FunctionType) -> None:
         self.follow((function.__defaults__, function.__kwdefaults__), function.__name__)

@@ -36,6 +36,7 @@ class Replay:
     def __init__(self, trace: Trace, key: tuple[Any, ...], buffers: Buffers) -> None:
         self.key = key
         self.watch = trace.watch
+        self.last_call = 0
         self._trace = trace
         self._buffers = buffers
         self._has_run = False
@@ -68,8 +69,10 @@ class Replay:
             if nodes[i].users
         ]
         self._old_gradients = [(place, x.owner) for place, x in of_kind(GradientOf)]
+        read = {id(owner) for _, owner in self._old_gradients}
         self._new_gradients = [
-            (i, x.owner, nodes[i].meta["val"]) for i, x in of_kind(NewGradientOf)
+            (i, x.owner, nodes[i].meta["val"], id(x.owner) not in read)
+            for i, x in of_kind(NewGradientOf)
         ]
         self._key_place = next((place for place, x in enumerate(sources) if x is RANDOM_KEY), None)
         self._written_state = [x for i, x in of_kind(Tensor) if nodes[i] in tracer.written]
@@ -96,7 +99,8 @@ class Replay:
         return self._trace.gradients.holds()
 
     def has_same_tensors(self) -> bool:
-        return bool(self._has_forms(*self._tensors()))
+        twins = self._trace.tracer.twins
+        return bool(self._has_forms(*self._tensors())) and all(a.is_set_to(b) for a, b in twins)
 
     def _settings(self) -> list[float]:
         return [read() for _, read in self._trace.settings]
@@ -105,6 +109,10 @@ class Replay:
         trace = self._trace
         with _private.without_autocast(), torch.no_grad():
             try:
+                for x in trace.tracer.moved:
+                    # Whoever else holds the old memory must keep the old values.
+                    if private.is_shared(x):
+                        x.data = x.data.clone()
                 self._check_overlap(arguments)
                 values = values + self._settings()
                 padded, places, arena = self._prepare(values)
@@ -117,8 +125,12 @@ class Replay:
                 function(*args)
             if trace.before:
                 values[self.symbol_count :] = self._settings()
-            with arena.lock:
-                outputs = self._launch(padded, places, arguments, Sizes(values, padded.planned))
+            try:
+                with arena.lock:
+                    outputs = self._launch(padded, places, arguments, Sizes(values, padded.planned))
+            except (rp.IndexOutOfRange, rp.CheckFailed):
+                self._clear_spoiled_gradients()
+                raise
         numbers = self._computed(*values)
         found = {Output: outputs, Argument: arguments.leaves, Container: arguments.containers}
         leaves = [
@@ -131,6 +143,14 @@ class Replay:
         for function, args in effects:
             function(*args)
         return result
+
+    def _clear_spoiled_gradients(self) -> None:
+        """A bad batch has added NaN to what was accumulated, and the next update would use it."""
+        gradients = [read_gradient(owner) for _, owner in self._old_gradients]
+        sums = [x for x in gradients if x is not None]
+        if any(x.isnan().any() for x in sums):
+            for x in sums:
+                x.zero_()
 
     def _prepare(self, values: list[float]) -> tuple[PaddedStep, dict[int, Allocate], Arena]:
         padded = self._steps.in_range(values)
@@ -173,8 +193,8 @@ class Replay:
             inputs[place] = allocate()
         for place, owner in self._old_gradients:
             inputs[place] = read_gradient(owner)
-        for place, owner, like in self._new_gradients:
-            inputs[place] = self._buffers.take(owner, like)
+        for place, owner, like, replaces in self._new_gradients:
+            inputs[place] = self._buffers.take(owner, like, replaces=replaces)
         device, stream, *_ = padded.step.settings
         return [
             *inputs,

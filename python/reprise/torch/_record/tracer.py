@@ -22,6 +22,7 @@ from reprise.torch._record.origins import Origins
 
 aten = torch.ops.aten
 
+_READS = (private.TracingOps.item, aten.sym_size.int)
 _LITERALS = (
     *(bool, int, float, complex, str, type(None)),
     *(torch.dtype, torch.device, torch.layout, torch.memory_format),
@@ -43,6 +44,10 @@ class Tracer:
         self.sources: dict[fx.Node, Any] = {}
         """For each input, a real tensor or else where each call finds one."""
         self.written: set[fx.Node] = set()
+        self.twins: list[tuple[Tensor, Tensor]] = []
+        """Pairs of real tensors that are one input."""
+        self.moved: list[Tensor] = []
+        """Real tensors whose memory takes what was assigned to their `data`."""
         self.gpu: torch.device | None = None
         self._meet = meet
         self._origins = Origins()
@@ -53,6 +58,7 @@ class Tracer:
         self._rebound: dict[int, Alias] = {}
         self._at_place: dict[object, Alias] = {}
         self._numbers: dict[Any, fx.Node] = {}
+        self._checked: set[Any] = set()
 
     # Inputs.
 
@@ -98,6 +104,8 @@ class Tracer:
         place = (private.TensorBase.data_ptr(x) or id(x), id(fake))
         if place not in self._at_place:
             self._at_place[place] = self.input(x, fake)
+        else:
+            self.twins.append((self.sources[self._at_place[place].node], x))
         return self._at_place[place]
 
     def has_met(self, x: Tensor) -> bool:
@@ -140,13 +148,35 @@ class Tracer:
             return evaluator([], expression)()
         if expression not in self._numbers:
             if self.symbols.keys() >= set(symbols):
-                node = number_node(self.graph, number)
+                self._numbers[expression] = number_node(self.graph, number)
             else:
-                parts = [self._numbers.get(x) or self._number(self.symbols[x]) for x in symbols]
                 compute = HostCall("number", evaluator(symbols, expression), "it depends on data")
-                node = self.add(compute, tuple(parts), {}, number)
-            self._numbers[expression] = node
+                self._numbers[expression] = self.add(compute, self._parts(symbols), {}, number)
         return self._numbers[expression]
+
+    def _parts(self, symbols: Sequence[Any]) -> list[Any]:
+        return [self._numbers.get(x) or self._number(self.symbols[x]) for x in symbols]
+
+    def check_data(self) -> None:
+        """Adds the checks of data that the function has asked for so far."""
+        for condition in private.checks_of_data(self.shapes):
+            if condition not in self._checked:
+                self._checked.add(condition)
+                self._add_check(condition)
+
+    def _add_check(self, condition: Any) -> None:
+        symbols = sorted(symbols_in(condition), key=str)
+        holds, parts = evaluator(symbols, condition), self._parts(symbols)
+        # A number that the check fixes is a constant to the graph, so it is read from its tensor.
+        reads = [(x.target, x.args) if x.target in _READS else (None, (x,)) for x in parts]
+
+        def check(*operands: Any) -> None:
+            pairs = zip(reads, operands, strict=True)
+            if not holds(*(op(*args) if op else args[0] for (op, _), args in pairs)):
+                raise RuntimeError(f"a check of the recorded step's data has failed: {condition}")
+
+        call = HostCall("check", check, "it checks data", has_effects=True, may_refuse=True)
+        self.add(call, [args for _, args in reads], {}, None)
 
     # Nodes.
 
@@ -248,15 +278,23 @@ class Tracer:
         self._rebound.setdefault(id(x), self.alias(x))
         self._real[id(x)] = x, alias
 
-    def settle(self, tensors: Sequence[Tensor] | None = None) -> None:
-        """Copies what was assigned to the `data` of real tensors into their own memory."""
+    def settle(self, tensors: Sequence[Tensor] | None = None) -> list[tuple[Tensor, Tensor]]:
+        """Copies what was assigned to the `data` of real tensors into their own memory.
+
+        Returns those whose memory is another input's too, each with the value that it is to get.
+        """
         ids = list(self._rebound) if tensors is None else [id(x) for x in tensors]
         moved = [(*self._real[key], self._rebound.pop(key)) for key in ids if key in self._rebound]
         values = [traced(alias).clone() for _, alias, _ in moved]
+        shared, parted = {id(x) for pair in self.twins for x in pair}, []
         for (x, alias, own), value in zip(moved, values, strict=True):
-            if alias is not own:
+            if alias is not own and id(x) in shared:
+                parted.append((x, value))
+            elif alias is not own:
                 self.write(own, value)
+                self.moved.append(x)
             self._real[id(x)] = x, own
+        return parted
 
     def finish(self, outputs: Sequence[fx.Node]) -> None:
         self.graph.erase_node(self._first_call)

@@ -1,15 +1,16 @@
 """Runs the function once on tensors without values, and leaves all else as it was."""
 
+import collections
 import contextlib
 import gc
 import operator
+import types
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, fx
-from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from reprise._reach import Access, Slot
 from reprise.torch import _private
@@ -17,7 +18,6 @@ from reprise.torch import _private_tracing as private
 from reprise.torch._draws import DRAW_NUMBER, Draws
 from reprise.torch._eager_tracing import REPLACEMENTS
 from reprise.torch._expressions import SYMBOLIC, expression_of, symbols_in
-from reprise.torch._host_calls import HostCall
 from reprise.torch._nodes import has_effects, holding, is_draw
 from reprise.torch._pairs import rewrite_pairs
 from reprise.torch._record import trees
@@ -25,11 +25,10 @@ from reprise.torch._record.aliases import Traced, traced
 from reprise.torch._record.arguments import Arguments, Varying, order_of
 from reprise.torch._record.code_starts import code_starts
 from reprise.torch._record.effects import Effect, assign, undo_changes
-from reprise.torch._record.errors import USES_DATA, refusal
+from reprise.torch._record.errors import OUTSIDE, refusal, refusing
 from reprise.torch._record.gradients import GradientPlan, Gradients, read_gradient
 from reprise.torch._record.interceptions import Interceptions
 from reprise.torch._record.ops import Mode
-from reprise.torch._record.origins import line_of_error
 from reprise.torch._record.tracer import Tracer
 from reprise.torch._record.watch import Watch
 
@@ -60,6 +59,12 @@ class Computed(NamedTuple):
 
 
 RANDOM_KEY = "random key"
+
+# Each call gets its own, even if they hold no tensor.
+_PLAIN_CONTAINERS = (
+    *(tuple, list, dict, Effect, types.SimpleNamespace),
+    *(collections.defaultdict, collections.OrderedDict, collections.Counter),
+)
 
 
 @dataclass(frozen=True)
@@ -97,11 +102,10 @@ def trace(
     """The first part of `arguments` is the function's own, and the others are the `variables`."""
     tracing = _Tracing(options)
     try:
-        return tracing.run(function, arguments, variables, varying)
-    except BaseException as error:
+        with refusing(tracing.tracer.shapes):
+            return tracing.run(function, arguments, variables, varying)
+    except BaseException:
         tracing.optimizers.undo()
-        if isinstance(error, GuardOnDataDependentSymNode):
-            raise refusal("needs the value of a tensor", USES_DATA, line_of_error(error)) from None
         raise
 
 
@@ -109,9 +113,9 @@ class _Tracing:
     def __init__(self, options: Options) -> None:
         self._options = options
         self._gradients = Gradients()
-        self._tracer: Tracer = Tracer(lambda x: self._gradients.meet(x, self._tracer))
-        self._mode = Mode(self._tracer)
-        self._interceptions = Interceptions(self._tracer, self._gradients)
+        self.tracer: Tracer = Tracer(lambda x: self._gradients.meet(x, self.tracer))
+        self._mode = Mode(self.tracer)
+        self._interceptions = Interceptions(self.tracer, self._gradients)
         self._reads = self._interceptions.reads
         self.optimizers = self._interceptions.optimizers
         self._pattern: list[Any] = []
@@ -126,7 +130,7 @@ class _Tracing:
         variables: Sequence[Slot],
         varying: Sequence[Varying | None],
     ) -> Trace:
-        tracer, reads = self._tracer, self._reads
+        tracer, reads = self.tracer, self._reads
         with contextlib.ExitStack() as stack:
             stack.enter_context(_private.outside_tracing())
             (args, kwargs), *values = self._stand_ins(arguments, varying)
@@ -146,8 +150,8 @@ class _Tracing:
                 effects, written = undo_changes(reads)
             self._check_generators()
             with self._mode, torch.no_grad():
-                tracer.settle()
                 effects += [
+                    *(Effect(setattr, (x, "data", value)) for x, value in tracer.settle()),
                     *self._changes_of_arguments(copies, arguments),
                     *self._interceptions.after,
                 ]
@@ -173,10 +177,14 @@ class _Tracing:
         reads = self._reads
         # What the function sets at every call and never reads does not matter.
         unread = (
-            x for x in written if id(x.holder) in reads.namespaces and x.key not in reads.loaded
+            x
+            for x in written
+            if (id(x.holder) in reads.namespaces or isinstance(x.holder, type))
+            and x.key not in reads.loaded
         )
         left_out = {(id(slot.holder), slot.key) for slot in (*variables, *unread)}
-        read = [x for x in reads.slots if x.name in reads.used or isinstance(x.value, Tensor)]
+        # Nor does what a list holds that it only appends to. It must be the same list, though.
+        read = [x for x in reads.slots if x.name in reads.used or not _is_in_sequence(x)]
         slots = (*read, *written, *self.optimizers.slots)
         return Watch(
             (
@@ -186,10 +194,11 @@ class _Tracing:
             ),
             reads.loaded,
             reads.namespaces,
+            reads.used,
         )
 
     def _stand_ins(self, arguments: Arguments, varying: Sequence[Varying | None]) -> list[Any]:
-        tracer = self._tracer
+        tracer = self.tracer
         symbols: dict[object, Any] = {}
         numbers = iter(zip(arguments.numbers, varying, strict=True))
 
@@ -208,13 +217,12 @@ class _Tracing:
             self._pattern.append(expression_of(value))
             return value
 
-        are_sizes = (
-            isinstance(x, Tensor) for x in arguments.leaves for _ in getattr(x, "shape", [0])
-        )
+        are_sizes = arguments.are_sizes()
         sized = {kind for kind, is_size in zip(varying, are_sizes, strict=True) if is_size}
         for index, x in enumerate(arguments.leaves):
             if not isinstance(x, Tensor):
-                self._leaves.append(number(is_size=False))
+                stand_in = number(is_size=False)
+                self._leaves.append(stand_in if isinstance(stand_in, SYMBOLIC) else x)
                 continue
             tracer.fake_of(x)
             shape = [number(is_size=True) for _ in x.shape]
@@ -245,6 +253,8 @@ class _Tracing:
                 yield
         finally:
             torch.clear_autocast_cache()
+            for generator, state in self._reads.generator_states:
+                generator.set_state(state)
             torch.set_rng_state(generator_state)
             for device, state in self._mode.generator_states.items():
                 torch.cuda.set_rng_state(state, device)
@@ -262,8 +272,11 @@ class _Tracing:
     def _check_generators(self) -> None:
         for name, line, probe, before in self._reads.generators:
             if probe() != before:
-                remedy = "Draw with PyTorch, or do that outside and pass the result as an argument"
-                raise refusal(f"draws from or changes {name}, in the function", remedy, line)
+                raise refusal(f"draws from or changes {name}, in the function", OUTSIDE, line)
+        defaults = (torch.default_generator, *torch.cuda.default_generators)
+        for generator, line in self._mode.generators:
+            if not self._reads.existed(generator) and generator not in defaults:
+                raise refusal("draws from a generator that it has made", OUTSIDE, line)
 
     def _changes_of_arguments(self, copies: list[Any], arguments: Arguments) -> Iterator[Effect]:
         for container, (keys, attributes, items) in zip(self._containers, copies, strict=True):
@@ -290,7 +303,7 @@ class _Tracing:
             return not self._reads.existed(x) and id(x) not in self._reads.copies
 
         def is_container(x: Any) -> bool:
-            is_plain = type(x) in (tuple, list, dict, Effect)
+            is_plain = type(x) in _PLAIN_CONTAINERS
             return is_new(x) and (is_plain or trees.holds(x, is_leaf, is_new))
 
         flattener = trees.Flattener(is_leaf, is_container)
@@ -298,17 +311,14 @@ class _Tracing:
         return tree, [given.get(id(x)) or self._source_of(x) for x in flattener.leaves]
 
     def _source_of(self, x: Any) -> Computed | Output:
-        if isinstance(x, SYMBOLIC) and symbols_in(expression_of(x)) <= self._tracer.symbols.keys():
+        if isinstance(x, SYMBOLIC) and symbols_in(expression_of(x)) <= self.tracer.symbols.keys():
             return Computed(expression_of(x))
-        index = self._outputs.setdefault(self._tracer.node(x), len(self._outputs))
+        index = self._outputs.setdefault(self.tracer.node(x), len(self._outputs))
         return Output(index, isinstance(x, Tensor) and x.requires_grad)
 
     def _finish_graph(self) -> fx.GraphModule:
-        tracer = self._tracer
-        for condition in private.checks_of_data(tracer.shapes):
-            holds = tracer.node(tracer.shapes.create_symboolnode(condition))
-            check = HostCall("check", _check(str(condition)), "it checks data", has_effects=True)
-            tracer.add(check, (holds,), {}, None)
+        tracer = self.tracer
+        tracer.check_data()
         tracer.finish(list(self._outputs))
         module = holding(tracer.graph, tracer.constants)
         inputs = enumerate(tracer.graph.find_nodes(op="placeholder"))
@@ -327,6 +337,11 @@ class _Tracing:
         return module
 
 
+def _is_in_sequence(slot: Slot) -> bool:
+    is_item = slot.access is Access.ITEM and not isinstance(slot.value, list)
+    return is_item or slot.access in (Access.LENGTH, Access.CONTENTS)
+
+
 def _is_traced(x: Any) -> bool:
     return isinstance(x, (Traced, *SYMBOLIC))
 
@@ -335,14 +350,6 @@ def _refill(container: Any, keys: Any, items: list[Any], attributes: dict[str, A
     trees.refill(container, keys, items)
     for name, value in attributes.items():
         object.__setattr__(container, name, value)
-
-
-def _check(condition: str) -> Callable[[bool], None]:
-    def check(holds: bool) -> None:
-        if not holds:
-            raise RuntimeError(f"a check of the recorded step's data has failed: {condition}")
-
-    return check
 
 
 def _share_repeated_draws(graph: fx.Graph) -> None:

@@ -6,16 +6,18 @@ import types
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from reprise._reach import SCALARS
+from reprise._reach import SCALARS, item_path
 
 # One of: (LEAF,), (CONSTANT, type, value), (OBJECT, Same), or a container's
 # (class, keys of its items or their count, names of its attributes, trees of all those).
 Tree = tuple[Any, ...]
 LEAF, CONSTANT, OBJECT = "leaf", "constant", "object"
 
+_NUMBERS = frozenset({int, float, np.int32, np.int64, np.float32, np.float64})
 _NEVER_CONTAINERS = (
     *(type, types.ModuleType, types.FunctionType, types.MethodType),
     *(Tensor, nn.Module, torch.optim.Optimizer),
@@ -37,20 +39,24 @@ class Same:
 
 def is_argument_leaf(x: object) -> bool:
     """A weight is known by its identity, like the model that has it."""
-    return type(x) in (int, float) or (isinstance(x, Tensor) and not isinstance(x, nn.Parameter))
+    return type(x) in _NUMBERS or (isinstance(x, Tensor) and not isinstance(x, nn.Parameter))
 
 
 def is_data(x: object) -> bool:
     """Returns whether an argument is a container, and not a thing with a life of its own."""
     if isinstance(x, tuple | list | dict | collections.UserDict | types.SimpleNamespace):
         return True
-    if isinstance(x, _NEVER_CONTAINERS) or not hasattr(x, "__dict__"):
+    if isinstance(x, _NEVER_CONTAINERS):
         return False
+    if dataclasses.is_dataclass(x):
+        return holds(x, _is_tensor, lambda part: dataclasses.is_dataclass(part) or is_data(part))
+    has_tensors = any(map(_is_tensor, getattr(x, "__dict__", {}).values()))
     has_methods = any(callable(member) for member in vars(type(x)).values() if _is_public(member))
-    has_tensors = any(isinstance(value, Tensor) for value in vars(x).values())
-    return has_tensors and (
-        dataclasses.is_dataclass(x) or isinstance(x, Mapping) or not has_methods
-    )
+    return has_tensors and (isinstance(x, Mapping) or not has_methods)
+
+
+def _is_tensor(x: object) -> bool:
+    return isinstance(x, Tensor)
 
 
 def _is_public(member: object) -> bool:
@@ -61,6 +67,9 @@ def _is_public(member: object) -> bool:
 def parts_of(x: Any) -> tuple[Any, dict[str, Any], list[Any]]:
     """Returns a container's keys or its length, its attributes, and its items."""
     attributes = getattr(x, "__dict__", {})
+    if not attributes and dataclasses.is_dataclass(x):  # It has slots.
+        names = (field.name for field in dataclasses.fields(x))
+        attributes = {name: getattr(x, name) for name in names if hasattr(x, name)}
     if isinstance(x, collections.UserDict):
         # A tokenizer's result also has objects for each text, which a step has no use for.
         return None, {"data": x.data}, []
@@ -135,6 +144,27 @@ def refill(x: Any, keys: Any, items: list[Any]) -> None:
         base.clear(x)
         for key, item in zip(keys, items, strict=True):
             base.__setitem__(x, key, item)
+
+
+def objects_in(tree: Tree) -> list[Any]:
+    """Returns the parts that count by their identity."""
+    if tree[0] is OBJECT:
+        return [tree[1].value]
+    return [x for part in tree[3] for x in objects_in(part)] if isinstance(tree[0], type) else []
+
+
+def difference(old: Tree, new: Tree) -> str:
+    """Describes the first part that differs, as in "['name'], another str"."""
+    if isinstance(new[0], type) and old[:3] == new[:3]:
+        _, keys, names, parts = new
+        items = keys if isinstance(keys, tuple) else range(keys or 0)
+        steps = [*(item_path("", key) for key in items), *(f".{name}" for name in names)]
+        for step, before, now in zip(steps, old[3], parts, strict=True):
+            if before != now:
+                return step + difference(before, now)
+    if new[0] in (CONSTANT, OBJECT):
+        return f", another {type(new[2] if new[0] is CONSTANT else new[1].value).__name__}"
+    return ", which is of another kind"
 
 
 def holds(x: Any, is_leaf: Callable[[Any], bool], is_new: Callable[[Any], bool]) -> bool:

@@ -14,9 +14,17 @@ class Watch:
     """A large model has some 50,000 slots, so each kind is read without a loop in Python."""
 
     def __init__(
-        self, slots: Iterable[Slot], names: Collection[str], namespaces: Collection[int]
+        self,
+        slots: Iterable[Slot],
+        names: Collection[str],
+        namespaces: Collection[int],
+        used: Collection[str],
     ) -> None:
-        """A new key in one of the `namespaces` matters only if it is among the `names`."""
+        """A new key in one of the `namespaces` matters only if it is among the `names`.
+
+        The function only adds to the values whose names are not among `used`.
+        """
+        self._used = used
         distinct = {(id(slot.holder), slot.access, slot.key): slot for slot in slots}
         self._slots = [slot.as_it_is() for slot in distinct.values()]
         self._names = names
@@ -38,6 +46,11 @@ class Watch:
         if not changed:
             self._index()
         return changed
+
+    def only_collects_in(self, slot: Slot) -> bool:
+        """Of a new container, only the next trace can tell."""
+        is_unused = slot.name not in self._used or slot.value is ABSENT
+        return is_unused and isinstance(slot.read(), list | dict)
 
     def _has_only_unread_keys_changed(self, slot: Slot) -> bool:
         if slot.access is not Access.LENGTH or id(slot.holder) not in self._keys:
