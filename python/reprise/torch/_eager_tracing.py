@@ -4,6 +4,7 @@ Each function takes the op as PyTorch would trace it, and then the op's argument
 """
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -104,6 +105,26 @@ def _lstm(traced: Op, *args: Any) -> Any:
         torch.backends.mkldnn.enabled = before
 
 
+def _gates(x: Tensor, bias: Tensor | None, count: int) -> Sequence[Tensor]:
+    wide = x.to(torch.promote_types(x.dtype, torch.float32))
+    return (wide if bias is None else wide + bias).chunk(count, 1)
+
+
+def _gru_cell(_: Op, new: Tensor, old: Tensor, hidden: Tensor, *biases: Tensor | None) -> Any:
+    """A GPU has one op for a cell's gates, with a last result that only its gradient reads."""
+    ours, theirs = (_gates(x, b, 3) for x, b in itertools.zip_longest((new, old), biases))
+    reset, update = ((ours[i] + theirs[i]).sigmoid() for i in (0, 1))
+    proposed = (ours[2] + reset * theirs[2]).tanh()
+    return (proposed + update * (hidden - proposed)).to(new.dtype), new.new_empty(0)
+
+
+def _lstm_cell(_: Op, new: Tensor, old: Tensor, cell: Tensor, *biases: Tensor | None) -> Any:
+    ours, theirs = (_gates(x, b, 4) for x, b in itertools.zip_longest((new, old), biases))
+    admit, keep, proposed, show = map(torch.add, ours, theirs)
+    cell = keep.sigmoid() * cell + admit.sigmoid() * proposed.tanh()
+    return (show.sigmoid() * cell.tanh()).to(new.dtype), cell.to(new.dtype), new.new_empty(0)
+
+
 def _as_eager(op: Any, _: Op, *args: Any) -> Any:
     return eager_kernel(op)(*args)
 
@@ -127,6 +148,8 @@ REPLACEMENTS: dict[Any, Op] = {
     aten.lstm.input: _lstm,
     aten.one_hot.default: _one_hot,
     aten.scaled_dot_product_attention.default: _attention,
+    PrivateOps.gru_cell: _gru_cell,
+    PrivateOps.lstm_cell: _lstm_cell,
     **{op: functools.partial(_resize, op) for ops in _RESIZES for op in (ops.vec, ops.default)},
     **{op: functools.partial(_as_eager, op) for op in _MARGIN_LOSSES},
 }

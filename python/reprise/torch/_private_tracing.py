@@ -64,6 +64,7 @@ ERRORS_OF_DATA = (
     _find("torch._subclasses.fake_tensor:DynamicOutputShapeException"),
     _find("torch._subclasses.fake_tensor:DataDependentOutputException"),
 )
+UnknownResultError = _find("torch._subclasses.fake_tensor:UnsupportedOperatorException")
 
 
 @contextlib.contextmanager

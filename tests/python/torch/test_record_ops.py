@@ -2,6 +2,7 @@
 
 import copy
 import io
+import itertools
 import sys
 import time
 from types import SimpleNamespace
@@ -90,28 +91,58 @@ def test_an_op_that_reprise_lacks_is_a_timed_node(device_name):
     assert twins.recorded.trace_count == 1
 
 
-def test_a_triton_kernel_is_a_node(gpu_name):
-    import triton
-    import triton.language as tl
-
-    globals()["tl"] = tl
+def test_a_triton_kernel_is_a_node(device_name, monkeypatch):
+    triton = pytest.importorskip("triton")
+    monkeypatch.setenv("TRITON_INTERPRET", str(int(device_name == "cpu")))
+    monkeypatch.setitem(globals(), "tl", tl := triton.language)
 
     @triton.jit
-    def double(source, target, count, block: tl.constexpr):
+    def double(source, target, count, block: tl.constexpr = 16):
         at = tl.program_id(0) * block + tl.arange(0, block)
         tl.store(target + at, 2 * tl.load(source + at, at < count), at < count)
 
+    times = itertools.cycle([[2.0], [1.0]])
+    configs = [triton.Config({"block": size}) for size in (32, 8)]
+    tuned = triton.autotune(configs, [], do_bench=lambda *_, **__: next(times))(double)
+    guessed = triton.heuristics({"block": lambda given: 4 if given["count"] < 500 else 64})(double)
+
     def step(x):
-        y = torch.zeros(2, len(x), device=x.device)
-        double[(triton.cdiv(len(x), 16),)](x + 1, y[1], len(x), block=16)
-        double[lambda meta: (triton.cdiv(len(x), meta["block"]),)](x, y[0], len(x), block=16)
+        def grid(meta):
+            return (triton.cdiv(len(x), meta["block"]),)
+
+        y = torch.zeros(4, len(x), device=x.device)
+        double[(triton.cdiv(len(x), 16),)](x + 1, y[0], len(x), block=16)
+        for row, kernel in enumerate([double, tuned, guessed], 1):
+            kernel[grid](x, y[row], len(x))
         return y.sum(0)
 
     twins = Twins(lambda: SimpleNamespace(step=step))
     with reprise.torch.coverage() as covered:
-        for count in (20, 20, 33, 40, 100):
-            twins(torch.randn(count, device=gpu_name))
+        for count in (20, 20, 33, 47, 100):
+            twins(torch.randn(count, device=device_name))
     assert "triton::double" in fallback_ops(covered)
+    assert twins.recorded.trace_count == 2
+
+
+def test_an_op_that_pytorch_cannot_trace_with_symbols_is_traced_for_each_size(device_name):
+    def step(x):
+        x = x.detach().requires_grad_()
+        labels = torch.zeros(len(x), dtype=torch.long, device=x.device)
+        loss = torch.nn.functional.multi_margin_loss(x, labels)
+        return torch.autograd.grad(loss, x)
+
+    twins = Twins(lambda: SimpleNamespace(step=step))
+    for rows in (4, 5, 4):
+        twins(torch.randn(rows, 6, device=device_name))
+
+
+def test_a_custom_op_without_a_shape_says_what_it_needs():
+    library = torch.library.Library("reprise_tests", "FRAGMENT")
+    library.define("shapeless(Tensor x) -> Tensor")
+    library.impl("shapeless", torch.neg, "CPU")
+    step = reprise.torch.record(lambda x: torch.ops.reprise_tests.shapeless(x) + 1)
+    with pytest.raises(rp.InvalidState, match=r"shapeless.*test_record_ops.py:\d+.*register_fake"):
+        step(torch.ones(3))
 
 
 @pytest.mark.parametrize("kind", ["indices", "offset", "slice", "number"])
@@ -211,6 +242,28 @@ def test_a_recurrent_layer_trains(device_name, kind):
     twins = Twins(make, 1e-3)
     for _ in range(2):
         twins(torch.randn(4, 3, 6).to(device_name))
+
+
+@pytest.mark.parametrize("kind", [torch.nn.LSTMCell, torch.nn.GRUCell])
+@pytest.mark.parametrize("bias", [True, False])
+def test_a_recurrent_cell_runs_in_reprise(device_name, kind, bias):
+    def make():
+        model = kind(6, 5, bias).to(device_name)
+        optimizer = torch.optim.SGD(model.parameters(), 0.5)
+
+        def step(x):
+            optimizer.zero_grad()
+            state = model(x, model(x))
+            (state[0] * state[1]).sum().backward()
+            optimizer.step()
+
+        return SimpleNamespace(model=model, step=step)
+
+    twins = Twins(make, 1e-3)
+    with reprise.torch.coverage() as covered:
+        for rows in (4, 5, 7):
+            twins(torch.randn(rows, 6).to(device_name))
+    assert not covered.fallbacks
 
 
 def test_equal_masks_select_as_many_and_others_do_not(device_name):

@@ -26,11 +26,14 @@ class Refusal(rp.InvalidState):
 
 def refusal(problem: str, remedy: str, line: tuple[str, int] | None = None) -> rp.InvalidState:
     """The line is by default the innermost outside PyTorch."""
-    line = line or users_line(inspect.currentframe())
-    place = f" at {line[0]}:{line[1]}" if line else ""
-    error = Refusal(f"reprise.torch.record: the step {problem}{place}. {remedy}")
+    error = Refusal(_message(problem, remedy, line or users_line(inspect.currentframe())))
     _raised.get([]).append(error)
     return error
+
+
+def _message(problem: str, remedy: str, line: tuple[str, int] | None) -> str:
+    place = f" at {line[0]}:{line[1]}" if line else ""
+    return f"reprise.torch.record: the step {problem}{place}. {remedy}"
 
 
 @contextlib.contextmanager
@@ -49,5 +52,10 @@ def refusing(shapes: Any) -> Iterator[None]:
             raise caught
     except private.ERRORS_OF_DATA as error:
         raise refusal("needs the value of a tensor", _USES_DATA, line_of_error(error)) from None
+    except private.UnknownResultError as error:
+        # No `Refusal`: at fixed sizes, PyTorch learns the shapes of its own ops from a run.
+        problem = f"cannot know the shape of the result of {error.func.name()}"
+        remedy = "Describe it with torch.library.register_fake"
+        raise rp.InvalidState(_message(problem, remedy, line_of_error(error))) from None
     finally:
         _raised.reset(token)

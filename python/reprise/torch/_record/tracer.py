@@ -35,9 +35,7 @@ class Tracer:
         self.graph = fx.Graph()
         self.constants = torch.nn.Module()
         self.shapes = ShapeEnv(duck_shape=False)
-        self.fakes = Fakes(
-            private.FakeTensorMode(shape_env=self.shapes, allow_fallback_kernels=False)
-        )
+        self.fakes = Fakes(private.FakeTensorMode(shape_env=self.shapes))
         self.fakes.mode.cache_enabled = False  # Ours comes first.
         self.symbols: dict[Any, Any] = {}
         """The SymInt or the like of each symbol that has a value at the start of a call."""
