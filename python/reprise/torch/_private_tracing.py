@@ -174,7 +174,6 @@ TENSOR_HOOKS = ("_backward_hooks", "_post_accumulate_grad_hooks")
 next_autograd_number: Callable[[], int] = _find("torch.autograd:_get_sequence_nr")
 _current_autograd_node = _find("torch:_C._current_autograd_node")
 CALL_OF_A_MODULE: types.CodeType = _find("torch.nn:Module._call_impl").__code__
-_find("torch.compiler:_is_compiling_flag")
 
 
 def running_autograd_number() -> int | None:
@@ -184,13 +183,17 @@ def running_autograd_number() -> int | None:
 
 
 @contextlib.contextmanager
-def as_if_compiling() -> Iterator[None]:
-    """Libraries then leave out their shortcuts that look at data."""
-    before, torch.compiler._is_compiling_flag = torch.compiler._is_compiling_flag, True
+def _with_compiling_flag() -> Iterator[None]:
+    before = _attribute(torch.compiler, "_is_compiling_flag")
+    torch.compiler._is_compiling_flag = True
     try:
         yield
     finally:
         torch.compiler._is_compiling_flag = before
+
+
+# Libraries then leave out their shortcuts that look at data. PyTorch 2.11 has only the flag.
+as_if_compiling = getattr(torch.compiler, "_compile_session_context", _with_compiling_flag)
 
 
 # Optimizers. Each pair is a class or a module, and the name of a function in it.
