@@ -88,10 +88,10 @@ def test_a_node_selected_anywhere_is_selected_everywhere(show):
 def test_dotted_module_paths_nest_in_the_tree(show):
     times = {"net.layers.0/linear": 90, "net.layers.1/linear": 60, "net.norm/add.Tensor": 30}
     page = show(made_up.profile([made_up.node(name, "add", us) for name, us in times.items()]))
-    assert page.row_labels() == ["net", "layers", "norm"]
+    assert page.row_labels() == ["net", "layers", "0", "linear", "1", "norm"]
     page.click(".row bdi", "layers")
     page.click(".row bdi", "norm")
-    assert page.row_labels() == ["net", "layers", "0", "1", "norm", "add.Tensor"]
+    assert page.row_labels() == ["net", "layers", "norm", "add.Tensor"]
 
 
 def test_the_tree_unfolds_sorts_regroups_and_searches(show):

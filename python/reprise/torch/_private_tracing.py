@@ -106,6 +106,7 @@ class DispatchMode(_find("torch.utils._python_dispatch:TorchDispatchMode")):  # 
 no_torch_function = _find("torch:_C._disabled_torch_function_impl")
 TensorBase = _find("torch:_C.TensorBase")
 _new_wrapper = _find("torch:Tensor._make_wrapper_subclass")
+_refuse_address = _find("torch:_C._set_throw_on_mutable_data_ptr")
 _no_dispatch = _find("torch:_C._DisableTorchDispatch")
 _TensorGuards = _find("torch:_C._dynamo.guards.TensorGuards")
 _storage_use_count = _find("torch:_C._storage_Use_Count")
@@ -123,8 +124,14 @@ def new_wrapper(
     device: torch.device,
     **options: Any,
 ) -> Any:
-    """Returns an instance of a subclass of `Tensor` that has no memory."""
-    return _new_wrapper(cls, shape, strides, offset, dtype=dtype, device=device, **options)
+    """Returns an instance of a subclass of `Tensor` that has no memory, and gives no address."""
+    wrapper = _new_wrapper(cls, shape, strides, offset, dtype=dtype, device=device, **options)
+    _refuse_address(wrapper)
+    return wrapper
+
+
+def is_refusal_of_address(error: RuntimeError) -> bool:
+    return str(error).startswith("Cannot access data pointer")
 
 
 def take_form_of(wrapper: Tensor, other: Tensor) -> None:
@@ -180,6 +187,11 @@ def running_autograd_number() -> int | None:
     """In a backward pass, returns what `next_autograd_number` was at the forward op."""
     node = _current_autograd_node()
     return None if node is None else int(node._sequence_nr())
+
+
+def python_of(script: Any) -> Callable[..., Any] | None:
+    """Returns the function from which TorchScript has made one, unless that was loaded."""
+    return getattr(script, "_torchdynamo_inline", None)
 
 
 @contextlib.contextmanager

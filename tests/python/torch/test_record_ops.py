@@ -136,6 +136,20 @@ def test_an_op_that_pytorch_cannot_trace_with_symbols_is_traced_for_each_size(de
         twins(torch.randn(rows, 6, device=device_name))
 
 
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_a_scripted_function_is_traced_after_it_was_fused(device_name):
+    @torch.jit.script
+    def gated(x):
+        return (x * 2 + 1).relu() * x
+
+    twins = Twins(lambda: SimpleNamespace(step=lambda x: gated(x) + 1))
+    for _ in range(4):
+        twins.eager.step(torch.randn(40, device=device_name))
+    for count in (40, 50, 60):
+        twins(torch.randn(count, device=device_name))
+    assert twins.recorded.trace_count == 2
+
+
 def test_a_custom_op_without_a_shape_says_what_it_needs():
     library = torch.library.Library("reprise_tests", "FRAGMENT")
     library.define("shapeless(Tensor x) -> Tensor")

@@ -33,6 +33,7 @@ def swallowing(action):
 numbers, waiting = iter(range(100)), queue.Queue()
 stream = (number for number in itertools.count())
 seeded = torch.Generator().manual_seed(0)
+scripted = torch.jit.script(nn.ReLU())
 REFUSED = [
     ("value of a tensor", lambda loss: bool(loss > 0)),
     ("value of a tensor", lambda loss: float(loss)),
@@ -40,6 +41,8 @@ REFUSED = [
     ("value of a tensor", lambda loss: swallowing(lambda: bool(loss > 0))),
     ("numpy", lambda loss: loss.detach().numpy()),
     ("numpy", lambda loss: swallowing(lambda: loss.detach().numpy())),
+    ("TorchScript", lambda loss: scripted(loss)),
+    ("memory in C", lambda loss: torch.to_dlpack(loss.detach())),
     ("text of a tensor", lambda loss: f"{loss:.3f}"),
     ("clock", lambda loss: time.perf_counter()),
     ("clock", lambda loss: datetime.datetime.now(datetime.timezone.utc)),

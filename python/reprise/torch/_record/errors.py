@@ -57,5 +57,10 @@ def refusing(shapes: Any) -> Iterator[None]:
         problem = f"cannot know the shape of the result of {error.func.name()}"
         remedy = "Describe it with torch.library.register_fake"
         raise rp.InvalidState(_message(problem, remedy, line_of_error(error))) from None
+    except RuntimeError as error:
+        if not private.is_refusal_of_address(error):
+            raise
+        remedy = "Wrap that code in a torch.library.custom_op"
+        raise refusal("reads a tensor's memory in C++", remedy, line_of_error(error)) from error
     finally:
         _raised.reset(token)

@@ -65,6 +65,8 @@ class Interceptions:
             self._patch_training(patches)
             self._builtins.install()
             Offsets(self._tracer).install(patches)
+            for script in (torch.jit.ScriptFunction, torch.ScriptMethod):
+                patches.function(script, "__call__", _run_as_python)
             trace_kernels(patches, self._tracer)
             put_off_logs(patches, self.after)
             self._refuse_calls()
@@ -238,6 +240,14 @@ class Interceptions:
             sees_groups = any(id(group) in reads.copies for group in optimizer.param_groups)
             if (sees_groups and "lr" in reads.loaded) or reads.loaded & private.SCHEDULER_STATE:
                 raise refusal(_USES_RATE, "Step it outside", line)
+
+
+def _run_as_python(_: Function, script: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """TorchScript launches its fused kernels past the dispatcher, and keeps its state in C++."""
+    function = private.python_of(script)
+    if function is None:
+        raise refusal("calls TorchScript", "Use the module or the function that it was made from")
+    return function(*args, **kwargs)
 
 
 def _deep_copy(original: Function, x: Tensor, copies: dict[int, Any]) -> Any:
