@@ -141,8 +141,10 @@ Stages cut_into_stages(Graph graph, std::span<const NodeId> pauses,
     for (NodeId first = part == 0 ? 0 : pauses[part - 1] + 1; first < end;
          first = stages.back().end) {
       const NodeId own_end = frees_early ? memory.longest_fit(first, end) : end;
-      stages.push_back(
-          {.first = first, .end = own_end, .part = part, .room_bytes = memory.room(first, own_end)});
+      stages.push_back({.first = first,
+                        .end = own_end,
+                        .part = part,
+                        .room_bytes = memory.room(first, own_end)});
     }
   }
   std::vector<std::size_t> block_bytes = fill_blocks(graph, stages, memory.temporaries());

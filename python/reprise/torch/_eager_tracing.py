@@ -107,7 +107,7 @@ def _lstm(traced: Op, *args: Any) -> Any:
 
 def _gates(x: Tensor, bias: Tensor | None, count: int) -> Sequence[Tensor]:
     wide = x.to(torch.promote_types(x.dtype, torch.float32))
-    return (wide if bias is None else wide + bias).chunk(count, 1)
+    return list((wide if bias is None else wide + bias).chunk(count, 1))
 
 
 def _gru_cell(_: Op, new: Tensor, old: Tensor, hidden: Tensor, *biases: Tensor | None) -> Any:

@@ -90,7 +90,8 @@ def _grids(
 ) -> list[tuple[dict[str, Any], Any]]:
     """Returns the grid for each choice of the tuner's. What it closes over lasts only a trace."""
     runtime = sys.modules["triton"].runtime
-    cases = [({}, dict(zip(kernel.arg_names, args, strict=False)) | kwargs)]
+    given = dict(zip(kernel.arg_names, args, strict=False)) | kwargs
+    cases: list[tuple[dict[str, Any], dict[str, Any]]] = [({}, given)]
     while isinstance(kernel, runtime.Autotuner | runtime.Heuristics):
         if isinstance(kernel, runtime.Autotuner):
             configs = [config.kwargs for config in kernel.configs]
