@@ -11,6 +11,7 @@ import pytest
 import torch
 from against_eager import assert_close, fallback_ops
 from recorded_twin import Twins, batch, training
+from torch.jit._script import script  # PyTorch 2.16 has dropped its public name.
 
 import reprise as rp
 import reprise.torch
@@ -138,7 +139,7 @@ def test_an_op_that_pytorch_cannot_trace_with_symbols_is_traced_for_each_size(de
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
 def test_a_scripted_function_is_traced_after_it_was_fused(device_name):
-    @torch.jit.script
+    @script
     def gated(x):
         return (x * 2 + 1).relu() * x
 

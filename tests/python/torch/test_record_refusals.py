@@ -14,6 +14,7 @@ import torch
 from against_eager import assert_close
 from recorded_twin import Twins, batch, state_of, training
 from torch import nn
+from torch.jit._script import script  # PyTorch 2.16 has dropped its public name.
 
 import reprise as rp
 import reprise.torch
@@ -33,7 +34,7 @@ def swallowing(action):
 numbers, waiting = iter(range(100)), queue.Queue()
 stream = (number for number in itertools.count())
 seeded = torch.Generator().manual_seed(0)
-scripted = torch.jit.script(nn.ReLU())
+scripted = script(nn.ReLU())
 REFUSED = [
     ("value of a tensor", lambda loss: bool(loss > 0)),
     ("value of a tensor", lambda loss: float(loss)),
