@@ -6,7 +6,7 @@ Each function takes the op as PyTorch would trace it, and then the op's argument
 import functools
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -105,21 +105,23 @@ def _lstm(traced: Op, *args: Any) -> Any:
         torch.backends.mkldnn.enabled = before
 
 
-def _gates(x: Tensor, bias: Tensor | None, count: int) -> Sequence[Tensor]:
-    wide = x.to(torch.promote_types(x.dtype, torch.float32))
-    return list((wide if bias is None else wide + bias).chunk(count, 1))
+def _gates(parts: Sequence[Tensor], biases: Sequence[Tensor | None], count: int) -> Iterator[Any]:
+    """Yields each part's shares of the gates, with its bias and in at least float32."""
+    for x, bias in itertools.zip_longest(parts, biases):
+        wide = x.to(torch.promote_types(x.dtype, torch.float32))
+        yield (wide if bias is None else wide + bias).chunk(count, 1)
 
 
 def _gru_cell(_: Op, new: Tensor, old: Tensor, hidden: Tensor, *biases: Tensor | None) -> Any:
     """A GPU has one op for a cell's gates, with a last result that only its gradient reads."""
-    ours, theirs = (_gates(x, b, 3) for x, b in itertools.zip_longest((new, old), biases))
+    ours, theirs = _gates((new, old), biases, 3)
     reset, update = ((ours[i] + theirs[i]).sigmoid() for i in (0, 1))
     proposed = (ours[2] + reset * theirs[2]).tanh()
     return (proposed + update * (hidden - proposed)).to(new.dtype), new.new_empty(0)
 
 
 def _lstm_cell(_: Op, new: Tensor, old: Tensor, cell: Tensor, *biases: Tensor | None) -> Any:
-    ours, theirs = (_gates(x, b, 4) for x, b in itertools.zip_longest((new, old), biases))
+    ours, theirs = _gates((new, old), biases, 4)
     admit, keep, proposed, show = map(torch.add, ours, theirs)
     cell = keep.sigmoid() * cell + admit.sigmoid() * proposed.tanh()
     return (show.sigmoid() * cell.tanh()).to(new.dtype), cell.to(new.dtype), new.new_empty(0)

@@ -43,7 +43,7 @@ class _LikeItsBase(type):
 
     def __call__(cls, *args: Any, **kwargs: Any) -> Any:
         made = cls.__bases__[0](*args, **kwargs)
-        return _PLAIN_TYPES.get(made, made) if cls is _Type else made
+        return _PLAIN_TYPES.get(made, made)
 
 
 class _Type(type, metaclass=_LikeItsBase):
@@ -91,10 +91,9 @@ class Builtins:
         if "type" in names and ("int" in names or "float" in names) and not is_pytorch:
             patches.shadow(namespace, "type", _Type)
             self._reads.accept(namespace, ["type"])
+        reads_date = bool(_DATES.keys() & names)
         for name in names:
-            if stand_in := self._for_clock(
-                namespace.get(name), reads_date=bool(_DATES.keys() & names)
-            ):
+            if stand_in := self._for_clock(namespace.get(name), reads_date=reads_date):
                 patches.item(namespace, name, stand_in)
                 self._reads.accept(namespace, [name])
 

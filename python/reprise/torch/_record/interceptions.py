@@ -179,10 +179,10 @@ class Interceptions:
         )
         if checks or float(norm_type) != 2 or not is_plain or not tensors[0].is_floating_point():
             return original(tensors, norm_type, *args, **kwargs)
-        tracer = self._tracer
-        with tracer.labelled("clipping"), _private.outside_tracing():
-            fake = tracer.fakes.empty((), (), torch.float32, tensors[0].device)
-            norm = tracer.results(tracer.add(updates.total_norm, (tracer.node(tensors),), {}, fake))
+        with self._tracer.labelled("clipping"):
+            norm = self._tracer.scalar(
+                updates.total_norm, (tensors,), torch.float32, tensors[0].device
+            )
         return norm.to(tensors[0].dtype)
 
     def _start_scaler(self, original: Function, scaler: Any, device: torch.device) -> None:

@@ -209,11 +209,7 @@ class Optimizers:
                 self._add_writer(op, args, [weight, *state], self._tracer.alias(weight).fake)
 
     def _has_bad_index(self, device: torch.device) -> Tensor:
-        tracer = self._tracer
-        with _private.outside_tracing():
-            fake = tracer.fakes.empty((), (), torch.bool, device)
-            flag: Tensor = tracer.results(tracer.add(updates.has_bad_index, (device,), {}, fake))
-        return flag
+        return self._tracer.scalar(updates.has_bad_index, (device,), torch.bool, device)
 
     def _add_writer(self, op: HostCall, args: Any, written: Sequence[Tensor], fake: Any) -> None:
         with _private.outside_tracing():

@@ -198,6 +198,13 @@ class Tracer:
             _private.tag_as_backward(node, is_repeat=is_repeat)
         return node
 
+    def scalar(self, op: HostCall, args: Any, dtype: torch.dtype, device: torch.device) -> Tensor:
+        """Adds a call whose result has no axes."""
+        with _private.outside_tracing():
+            fake = self.fakes.empty((), (), dtype, device)
+            result: Tensor = self.results(self.add(op, self.node(args), {}, fake))
+        return result
+
     def compute(self, op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> fx.Node:
         """Adds an op that changes nothing."""
         args, kwargs = self.node(args), {name: self.node(x) for name, x in kwargs.items()}
