@@ -137,7 +137,18 @@ def test_an_op_that_pytorch_cannot_trace_with_symbols_is_traced_for_each_size(de
         twins(torch.randn(rows, 6, device=device_name))
 
 
+@pytest.fixture
+def cpu_fuser():
+    could, needed_llvm = torch._C._jit_can_fuse_on_cpu(), torch._C._jit_get_te_must_use_llvm_cpu()
+    torch._C._jit_override_can_fuse_on_cpu(True)
+    torch._C._jit_set_te_must_use_llvm_cpu(False)
+    yield
+    torch._C._jit_override_can_fuse_on_cpu(could)
+    torch._C._jit_set_te_must_use_llvm_cpu(needed_llvm)
+
+
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
+@pytest.mark.usefixtures("cpu_fuser")
 def test_a_scripted_function_is_traced_after_it_was_fused(device_name):
     @script
     def gated(x):
