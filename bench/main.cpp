@@ -93,7 +93,7 @@ nlohmann::ordered_json measure(const std::string& name, const std::string& devic
 }
 
 nlohmann::ordered_json plan(const std::string& name, const TaskOptions& options) {
-  Task work = make_task(name, Device::open("cpu", {.plan_only = true}), options);
+  Task work = make_task(name, Device::open("cpu", {.tf32 = true, .plan_only = true}), options);
   const Clock::time_point start = Clock::now();
   const reprise::Plan made = work.step.plan({work.inputs, work.labels});
   const Seconds time = Clock::now() - start;

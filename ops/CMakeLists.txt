@@ -12,8 +12,8 @@ function(reprise_family)
   endif()
 endfunction()
 
-foreach(family attention autodiff base codegen convolution elementwise formula fusion index_check indexing
-               kernel libraries loss matmul norm optimizer passes reduce resampling rows view)
+foreach(family attention autodiff base codegen convolution elementwise epilogue formula fusion index_check
+               indexing kernel libraries loss matmul norm optimizer passes reduce resampling rows view)
   add_subdirectory(${family})
 endforeach()
 
@@ -32,8 +32,11 @@ set_source_files_properties(libraries/cudnn.cpp PROPERTIES
 # Embeds the headers of generated kernels, under the names by which they are included.
 foreach(path ops/codegen/elements.cuh ops/convolution/cuda_direct.cuh
              ops/convolution/cuda_grouped.cuh ops/convolution/cuda_tiles.cuh
-             ops/codegen/cuda_batch.cuh ops/codegen/cuda_flat.cuh ops/codegen/cuda_table.cuh
-             ops/codegen/cuda_tile.cuh ops/codegen/cuda_values.cuh
+             ops/codegen/cuda_batch.cuh ops/codegen/cuda_flat.cuh ops/codegen/cuda_strips.cuh
+             ops/codegen/cuda_table.cuh ops/codegen/cuda_tile.cuh ops/codegen/cuda_values.cuh
+             ops/epilogue/cuda_hopper.cuh ops/epilogue/cuda_hopper_instructions.cuh
+             ops/epilogue/cuda_small.cuh ops/epilogue/cuda_staged.cuh
+             ops/matmul/small_operands.h ops/matmul/small_tile.cuh
              ops/codegen/scalar.h src/random/philox.h)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/${path}")
   file(READ "${PROJECT_SOURCE_DIR}/${path}" text)

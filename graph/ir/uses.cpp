@@ -86,4 +86,11 @@ void absorb(Node& node, Node other) {
   std::ranges::move(other.absorbed, std::back_inserter(node.absorbed));
 }
 
+void mark_as_repeated(Node& node, Phase phase) {
+  node.label.name += "/again";
+  node.label.phase = phase;
+  node.label.forward = std::exchange(node.label.serial, 0);
+  for (Absorbed& op : node.absorbed) op.label.serial = 0;
+}
+
 }  // namespace reprise::graph

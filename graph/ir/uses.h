@@ -68,4 +68,7 @@ void relocate(Graph& graph, const std::unordered_map<BufferId, Place>& places);
 /// Lists the ops of `other` among those that `node` has absorbed.
 void absorb(Node& node, Node other);
 
+/// Labels a copy of a node as one that runs again, in `phase`.
+void mark_as_repeated(Node& node, Phase phase);
+
 }  // namespace reprise::graph

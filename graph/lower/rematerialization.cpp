@@ -196,15 +196,8 @@ class Simulation {
       held_bytes_ += value.bytes;
       if (again) note_next_use(buffer, now_ - 1);
     }
-    if (again) mark_as_repeated(node);
+    if (again) mark_as_repeated(node, graph_->nodes[now_].label.phase);
     return true;
-  }
-
-  void mark_as_repeated(Node& node) const {
-    node.label.name += "/again";
-    node.label.phase = graph_->nodes[now_].label.phase;
-    node.label.forward = std::exchange(node.label.serial, 0);
-    for (Absorbed& op : node.absorbed) op.label.serial = 0;
   }
 
   bool run_with_inputs() {

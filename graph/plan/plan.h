@@ -19,6 +19,8 @@ struct Slot {
   std::uint32_t lane = 0;
   /// The earlier nodes of its segment that it waits for. Nothing else orders a segment.
   std::vector<NodeId> predecessors;
+  /// Whether it is on or near the step's longest path, in a plan that has several lanes.
+  bool is_urgent = false;
 };
 
 /// A graph with its order and memory decided. The nodes stay in program order, which is one legal

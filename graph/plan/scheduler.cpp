@@ -16,6 +16,7 @@ bool communicates(const Node& node) {
 // What a node's future looks like with lanes to spare.
 struct Outlook {
   double duration_us = 0;
+  double start_us = 0;      // The longest path up to it.
   double remaining_us = 0;  // The longest path from its start to the end of the step.
   NodeId heir = kNoNode;    // The most urgent of the nodes that wait for this one last.
 };
@@ -32,6 +33,7 @@ std::vector<Outlook> look_ahead(const Graph& graph, const Dependences& dependenc
     }
     if (const NodeId node = dependences.node(vertex); node != kNoNode) {
       outlooks[node].duration_us = target.node_us(graph.nodes[node].cost);
+      outlooks[node].start_us = latest.first;
       awaited_last[node] = latest.second;
       latest = {latest.first + outlooks[node].duration_us, node};
     }
@@ -92,6 +94,7 @@ class Scheduler {
     }
     for (const Lane& lane : lanes_) spread_concurrency(lane);
     number_lanes();
+    if (schedule_.lane_count > 1) mark_urgent();
     // Lanes hide launches, but they share one device.
     double all_work_us = 0;
     for (const Node& node : nodes_) all_work_us += target_->busy_us(node.cost);
@@ -215,6 +218,18 @@ class Scheduler {
       NodeId& own = schedule_.last_concurrent[dependences_->node(member)];
       last = std::max(last, own);
       own = last;
+    }
+  }
+
+  // Kernels beside those of the longest path would else take the multiprocessors that they need.
+  void mark_urgent() {
+    constexpr double kSlackInLaunches = 4;
+    const auto path_us = [](const Outlook& own) { return own.start_us + own.remaining_us; };
+    const double least_us =
+        path_us(std::ranges::max(outlooks_, {}, path_us)) - kSlackInLaunches * target_->launch_us;
+    for (NodeId node = 0; node < nodes_.size(); ++node) {
+      schedule_.slots[node].is_urgent =
+          communicates(nodes_[node]) || path_us(outlooks_[node]) >= least_us;
     }
   }
 

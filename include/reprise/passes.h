@@ -14,7 +14,7 @@ namespace REPRISE_API reprise {
 enum class Pass : std::uint8_t {
   share_values,      ///< Computes once what the step would compute again.
   merge_products,    ///< Makes one matmul of a sum of matmuls, such as a cell's weight gradients.
-  fuse_epilogues,    ///< Lets a matmul apply its activation.
+  fuse_epilogues,    ///< Lets a matmul do the elementwise work on its product.
   fuse_loss,         ///< Gets cross-entropy and its gradient from one pass over the logits.
   elide_copies,      ///< Makes a value where it would be copied to, or reads it where it is.
   fuse_elementwise,  ///< Makes one kernel of elementwise ops, casts, norms and reductions.
@@ -29,6 +29,9 @@ enum class Pass : std::uint8_t {
   pad_matmuls,          ///< Pads an unaligned size once for all the matmuls that have it.
   fuse_joins,           ///< Applies elementwise ops to the parts of a join, and joins the results.
   batch_small_ops,      ///< Makes a few launches of many small, independent ops.
+  drop_activations,     ///< Spends up to 2% of the time on making activations again, for memory.
+  chunk_loss,           ///< Makes large logits and their gradient a few rows at a time.
+  trim_filters,         ///< Leaves out the taps of a filter that meet only padding.
 };
 
 [[nodiscard]] std::set<Pass> all_passes();

@@ -51,7 +51,7 @@ Kernel ElementwiseBatch::cuda(const Device& device, const Signature& signature) 
     }
     std::vector<Constant> constants = numbers;
     std::array<void*, 2> arguments{own.data(), constants.data()};
-    kernel.launch(launch, static_cast<unsigned>(blocks), threads, arguments);
+    kernel.launch(launch, static_cast<unsigned>(blocks), {threads}, arguments);
   }};
 }
 

@@ -98,7 +98,9 @@ std::string compile_kernel(const std::string& source, int architecture) {
 
   const int nearest = nearest_architecture(architecture);
   const bool known = nearest == architecture;
-  const std::string target = fmt::format("{}_{}", known ? "sm" : "compute", nearest);
+  // Only code for that very architecture may have Hopper's own instructions.
+  const std::string target =
+      fmt::format("{}_{}{}", known ? "sm" : "compute", nearest, architecture == 90 ? "a" : "");
   const std::string target_option = "--gpu-architecture=" + target;
   const std::array options{target_option.c_str(), kLanguage, kNoContraction};
   const nvrtcResult status =

@@ -275,6 +275,8 @@ const void* TileInterpreter::evaluate(std::size_t value, Tile tile) const {
         std::fill_n(integers, tile.count, expression.constants[a].integer);
       }
       break;
+    case Kind::bit:
+      throw InternalError("the CPU has no packed masks");
     case Kind::uniform:
       draw_uniform(reals, static_cast<const std::int64_t*>(launch_->inputs[a]),
                    expression.constants[b].integer, tile);

@@ -45,6 +45,24 @@ class Elements {
     return values;
   }
 
+  template <class Value>
+  __device__ Values<Value, kRuns * kLanes> bits(int operand) const {
+    Values<Value, kRuns * kLanes> values;
+#pragma unroll
+    for (int run = 0; run < kRuns; ++run) {
+      load_bits<kLanes>(values.lane + run * kLanes, addresses_.of[operand], number(run));
+    }
+    return values;
+  }
+
+  template <class Value, int kCount>
+  __device__ void store_bits(int operand, const Values<Value, kCount>& values) const {
+#pragma unroll
+    for (int run = 0; run < kRuns; ++run) {
+      if (exists(run)) ::store_bits<kLanes>(addresses_.of[operand], number(run), values, run);
+    }
+  }
+
   __device__ Values<Integer, kRuns * kLanes> position(int operand) const {
     const Index step = step_of<Access::strided>(geometry_, operand);
     Values<Integer, kRuns * kLanes> values;

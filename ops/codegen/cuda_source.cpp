@@ -24,15 +24,6 @@ bool indexes_in_32_bits(std::span<const IndexMap> maps) {
   });
 }
 
-// Whether each element's offset is its number.
-bool is_dense(const IndexMap& map) {
-  std::int64_t stride = 1;
-  for (int axis = map.rank; axis-- > 0; stride *= map.sizes[axis]) {
-    if (map.strides[axis] != stride) return false;
-  }
-  return true;
-}
-
 /// Writes the source of one kernel.
 class Writer {
  public:
@@ -68,7 +59,21 @@ class Writer {
     return std::move(source_);
   }
 
-  [[nodiscard]] std::string operator()(const TableTiling& table) && {
+  [[nodiscard]] std::string operator()(const TableTiling& /*table*/) && {
+    write_table("#include \"ops/codegen/cuda_strips.cuh\"");
+    return std::move(source_);
+  }
+
+  [[nodiscard]] std::string operator()(const EpilogueFrame& frame) && {
+    first_staged_ = expression_->inputs.size() - frame.staged_inputs;
+    write_table(frame.text);
+    write_prefetch();
+    return std::move(source_);
+  }
+
+ private:
+  void write_table(std::string_view frame) {
+    const TableTiling& table = *table_;
     const int sums = expression_->column_output_count();
     line("constexpr int kLanes = {}, kColumnRuns = {}, kRowRuns = {};", table.lanes,
          table.column_runs, table.row_runs);
@@ -82,10 +87,15 @@ class Writer {
       if (output.reduces_columns()) ++sum;
     }
     line("constexpr unsigned kMaxima = {};", maxima);
-    line("#include \"ops/codegen/cuda_table.cuh\"");
+    line("{}", frame);
     line("__device__ void evaluate(Table& at, const Constants& constants) {{");
     write_values(false);
-    for (int sum = 0; sum < sums; ++sum) line("  ColumnSums sums{0} = no_sums({0});", sum);
+    for (int sum = 0; const Expression::Output& output : expression_->outputs) {
+      if (!output.reduces_columns()) continue;
+      line("  auto sums{0} = no_sums<{1}>({0});", sum, variations_[output.value].by_column);
+      if (is_steady_maximum(output)) line("  at.add_to({0}, sums{0}, v{1});", sum, output.value);
+      ++sum;
+    }
     line("#pragma unroll 1\n  for (; at.has_rows(); at.advance()) {{");
     write_values(true);
     write_outputs();
@@ -93,10 +103,8 @@ class Writer {
     for (int sum = 0; sum < sums; ++sum) line("  at.finish({0}, sums{0});", sum);
     line("}}");
     write_store_sum();
-    return std::move(source_);
   }
 
- private:
   template <class... Arguments>
   void line(fmt::format_string<Arguments...> format, Arguments&&... arguments) {
     fmt::format_to(std::back_inserter(source_), format, std::forward<Arguments>(arguments)...);
@@ -112,14 +120,21 @@ class Writer {
     const bool packs = (aligned_ || width == 1) && map.inner_stride() == 1 &&
                        map.runs_start_at_multiples_of(width);
     if (!packs) return "strided";
-    return std::holds_alternative<FlatTiling>(tiling_->frame) && is_dense(map) ? "dense" : "packed";
+    return std::holds_alternative<FlatTiling>(tiling_->frame) && map.is_dense() ? "dense"
+                                                                                : "packed";
   }
+
+  [[nodiscard]] bool is_staged(std::size_t input) const { return input >= first_staged_; }
 
   [[nodiscard]] std::string code_of(std::size_t value) const {
     const Instruction& instruction = expression_->instructions[value];
     const auto [first, second, third] = instruction.operands;
     switch (instruction.kind) {
       case Kind::load:
+        if (is_staged(first)) {
+          return variations_[value].by_row ? fmt::format("at.staged({})", first - first_staged_)
+                                           : "at.first_staged_row()";
+        }
         return fmt::format("at.template load<{}, Access::{}{}>({})",
                            to_string(expression_->inputs[first]), access_of(first),
                            table_ != nullptr ? fmt::format(", {}", variations_[value].by_row) : "",
@@ -129,6 +144,9 @@ class Writer {
                            instruction.domain == Domain::real ? "real" : "integer");
       case Kind::uniform:
         return fmt::format("at.uniform({}, constants.of[{}].integer)", first, second);
+      case Kind::bit:
+        return fmt::format("at.template bits<{}>({})",
+                           instruction.domain == Domain::real ? "float" : "Integer", first);
       case Kind::position:
         return fmt::format("at.position({})", expression_->operand_of_position(second));
       case Kind::row_sum:
@@ -146,19 +164,29 @@ class Writer {
   void write_values(bool by_row) {
     for (const bool loads : {true, false}) {
       for (std::size_t value = 0; value < variations_.size(); ++value) {
-        const bool is_load = expression_->instructions[value].kind == Kind::load;
+        const Kind kind = expression_->instructions[value].kind;
+        const bool is_load = kind == Kind::load || kind == Kind::bit;
         if (variations_[value].by_row != by_row || is_load != loads) continue;
         line("  const auto v{} = {};", value, code_of(value));
       }
     }
   }
 
+  // A thread's first rows then tell it all.
+  [[nodiscard]] bool is_steady_maximum(const Expression::Output& output) const {
+    return output.kind == OutputKind::column_max && !variations_[output.value].by_row;
+  }
+
   void write_outputs() {
     int sum = 0;
     for (std::size_t operand = expression_->inputs.size();
-         const auto& [value, dtype, kind] : expression_->outputs) {
-      if (kind == OutputKind::column_sum || kind == OutputKind::column_max) {
-        line("  at.add_to({0}, sums{0}, v{1});", sum++, value);
+         const Expression::Output& output : expression_->outputs) {
+      const auto& [value, dtype, kind] = output;
+      if (output.reduces_columns()) {
+        if (!is_steady_maximum(output)) line("  at.add_to({0}, sums{0}, v{1});", sum, value);
+        ++sum;
+      } else if (kind == OutputKind::bits) {
+        line("  at.store_bits({}, v{});", operand, value);
       } else if (kind == OutputKind::per_row) {
         line("  at.store_per_row<{}>({}, v{});", to_string(dtype), operand, value);
       } else {
@@ -192,12 +220,29 @@ class Writer {
     line("}}");
   }
 
+  void write_prefetch() {
+    line("__device__ void prefetch_inputs(const Addresses& addresses, const Geometry& geometry,");
+    line("                                Index row, Index column) {{");
+    for (std::size_t input = 0; !is_staged(input); ++input) {
+      if (access_of(input) != "packed" || maps_[input].strides[maps_[input].rank - 2] == 0)
+        continue;
+      line("  prefetch<{}>(addresses, geometry, {}, row, column);",
+           to_string(expression_->inputs[input]), input);
+    }
+    for (const Instruction& instruction : expression_->instructions) {
+      if (instruction.kind != Kind::bit) continue;
+      line("  prefetch_bits(addresses, geometry, {}, row, column);", instruction.operands[0]);
+    }
+    line("}}");
+  }
+
   const Expression* expression_;
   std::span<const IndexMap> maps_;
   bool aligned_;
   const Tiling* tiling_;
   const TableTiling* table_;  // Null in the other frames.
   std::vector<Variation> variations_;
+  std::size_t first_staged_ = expression_->inputs.size();
   std::string source_;
 };
 
@@ -208,6 +253,11 @@ GeneratedKernel generate_kernel(const Expression& expression, std::span<const In
   const Tiling tiling = Tiling::of(expression, maps, aligned, processors);
   return {.source = std::visit(Writer(expression, maps, aligned, tiling), tiling.frame),
           .tiling = tiling};
+}
+
+std::string generate_epilogue(const Expression& expression, std::span<const IndexMap> maps,
+                              const Tiling& tiling, const EpilogueFrame& frame) {
+  return Writer(expression, maps, true, tiling)(frame);
 }
 
 GeneratedKernel generate_batch_kernel(const Expression& expression, std::span<const IndexMap> maps,

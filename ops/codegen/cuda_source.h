@@ -26,6 +26,19 @@ struct GeneratedKernel {
                                               std::span<const IndexMap> maps, bool aligned,
                                               int processors);
 
+/// A kernel that computes some inputs of an expression itself, and stages them in shared memory.
+struct EpilogueFrame {
+  /// Defines the kernel and the `Table`, which also has `staged` and `first_staged_row`.
+  std::string text;
+  /// So many of the last inputs. One that is the same in all rows is the first row of the first.
+  std::size_t staged_inputs = 0;
+};
+
+/// `tiling` is of a table, and the operands are aligned.
+[[nodiscard]] std::string generate_epilogue(const Expression& expression,
+                                            std::span<const IndexMap> maps, const Tiling& tiling,
+                                            const EpilogueFrame& frame);
+
 inline constexpr const char* kBatchKernelName = "reprise_batch";
 
 /// For up to so many sets of operands, each of which is dense or a single number as in `maps`.

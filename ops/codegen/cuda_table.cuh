@@ -1,6 +1,5 @@
-// The frame of a generated kernel in which each thread keeps its columns and goes through many rows
-// of one slab. The generated source defines the constants of a `TableTiling`, `evaluate` and
-// `store_sum`.
+// What the frames share in which each thread keeps its columns and goes through many rows. The
+// generated source defines the constants of a `TableTiling`, `evaluate` and `store_sum`.
 //
 // A team of `kLanes` threads beside each other covers a strip of the columns, which is the whole
 // row if rows are reduced. A thread holds `kColumnRuns` runs of `kWidth` neighbours in each of
@@ -18,35 +17,33 @@ constexpr int kCells = kRuns * kWidth;
 constexpr int kRowCells = kColumnRuns * kWidth;
 constexpr int kStrip = kRowCells * kLanes;
 
-/// The grid is slabs × `parts` × `strips`. With several parts, `partials` is [slabs, parts, kSums,
-/// columns].
+/// Each slab has `parts` × `strips` pieces. `partials` is [slabs, parts, kSums, columns], or null
+/// if one part has all of a sum.
 struct Parts {
   float* partials;
   unsigned parts;
   unsigned strips;
 };
 
-using ColumnSums = Values<float, kRowCells>;
-
 /// Of the output of that number among those that reduce columns.
 __device__ inline Merge merge_of(int which) {
   return {(kMaxima >> which & 1U) != 0};
 }
 
-__device__ inline ColumnSums no_sums(int which) {
-  ColumnSums sums;
+/// One serves all of a thread's columns if its terms do not differ among them.
+template <bool kByColumn>
+__device__ auto no_sums(int which) {
+  Values<float, kByColumn ? kRowCells : 1> sums;
 #pragma unroll
-  for (int i = 0; i < kRowCells; ++i) sums.lane[i] = merge_of(which).identity();
+  for (float& sum : sums.lane) sum = merge_of(which).identity();
   return sums;
 }
 
-__device__ inline Index rows_of_slab(const Geometry& geometry) {
-  Index rows = 1;
-#pragma unroll
-  for (int axis = kSlabAxes; axis + 1 < kRank; ++axis) {
-    rows *= static_cast<Index>(geometry.sizes[axis]);
-  }
-  return rows;
+__device__ inline unsigned lane() {
+  return threadIdx.x % kLanes;
+}
+__device__ inline unsigned team() {
+  return threadIdx.x / kLanes;
 }
 
 /// Of the first row of `slab`, in an operand.
@@ -74,22 +71,27 @@ __device__ void store_column(const Addresses& addresses, const Geometry& geometr
   narrow(row[column * step], total);
 }
 
-class Table {
+__device__ inline auto& sums_of_teams() {
+  __shared__ float sums[kTeams][kStrip];
+  return sums;
+}
+
+/// A `Sweep` says which rows and which strip the first `kThreads` threads of a block are at:
+///
+///   has_rows(), advance()          the same for all those threads
+///   has_row(i), nearest_row(i)     for each `i` below `kRowRuns`
+///   strip_start(), slab(), part()  the last among those of all slabs
+///   synchronize()                  a barrier of those threads
+template <class Sweep>
+class TableOf : public Sweep {
  public:
-  __device__ Table(const Addresses& addresses, const Geometry& geometry, const Parts& parts)
-      : addresses_(addresses),
+  __device__ TableOf(const Sweep& sweep, const Addresses& addresses, const Geometry& geometry,
+                     const Parts& parts)
+      : Sweep(sweep),
+        addresses_(addresses),
         geometry_(geometry),
         parts_(parts),
-        rows_(rows_of_slab(geometry)),
-        columns_(static_cast<Index>(geometry.sizes[kRank - 1])),
-        part_(kWholeRows ? blockIdx.x : blockIdx.x / parts.strips),
-        slab_(kSlabAxes > 0 ? part_ / parts.parts : 0),
-        strip_start_(kWholeRows ? 0 : static_cast<Index>(blockIdx.x % parts.strips) * kStrip),
-        first_row_(static_cast<Index>(part_ - slab_ * parts.parts) * kTeams) {}
-
-  /// The same for the whole block.
-  __device__ bool has_rows() const { return first_row_ < rows_; }
-  __device__ void advance() { first_row_ += kRowRuns * row_step(); }
+        columns_(static_cast<Index>(geometry.sizes[kRank - 1])) {}
 
   template <class T, Access kAccess, bool kByRow>
   __device__ auto load(int operand) const {
@@ -133,6 +135,27 @@ class Table {
     return values;
   }
 
+  template <class Value>
+  __device__ Values<Value, kCells> bits(int operand) const {
+    Values<Value, kCells> values;
+#pragma unroll
+    for (int run = 0; run < kRuns; ++run) {
+      load_bits<kWidth>(values.lane + run * kWidth, addresses_.of[operand],
+                        nearest_row(run) * columns_ + (has_column(run) ? column(run) : 0));
+    }
+    return values;
+  }
+
+  template <class Value, int kCount>
+  __device__ void store_bits(int operand, const Values<Value, kCount>& values) const {
+#pragma unroll
+    for (int run = 0; run < kRuns; ++run) {
+      if (!has_row(run) || !has_column(run)) continue;
+      ::store_bits<kWidth>(addresses_.of[operand], nearest_row(run) * columns_ + column(run),
+                           values, run);
+    }
+  }
+
   template <int kCount>
   __device__ Values<float, 1> row_sum(const Values<float, kCount>& values) {
     return fold_row(values, Merge{false});
@@ -143,54 +166,60 @@ class Table {
     return fold_row(values, Merge{true});
   }
 
-  template <int kCount>
-  __device__ void add_to(int which, ColumnSums& sums, const Values<float, kCount>& values) const {
+  template <int kOwn, int kCount>
+  __device__ void add_to(int which, Values<float, kOwn>& sums,
+                         const Values<float, kCount>& values) const {
 #pragma unroll
     for (int i = 0; i < kCells; ++i) {
-      float& sum = sums.lane[i % kRowCells];
-      if (has_row(i / kWidth)) sum = merge_of(which)(sum, values[i]);
+      float& sum = sums.lane[i % kOwn];
+      if (i % kRowCells < kOwn && has_row(i / kWidth)) sum = merge_of(which)(sum, values[i]);
     }
   }
 
   /// Adds up the teams' sums, for the output of that number among the column sums.
-  __device__ void finish(int which, const ColumnSums& sums) const {
-    __shared__ float of_teams[kTeams][kStrip];
+  template <int kOwn>
+  __device__ void finish(int which, const Values<float, kOwn>& sums) const {
+    auto& of_teams = sums_of_teams();
 #pragma unroll
     for (int i = 0; i < kRowCells; ++i) {
-      of_teams[team()][column(i / kWidth) - strip_start_ + i % kWidth] = sums[i];
+      of_teams[team()][column(i / kWidth) - this->strip_start() + i % kWidth] = sums[i];
     }
-    __syncthreads();
-    for (int own = threadIdx.x; own < kStrip && strip_start_ + own < columns_; own += kThreads) {
-      const Merge merge = merge_of(which);
+    Sweep::synchronize();
+    // Many teams are first added up in a few groups, which more threads have a part in.
+    constexpr int kGroups = kTeams > 16 ? 8 : kTeams;
+    const Merge merge = merge_of(which);
+    if constexpr (kGroups < kTeams) {
+      for (int own = threadIdx.x; own < kGroups * kStrip; own += kThreads) {
+        float total = of_teams[own / kStrip][own % kStrip];
+#pragma unroll 8
+        for (int other = own / kStrip + kGroups; other < kTeams; other += kGroups) {
+          total = merge(total, of_teams[other][own % kStrip]);
+        }
+        of_teams[own / kStrip][own % kStrip] = total;
+      }
+      Sweep::synchronize();
+    }
+    for (int own = threadIdx.x; own < kStrip && this->strip_start() + own < columns_;
+         own += kThreads) {
       float total = merge.identity();
 #pragma unroll 8
-      for (int other = 0; other < kTeams; ++other) total = merge(total, of_teams[other][own]);
-      if (parts_.parts == 1) {
-        store_sum(addresses_, geometry_, which, slab_, strip_start_ + own, total);
+      for (int other = 0; other < kGroups; ++other) total = merge(total, of_teams[other][own]);
+      if (parts_.partials == nullptr) {
+        store_sum(addresses_, geometry_, which, this->slab(), this->strip_start() + own, total);
       } else {
-        parts_.partials[Word{part_ * kSums + which} * columns_ + strip_start_ + own] = total;
+        parts_.partials[Word{this->part() * kSums + which} * columns_ + this->strip_start() + own] =
+            total;
       }
     }
-    __syncthreads();
+    Sweep::synchronize();
   }
 
  private:
-  __device__ static unsigned lane() { return threadIdx.x % kLanes; }
-  __device__ static unsigned team() { return threadIdx.x / kLanes; }
-  __device__ Index row_step() const { return static_cast<Index>(parts_.parts) * kTeams; }
-
-  __device__ Index turn_of_row(int run) const {
-    return first_row_ + team() + run / kColumnRuns * row_step();
-  }
-  __device__ bool has_row(int run) const { return turn_of_row(run) < rows_; }
-  // Without sums the last rows go first, which the kernel before has just left in the L2 cache.
-  __device__ Index nearest_row(int run) const {
-    const Index turn = has_row(run) ? turn_of_row(run) : rows_ - 1;
-    return slab_ * rows_ + (kSums == 0 ? rows_ - 1 - turn : turn);
-  }
+  __device__ bool has_row(int run) const { return Sweep::has_row(run / kColumnRuns); }
+  __device__ Index nearest_row(int run) const { return Sweep::nearest_row(run / kColumnRuns); }
 
   __device__ Index column(int run) const {
-    return strip_start_ + (run % kColumnRuns * kLanes + lane()) * kWidth;
+    return this->strip_start() + (run % kColumnRuns * kLanes + lane()) * kWidth;
   }
   __device__ bool has_column(int run) const { return run < kFullRuns || column(run) < columns_; }
 
@@ -203,7 +232,7 @@ class Table {
   template <class T, bool kByRow>
   __device__ T* start_of_row(int operand, int run) const {
     T* const start = static_cast<T*>(addresses_.of[operand]);
-    if constexpr (!kByRow) return start + slab_offset(geometry_, operand, slab_);
+    if constexpr (!kByRow) return start + slab_offset(geometry_, operand, this->slab());
     return start + Position<kRank - 1>(geometry_, nearest_row(run)).row_offset(geometry_, operand);
   }
 
@@ -237,24 +266,9 @@ class Table {
   const Addresses& addresses_;
   const Geometry& geometry_;
   const Parts& parts_;
-  Index rows_;
   Index columns_;
-  unsigned part_;  ///< Among those of all slabs.
-  unsigned slab_;
-  Index strip_start_;
-  Index first_row_;
   int turn_ = 0;
 };
-
-__device__ __forceinline__ void evaluate(Table& at, const Constants& constants);
-
-extern "C" __global__ __launch_bounds__(kThreads, kResidentBlocks) void reprise_elementwise(
-    const __grid_constant__ Addresses addresses, const __grid_constant__ Geometry geometry,
-    const __grid_constant__ Constants constants, const __grid_constant__ Parts parts) {
-  await_predecessors();
-  Table table(addresses, geometry, parts);
-  evaluate(table, constants);
-}
 
 /// A block adds up the parts of `kWarp` columns, of the sum `blockIdx.y` in the slab `blockIdx.z`.
 extern "C" __global__ __launch_bounds__(kWarp* kWarp) void reprise_add_parts(

@@ -4,6 +4,7 @@
 #include <bit>
 #include <numeric>
 #include <optional>
+#include <set>
 
 namespace reprise::ops {
 namespace {
@@ -54,13 +55,20 @@ struct Operands {
 Tiling flat(const Operands& in) {
   int widest = 1;
   int wanted = 2;
+  int narrow_bytes = 0;
   for (std::size_t operand = 0; operand < in.maps.size(); ++operand) {
     if (in.maps[operand].inner_stride() == 0) continue;
     widest = std::max(widest, in.element_bytes(operand));
+    if (in.element_bytes(operand) < 4) narrow_bytes += in.element_bytes(operand);
     wanted = std::max<int>(wanted, runtime::kOperandAlignment / in.element_bytes(operand));
   }
   // Threads that are over 32 bytes apart share no sector.
   wanted = std::min(wanted, std::max(32 / widest, 4));
+  // Where nearly all bytes are of float32, as in an update, a warp had better take those in one
+  // piece.
+  const int all_bytes = in.bytes_from_memory(in.maps.size());
+  if (widest == 4 && 8 * narrow_bytes < all_bytes) wanted = std::min(wanted, 4);
+  if (in.expression->has(Expression::Output::Kind::bits)) wanted = std::max(wanted, 8);
   Tiling tiling{.width = wanted};
   const auto all_pack = [&] {
     return std::ranges::all_of(in.maps,
@@ -127,6 +135,19 @@ int count_streamed_inputs(const Operands& in, const Slabs& slabs) {
   return count;
 }
 
+// The values of a column that a thread keeps from row to row.
+int count_held_values(const Operands& in, const Slabs& slabs) {
+  const std::vector<Variation> each = variations(*in.expression, in.maps, slabs.axes);
+  std::set<int> held;
+  for (std::size_t value = 0; value < each.size(); ++value) {
+    for (const int argument : in.expression->instructions[value].arguments()) {
+      if (each[value].by_row && !each[argument].by_row && each[argument].by_column)
+        held.insert(argument);
+    }
+  }
+  return static_cast<int>(held.size()) + in.expression->column_output_count();
+}
+
 Tiling in_strips(const Operands& in, const Slabs& slabs, int processors) {
   // With up to this many rows, narrow strips finish their sums sooner than a second launch would.
   constexpr std::int64_t kFewRows = 512;
@@ -164,13 +185,23 @@ Tiling in_strips(const Operands& in, const Slabs& slabs, int processors) {
       count_blocks(table.lanes) / (one_part ? resident : slabs.count), 1,
       std::min<std::int64_t>(divide_up(4, tiling.width), divide_up(packs, table.lanes))));
   const int row_cells = table.column_runs * tiling.width;
-  table.row_runs = (count_streamed_inputs(in, slabs) > 1 ? 2 : 4) * (row_cells > 4 ? 1 : 2);
+  const int streamed = count_streamed_inputs(in, slabs);
+  table.row_runs = (streamed > 1 ? 2 : 4) * (row_cells > 4 ? 1 : 2);
   table.strips = divide_up(packs, table.lanes * table.column_runs);
   if (!one_part) {
     const int team_rows = sums ? kLeastRowsOfTeam : table.row_runs;
     table.parts =
         std::clamp<std::int64_t>(resident * (sums ? 1 : kWaves) / (slabs.count * table.strips), 1,
                                  divide_up(rows, tiling.threads / table.lanes * team_rows));
+  }
+  // Threads that would spill registers take half as many columns, which leaves each sum's order.
+  constexpr int kMostRegisters = 64;
+  if (tiling.width == 8 && !in.expression->has(Expression::Output::Kind::bits) &&
+      tiling.width * (count_held_values(in, slabs) + table.row_runs * streamed / 2) >
+          kMostRegisters) {
+    tiling.width /= 2;
+    if (streamed == 2) table.row_runs *= 2;
+    table.strips = divide_up(2 * packs, table.lanes);
   }
   tiling.blocks = slabs.count * table.parts * table.strips;
   tiling.frame = table;

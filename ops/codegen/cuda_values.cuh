@@ -133,6 +133,32 @@ __device__ void draw_run(float* to, const void* key, Word offset, Word first) {
   for (int i = 0; i < kCount; i += kTogether) draw<kTogether>(to + i, key, offset, first + i);
 }
 
+/// Writes 1 or 0 for the bits of `kCount` elements, from a number `first` that is a multiple of
+/// that.
+template <int kCount, class Value>
+__device__ void load_bits(Value* to, const void* bits, Index first) {
+#pragma unroll
+  for (int i = 0; i < kCount; i += 8) {
+    const unsigned byte = static_cast<const uint8*>(bits)[(first + i) / 8];
+    const unsigned own = kCount < 8 ? byte >> (first % 8) : byte;
+#pragma unroll
+    for (int bit = 0; bit < 8 && bit < kCount; ++bit) to[i + bit] = (own & 1U << bit) != 0 ? 1 : 0;
+  }
+}
+
+/// Likewise for run number `run` of `values`. Shorter runs than a byte have no elements here.
+template <int kCount, class Value, int kAll>
+__device__ void store_bits(void* bits, Index first, const Values<Value, kAll>& values, int run) {
+  static_assert(kWidth % 8 == 0 || sizeof(Value) == 0);
+#pragma unroll
+  for (int i = 0; i + 8 <= kCount; i += 8) {
+    unsigned byte = 0;
+#pragma unroll
+    for (int bit = 0; bit < 8; ++bit) byte |= values[run * kCount + i + bit] != 0 ? 1U << bit : 0;
+    static_cast<uint8*>(bits)[(first + i) / 8] = static_cast<uint8>(byte);
+  }
+}
+
 /// `kCount` elements from `first` on, which are `step` apart unless `kAccess` says otherwise.
 template <class T, Access kAccess, int kCount>
 __device__ Pack<T, kCount> load_run(const T* first, Index step) {
@@ -156,13 +182,27 @@ __device__ void store_run(T* first, Index step, const Pack<T, kCount>& elements)
   }
 }
 
+template <class T, int kCount>
+__device__ auto widen_lane(const Pack<T, kCount>& run, int i) {
+  return widen(run.lane[i]);
+}
+
+// The compiler would shift the upper half of a word down, and then up again.
+template <int kCount>
+__device__ float widen_lane(const Pack<bfloat16, kCount>& run, int i) {
+  if (i % 2 == 0) return widen(run.lane[i]);
+  unsigned word;
+  asm("mov.b32 %0, {%1, %2};" : "=r"(word) : "h"(run.lane[i - 1].bits), "h"(run.lane[i].bits));
+  return __uint_as_float(word & 0xffff0000U);
+}
+
 /// The values of `runs`, one after another.
 template <class T, int kCount, int kRuns>
 __device__ auto widened(const Pack<T, kCount> (&runs)[kRuns]) {
   Values<decltype(widen(T{})), kRuns * kCount> values;
 #pragma unroll
   for (int i = 0; i < kRuns * kCount; ++i) {
-    values.lane[i] = widen(runs[i / kCount].lane[i % kCount]);
+    values.lane[i] = widen_lane(runs[i / kCount], i % kCount);
   }
   return values;
 }

@@ -1,3 +1,5 @@
+#pragma once
+
 // What all generated kernels share. NVRTC compiles them without any of the toolkit's headers.
 
 // The element types, under their dtypes' names.

@@ -62,8 +62,10 @@ std::vector<IndexMap> Elementwise::maps(const Signature& signature) const {
     const int input = instruction.operands[0];
     strides[input] = broadcast_layout(signature.inputs[input], shape).strides;
   }
-  for (const Layout& output : signature.outputs) {
-    strides.push_back(broadcast_layout(output, shape).strides);
+  for (std::size_t output = 0; output < signature.outputs.size(); ++output) {
+    const bool is_packed = expression.outputs[output].kind == Expression::Output::Kind::bits;
+    strides.push_back(is_packed ? none
+                                : broadcast_layout(signature.outputs[output], shape).strides);
   }
   for (const Instruction& instruction : expression.instructions) {
     if (instruction.kind != Kind::position) continue;
@@ -96,6 +98,7 @@ std::string Elementwise::detail() const {
   for (const Instruction& instruction : expression.instructions) {
     if (instruction.kind == Kind::apply) steps.push_back(traits_of(instruction.function).name);
     if (instruction.kind == Kind::uniform) steps.emplace_back("uniform");
+    if (instruction.kind == Kind::bit) steps.emplace_back("bit");
     if (instruction.kind == Kind::position) steps.emplace_back("position");
     if (instruction.kind == Kind::row_sum) steps.emplace_back("row_sum");
     if (instruction.kind == Kind::row_max) steps.emplace_back("row_max");
@@ -103,6 +106,7 @@ std::string Elementwise::detail() const {
   for (const Expression::Output& output : expression.outputs) {
     if (output.kind == Expression::Output::Kind::column_sum) steps.emplace_back("column_sum");
     if (output.kind == Expression::Output::Kind::column_max) steps.emplace_back("column_max");
+    if (output.kind == Expression::Output::Kind::bits) steps.emplace_back("bits");
   }
   if (steps.empty()) return expression.inputs.empty() ? "constant" : "copy";
   return fmt::to_string(fmt::join(steps, " "));
@@ -170,7 +174,8 @@ std::vector<Variation> variations(const Expression& expression, std::span<const 
     if (instruction.kind == Kind::row_sum || instruction.kind == Kind::row_max) {
       own = {.by_row = true};
     }
-    if (instruction.kind == Kind::uniform || instruction.kind == Kind::position) {
+    if (instruction.kind == Kind::uniform || instruction.kind == Kind::position ||
+        instruction.kind == Kind::bit) {
       own = {.by_row = true, .by_column = true};
     }
     result.push_back(own);

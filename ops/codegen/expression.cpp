@@ -141,6 +141,10 @@ bool Expression::has(Instruction::Kind kind) const {
   return std::ranges::find(instructions, kind, &Instruction::kind) != instructions.end();
 }
 
+bool Expression::has(Output::Kind kind) const {
+  return std::ranges::find(outputs, kind, &Output::kind) != outputs.end();
+}
+
 bool Expression::loads(std::size_t input) const {
   return std::ranges::any_of(instructions, [input](const Instruction& instruction) {
     return instruction.kind == Instruction::Kind::load &&

@@ -135,6 +135,7 @@ struct Instruction {
     apply,     ///< `function` of the values `operands`.
     row_sum,   ///< The sum of the real value `operands[0]` over the element's row.
     row_max,   ///< Likewise the largest, or NaN if there is one.
+    bit,       ///< 1 or 0, from the `bits` that input `operands[0]` holds. Only a GPU runs it.
   };
 
   Kind kind = Kind::apply;
@@ -161,6 +162,8 @@ struct Expression {
       per_row,     ///< A value that is the same along a row, once. The expression `reduces_rows`.
       column_sum,  ///< The sum of a real value over each column of each slab. See `IterationSpace`.
       column_max,  ///< Likewise the largest, or NaN if there is one.
+      bits,  ///< Whether each value is nonzero, eight to a byte, in the elements' order. Only a GPU
+      ///< runs it, where a thread can take eight neighbours.
     };
 
     int value = 0;  ///< Of the dtype's domain.
@@ -176,6 +179,7 @@ struct Expression {
   std::vector<Output> outputs;
 
   [[nodiscard]] bool has(Instruction::Kind kind) const;
+  [[nodiscard]] bool has(Output::Kind kind) const;
   /// Whether an instruction loads the elements of `input`.
   [[nodiscard]] bool loads(std::size_t input) const;
   /// Of an input, or of an output after them.

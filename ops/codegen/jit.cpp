@@ -74,9 +74,16 @@ CompiledKernel::CompiledKernel(const Device& device, const std::string& source, 
   });
 }
 
-void CompiledKernel::launch(const runtime::Launch& launch, dim3 blocks, int threads,
+void CompiledKernel::allow_shared_bytes(std::size_t bytes) const {
+  const cuda::RelaxedCapture relaxed;
+  cuda::check(cudaFuncSetAttribute(kernel_, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                   static_cast<int>(bytes)),
+              "cudaFuncSetAttribute");
+}
+
+void CompiledKernel::launch(const runtime::Launch& launch, dim3 blocks, const BlockShape& shape,
                             std::span<void*> arguments) const {
-  const Configuration configuration(launch, kernel_, blocks, {threads});
+  const Configuration configuration(launch, kernel_, blocks, shape);
   cuda::check(cudaLaunchKernelExC(configuration.native(), kernel_, arguments.data()),
               "cudaLaunchKernelExC");
 }

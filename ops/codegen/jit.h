@@ -21,8 +21,11 @@ class CompiledKernel {
   /// The GPU of `device` is current.
   CompiledKernel(const Device& device, const std::string& source, const char* name);
 
+  /// Lets its blocks have so much dynamic shared memory, on the current GPU.
+  void allow_shared_bytes(std::size_t bytes) const;
+
   /// `arguments` has the address of each.
-  void launch(const runtime::Launch& launch, dim3 blocks, int threads,
+  void launch(const runtime::Launch& launch, dim3 blocks, const BlockShape& shape,
               std::span<void*> arguments) const;
 
  private:

@@ -166,12 +166,21 @@ REPRISE_SCALAR float quick_sigmoid(float x) {
 #endif
 }
 
+/// Within one function, so it rounds alike in every kernel.
+REPRISE_SCALAR float multiply_add(float a, float b, float c) {
+#ifdef __CUDACC_RTC__
+  return ::fmaf(a, b, c);
+#else
+  return a * b + c;
+#endif
+}
+
 REPRISE_SCALAR float silu(float x) {
   return x * quick_sigmoid(x);
 }
 REPRISE_SCALAR float silu_slope(float x) {
   const float gate = quick_sigmoid(x);
-  return gate * (1.0f + x * (1.0f - gate));
+  return gate * multiply_add(x, 1.0f - gate, 1.0f);
 }
 
 REPRISE_SCALAR float normal_distribution(float x) {
@@ -199,7 +208,7 @@ REPRISE_SCALAR float gelu(float x) {
 }
 REPRISE_SCALAR float gelu_slope(float x) {
   constexpr float kPeakDensity = 0.39894228f;
-  return normal_distribution(x) + x * kPeakDensity * quick_exp(-0.5f * x * x);
+  return multiply_add(x * kPeakDensity, quick_exp(-0.5f * x * x), normal_distribution(x));
 }
 
 // (1 + tanh u) / 2 is the sigmoid of 2u, and here 2u = sqrt(8 / pi) (x + 0.044715 x^3).
@@ -207,11 +216,12 @@ constexpr float kGeluLinear = 1.59576912f;
 constexpr float kGeluCubic = 0.044715f * kGeluLinear;
 
 REPRISE_SCALAR float gelu_tanh(float x) {
-  return x * quick_sigmoid(x * (kGeluLinear + kGeluCubic * (x * x)));
+  return x * quick_sigmoid(x * multiply_add(kGeluCubic, x * x, kGeluLinear));
 }
 REPRISE_SCALAR float gelu_tanh_slope(float x) {
-  const float gate = quick_sigmoid(x * (kGeluLinear + kGeluCubic * (x * x)));
-  return gate * (1.0f + x * (1.0f - gate) * (kGeluLinear + 3 * kGeluCubic * (x * x)));
+  const float gate = quick_sigmoid(x * multiply_add(kGeluCubic, x * x, kGeluLinear));
+  return gate *
+         multiply_add(x * (1.0f - gate), multiply_add(3 * kGeluCubic, x * x, kGeluLinear), 1.0f);
 }
 
 // A comparison gives 1 or 0 in the domain of its operands. Anything but zero counts as true.

@@ -15,7 +15,7 @@ Kernel GeneratedConvolution::kernel(const Device& device, const ConvolutionProbl
     const void* result = op.address(Role::result, launch);
     std::array<void*, 4> arguments{&own, static_cast<void*>(&image), static_cast<void*>(&filter),
                                    static_cast<void*>(&result)};
-    compiled.launch(launch, grid, threads, arguments);
+    compiled.launch(launch, grid, {threads}, arguments);
   };
   if (!of_filter) return {.launch = std::move(convolve)};
 
@@ -31,7 +31,7 @@ Kernel GeneratedConvolution::kernel(const Device& device, const ConvolutionProbl
     const void* filter = launch.outputs[0];
     std::array<void*, 3> arguments{static_cast<void*>(&partials), &count,
                                    static_cast<void*>(&filter)};
-    compiled.launch(launch, grid, threads_to_add(parts), arguments);
+    compiled.launch(launch, grid, {threads_to_add(parts)}, arguments);
   };
   return {.launch = both, .workspace_bytes = workspace_bytes};
 }

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "compile/rewriting.h"
+#include "graph/ir/node_order.h"
 #include "ops/base/operands.h"
 #include "ops/base/order.h"
 
@@ -50,10 +51,6 @@ std::optional<Function> narrowing_to(DType dtype) {
   refuse_dtype(dtype);
 }
 
-bool overlap(const Operand& a, const Operand& b) {
-  return a.buffer == b.buffer && a.offset_bytes < b.end_bytes() && b.offset_bytes < a.end_bytes();
-}
-
 // Whether each of `operands` is apart from what `writer` writes, or else is those very elements.
 bool agree(const Loop& writer, std::span<const Operand> operands, bool may_be_per_row) {
   for (std::size_t output = 0; output < writer.writes.size(); ++output) {
@@ -62,7 +59,7 @@ bool agree(const Loop& writer, std::span<const Operand> operands, bool may_be_pe
         kind == Output::Kind::each || (may_be_per_row && kind == Output::Kind::per_row);
     for (const Operand& operand : operands) {
       const Operand& write = writer.writes[output];
-      if (overlap(write, operand) && !(own && write == operand)) return false;
+      if (graph::overlap(write, operand) && !(own && write == operand)) return false;
     }
   }
   return true;

@@ -12,6 +12,14 @@ bool continues(const IndexMap& map, std::int64_t size, std::int64_t stride) {
 
 }  // namespace
 
+bool IndexMap::is_dense() const {
+  std::int64_t stride = 1;
+  for (int axis = rank; axis-- > 0; stride *= sizes[axis]) {
+    if (strides[axis] != stride) return false;
+  }
+  return true;
+}
+
 bool IndexMap::runs_start_at_multiples_of(std::int64_t width) const {
   return std::all_of(strides.begin(), strides.begin() + rank - 1,
                      [&](std::int64_t stride) { return stride % width == 0; });

@@ -35,6 +35,9 @@ struct IndexMap {
     return result + index * strides[0];
   }
 
+  /// Whether each element's offset is its number.
+  [[nodiscard]] bool is_dense() const;
+
   /// Whether each run along the inner axis starts at a multiple of `width` elements.
   [[nodiscard]] bool runs_start_at_multiples_of(std::int64_t width) const;
 };

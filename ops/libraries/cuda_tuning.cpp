@@ -1,6 +1,7 @@
 #include "ops/libraries/cuda_tuning.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <charconv>
@@ -30,10 +31,11 @@ constexpr double kSlowdownPerWorkspaceByte = 0.01 / 0x1p23;
 // Zeros would run faster than real data, since they draw less power.
 void fill_with_waves(const Device& device, void* address, const Layout& layout) {
   using Kind = Instruction::Kind;
-  const Elementwise waves{{.instructions = {{.kind = Kind::position, .domain = Domain::integer},
-                                            {.function = Function::to_real},
-                                            {.function = Function::sin, .operands = {1}}},
-                           .outputs = {{.value = 2, .dtype = layout.dtype}}}};
+  const Elementwise waves{
+      {.instructions = {{.kind = Kind::position, .domain = Domain::integer},
+                        {.function = Function::to_real},
+                        {.function = Function::sin, .operands = {1}}},
+       .outputs = {{.value = is_floating(layout.dtype) ? 2 : 0, .dtype = layout.dtype}}}};
   const auto count = static_cast<std::int64_t>(layout.extent_bytes() / size_bytes(layout.dtype));
   waves.cuda(device, {.outputs = {Layout::dense({count}, layout.dtype)}})
       .launch({.stream = *device.compute_stream().impl(), .outputs = {&address, 1}});
@@ -122,9 +124,11 @@ std::size_t race(const Stand& stand, std::vector<Entrant>& entrants, std::string
   for (const Entrant& entrant : entrants) {
     if (entrant.price() * kNoise < winner->price()) winner = &entrant;
   }
-  VLOG(kLogAlgorithms) << fmt::format(
-      "{}: candidate {} of {} takes {:.1f} us, and the first {:.1f}", key, winner->number,
-      entrants.size(), winner->best.count() / length, entrants.front().best.count() / length);
+  std::vector<double> times;
+  times.reserve(entrants.size());
+  for (const Entrant& entrant : entrants) times.push_back(entrant.best.count() / length);
+  VLOG(kLogAlgorithms) << fmt::format("{}: candidate {} wins, of those that take {:.1f} us", key,
+                                      winner->number, fmt::join(times, ", "));
   return winner->number;
 }
 

@@ -24,8 +24,8 @@ struct Contest {
   std::function<std::string(std::size_t)> name;
 };
 
-/// The number of the candidate that a replay runs fastest on `signature`, whose operands are all of
-/// floating dtypes. They are timed on memory of their own, unless an earlier process has done so or
+/// The number of the candidate that a replay runs fastest on `signature`, among whose operands is
+/// no index. They are timed on memory of their own, unless an earlier process has done so or
 /// an earlier plan has for nearby sizes. There is no result if none applies, or if that memory
 /// cannot be had.
 [[nodiscard]] std::optional<std::size_t> find_fastest(const Device& device,

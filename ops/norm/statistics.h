@@ -26,6 +26,12 @@ struct BatchStatistics {
   [[nodiscard]] Kernel cpu(const Device& device, const Signature& signature) const;
   [[nodiscard]] Kernel cuda(const Device& device, const Signature& signature) const;
 
+  /// On a GPU, writes the outputs without reading `x`. Its workspace holds float32 [parts, 4,
+  /// channels]: for each part of the rows their count, a number near them, the sum of their
+  /// distances from that, and the sum of the squares of those.
+  [[nodiscard]] Kernel from_shifted_sums(const Device& device, const Signature& signature,
+                                         unsigned parts) const;
+
   bool operator==(const BatchStatistics&) const = default;
 };
 

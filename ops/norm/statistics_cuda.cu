@@ -19,7 +19,7 @@ constexpr int kBlocksPerProcessor = 3;
 constexpr int kMostColumns = 8;
 constexpr int kLoadsInFlight = 4;
 /// Up to this many rows for each thread, summing them all takes less than a second launch would.
-constexpr int kFewRows = 16;
+constexpr int kFewRows = 8;
 
 struct Tiling {
   std::int64_t rows;
@@ -33,6 +33,10 @@ struct Tiling {
     channels = matrix.channels;
     const auto runs = std::min<std::int64_t>(divide_up(channels, width), kMostColumns);
     columns = static_cast<int>(std::bit_ceil(static_cast<unsigned>(runs)));
+    // Few rows are summed in one launch, and sooner in narrow strips that leave each thread fewer.
+    if (rows <= kThreads * kFewRows) {
+      while (columns > 1 && rows > lanes() * kLoadsInFlight) columns /= 2;
+    }
     packed = signature.aligned && channels % width == 0;
   }
 
@@ -177,6 +181,36 @@ __global__ void finish_parts(StatisticsWriter writer, const Partial* partials,
   if (lane == 0) finish(writer, channel, total);
 }
 
+/// A block for a warp's width of channels, whose warps share the parts.
+__global__ void finish_shifted_sums(StatisticsWriter writer, const float* sums,
+                                    std::int64_t channels, unsigned parts) {
+  await_predecessors();
+  const unsigned lane = threadIdx.x % kWarpSize;
+  const unsigned warp = threadIdx.x / kWarpSize;
+  const std::int64_t channel = std::int64_t{blockIdx.x} * kWarpSize + lane;
+  Partial total = {};
+#pragma unroll 4
+  for (unsigned part = warp; part < parts; part += kWarpSize) {
+    const float* const own = sums + std::int64_t{part} * 4 * channels + min(channel, channels - 1);
+    const float count = own[0];
+    const float near = own[channels];
+    const float distances = own[2 * channels];
+    const float squares = own[3 * channels];
+    const float shift = distances / fmaxf(count, 1);
+    const float spread = fmaf(-shift, distances, squares);
+    if (count > 0) total = merged(total, {count, near + shift, spread < 0 ? 0 : spread});
+  }
+  __shared__ Partial of_warps[kWarpSize][kWarpSize + 1];
+  of_warps[warp][lane] = total;
+  __syncthreads();
+  total = of_warps[lane][warp];
+  for (int distance = kWarpSize / 2; distance > 0; distance /= 2) {
+    total = merged_down(total, distance);
+  }
+  const std::int64_t turned = channel - lane + warp;
+  if (lane == 0 && turned < channels) finish(writer, turned, total);
+}
+
 template <class T>
 Kernel prepare(const StatisticsWriter& unbound, const Device& device, const Signature& signature) {
   const Tiling tiling(signature, kPackWidth<T>);
@@ -203,6 +237,19 @@ Kernel BatchStatistics::cuda(const Device& device, const Signature& signature) c
   return with_floating_type(signature.inputs[0].dtype, [&]<class T>(T) {
     return prepare<T>(StatisticsWriter(*this, device, signature), device, signature);
   });
+}
+
+Kernel BatchStatistics::from_shifted_sums(const Device& device, const Signature& signature,
+                                          unsigned parts) const {
+  const std::int64_t channels = ChannelMatrix::of(signature.inputs[0]).channels;
+  return {.launch = [=,
+                     unbound = StatisticsWriter(*this, device, signature)](const Launch& launch) {
+    StatisticsWriter writer = unbound;
+    writer.bind(launch);
+    enqueue_awaiting(launch, finish_shifted_sums,
+                     static_cast<unsigned>(divide_up(channels, kWarpSize)), {kWarpSize * kWarpSize},
+                     writer, static_cast<const float*>(launch.workspace), channels, parts);
+  }};
 }
 
 }  // namespace reprise::ops::norm

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 #include <optional>
 #include <utility>
 
@@ -171,14 +172,16 @@ void compute_loss_with_gradient(ir::Graph& graph, OpId at, const Rewriting& /*re
   const std::optional<OpId> loss = graph.definition(gradient.inputs[3].value);
   if (!loss || only_user(graph, gradient.inputs[3]) != at) return;
   const View result = graph.op(*loss).outputs[0];
-  const auto is_later = [&](OpId user) { return graph.precedes(at, user); };
-  if (graph.value(result).next != ir::kNone ||
-      !std::ranges::all_of(graph.value(result).users, is_later)) {
-    return;
-  }
+  if (graph.value(result).next != ir::kNone) return;
   // An update between the two would need the loss's check of the labels.
   for (OpId id = *loss; id != at; id = graph.after(id)) {
     if (is_fence(graph, graph.op(id))) return;
+  }
+  // The loss is often scaled first, which its gradient need not wait for.
+  const auto is_later = [&](OpId user) { return graph.precedes(at, user); };
+  if (!std::ranges::all_of(graph.value(result).users, is_later) &&
+      !gather(graph, std::array{*loss, at}, gradient.inputs[3].value)) {
+    return;
   }
   ir::Op both = gradient;
   both.inputs.pop_back();

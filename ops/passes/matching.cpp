@@ -264,13 +264,13 @@ bool is_fence(const ir::Graph& graph, const ir::Op& op) {
   });
 }
 
-std::optional<OpId> gather(ir::Graph& graph, std::span<const OpId> members) {
+std::optional<OpId> gather(ir::Graph& graph, std::span<const OpId> members, ir::ValueId inner) {
   const auto [first, last] =
       std::ranges::minmax(members, std::bind_front(&ir::Graph::precedes, &graph));
   std::unordered_set<OpId> late;
   std::vector<OpId> moved;
   const auto is_late = [&](ir::ValueId value) {
-    return value != ir::kNone && late.contains(graph.value(value).producer);
+    return value != ir::kNone && value != inner && late.contains(graph.value(value).producer);
   };
   int count = 0;
   for (OpId id = first; id != graph.after(last); id = graph.after(id)) {

@@ -119,7 +119,9 @@ struct Product {
 [[nodiscard]] bool is_fence(const ir::Graph& graph, const ir::Op& op);
 
 /// Moves all that needs one of `members` behind the last of them, so that they can become one op
-/// there, which it returns. It changes nothing if one needs another, or they are far apart.
-[[nodiscard]] std::optional<OpId> gather(ir::Graph& graph, std::span<const OpId> members);
+/// there, which it returns. It changes nothing if one needs another, or they are far apart. A need
+/// for the value `inner`, which that op will have within it, does not count.
+[[nodiscard]] std::optional<OpId> gather(ir::Graph& graph, std::span<const OpId> members,
+                                         ir::ValueId inner = ir::kNone);
 
 }  // namespace reprise::ops

@@ -29,10 +29,15 @@ void add_own_passes(runtime::OpPasses& passes) {
   passes.share_statistics = try_everywhere<share_batch_statistics>;
   passes.recognize_attention = recognize_attention;
   passes.fuse_loss = try_everywhere<take_logits_directly, compute_loss_with_gradient>;
-  passes.merge_products = merge_products;
+  passes.merge_products = [](ir::Graph& graph, const Rewriting& rewriting) {
+    merge_products(graph, rewriting);
+    stack_rows(graph, rewriting);
+  };
   passes.merge_siblings = try_everywhere<merge_sibling_matmuls>;
+  passes.chunk_loss = try_everywhere<chunk_loss>;
   passes.fuse_epilogues = try_everywhere<fuse_relu, fuse_widening>;
   passes.pad_matmuls = try_everywhere<pad_matmul>;
+  passes.trim_filters = try_everywhere<trim_filter>;
   passes.widen_late = try_everywhere<widen_after_moving, widen_when_loading>;
   passes.forward_copies = forward_copies;
   passes.fuse_joins = try_everywhere<sink_join>;
@@ -41,6 +46,9 @@ void add_own_passes(runtime::OpPasses& passes) {
   passes.fuse_elementwise = fuse_elementwise;
   passes.recompute_cheap = recompute_cheap;
   passes.elide_copies = elide_copies;
+  passes.drop_activations = drop_activations;
+  passes.fuse_matmul_epilogues = fuse_matmul_epilogues;
+  passes.pack_masks = pack_masks;
   passes.batch_lookups = batch_lookups;
   passes.batch_small_ops = batch_small_ops;
   if constexpr (kCudaBuilt) passes.compile_ahead = compile_ahead;

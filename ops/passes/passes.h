@@ -20,6 +20,8 @@ Pattern share_key_heads;
 Pattern take_logits_directly;
 /// The gradient of a cross-entropy computes the loss too.
 Pattern compute_loss_with_gradient;
+/// Large logits, their loss and the gradients of their matmul are made in chunks of rows.
+Pattern chunk_loss;
 /// Matmuls of one input become one, and so do their gradients.
 Pattern merge_sibling_matmuls;
 /// A matmul applies the relu after it.
@@ -28,6 +30,8 @@ Pattern fuse_relu;
 Pattern fuse_widening;
 /// A large matmul gets operands whose rows are aligned.
 Pattern pad_matmul;
+/// A convolution leaves out the taps of its filter that meet only padding.
+Pattern trim_filter;
 /// A join or a nearest resize of widened values moves the narrow ones.
 Pattern widen_after_moving;
 /// An elementwise op loads a widened value from the narrow one.
@@ -42,6 +46,8 @@ Pattern sink_join;
 /// Attention drops a mask that is constant and causal, and skips the future of one that implies it.
 void simplify_masks(ir::Graph& graph, const Rewriting& rewriting);
 void merge_products(ir::Graph& graph, const Rewriting& rewriting);
+/// Skinny matmuls with one right operand become one, if none waits for another.
+void stack_rows(ir::Graph& graph, const Rewriting& rewriting);
 /// The users of a copy read its source, where they can do so as fast.
 void forward_copies(ir::Graph& graph, const Rewriting& rewriting);
 /// Replaces each composite by the ops that compute it.

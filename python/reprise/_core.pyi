@@ -898,6 +898,12 @@ class Pass(enum.Enum):
 
     batch_small_ops = 16
 
+    drop_activations = 17
+
+    chunk_loss = 18
+
+    trim_filters = 19
+
 def all_passes() -> set[Pass]: ...
 
 class Plan:

@@ -3,8 +3,9 @@ reprise_layer(backends
   SOURCES forks.cpp host_memory.cpp measurement.cpp cpu/backend.cpp cpu/ceilings.cpp
           cpu/properties.cpp cpu/replayer.cpp cpu/stream.cpp
   USES reprise_memory Threads::Threads
-  CUDA_SOURCES cuda/allocators.cpp cuda/backend.cpp cuda/ceilings.cpp cuda/check.cpp cuda/copier.cpp
-               cuda/cupti_library.cpp cuda/current_device.cpp cuda/driver.cpp cuda/event.cpp
+  CUDA_SOURCES cuda/allocators.cpp cuda/backend.cpp cuda/captured_nodes.cpp cuda/ceilings.cpp
+               cuda/check.cpp cuda/copier.cpp cuda/cupti_library.cpp cuda/current_device.cpp
+               cuda/driver.cpp cuda/event.cpp cuda/graph_fills.cu
                cuda/inventory.cpp cuda/library_check.cpp cuda/location.cpp cuda/nvml.cpp
                cuda/nvtx.cpp cuda/process_end.cpp cuda/replayer.cpp cuda/spin.cu cuda/stream.cpp
                cuda/timeline.cpp cuda/tracer.cpp

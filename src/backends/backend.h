@@ -102,6 +102,10 @@ struct Task {
   Event* begin = nullptr;
   /// Whether the work spreads over all cores of the CPU by itself.
   bool fills_cores = true;
+  /// On a GPU, its blocks start before those of tasks that are not.
+  bool is_urgent = false;
+  /// Whether a tracer knows the graph nodes that it has added, which then stay as they are.
+  bool is_traced = false;
 };
 
 /// Tasks made ready to run many times. It may be destroyed while a launch is still running.

@@ -5,7 +5,7 @@
 namespace reprise {
 namespace {
 
-constexpr std::array<std::string_view, static_cast<std::size_t>(Pass::batch_small_ops) + 1> kNames{
+constexpr std::array<std::string_view, static_cast<std::size_t>(Pass::trim_filters) + 1> kNames{
     "share_values",
     "merge_products",
     "fuse_epilogues",
@@ -22,7 +22,10 @@ constexpr std::array<std::string_view, static_cast<std::size_t>(Pass::batch_smal
     "merge_siblings",
     "pad_matmuls",
     "fuse_joins",
-    "batch_small_ops"};
+    "batch_small_ops",
+    "drop_activations",
+    "chunk_loss",
+    "trim_filters"};
 
 }  // namespace
 

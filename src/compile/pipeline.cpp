@@ -62,8 +62,10 @@ graph::Graph Pipeline::optimize(graph::Graph recorded) const {
       {Pass::fuse_loss, of_ops_.fuse_loss, Bits::changed},
       {Pass::merge_products, of_ops_.merge_products, Bits::changed},
       {Pass::merge_siblings, of_ops_.merge_siblings, Bits::changed},
+      {Pass::chunk_loss, of_ops_.chunk_loss, Bits::changed},
       {Pass::fuse_epilogues, of_ops_.fuse_epilogues},
       {Pass::pad_matmuls, of_ops_.pad_matmuls, Bits::changed},
+      {Pass::trim_filters, of_ops_.trim_filters, Bits::changed},
       {Pass::elide_copies, of_ops_.widen_late, Bits::kept, "widen_late"},
       {Pass::elide_copies, of_ops_.forward_copies, Bits::kept, "forward_copies"},
       {Pass::fuse_joins, of_ops_.fuse_joins},
@@ -78,6 +80,7 @@ graph::Graph Pipeline::optimize(graph::Graph recorded) const {
       {Pass::fuse_elementwise, of_ops_.fuse_elementwise},
       {Pass::recompute_cheap, of_ops_.recompute_cheap},
       {Pass::elide_copies, of_ops_.elide_copies},
+      {Pass::drop_activations, of_ops_.drop_activations},
       {Pass::batch_small_ops, of_ops_.batch_small_ops},
       {Pass::bucket_gradients, of_ops_.bucket_gradients},
   };
@@ -87,13 +90,16 @@ graph::Graph Pipeline::optimize(graph::Graph recorded) const {
   graph::Graph nodes = ir::to_nodes(std::move(values), copy_bytes_op());
   for (graph::Node& node : nodes.nodes) node.cost = cost_of(node);
   for (const auto& entry : lowerings) run(entry, nodes);
-  if (of_ops_.compile_ahead != nullptr) of_ops_.compile_ahead(nodes, *rewriting_);
   return nodes;
 }
 
 graph::Graph Pipeline::finish(graph::Graph nodes) const {
+  run({Pass::fuse_epilogues, of_ops_.fuse_matmul_epilogues, Bits::changed, "fuse_matmul_epilogues"},
+      nodes);
+  run({Pass::recompute_cheap, of_ops_.pack_masks, Bits::kept, "pack_masks"}, nodes);
   run({Pass::reorder, on_nodes<graph::hoist_updates>}, nodes);
   run({Pass::work_in_place, on_nodes<graph::work_in_place>}, nodes);
+  if (of_ops_.compile_ahead != nullptr) of_ops_.compile_ahead(nodes, *rewriting_);
   return nodes;
 }
 

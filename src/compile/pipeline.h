@@ -18,7 +18,9 @@ struct OpPasses {
   ValuePass fuse_loss = nullptr;
   ValuePass merge_products = nullptr;
   ValuePass merge_siblings = nullptr;
+  ValuePass chunk_loss = nullptr;
   ValuePass pad_matmuls = nullptr;
+  ValuePass trim_filters = nullptr;
   ValuePass fuse_joins = nullptr;
   ValuePass fuse_epilogues = nullptr;
   ValuePass widen_late = nullptr;
@@ -29,6 +31,9 @@ struct OpPasses {
   NodePass fuse_elementwise = nullptr;
   NodePass recompute_cheap = nullptr;
   NodePass elide_copies = nullptr;
+  NodePass drop_activations = nullptr;
+  NodePass fuse_matmul_epilogues = nullptr;
+  NodePass pack_masks = nullptr;
   NodePass batch_small_ops = nullptr;
   NodePass bucket_gradients = nullptr;
   /// Compiles the kernels of a graph side by side.

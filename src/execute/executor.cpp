@@ -120,6 +120,7 @@ std::shared_ptr<const NodeOwners> note_owners(std::vector<backend::Task>& tasks,
   const auto owners = std::make_shared<NodeOwners>();
   graph::NodeId id = first;
   for (backend::Task& task : tasks) {
+    task.is_traced = true;
     task.enqueue = [&tracer, owners, node = id++,
                     enqueue = std::move(task.enqueue)](backend::Stream& stream) {
       for (const std::uint32_t added : tracer.capture(stream, [&] { enqueue(stream); })) {
@@ -172,6 +173,7 @@ Executor::Executor(const PreparedStep& step, const Addresses& addresses, const D
     task.fills_cores = !op_of(node).opaque() && !node.operation->communicates();
     if (view == View::as_run) {
       task.lane = slot.lane;
+      task.is_urgent = slot.is_urgent;
       for (const graph::NodeId earlier : slot.predecessors) {
         task.predecessors.push_back(earlier - first);
       }

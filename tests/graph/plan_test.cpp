@@ -70,6 +70,23 @@ TEST(Schedule, SideWorkStaysOutOfTheCriticalChainOnTwoLanes) {
   EXPECT_THAT(plan.slots[7].predecessors, ElementsAre(4));
 }
 
+TEST(Schedule, OnlyTheLongestPathIsUrgentAndOnlyBesideOtherLanes) {
+  Builder b;
+  Operand x = b.external();
+  for (int i = 0; i < 12; ++i) {
+    const Operand next = b.external();
+    b.add("chain", {x}, {next});
+    if (i == 0) b.add("aside", {next}, {b.external()});
+    x = next;
+  }
+  for (const std::uint32_t lanes : {1U, 2U}) {
+    const Plan plan = verified_plan(b.graph, lanes);
+    for (NodeId id = 0; id < plan.slots.size(); ++id) {
+      EXPECT_EQ(plan.slots[id].is_urgent, lanes > 1 && id != 1) << id;
+    }
+  }
+}
+
 TEST(Schedule, ManyWideReadsOfManySlicesStayOrdered) {
   constexpr std::size_t kSlices = 1000;
   Builder b;

@@ -31,6 +31,7 @@ const Driver& driver() {
     look_up(found.context_id, "cuCtxGetId");
     look_up(found.device, "cuDeviceGet");
     look_up(found.primary_context_state, "cuDevicePrimaryCtxGetState");
+    look_up(found.encode_tensor_map, "cuTensorMapEncodeTiled");
     return found;
   }();
   return calls;

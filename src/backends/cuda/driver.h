@@ -16,6 +16,7 @@ struct Driver {
   PFN_cuCtxGetId_v12000 context_id = nullptr;
   PFN_cuDeviceGet_v2000 device = nullptr;
   PFN_cuDevicePrimaryCtxGetState_v7000 primary_context_state = nullptr;
+  PFN_cuTensorMapEncodeTiled_v12000 encode_tensor_map = nullptr;
 };
 
 /// Throws `BackendError` on a machine with no driver.

@@ -8,8 +8,9 @@
 #include <optional>
 #include <utility>
 
-#include "backends/cuda/capture_tails.h"
+#include "backends/cuda/captured_nodes.h"
 #include "backends/cuda/check.h"
+#include "backends/cuda/graph_fills.h"
 #include "backends/cuda/native.h"
 #include "backends/cuda/owned.h"
 #include "backends/cuda/relaxed_capture.h"
@@ -20,8 +21,6 @@ namespace {
 
 using Graph = Owned<cudaGraph_t, cudaGraphDestroy>;
 using ExecutableGraph = Owned<cudaGraphExec_t, cudaGraphExecDestroy>;
-
-using Nodes = std::vector<cudaGraphNode_t>;
 
 void append(Nodes& nodes, const Nodes& more) {
   nodes.insert(nodes.end(), more.begin(), more.end());
@@ -83,12 +82,36 @@ class Capture {
   cudaStream_t stream_;
 };
 
+cudaGraphNodeType type_of(cudaGraphNode_t node) {
+  cudaGraphNodeType type{};
+  check(cudaGraphNodeGetType(node, &type), "cudaGraphNodeGetType");
+  return type;
+}
+
+// What can be done to the nodes of `task` only once their capture has ended.
+void adjust(const Graph& graph, const backend::Task& task, const Nodes& nodes) {
+  cudaKernelNodeAttrValue urgent{};
+  check(cudaDeviceGetStreamPriorityRange(nullptr, &urgent.priority),
+        "cudaDeviceGetStreamPriorityRange");
+  for (cudaGraphNode_t node : nodes) {
+    if (!task.is_traced && type_of(node) == cudaGraphNodeTypeMemset) {
+      node = as_kernel_if_small_fill(graph.get(), node);
+    }
+    if (task.is_urgent && type_of(node) == cudaGraphNodeTypeKernel) {
+      check(cudaGraphKernelNodeSetAttribute(node, cudaKernelNodeAttributePriority, &urgent),
+            "cudaGraphKernelNodeSetAttribute");
+    }
+  }
+}
+
 class GraphReplay final : public backend::Replay {
  public:
-  explicit GraphReplay(const Graph& graph) {
-    const RelaxedCapture relaxed;
+  /// Without priorities, all its kernels have that of the stream that it is launched on.
+  GraphReplay(const Graph& graph, bool has_priorities) {
     cudaGraphExec_t executable = nullptr;
-    check(cudaGraphInstantiate(&executable, graph.get()), "cudaGraphInstantiate");
+    check(cudaGraphInstantiate(&executable, graph.get(),
+                               has_priorities ? cudaGraphInstantiateFlagUseNodePriority : 0),
+          "cudaGraphInstantiate");
     executable_.reset(executable);
   }
 
@@ -113,20 +136,27 @@ class GraphReplayer final : public backend::Replayer {
     Capture capture(native(*stream_));
     const Nodes roots = start == nullptr ? Nodes{} : capture.add_event({}, *start);
     std::vector<Nodes> tails;
+    std::vector<Nodes> added;
     // Events that hang unordered off the work are recorded late and read erratically, so each lane
     // chains its own.
     std::map<std::uint32_t, Nodes> last_events;
     for (const backend::Task& task : tasks) {
       Nodes after = task.predecessors.empty() ? roots : Nodes{};
       for (const std::uint32_t predecessor : task.predecessors) append(after, tails[predecessor]);
-      tails.push_back(capture.add(std::move(after), [&] { task.enqueue(*stream_); }));
+      tails.push_back(capture.add(after, [&] { task.enqueue(*stream_); }));
+      added.push_back(nodes_between(after, tails.back()));
       if (task.end != nullptr) {
         Nodes& last_event = last_events[task.lane];
         append(last_event, tails.back());
         last_event = capture.add_event(last_event, *task.end);
       }
     }
-    return std::make_unique<GraphReplay>(capture.finish());
+    const Graph graph = capture.finish();
+    const RelaxedCapture relaxed;
+    for (std::size_t index = 0; index < tasks.size(); ++index)
+      adjust(graph, tasks[index], added[index]);
+    return std::make_unique<GraphReplay>(graph,
+                                         std::ranges::any_of(tasks, &backend::Task::is_urgent));
   }
 
   [[nodiscard]] Microseconds launch_gap() override {

@@ -7,11 +7,10 @@
 #include <atomic>
 #include <cstdlib>
 #include <mutex>
-#include <set>
 #include <unordered_map>
 #include <utility>
 
-#include "backends/cuda/capture_tails.h"
+#include "backends/cuda/captured_nodes.h"
 #include "backends/cuda/check.h"
 #include "backends/cuda/clock.h"
 #include "backends/cuda/cupti_library.h"
@@ -134,18 +133,6 @@ void read_buffer(CUcontext /*context*/, std::uint32_t /*stream*/, std::uint8_t* 
   });
 }
 
-std::vector<cudaGraphNode_t> dependencies(cudaGraphNode_t node) {
-  std::size_t count = 0;
-  check(cudaGraphNodeGetDependencies(node, nullptr, nullptr, &count),
-        "cudaGraphNodeGetDependencies");
-  if (count == 0) return {};
-  std::vector<cudaGraphNode_t> nodes(count);
-  std::vector<cudaGraphEdgeData> edges(count);  // Without these, a programmatic edge is an error.
-  check(cudaGraphNodeGetDependencies(node, nodes.data(), edges.data(), &count),
-        "cudaGraphNodeGetDependencies");
-  return nodes;
-}
-
 class CuptiTracer final : public backend::Tracer {
  public:
   CuptiTracer() {
@@ -180,23 +167,16 @@ class CuptiTracer final : public backend::Tracer {
   CuptiTracer(CuptiTracer&&) = delete;
   CuptiTracer& operator=(CuptiTracer&&) = delete;
 
-  // The new nodes are those that lie between the capture's old tails and its new ones.
   [[nodiscard]] std::vector<std::uint32_t> capture(backend::Stream& stream,
                                                    const std::function<void()>& enqueue) override {
-    std::vector<cudaGraphNode_t> pending = capture_tails(native(stream));
-    std::set<cudaGraphNode_t> seen(pending.begin(), pending.end());
+    const Nodes before = capture_tails(native(stream));
     enqueue();
     std::vector<std::uint32_t> added;
     attempt([&] {
-      pending = capture_tails(native(stream));
-      while (!pending.empty()) {
-        auto* const node = pending.back();
-        pending.pop_back();
-        if (!seen.insert(node).second) continue;
+      for (auto* const node : nodes_between(before, capture_tails(native(stream)))) {
         std::uint64_t id = 0;
         check(cupti().graph_node_id(node, &id), "cuptiGetGraphNodeId");
         added.push_back(number_within_graph(id));
-        for (auto* const earlier : dependencies(node)) pending.push_back(earlier);
       }
     });
     return added;

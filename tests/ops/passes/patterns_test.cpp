@@ -64,6 +64,42 @@ TEST_P(Patterns, AMatmulAppliesItsRelu) {
   expect_as_eager(open(), network, 1e-5);
 }
 
+TEST_P(Patterns, AFilterLosesTheTapsThatMeetOnlyPadding) {
+  struct Case {
+    Shape image;
+    Conv2dOptions options;
+    Shape used;  ///< Of 5 × 3 taps.
+  };
+  for (const auto& [image, options, used] : {
+           Case{{2, 4, 1, 1}, {.padding = {2, 1}}, {6, 4, 1, 1}},
+           Case{{2, 4, 2, 5}, {.padding = {2, 1}}, {6, 4, 3, 3}},
+           Case{{2, 4, 4, 3}, {.padding = {6, 4}, .dilation = {3, 4}}, {6, 4, 3, 1}},
+           Case{{2, 4, 2, 2}, {.stride = 2, .padding = {2, 1}}, {6, 4, 3, 3}},
+       }) {
+    const Network network{{image, {6, 4, 5, 3}}, [own = options](Inputs in) {
+                            return loss_of(conv2d(in[0], in[1], {}, own));
+                          }};
+    std::vector<Shape> filters;
+    for (const graph::Node& node : plan_of(planning_device(), network).graph.nodes) {
+      if (node.label.name == "conv2d") filters.push_back(node.reads[1].layout.shape);
+    }
+    EXPECT_THAT(filters, testing::ElementsAre(used));
+    expect_as_eager(open(), network, 1e-5);
+  }
+}
+
+TEST_P(Patterns, MatmulsOfOneWeightThatNeedNotTakeTurnsBecomeOne) {
+  constexpr std::int64_t kSteps = 37;
+  const Network network = recurrent(kSteps);
+  const graph::Plan plan = plan_of(planning_device(), network);
+  const auto of_inputs = std::ranges::count_if(plan.graph.nodes, [](const graph::Node& node) {
+    const bool is_matmul = node.operation->kind() == "matmul";
+    return is_matmul && node.reads[0].layout.shape[0] == 32 * 4;
+  });
+  EXPECT_EQ(of_inputs, 2) << "the first 32 steps' inputs, and the last 32 steps' gradients";
+  expect_as_eager(open(), network, 1e-4);
+}
+
 // The operands are the query, the key, the value and a bias.
 Network written_out(std::int64_t batch, const std::function<Tensor(const Tensor&, Inputs)>& edit) {
   const Shape shape{batch, 2, kLength, 16};

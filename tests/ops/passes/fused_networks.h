@@ -1,0 +1,100 @@
+#pragma once
+
+// Steps whose matmuls have work for an epilogue, at sizes that fill no tile.
+
+#include <string>
+#include <vector>
+
+#include "tests/ops/passes/networks.h"
+
+namespace reprise::test {
+
+struct FusedNetwork {
+  std::string name;
+  Network network;
+  std::vector<std::string> epilogues;  ///< A part of the `detail` of some fused node each.
+};
+
+inline Tensor mean_square(const Tensor& x) {
+  const Tensor wide = cast(x, DType::float32);
+  return mean(wide * wide);
+}
+
+/// A linear layer, an activation and another linear layer.
+inline Network perceptron(std::int64_t rows, std::int64_t inputs, std::int64_t width,
+                          std::optional<DType> autocast,
+                          const std::function<Tensor(const Tensor&)>& activation) {
+  return {{{rows, inputs}, {width, inputs}, {width}, {inputs, width}},
+          [=](std::span<const Tensor> in) {
+            return mean_square(linear(activation(linear(in[0], in[1], in[2])), in[3]));
+          },
+          autocast};
+}
+
+/// Its first product is read in `parts` ranges of `width` columns.
+inline Network gated(std::int64_t rows, std::int64_t width, int parts,
+                     std::optional<DType> autocast) {
+  constexpr std::int64_t kInputs = 40;
+  return {{{rows, kInputs}, {parts * width, kInputs}, {parts * width}, {kInputs, width}},
+          [=](std::span<const Tensor> in) {
+            const std::vector<Tensor> gates = split(linear(in[0], in[1], in[2]), width, 1);
+            Tensor x = silu(gates[0]) * gates[1];
+            if (parts == 4) x = x + tanh(gates[2]) * gates[3];
+            return mean_square(linear(x, in[3]));
+          },
+          autocast};
+}
+
+/// A residual block of 1 × 1 convolutions with batch norm, after one more.
+inline Network bottleneck(const Shape& image, std::int64_t width, std::optional<DType> autocast) {
+  const std::int64_t channels = image[1];
+  return {{image,
+           {channels, channels, 1, 1},
+           {width, channels, 1, 1},
+           {channels, width, 1, 1},
+           {channels},
+           {width}},
+          [](std::span<const Tensor> in) {
+            const auto unit = [](const Tensor& x, const Tensor& filter, const Tensor& scale) {
+              return batch_norm(conv2d(x, filter), {}, {}, scale + 1, scale, {.training = true});
+            };
+            const Tensor x = silu(unit(in[0], in[1], in[4]));
+            const Tensor y = relu(x + unit(silu(unit(x, in[2], in[5])), in[3], in[4]));
+            return mean_square(conv2d(y, in[2]));
+          },
+          autocast};
+}
+
+/// The gradient of its relu needs nothing else of the forward pass.
+inline Network masked(std::int64_t rows, std::int64_t width, std::optional<DType> autocast) {
+  return {{{rows, width}, {8, width}},
+          [=](std::span<const Tensor> in) {
+            return mean_square(
+                linear(relu(cast(in[0], autocast.value_or(DType::float32)) * 3 - 0.25), in[1]));
+          },
+          autocast};
+}
+
+inline std::vector<FusedNetwork> fused_networks() {
+  const auto plain = [](const Tensor& x) { return gelu(x); };
+  const std::vector<std::string> activation{"gelu", "gelu_slope", "column_sum"};
+  const std::vector<std::string> norm{"batch_norm_statistics", "column_sum"};
+  constexpr DType kBfloat16 = DType::bfloat16;
+  return {
+      {"ManyStrips", perceptron(1667, 200, 3336, kBfloat16, plain), activation},
+      {"ManyBands", perceptron(35011, 24, 56, DType::float16, plain), activation},
+      {"Gate", gated(2051, 264, 2, kBfloat16), {"silu"}},
+      {"FourGates", gated(1290, 216, 4, kBfloat16), {"tanh"}},
+      {"Bottleneck",
+       bottleneck({22, 264, 25, 27}, 72, kBfloat16),
+       {"batch_norm_statistics", "column_sum", "bit"}},
+      {"SmallAndOdd", perceptron(70, 515, 43, {}, plain), activation},
+      {"SmallInPacks", perceptron(36, 1028, 76, {}, plain), activation},
+      {"SmallGate", gated(45, 28, 2, {}), {"silu"}},
+      {"SmallCell", gated(33, 44, 4, {}), {"tanh"}},
+      {"SmallRecurrence", recurrent(3, {}, 132), {"tanh"}},
+      {"SmallBottleneck", bottleneck({3, 300, 5, 3}, 20, {}), norm},
+  };
+}
+
+}  // namespace reprise::test

@@ -1,0 +1,116 @@
+// The passes that lower a step's peak of memory.
+
+#include <gmock/gmock.h>
+
+#include <cmath>
+
+#include "tests/ops/passes/plans.h"
+#include "tests/support/each_device.h"
+
+namespace reprise::test {
+namespace {
+
+using Inputs = std::span<const Tensor>;
+
+REPRISE_ON_EACH_DEVICE(LowerPeaks);
+
+std::size_t arena_of(const Device& device, const Network& network, std::set<Pass> without = {}) {
+  return plan_of(device, network, {.without = std::move(without)}).arena_bytes;
+}
+
+// Its matmuls take long enough for a share of their time to buy an activation.
+Network deep_perceptron(std::int64_t rows, std::int64_t width, bool drops_out) {
+  const auto loss = [=](Inputs in) {
+    Tensor x = in[0];
+    for (int block = 0; block < 6; ++block) {
+      const Tensor hidden = gelu(linear(layer_norm(x, in[1], in[2]), in[3]));
+      x = x + linear(drops_out ? dropout(hidden, 0.25) : hidden, in[4]) * 0.01;
+    }
+    return mean(x * x);
+  };
+  return {{{rows, width}, {width}, {width}, {2 * width, width}, {width, 2 * width}}, loss};
+}
+
+TEST(DroppedActivations, AreMadeAgainByTheirGradientsNodesWithinTheirShareOfTheTime) {
+  Network network = deep_perceptron(4096, 256, false);
+  network.autocast = DType::bfloat16;
+  const std::set<Pass> apart{Pass::fuse_epilogues};
+  const graph::Plan dropped = plan_of(planning_device(), network, {.without = apart});
+  const graph::Plan kept = plan_of(planning_device(), network,
+                                   {.without = {Pass::fuse_epilogues, Pass::drop_activations}});
+  const auto time_of = [](const graph::Plan& plan) {
+    double time = 0;
+    for (const graph::Node& node : plan.graph.nodes) time += graph::kH100.node_us(node.cost);
+    return time;
+  };
+  EXPECT_LE(dropped.arena_bytes + (std::size_t{4} << 20U), kept.arena_bytes);
+  EXPECT_EQ(dropped.graph.nodes.size(), kept.graph.nodes.size());
+  EXPECT_LE(time_of(dropped), 1.02 * time_of(kept));
+}
+
+TEST_P(LowerPeaks, DroppingActivationsChangesNoBitAndNoDraw) {
+  for (const bool drops_out : {false, true}) {
+    const Network network = deep_perceptron(on_gpu() ? 4096 : 1024, 256, drops_out);
+    std::vector<std::vector<Array>> runs;
+    std::vector<std::size_t> arenas;
+    for (const std::set<Pass>& without : {std::set<Pass>(), {Pass::drop_activations}}) {
+      const Device device = open({.seed = 7, .deterministic = true});
+      arenas.push_back(arena_of(device, network, without));
+      std::vector<Array>& results = runs.emplace_back();
+      for (const Tensor& result :
+           record(device, network, {.without = without}).run(network.operands(device))) {
+        results.push_back(download(result));
+      }
+    }
+    EXPECT_LT(arenas[0], arenas[1]);
+    EXPECT_TRUE(std::ranges::equal(runs[0], runs[1], identical));
+  }
+}
+
+constexpr std::int64_t kRows = 2100;
+constexpr std::int64_t kClasses = 33001;
+
+// Every third label is 5.
+Network language_head(const CrossEntropyOptions& options, std::int64_t step = 13) {
+  return {{{3, kRows / 3, 4}, {kClasses, 4}, {kClasses}}, [=](Inputs in) {
+            const Tensor places = arange(in[0].device(), kRows);
+            const Tensor labels = where(equal(remainder(places, 3), 0), 5, places * step);
+            const Tensor logits = reshape(linear(in[0], in[1], in[2]), {kRows, kClasses});
+            return cross_entropy(logits, labels, options) / 3;
+          }};
+}
+
+TEST(ChunkedLoss, NeverHasAllLogits) {
+  constexpr std::size_t kAllBytes = kRows * kClasses * sizeof(float);
+  EXPECT_LT(arena_of(planning_device(), language_head({})), 0.65 * kAllBytes);
+  EXPECT_GT(arena_of(planning_device(), language_head({}), {Pass::chunk_loss}), kAllBytes);
+}
+
+TEST_P(LowerPeaks, ALossInChunksHasTheGradientsOfTheWhole) {
+  for (const CrossEntropyOptions& options :
+       {CrossEntropyOptions{.ignore_index = 5, .label_smoothing = 0.1},
+        CrossEntropyOptions{.reduction = Reduction::sum}}) {
+    const Network network = language_head(options);
+    EXPECT_EQ(count(plan_of(open(), network), "cross_entropy_gradient"), 2);
+    expect_as_eager(open(), network, 1e-3);
+  }
+}
+
+TEST_P(LowerPeaks, ALossThatItsGradientNeedsIsNotPutOff) {
+  const Network network{{{40, 300}}, [](Inputs in) {
+                          const Tensor loss = cross_entropy(in[0], arange(in[0].device(), 40));
+                          return loss * loss;
+                        }};
+  EXPECT_EQ(count(plan_of(open(), network), "cross_entropy"), 1);
+  expect_as_eager(open(), network, 1e-5);
+}
+
+TEST_P(LowerPeaks, ABadLabelInTheLastChunkIsReported) {
+  const Device device = open();
+  const Network network = language_head({}, 16);
+  EXPECT_THAT([&] { (void)record(device, network).run(network.operands(device)).back().item(); },
+              testing::ThrowsMessage<Error>(testing::HasSubstr("label")));
+}
+
+}  // namespace
+}  // namespace reprise::test
