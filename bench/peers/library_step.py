@@ -15,7 +15,7 @@ from jobs import wait_for_turn
 from library_table import MODES, OURS
 from library_workloads import TASKS
 from timing import WINDOW_SECONDS, Step, steady_figures
-from torch_train import Replay, forget_peak_memory
+from torch_train import COMPILER_MODES, Replay, forget_peak_memory
 
 _PROFILED_STEPS = 6
 
@@ -24,10 +24,11 @@ def training_step(workload: str, mode: str, device: str) -> Callable[[], torch.T
     """Returns a step of AdamW, under bfloat16 autocast on a GPU, that gives its loss."""
     task = TASKS[workload](device)
     model, loss_of = task.model, task.loss
-    capturable = mode == "compile-graph"
+    capturable = mode.endswith("-graph")
     optimizer = torch.optim.AdamW(model.parameters(), 1e-5, fused=True, capturable=capturable)
-    if mode not in ("eager", "record"):
-        loss_of = torch.compile(loss_of, backend="reprise" if mode == "backend" else "inductor")
+    options = {"backend": "reprise"} if mode == "backend" else COMPILER_MODES.get(mode)
+    if options is not None:
+        loss_of = torch.compile(loss_of, **options)
 
     def step() -> torch.Tensor:
         optimizer.zero_grad()
@@ -70,7 +71,7 @@ def measure(workload: str, mode: str, device: str, window: float, profiles: Path
     torch.manual_seed(0)
     torch.set_float32_matmul_precision("high" if on_gpu else "highest")
     torch.backends.cudnn.benchmark = True
-    if mode == "compile-graph":
+    if mode.endswith("-graph"):
         torch.cuda.set_stream(torch.cuda.Stream())  # The default stream cannot be captured.
     step = training_step(workload, mode, device)
     wait()
@@ -95,8 +96,9 @@ def measure(workload: str, mode: str, device: str, window: float, profiles: Path
         path = profiles / f"{workload}-{mode}.json" if profiles else None
         calls = calls_in_pytorch(step, wait, path)
         figures |= {"calls_in_pytorch": len(calls), "reasons": sorted(set(calls))}
-    show(mode.removesuffix("-graph"), figures)
-    if mode == "compile-graph":
+    if mode != "autotune-graph":
+        show(mode.removesuffix("-graph"), figures)
+    if mode.endswith("-graph"):
         replay = Replay(step, torch.cuda.current_stream())
         show(mode, figures_of(replay.graph.replay))
 
@@ -110,8 +112,8 @@ def main() -> None:
     parser.add_argument("--window", type=float, default=WINDOW_SECONDS, help="in seconds")
     parser.add_argument("--profiles", type=Path, help="a folder for Reprise's profile")
     options = parser.parse_args()
-    if options.device == "cpu" and options.mode == "compile-graph":
-        parser.error("the mode compile-graph needs --device cuda")
+    if options.device == "cpu" and options.mode.endswith("-graph"):
+        parser.error(f"the mode {options.mode} needs --device cuda")
     measure(options.workload, options.mode, options.device, options.window, options.profiles)
 
 

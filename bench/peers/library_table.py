@@ -14,7 +14,7 @@ WORKLOADS = (
     *("llama", "bert", "t5", "vit", "swin", "timm-resnet50", "convnext", "efficientnet"),
     *("unet", "recommender"),
 )
-PEERS = ("eager", "compile", "compile-graph")
+PEERS = ("eager", "compile", "compile-graph", "autotune-graph")
 OURS = ("backend", "record")
 MODES = (*PEERS, *OURS)
 

@@ -45,7 +45,7 @@ def _runs(options: argparse.Namespace, parser: argparse.ArgumentParser) -> list[
         if workload not in WORKLOADS:
             parser.error(f"there is no model '{workload}' (see --help)")
         for mode in dict.fromkeys(modes):
-            if mode not in MODES or (mode, options.device) == ("compile-graph", "cpu"):
+            if mode not in MODES or (mode.endswith("-graph") and options.device == "cpu"):
                 parser.error(f"there is no mode '{mode}' for --device {options.device}")
             if f"{mode}-graph" not in modes:  # That job times both.
                 runs.append((workload, mode))

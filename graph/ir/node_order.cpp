@@ -18,9 +18,10 @@ bool commute(const Node& a, const Node& b) {
 
 }  // namespace
 
-NodeOrder::NodeOrder(Graph& graph) : graph_(&graph), ids_(graph.nodes.size()) {
+NodeOrder::NodeOrder(Graph& graph)
+    : graph_(&graph), ids_(graph.nodes.size()), places_(graph.nodes.size()) {
   std::iota(ids_.begin(), ids_.end(), 0);
-  places_ = ids_;
+  std::iota(places_.begin(), places_.end(), 0);
 }
 
 bool NodeOrder::may_meet(NodeId id, NodeId other) const {

@@ -224,8 +224,9 @@ class Writer {
     line("__device__ void prefetch_inputs(const Addresses& addresses, const Geometry& geometry,");
     line("                                Index row, Index column) {{");
     for (std::size_t input = 0; !is_staged(input); ++input) {
-      if (access_of(input) != "packed" || maps_[input].strides[maps_[input].rank - 2] == 0)
+      if (access_of(input) != "packed" || maps_[input].strides[maps_[input].rank - 2] == 0) {
         continue;
+      }
       line("  prefetch<{}>(addresses, geometry, {}, row, column);",
            to_string(expression_->inputs[input]), input);
     }

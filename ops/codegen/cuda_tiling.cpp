@@ -141,8 +141,9 @@ int count_held_values(const Operands& in, const Slabs& slabs) {
   std::set<int> held;
   for (std::size_t value = 0; value < each.size(); ++value) {
     for (const int argument : in.expression->instructions[value].arguments()) {
-      if (each[value].by_row && !each[argument].by_row && each[argument].by_column)
+      if (each[value].by_row && !each[argument].by_row && each[argument].by_column) {
         held.insert(argument);
+      }
     }
   }
   return static_cast<int>(held.size()) + in.expression->column_output_count();

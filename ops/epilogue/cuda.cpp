@@ -42,8 +42,9 @@ Elementwise shifted_sums(const Layout& product) {
 void zero_last_inputs(Expression& code, int count) {
   code.inputs.resize(code.inputs.size() - count);
   for (Instruction& instruction : code.instructions) {
-    if (instruction.kind != Kind::load || instruction.operands[0] < std::ssize(code.inputs))
+    if (instruction.kind != Kind::load || instruction.operands[0] < std::ssize(code.inputs)) {
       continue;
+    }
     instruction = {.kind = Kind::constant, .operands = {static_cast<int>(code.constants.size())}};
   }
   code.constants.emplace_back();

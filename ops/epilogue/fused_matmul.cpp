@@ -145,7 +145,7 @@ Kernel FusedMatmul::unfused(const Device& device, const Signature& signature) co
       std::ranges::copy(others, std::span(inputs).subspan(come_last ? 0 : staged).begin());
       std::size_t next = come_last ? others.size() : 0;
       for (const SeparateMatmul& matmul : matmuls) {
-        std::byte* const product = matmul.run(launch);
+        std::byte* const product = matmul.run(launch);  // NOLINT(misc-const-correctness): as void*.
         launch.inputs = launch.inputs.subspan(matmul.input_count);
         for (int i = 0; i < segments; ++i) inputs.at(next++) = product + i * matmul.segment_bytes;
       }

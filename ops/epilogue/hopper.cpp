@@ -22,8 +22,8 @@ constexpr int kElementBytes = 2;
 
 /// The frame's `Job`.
 struct HopperJob {
-  alignas(64) CUtensorMap left;
-  alignas(64) CUtensorMap right;
+  CUtensorMap left{};
+  CUtensorMap right{};
   const void* bias = nullptr;
   unsigned rows = 0;
   unsigned inner_boxes = 0;
@@ -125,8 +125,8 @@ FramedKernel kernel_of(const StagedWork& work, const HopperTiling& tile, int pro
   // With a multiple of the strips each block stays in one, and adds up its sums only once.
   if (const std::int64_t fewer = blocks - blocks % strips; fewer > 0) {
     const double worth = work.expression.has_sums() ? 1.2 : 1;
-    const auto rounds = [&](std::int64_t count) {
-      return static_cast<double>(divide_up(tiles, count));
+    const auto rounds = [&](std::int64_t at_once) {
+      return static_cast<double>(divide_up(tiles, at_once));
     };
     if (rounds(fewer) <= worth * rounds(blocks)) blocks = fewer;
   }

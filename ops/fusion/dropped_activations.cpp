@@ -7,6 +7,7 @@
 #include <numeric>
 #include <optional>
 #include <set>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -93,7 +94,9 @@ class Dropper {
     std::vector<Offer> offers;
     for (NodeId id = 0; id < peak_; ++id) add_offers(id, offers);
     // Among equals the earliest, which are gone for the longest.
-    std::ranges::stable_sort(offers, {}, [](const Offer& offer) { return offer.price; });
+    std::ranges::sort(offers, {}, [](const Offer& offer) {
+      return std::tuple(offer.price, offer.producer, offer.buffer());
+    });
     double time_left = kShareOfTime * time_of_step(*graph_, *target_);
     for (const Offer& offer : offers) {
       const auto is_dropped = [&](const Operand& read) { return dropped_.contains(read.buffer); };
@@ -221,8 +224,9 @@ class Dropper {
     graph_->buffers.push_back(graph_->buffers[offer.buffer()]);
     rename(way.loop.reads, offer.buffer(), again);
     rename(way.loop.writes, offer.buffer(), again);
-    for (const NodeId reader : offer.readers)
+    for (const NodeId reader : offer.readers) {
       rename(graph_->nodes[reader].reads, offer.buffer(), again);
+    }
     if (way.host) {
       std::move(way.loop).put_into(graph_->nodes[*way.host]);
       for (const NodeId reader : readers_before(offer, *way.host)) order_.pass(reader, *way.host);

@@ -176,8 +176,9 @@ std::optional<FusedMatmul> as_epilogue(Node& reader, std::span<const Operand> pr
   const std::int64_t segments = count_reads(products.front());
   if (const auto* const op = settings_of<norm::BatchStatistics>(reader)) {
     const Operand x = reader.reads.front();
-    if (segments != 1 || products.size() != 1 || by_channels(x) != products.front())
+    if (segments != 1 || products.size() != 1 || by_channels(x) != products.front()) {
       return std::nullopt;
+    }
     reader.reads.erase(reader.reads.begin());
     return FusedMatmul{.epilogue = *op, .segment = x.layout, .keeps_product = true};
   }
@@ -193,8 +194,9 @@ std::optional<FusedMatmul> as_epilogue(Node& reader, std::span<const Operand> pr
   }
   std::move(*loop).put_into(reader);
   const Elementwise& op = *settings_of<Elementwise>(reader);
-  if (Slabs::of_sums(op.expression, op.maps(runtime::layouts_of(reader))).axes > 0)
+  if (Slabs::of_sums(op.expression, op.maps(runtime::layouts_of(reader))).axes > 0) {
     return std::nullopt;
+  }
   FusedMatmul fused{.epilogue = op,
                     .segments = static_cast<int>(segments),
                     .segment = reader.reads.back().layout};
@@ -224,8 +226,9 @@ class Timeline {
 
   void add(const Node& node) {
     const double end = start_us(node) + target_->node_us(node.cost);
-    for (const Operand& read : node.reads)
+    for (const Operand& read : node.reads) {
       read_us_[read.buffer] = std::max(read_us_[read.buffer], end);
+    }
     for (const Operand& write : node.writes) {
       written_us_[write.buffer] = std::max(written_us_[write.buffer], end);
     }
@@ -267,8 +270,9 @@ class EpilogueFuser {
     for (const Operand& read : graph_->nodes[reader].reads) {
       const std::optional<NodeId> id = uses_.producer(read.buffer);
       if (!id || std::ranges::count(matmuls, *id, &MatmulNode::id) > 0) continue;
-      if (std::optional<MatmulNode> own = MatmulNode::of(*graph_, *id))
+      if (std::optional<MatmulNode> own = MatmulNode::of(*graph_, *id)) {
         matmuls.push_back(*std::move(own));
+      }
     }
     std::ranges::sort(matmuls, std::greater(), &MatmulNode::id);
     if (matmuls.size() > 1 && fuse(std::span(matmuls).first(2), reader)) return;
@@ -317,8 +321,9 @@ class EpilogueFuser {
     fused.reads = std::move(node.reads);
     fused.writes = std::move(node.writes);
     fused.cost = runtime::cost_of(fused);
-    if (matmuls.size() > 1)
+    if (matmuls.size() > 1) {
       graph::absorb(fused, std::exchange(graph_->nodes[matmuls.back().id], {}));
+    }
     graph::absorb(fused, std::exchange(graph_->nodes[reader], {}));
     if (!reader_moves) order_.pass(id, reader);
     return true;
@@ -336,8 +341,9 @@ class EpilogueFuser {
 
 graph::Graph fuse_matmul_epilogues(graph::Graph graph, const Rewriting& rewriting) {
   // Only a race can tell whether the fused kernel is the faster one.
-  if (rewriting.target().is_gpu && rewriting.runs(Pass::tune))
+  if (rewriting.target().is_gpu && rewriting.runs(Pass::tune)) {
     EpilogueFuser(graph, rewriting).run();
+  }
   return graph;
 }
 

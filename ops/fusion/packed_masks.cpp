@@ -99,8 +99,9 @@ class MaskPacker {
     Node& node = graph_->nodes[id];
     if (const auto* const op = settings_of<Elementwise>(node)) {
       Elementwise packed = *op;
-      if (pack_inputs(packed, runtime::layouts_of(node), node.reads))
+      if (pack_inputs(packed, runtime::layouts_of(node), node.reads)) {
         node.operation = make_op(std::move(packed));
+      }
     } else if (const auto* const fused = settings_of<FusedMatmul>(node)) {
       FusedMatmul packed = *fused;
       auto* const epilogue = std::get_if<Elementwise>(&packed.epilogue);
@@ -121,8 +122,9 @@ class MaskPacker {
     bool changed = false;
     for (int input = 0; input < std::ssize(reads); ++input) {
       Operand& read = reads[input];
-      if (read.layout.element_count() <= kLeastElements || !graph::fills_buffer(*graph_, read))
+      if (read.layout.element_count() <= kLeastElements || !graph::fills_buffer(*graph_, read)) {
         continue;
+      }
       const std::optional<Predicate> predicate = Predicate::of(op.expression, input);
       if (!predicate) continue;
       const std::vector<IndexMap> maps = op.maps(signature);

@@ -64,8 +64,9 @@ std::optional<std::int64_t> rows_of_chunk(const Layout& logits,
                                           std::span<const Consumer> consumers) {
   std::size_t bytes_of_terms = 0;
   for (const Consumer& consumer : consumers) {
-    if (consumer.kind != Consumer::Kind::by_rows)
+    if (consumer.kind != Consumer::Kind::by_rows) {
       bytes_of_terms += consumer.result.layout.extent_bytes();
+    }
   }
   const std::int64_t all = logits.shape[0];
   std::optional<std::int64_t> best;

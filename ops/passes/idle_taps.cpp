@@ -16,8 +16,10 @@ namespace reprise::ops {
 void trim_filter(ir::Graph& graph, OpId at, const Rewriting& rewriting) {
   const ir::Op& op = graph.op(at);
   const auto* const whole = settings_of<Convolution>(op);
-  if (whole == nullptr || whole->computed == Role::filter || !graph.definition(op.outputs[0].value))
+  if (whole == nullptr || whole->computed == Role::filter ||
+      !graph.definition(op.outputs[0].value)) {
     return;
+  }
   const auto view_of = [&](Role role) {
     return role == whole->computed ? op.outputs[0] : op.inputs[whole->input_of(role)];
   };

@@ -91,8 +91,9 @@ void stack_rows(ir::Graph& graph, const Rewriting& rewriting) {
   for (const auto& [key, group] : groups) {
     for (std::span rest(group); rest.size() >= kLeastMatmuls;) {
       const std::span run = rest.first(std::min(rest.size(), kMostMatmuls));
-      if (const std::optional<OpId> place = common_place(graph, run))
+      if (const std::optional<OpId> place = common_place(graph, run)) {
         stack(graph, run, *place, rewriting);
+      }
       rest = rest.subspan(run.size());
     }
   }

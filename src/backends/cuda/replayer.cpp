@@ -153,8 +153,9 @@ class GraphReplayer final : public backend::Replayer {
     }
     const Graph graph = capture.finish();
     const RelaxedCapture relaxed;
-    for (std::size_t index = 0; index < tasks.size(); ++index)
+    for (std::size_t index = 0; index < tasks.size(); ++index) {
       adjust(graph, tasks[index], added[index]);
+    }
     return std::make_unique<GraphReplay>(graph,
                                          std::ranges::any_of(tasks, &backend::Task::is_urgent));
   }

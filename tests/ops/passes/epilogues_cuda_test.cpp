@@ -61,6 +61,7 @@ void expect_as_unfused(const Device& device, const graph::Node& node) {
   const FusedMatmul& op = *ops::settings_of<FusedMatmul>(node);
   const runtime::Signature signature = runtime::layouts_of(node);
   std::vector<Tensor> operands;
+  operands.reserve(signature.inputs.size());
   for (unsigned input = 0; input < signature.inputs.size(); ++input) {
     operands.push_back(
         operand_of(device, signature.inputs[input], input < op.matmul_inputs(), input));
