@@ -36,6 +36,15 @@ bool starts_buffer(const Graph& graph, const Uses& uses, NodeId id, const Operan
          (readers.empty() || readers.front() > id);
 }
 
+// A node may read one operand in two ways, as a matmul and its epilogue do.
+bool may_overwrite_all(const Node& node, BufferId buffer, std::size_t write) {
+  for (std::size_t read = 0; read < node.reads.size(); ++read) {
+    if (node.reads[read].buffer == buffer && !node.operation->may_overwrite(read, write))
+      return false;
+  }
+  return true;
+}
+
 // The buffer of a read that a write of node `id` can take over, if there is one.
 std::optional<BufferId> donor_for(const Graph& graph, const Uses& uses, NodeId id,
                                   std::size_t write, std::span<const BufferId> taken) {
@@ -48,7 +57,7 @@ std::optional<BufferId> donor_for(const Graph& graph, const Uses& uses, NodeId i
     if (operand.layout == result.layout && operand.offset_bytes == result.offset_bytes &&
         graph.buffers[operand.buffer].bytes == bytes &&
         std::ranges::count(taken, operand.buffer) == 0 && is_last_use(graph, uses, id, operand) &&
-        node.operation->may_overwrite(read, write)) {
+        may_overwrite_all(node, operand.buffer, write)) {
       return operand.buffer;
     }
   }

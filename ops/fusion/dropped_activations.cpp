@@ -143,6 +143,7 @@ class Dropper {
       }
       if (!loop) loop = Loop::of(node);
       if (!loop) return;
+      if (loop->expression.outputs[output].kind != Expression::Output::Kind::each) continue;
       std::vector kept(loop->writes.size(), false);
       kept[output] = true;
       std::optional<Offer> best;

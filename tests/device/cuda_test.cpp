@@ -373,5 +373,32 @@ TEST_F(Cuda, EachStreamHasItsOwnRandomSequenceThatTheSeedStartsAgain) {
   EXPECT_EQ(draw(Device::open("cuda", {.seed = 5}).compute_stream()), first);
 }
 
+TEST_F(Cuda, SmallFillsKeepTheirOrderInAReplayWhoseTasksWaitForEachOtherByThemselves) {
+  const Device device = Device::open("cuda");
+  const DeviceScope scope(device.id());
+  const Reservation memory = device.reserve(1000);
+  cudaEvent_t made = nullptr;
+  ok(cudaEventCreateWithFlags(&made, cudaEventDisableTiming));
+  const cuda::Owned<cudaEvent_t, cudaEventDestroy> filled(made);
+  std::vector<backend::Task> tasks(3);
+  for (std::uint32_t i = 0; i < tasks.size(); ++i) {
+    tasks[i].is_urgent = i == 2;
+    if (i > 0) tasks[i].predecessors = {i - 1};
+    tasks[i].enqueue = [&, i](backend::Stream& own) {
+      cudaStream_t stream = cuda::as_cuda(own).native();
+      if (i == 2) ok(cudaStreamWaitEvent(stream, filled.get()));
+      ok(cudaMemsetAsync(memory.data(), static_cast<int>(i) + 1, 999 - 333 * std::size_t{i},
+                         stream));
+      if (i == 0) ok(cudaEventRecord(filled.get(), stream));
+    };
+  }
+  const auto replay = device.impl().replayer().build(std::move(tasks), nullptr);
+  replay->launch(*device.compute_stream().impl());
+  device.wait();
+  std::array<unsigned char, 999> bytes{};
+  ok(cudaMemcpy(bytes.data(), memory.data(), bytes.size(), cudaMemcpyDeviceToHost));
+  for (std::size_t i = 0; i < bytes.size(); ++i) ASSERT_EQ(bytes.at(i), 3 - i / 333) << i;
+}
+
 }  // namespace
 }  // namespace reprise::test

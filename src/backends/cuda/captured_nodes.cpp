@@ -1,7 +1,6 @@
 #include "backends/cuda/captured_nodes.h"
 
 #include <cstddef>
-#include <set>
 
 #include "backends/cuda/check.h"
 
@@ -39,15 +38,14 @@ Nodes dependents(cudaGraphNode_t node) {
   return neighbours(node, cudaGraphNodeGetDependentNodes, "cudaGraphNodeGetDependentNodes");
 }
 
-Nodes nodes_between(const Nodes& before, Nodes after) {
-  std::set seen(before.begin(), before.end());
+Nodes new_nodes(Nodes tails, std::set<cudaGraphNode_t>& known) {
   Nodes added;
-  while (!after.empty()) {
-    auto* const node = after.back();
-    after.pop_back();
-    if (!seen.insert(node).second) continue;
+  while (!tails.empty()) {
+    auto* const node = tails.back();
+    tails.pop_back();
+    if (!known.insert(node).second) continue;
     added.push_back(node);
-    for (auto* const earlier : dependencies(node)) after.push_back(earlier);
+    for (auto* const earlier : dependencies(node)) tails.push_back(earlier);
   }
   return added;
 }

@@ -2,6 +2,7 @@
 
 #include <cuda_runtime_api.h>
 
+#include <set>
 #include <vector>
 
 namespace reprise::cuda {
@@ -14,7 +15,8 @@ using Nodes = std::vector<cudaGraphNode_t>;
 [[nodiscard]] Nodes dependencies(cudaGraphNode_t node);
 [[nodiscard]] Nodes dependents(cudaGraphNode_t node);
 
-/// Those that a capture has added while its tails went from `before` to `after`.
-[[nodiscard]] Nodes nodes_between(const Nodes& before, Nodes after);
+/// Those of `tails` and their ancestors that are not `known`, which they then join. The search ends
+/// at a known one.
+[[nodiscard]] Nodes new_nodes(Nodes tails, std::set<cudaGraphNode_t>& known);
 
 }  // namespace reprise::cuda

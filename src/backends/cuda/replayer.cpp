@@ -6,6 +6,7 @@
 #include <map>
 #include <mutex>
 #include <optional>
+#include <set>
 #include <utility>
 
 #include "backends/cuda/captured_nodes.h"
@@ -89,12 +90,12 @@ cudaGraphNodeType type_of(cudaGraphNode_t node) {
 }
 
 // What can be done to the nodes of `task` only once their capture has ended.
-void adjust(const Graph& graph, const backend::Task& task, const Nodes& nodes) {
+void adjust(const Graph& graph, const backend::Task& task, const Nodes& nodes, bool may_replace) {
   cudaKernelNodeAttrValue urgent{};
   check(cudaDeviceGetStreamPriorityRange(nullptr, &urgent.priority),
         "cudaDeviceGetStreamPriorityRange");
   for (cudaGraphNode_t node : nodes) {
-    if (!task.is_traced && type_of(node) == cudaGraphNodeTypeMemset) {
+    if (may_replace && !task.is_traced && type_of(node) == cudaGraphNodeTypeMemset) {
       node = as_kernel_if_small_fill(graph.get(), node);
     }
     if (task.is_urgent && type_of(node) == cudaGraphNodeTypeKernel) {
@@ -136,6 +137,8 @@ class GraphReplayer final : public backend::Replayer {
     Capture capture(native(*stream_));
     const Nodes roots = start == nullptr ? Nodes{} : capture.add_event({}, *start);
     std::vector<Nodes> tails;
+    // Work may also wait for that of other tasks by itself, as NCCL's does.
+    std::set<cudaGraphNode_t> known;
     std::vector<Nodes> added;
     // Events that hang unordered off the work are recorded late and read erratically, so each lane
     // chains its own.
@@ -143,8 +146,8 @@ class GraphReplayer final : public backend::Replayer {
     for (const backend::Task& task : tasks) {
       Nodes after = task.predecessors.empty() ? roots : Nodes{};
       for (const std::uint32_t predecessor : task.predecessors) append(after, tails[predecessor]);
-      tails.push_back(capture.add(after, [&] { task.enqueue(*stream_); }));
-      added.push_back(nodes_between(after, tails.back()));
+      tails.push_back(capture.add(std::move(after), [&] { task.enqueue(*stream_); }));
+      added.push_back(new_nodes(tails.back(), known));
       if (task.end != nullptr) {
         Nodes& last_event = last_events[task.lane];
         append(last_event, tails.back());
@@ -153,8 +156,13 @@ class GraphReplayer final : public backend::Replayer {
     }
     const Graph graph = capture.finish();
     const RelaxedCapture relaxed;
+    // No node can be taken out of a graph that allocates or frees.
+    const bool may_replace = std::ranges::none_of(known, [](cudaGraphNode_t node) {
+      return type_of(node) == cudaGraphNodeTypeMemAlloc ||
+             type_of(node) == cudaGraphNodeTypeMemFree;
+    });
     for (std::size_t index = 0; index < tasks.size(); ++index) {
-      adjust(graph, tasks[index], added[index]);
+      adjust(graph, tasks[index], added[index], may_replace);
     }
     return std::make_unique<GraphReplay>(graph,
                                          std::ranges::any_of(tasks, &backend::Task::is_urgent));

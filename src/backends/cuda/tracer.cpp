@@ -7,6 +7,7 @@
 #include <atomic>
 #include <cstdlib>
 #include <mutex>
+#include <set>
 #include <unordered_map>
 #include <utility>
 
@@ -170,10 +171,11 @@ class CuptiTracer final : public backend::Tracer {
   [[nodiscard]] std::vector<std::uint32_t> capture(backend::Stream& stream,
                                                    const std::function<void()>& enqueue) override {
     const Nodes before = capture_tails(native(stream));
+    std::set known(before.begin(), before.end());
     enqueue();
     std::vector<std::uint32_t> added;
     attempt([&] {
-      for (auto* const node : nodes_between(before, capture_tails(native(stream)))) {
+      for (auto* const node : new_nodes(capture_tails(native(stream)), known)) {
         std::uint64_t id = 0;
         check(cupti().graph_node_id(node, &id), "cuptiGetGraphNodeId");
         added.push_back(number_within_graph(id));

@@ -109,6 +109,24 @@ TEST_P(GpuEpilogues, AReplayGivesWhatEagerWorkDoes) {
 INSTANTIATE_TEST_SUITE_P(Each, GpuEpilogues, testing::ValuesIn(fused_networks()),
                          [](const auto& run) { return run.param.name; });
 
+TEST(PlannedEpilogues, NeverOverwriteWhatTheirMatmulReads) {
+  const Device device = planning_with_tf32();
+  for (const auto& [rows, dtype] : {std::pair{8192, DType::bfloat16}, {512, DType::float32}}) {
+    const Program step = device.record([](std::span<const Tensor> in) {
+      const Tensor hidden = softmax(in[0]);
+      return std::vector{softmax(linear(hidden + gelu(linear(hidden, in[1])), in[1]))};
+    });
+    const std::vector operands{device.empty({rows, 512}, {.dtype = dtype}),
+                               device.empty({512, 512}, {.dtype = dtype})};
+    const graph::Plan plan = *step.impl().plan(operands);
+    ASSERT_EQ(count(plan, FusedMatmul::kKind), 1);
+    for (const graph::Node& node : plan.graph.nodes) {
+      if (ops::settings_of<FusedMatmul>(node) == nullptr) continue;
+      EXPECT_NE(node.writes[0].buffer, node.reads[0].buffer);
+    }
+  }
+}
+
 using GpuStatistics = OnGpu;
 
 TEST_F(GpuStatistics, OfAMatmulKeepASmallVarianceBesideALargeMean) {

@@ -4,6 +4,7 @@
 
 #include <cmath>
 
+#include "ops/codegen/elementwise.h"
 #include "tests/ops/passes/plans.h"
 #include "tests/support/each_device.h"
 
@@ -46,6 +47,25 @@ TEST(DroppedActivations, AreMadeAgainByTheirGradientsNodesWithinTheirShareOfTheT
   EXPECT_LE(dropped.arena_bytes + (std::size_t{4} << 20U), kept.arena_bytes);
   EXPECT_EQ(dropped.graph.nodes.size(), kept.graph.nodes.size());
   EXPECT_LE(time_of(dropped), 1.02 * time_of(kept));
+}
+
+TEST(DroppedActivations, AreNotThoseOfWholeRows) {
+  const Network network{{{600000, 64}, {64, 64}}, [](Inputs in) {
+                          const Tensor x = linear(in[0], in[1]);
+                          const Tensor length = sqrt(sum(x * x, {.axes = {1}, .keep_axes = true}));
+                          Tensor y = x / maximum(length, 1e-6);
+                          for (int i = 0; i < 3; ++i) y = gelu(linear(y, in[1]));
+                          return sum(y);
+                        }};
+  const Device device = planning_device();
+  const std::vector operands{track_gradient(device.empty(network.shapes[0])),
+                             track_gradient(device.empty(network.shapes[1]))};
+  for (const auto plan = record(device, network).impl().plan(operands);
+       const graph::Node& node : plan->graph.nodes) {
+    const auto* const op = ops::settings_of<ops::Elementwise>(node);
+    if (op == nullptr || op->expression.reduces_rows()) continue;
+    EXPECT_FALSE(op->expression.has(ops::Expression::Output::Kind::per_row)) << node.label.name;
+  }
 }
 
 TEST_P(LowerPeaks, DroppingActivationsChangesNoBitAndNoDraw) {
