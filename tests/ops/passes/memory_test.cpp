@@ -50,18 +50,18 @@ TEST(DroppedActivations, AreMadeAgainByTheirGradientsNodesWithinTheirShareOfTheT
 }
 
 TEST(DroppedActivations, AreNotThoseOfWholeRows) {
-  const Network network{{{600000, 64}, {64, 64}}, [](Inputs in) {
-                          const Tensor x = linear(in[0], in[1]);
-                          const Tensor length = sqrt(sum(x * x, {.axes = {1}, .keep_axes = true}));
-                          Tensor y = x / maximum(length, 1e-6);
-                          for (int i = 0; i < 3; ++i) y = gelu(linear(y, in[1]));
-                          return sum(y);
-                        }};
   const Device device = planning_device();
-  const std::vector operands{track_gradient(device.empty(network.shapes[0])),
-                             track_gradient(device.empty(network.shapes[1]))};
-  for (const auto plan = record(device, network).impl().plan(operands);
-       const graph::Node& node : plan->graph.nodes) {
+  const Tensor x = device.empty({600000, 64});
+  const std::vector weights{track_gradient(device.empty({64, 64})),
+                            track_gradient(device.empty({64, 64}))};
+  const Program step = device.record([&] {
+    const Tensor hidden = matmul(x, weights[0]);
+    Tensor y = hidden / clamp(sqrt(sum(hidden * hidden, {.axes = {1}, .keep_axes = true})),
+                              Term(1e-6), std::nullopt);
+    for (int i = 0; i < 3; ++i) y = gelu(matmul(y, weights[1]));
+    return gradients(sum(y), weights);
+  });
+  for (const auto plan = step.impl().plan({}); const graph::Node& node : plan->graph.nodes) {
     const auto* const op = ops::settings_of<ops::Elementwise>(node);
     if (op == nullptr || op->expression.reduces_rows()) continue;
     EXPECT_FALSE(op->expression.has(ops::Expression::Output::Kind::per_row)) << node.label.name;
