@@ -103,14 +103,15 @@ bool FusedMatmul::may_pay(const Device& device, const Signature& signature) cons
   const std::size_t operands =
       signature.inputs.size() + signature.outputs.size() + std::size_t{2} * segments;
   if (p.m < 2 || operands > kMaxOperands) return false;
-  // The small tiles lose to the library once they are too many to run at once, and two long matmuls
-  // end sooner side by side.
+  // The small tiles lose to the library once they are too many to run at once. With a long inner
+  // axis they win alone, but leave no room for the nodes beside them.
   constexpr std::int64_t kMostSmallElements = std::int64_t{1} << 18U;
-  constexpr std::int64_t kLongestPair = 2048;
-  if (all.size() > 1 && p.k + all.back().k > kLongestPair) return false;
-  return (suits_small_tiles(device, all, segments) && p.m * p.n <= kMostSmallElements) ||
+  constexpr std::int64_t kLongestSmallInner = 1024;
+  const std::int64_t inner = p.k + (all.size() > 1 ? all.back().k : 0);
+  return (suits_small_tiles(device, all, segments) && p.m * p.n <= kMostSmallElements &&
+          inner <= kLongestSmallInner) ||
          (suits_hopper(device, all, segments) && p.m * p.n > kLeastElements &&
-          p.k <= kLongestInner);
+          inner <= kLongestInner);
 }
 
 Kernel FusedMatmul::unfused(const Device& device, const Signature& signature) const {

@@ -89,7 +89,7 @@ inline std::vector<FusedNetwork> fused_networks() {
        bottleneck({22, 264, 25, 27}, 72, kBfloat16),
        {"batch_norm_statistics", "column_sum", "bit"}},
       {"SmallAndOdd", perceptron(70, 515, 43, {}, plain), activation},
-      {"SmallInPacks", perceptron(36, 1028, 76, {}, plain), activation},
+      {"SmallInPacks", perceptron(36, 1020, 76, {}, plain), activation},
       {"SmallGate", gated(45, 28, 2, {}), {"silu"}},
       {"SmallCell", gated(33, 44, 4, {}), {"tanh"}},
       {"SmallRecurrence", recurrent(3, {}, 132), {"tanh"}},
