@@ -197,9 +197,11 @@ Tiling in_strips(const Operands& in, const Slabs& slabs, int processors) {
   }
   // Threads that would spill registers take half as many columns, which leaves each sum's order.
   constexpr int kMostRegisters = 64;
-  if (tiling.width == 8 && !in.expression->has(Expression::Output::Kind::bits) &&
-      tiling.width * (count_held_values(in, slabs) + table.row_runs * streamed / 2) >
-          kMostRegisters) {
+  const auto stored = std::ssize(in.expression->outputs) - in.expression->column_output_count();
+  const auto values =
+      count_held_values(in, slabs) + table.row_runs * (streamed + (sums ? 2 * stored : 0)) / 2;
+  if (tiling.width == 8 && tiling.width * values > kMostRegisters &&
+      !in.expression->has(Expression::Output::Kind::bits)) {
     tiling.width /= 2;
     if (streamed == 2) table.row_runs *= 2;
     table.strips = divide_up(2 * packs, table.lanes);
