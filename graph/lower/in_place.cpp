@@ -39,8 +39,9 @@ bool starts_buffer(const Graph& graph, const Uses& uses, NodeId id, const Operan
 // A node may read one operand in two ways, as a matmul and its epilogue do.
 bool may_overwrite_all(const Node& node, BufferId buffer, std::size_t write) {
   for (std::size_t read = 0; read < node.reads.size(); ++read) {
-    if (node.reads[read].buffer == buffer && !node.operation->may_overwrite(read, write))
+    if (node.reads[read].buffer == buffer && !node.operation->may_overwrite(read, write)) {
       return false;
+    }
   }
   return true;
 }
