@@ -32,25 +32,6 @@ Operand without_repeats(Operand operand) {
   return operand;
 }
 
-// What storing as `dtype` and loading again does to a value.
-std::optional<Function> narrowing_to(DType dtype) {
-  switch (dtype) {
-    case DType::bfloat16:
-      return Function::round_to_bfloat16;
-    case DType::float16:
-      return Function::round_to_float16;
-    case DType::int32:
-      return Function::wrap_to_int32;
-    case DType::uint8:
-      return Function::wrap_to_uint8;
-    case DType::float32:
-    case DType::int64:
-    case DType::boolean:
-      return std::nullopt;
-  }
-  refuse_dtype(dtype);
-}
-
 // Whether each of `operands` is apart from what `writer` writes, or else is those very elements.
 bool agree(const Loop& writer, std::span<const Operand> operands, bool may_be_per_row) {
   for (std::size_t output = 0; output < writer.writes.size(); ++output) {
@@ -217,6 +198,24 @@ class Builder {
 };
 
 }  // namespace
+
+std::optional<Function> narrowing_to(DType dtype) {
+  switch (dtype) {
+    case DType::bfloat16:
+      return Function::round_to_bfloat16;
+    case DType::float16:
+      return Function::round_to_float16;
+    case DType::int32:
+      return Function::wrap_to_int32;
+    case DType::uint8:
+      return Function::wrap_to_uint8;
+    case DType::float32:
+    case DType::int64:
+    case DType::boolean:
+      return std::nullopt;
+  }
+  refuse_dtype(dtype);
+}
 
 std::optional<Loop> Loop::of(const graph::Node& node) {
   const auto* const op = settings_of<Elementwise>(node);

@@ -9,6 +9,7 @@
 
 #include "graph/ir/uses.h"
 #include "ops/epilogue/fused_matmul.h"
+#include "ops/fusion/loop.h"
 #include "ops/fusion/passes.h"
 
 namespace reprise::ops {
@@ -66,10 +67,8 @@ struct Predicate {
       code.instructions.push_back(instruction);
       return static_cast<int>(code.instructions.size()) - 1;
     };
-    if (output.dtype != DType::float32) {
-      const Function rounding = output.dtype == DType::bfloat16 ? Function::round_to_bfloat16
-                                                                : Function::round_to_float16;
-      output.value = append({.function = rounding, .operands = {output.value}});
+    if (const std::optional<Function> rounding = narrowing_to(output.dtype)) {
+      output.value = append({.function = *rounding, .operands = {output.value}});
     }
     code.constants.push_back(number);
     Instruction compare{.function = *comparison, .operands = {output.value, output.value}};
