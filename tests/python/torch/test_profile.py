@@ -19,13 +19,44 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import reprise as rp
 import reprise.torch
-from reprise.torch import _padded_steps, _profiling
+from reprise.torch import _padded_steps, _profiling, _time_marks
 from reprise.torch._padding.ranges import end_of_range
 
 
+class Clock:
+    """Counts in ticks. A GPU's clock cannot be set, so there a tick is a millisecond of sleep.
+
+    On the CPU a pause only sets the clock forward, by so much that a busy machine's delays vanish.
+    """
+
+    def reset(self, device_name: str) -> None:
+        self.sleeps = device_name != "cpu"
+        self.tick_seconds = 0.001 if self.sleeps else 10.0
+        self.skipped_seconds = 0.0
+
+    def seconds(self) -> float:
+        return time.perf_counter() + self.skipped_seconds
+
+    def pause(self, ticks: float) -> None:
+        if self.sleeps:
+            time.sleep(ticks * self.tick_seconds)
+        else:
+            self.skipped_seconds += ticks * self.tick_seconds
+
+
+clock = Clock()
+
+
+@pytest.fixture
+def device_name(device_name: str, monkeypatch: Any) -> str:
+    clock.reset(device_name)
+    monkeypatch.setattr(_time_marks.HostClock, "mark", lambda _: clock.seconds())
+    return device_name
+
+
 @torch.library.custom_op("test_profile::nap", mutates_args=())
-def nap(x: Tensor, milliseconds_a_row: float) -> Tensor:
-    time.sleep(milliseconds_a_row * len(x) / 1000)
+def nap(x: Tensor, ticks_a_row: float) -> Tensor:
+    clock.pause(ticks_a_row * len(x))
     return x.clone()
 
 
@@ -35,7 +66,7 @@ nap.register_autograd(lambda _, gradient: (gradient, None))
 
 class SlowSgd(torch.optim.SGD):
     def step(self, closure: Any = None) -> Any:
-        time.sleep(0.015)
+        clock.pause(15)
         return super().step(closure)
 
 
@@ -58,10 +89,10 @@ def model(device_name: str, *more: nn.Module, **options: Any) -> Any:
     return compiled(layers.to(device_name), **options)
 
 
-def milliseconds(profile: rp.Profile, name: str = "") -> float:
+def ticks(profile: rp.Profile, name: str = "") -> float:
     """Of the nodes whose names start so."""
     nodes = [node for node in profile.nodes if node.name.startswith(name)]
-    return sum(node.time.alone.median for node in nodes) / 1000
+    return sum(node.time.alone.median for node in nodes) / 1e6 / clock.tick_seconds
 
 
 def node_of(profile: rp.Profile, name: str) -> rp.NodeProfile:
@@ -76,23 +107,23 @@ def profile_of(step: Callable[[int], object], count: int, **options: Any) -> rp.
     return session.report()
 
 
-def wall_milliseconds(step: Callable[[int], object], count: int, device_name: str) -> float:
+def wall_ticks(step: Callable[[int], object], count: int, device_name: str) -> float:
     """The least of three means, as other work on the machine only lengthens one."""
     wait = torch.cpu.synchronize if device_name == "cpu" else torch.cuda.synchronize
     means = []
     for _ in range(3):
         wait()
-        start = time.perf_counter()
+        start = clock.seconds()
         for number in range(count):
             step(number)
         wait()
-        means.append((time.perf_counter() - start) * 1000 / count)
+        means.append((clock.seconds() - start) / clock.tick_seconds / count)
     return min(means)
 
 
-def about(milliseconds: float) -> Any:
-    """A sleep ends late on a busy machine."""
-    return pytest.approx(1.1 * milliseconds, rel=0.15)
+def about(count: float) -> Any:
+    """A sleep ends late."""
+    return pytest.approx(1.1 * count, rel=0.15) if clock.sleeps else pytest.approx(count, rel=0.02)
 
 
 def test_nodes_have_module_paths_and_source_lines(device_name: str, tmp_path: Path) -> None:
@@ -136,30 +167,32 @@ def test_the_parts_of_a_step_add_up_to_its_wall_time(
     optimizer = SlowSgd(fast.parameters(), 0.1)
 
     def step(_: int) -> None:
-        time.sleep(0.025)
+        clock.pause(25)
         optimizer.zero_grad()
         nap(fast(x), 10.0).sum().backward()
         nn.utils.clip_grad_norm_(fast.parameters(), 1.0)
         optimizer.step()
 
-    wall = wall_milliseconds(step, 1, device_name)
+    wall = wall_ticks(step, 1, device_name)
     profile = profile_of(step, steps, every=every)
     assert profile.steps == steps
-    assert milliseconds(profile) == pytest.approx(wall, rel=0.1)
-    assert profile.step.as_run.median / 1000 == pytest.approx(milliseconds(profile), rel=1e-4)
+    assert ticks(profile) == pytest.approx(wall, rel=0.1)
+    step_ticks = profile.step.as_run.median / 1e6 / clock.tick_seconds
+    assert step_ticks == pytest.approx(ticks(profile), rel=1e-4)
     assert sum(node.time.as_run.median for node in profile.nodes) == pytest.approx(
         profile.step.as_run.median, rel=1e-4
     )
-    assert milliseconds(profile, "eager/test_profile::nap") == about(40)
-    assert milliseconds(profile, "host/before forward") == about(25)
-    assert milliseconds(profile, "2/test_profile::nap") == about(20)
-    assert milliseconds(profile, "optimizer/SlowSgd") == about(15)
+    assert ticks(profile, "eager/test_profile::nap") == about(40)
+    assert ticks(profile, "host/before forward") == about(25)
+    assert ticks(profile, "2/test_profile::nap") == about(20)
+    assert ticks(profile, "optimizer/SlowSgd") == about(15)
     longest = max(profile.nodes, key=lambda node: node.time.alone.median)
     assert longest.source == f"test_profile.py:{inspect.getsourcelines(step)[1] + 3}"
     assert {node.phase for node in profile.nodes if "norm" in node.op} == {rp.Phase.update}
 
 
 def test_work_that_the_host_does_not_wait_for_adds_up_too(gpu_name: str) -> None:
+    clock.reset(gpu_name)
     layers = nn.Sequential(nn.Linear(4096, 4096), nn.GELU(), nn.Linear(4096, 4096)).to(gpu_name)
     fast, x = compiled(layers), torch.randn(4096, 4096, device=gpu_name)
     optimizer = torch.optim.SGD(layers.parameters(), 1e-6)
@@ -169,10 +202,10 @@ def test_work_that_the_host_does_not_wait_for_adds_up_too(gpu_name: str) -> None
         (fast(x) @ x).mean().backward()
         optimizer.step()
 
-    wall = wall_milliseconds(step, 10, gpu_name)
+    wall = wall_ticks(step, 10, gpu_name)
     profile = profile_of(step, 20)
-    assert milliseconds(profile) == pytest.approx(wall, rel=0.1)
-    assert milliseconds(profile, "eager/aten::mm") > milliseconds(profile, "host/")
+    assert ticks(profile) == pytest.approx(wall, rel=0.1)
+    assert ticks(profile, "eager/aten::mm") > ticks(profile, "host/")
 
 
 def test_a_loader_that_stalls_now_and_then_counts_in_full(device_name: str) -> None:
@@ -180,12 +213,12 @@ def test_a_loader_that_stalls_now_and_then_counts_in_full(device_name: str) -> N
     optimizer = torch.optim.SGD(fast.parameters(), 0.1)
 
     def step(number: int) -> None:
-        time.sleep(0.2 * (number in (4, 5)))
+        clock.pause(200 * (number in (4, 5)))
         fast(x).sum().backward()
         optimizer.step()
 
     step(0)
-    assert milliseconds(profile_of(step, 10), "host/before forward") == about(40)
+    assert ticks(profile_of(step, 10), "host/before forward") == about(40)
 
 
 @pytest.mark.parametrize("in_closure", [False, True])
@@ -209,8 +242,8 @@ def test_accumulation_counts_each_graph_as_often_as_it_ran(
     assert node_of(profile, "0.up/linear").flops == 3 * once.flops > 0
     assert node_of(profile, "0.up/linear").time.alone.calls == 12
     assert node_of(profile, "eager/aten::sum").time.alone.calls == 12
-    assert milliseconds(profile, "2/test_profile::nap") == about(30)
-    assert milliseconds(profile, "optimizer/") == about(15)
+    assert ticks(profile, "2/test_profile::nap") == about(30)
+    assert ticks(profile, "optimizer/") == about(15)
 
 
 def test_lengths_give_one_report_weighted_by_calls(device_name: str) -> None:
@@ -222,14 +255,14 @@ def test_lengths_give_one_report_weighted_by_calls(device_name: str) -> None:
         nap(fast(batches[number]), 10.0).sum().backward()
         optimizer.step()
 
-    wall = wall_milliseconds(step, len(batches), device_name)
+    wall = wall_ticks(step, len(batches), device_name)
     of_two_rows = node_of(profile_of(step, 1), "0.up/linear")
     profile = profile_of(step, len(batches))
     assert node_of(profile, "0.up/linear").flops == pytest.approx(2 * of_two_rows.flops)
     assert sum(node.name.startswith("0.up/linear#") for node in profile.nodes) == 0
-    assert milliseconds(profile, "2/test_profile::nap") == about(20)
-    assert milliseconds(profile, "eager/test_profile::nap") == about(40)
-    assert milliseconds(profile) == pytest.approx(wall, rel=0.1)
+    assert ticks(profile, "2/test_profile::nap") == about(20)
+    assert ticks(profile, "eager/test_profile::nap") == about(40)
+    assert ticks(profile) == pytest.approx(wall, rel=0.1)
 
 
 def test_plans_that_were_dropped_still_count(device_name: str, monkeypatch: Any) -> None:
@@ -308,14 +341,14 @@ def test_a_profile_changes_neither_results_nor_what_is_compiled(
 
         evaluate = compiled(layers)
         fast = compiled(learn, fullgraph=False)
-        wall_milliseconds(step, 1, device_name)
+        wall_ticks(step, 1, device_name)
         graphs = counters["stats"]["unique_graphs"]
         if profiled:
             profile = profile_of(step, 6)
             assert profile.steps == 6
             assert {node.op for node in profile.nodes} >= {"matmul", "aten::atan", "aten::sum"}
         else:
-            wall_milliseconds(step, 2, device_name)
+            wall_ticks(step, 2, device_name)
         assert counters["stats"]["unique_graphs"] == graphs
         return list(layers.parameters())
 
@@ -389,7 +422,7 @@ def test_a_report_inside_the_block_is_no_part_of_it(device_name: str) -> None:
             fast(x)
             assert session.report().steps == count
     profile = session.report()
-    assert milliseconds(profile) == about(40)
+    assert ticks(profile) == about(40)
     assert node_of(profile, "exp").kernels or any("kernels" in n.lower() for n in profile.notes)
 
 
