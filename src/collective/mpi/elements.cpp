@@ -35,6 +35,13 @@ MPI_Op own_operation() {
   return operation;
 }
 
+template <class T>
+MPI_Op own_operation(Combination how) {
+  if (how == Combination::sum) return own_operation<T, Combination::sum>();
+  return how == Combination::max ? own_operation<T, Combination::max>()
+                                 : own_operation<T, Combination::min>();
+}
+
 }  // namespace
 
 MPI_Datatype type_of(DType dtype) {
@@ -50,12 +57,9 @@ MPI_Op operation_of(const Pattern& pattern) {
     if (how == Combination::sum) return MPI_SUM;
     return how == Combination::max ? MPI_MAX : MPI_MIN;
   }
-  if (how == Combination::sum && pattern.dtype == DType::float32) return MPI_SUM;
-  return with_floating_type(pattern.dtype, [how]<class T>(T /*element*/) {
-    if (how == Combination::sum) return own_operation<T, Combination::sum>();
-    return how == Combination::max ? own_operation<T, Combination::max>()
-                                   : own_operation<T, Combination::min>();
-  });
+  if (pattern.dtype == DType::bfloat16) return own_operation<BFloat16>(how);
+  if (pattern.dtype == DType::float16) return own_operation<Float16>(how);
+  return how == Combination::sum ? MPI_SUM : own_operation<float>(how);
 }
 
 }  // namespace reprise::collective::mpi
