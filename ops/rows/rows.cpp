@@ -10,6 +10,7 @@
 #include "ops/base/precision.h"
 #include "ops/formula/copy.h"
 #include "ops/reduce/tabular.h"
+#include "ops/view/pieces.h"
 #include "reprise/ops/reductions.h"
 #include "tensor/history.h"
 #include "tensor/storage.h"
@@ -18,10 +19,6 @@
 namespace reprise {
 namespace ops {
 namespace {
-
-int axis_of(const Call& call, const Tensor& x, int axis) {
-  return call.guard([&] { return resolve_axis(axis, x.shape()); });
-}
 
 // Issues `op` from `inputs` to the gradient of the one operand that `back` is about.
 template <class Settings>
@@ -97,7 +94,7 @@ Tensor softmax_slope(const Call& call, const Softmax& op, const Tensor& y, const
 
 Tensor normalize(const Call& call, const Tensor& x, int axis, bool logarithm) {
   require_floating(call, x);
-  const Softmax op{.axis = axis_of(call, x, axis), .logarithm = logarithm};
+  const Softmax op{.axis = axis_of(call, x.shape(), axis), .logarithm = logarithm};
   const auto rule = [op](const Backward& back) {
     const Tensor& g = back.output_gradients[0];
     return std::vector{softmax_slope(Call("gradient", {g}, back.where), op, back.outputs[0], g,
@@ -187,7 +184,7 @@ Tensor softmax_gradient(const Tensor& result, const Tensor& result_gradient, int
     call.reject(fmt::format("the gradient of {} cannot be {}", to_string(result.shape()),
                             to_string(result_gradient.shape())));
   }
-  return ops::softmax_slope(call, {.axis = ops::axis_of(call, result, axis)}, result,
+  return ops::softmax_slope(call, {.axis = ops::axis_of(call, result.shape(), axis)}, result,
                             result_gradient, result.dtype());
 }
 
@@ -197,7 +194,7 @@ Tensor log_softmax(const Tensor& x, int axis, SourceLine where) {
 
 Tensor cumsum(const Tensor& x, int axis, SourceLine where) {
   const ops::Call call("cumsum", {x}, where);
-  const ops::CumulativeSum op{.axis = ops::axis_of(call, x, axis)};
+  const ops::CumulativeSum op{.axis = ops::axis_of(call, x.shape(), axis)};
   const Tensor input =
       is_floating(x.dtype()) || x.dtype() == DType::int64 ? x : ops::copy(call, x, DType::int64);
   return call.apply(ops::make_op(op), {&input, 1},
@@ -207,7 +204,7 @@ Tensor cumsum(const Tensor& x, int axis, SourceLine where) {
 
 TopK top_k(const Tensor& x, std::int64_t k, int axis, SourceLine where) {
   const ops::Call call("top_k", {x}, where);
-  const int along = ops::axis_of(call, x, axis);
+  const int along = ops::axis_of(call, x.shape(), axis);
   Shape shape = x.shape();
   const auto row = [&] { return fmt::format("axis {} of {}", along, to_string(x.shape())); };
   if (k < 0 || k > shape[along]) {
