@@ -132,6 +132,24 @@ const FunctionTraits& traits_of(Function function) {
   return kTraits[static_cast<std::size_t>(function)];
 }
 
+std::optional<Function> narrowing_to(DType dtype) {
+  switch (dtype) {
+    case DType::bfloat16:
+      return Function::round_to_bfloat16;
+    case DType::float16:
+      return Function::round_to_float16;
+    case DType::int32:
+      return Function::wrap_to_int32;
+    case DType::uint8:
+      return Function::wrap_to_uint8;
+    case DType::float32:
+    case DType::int64:
+    case DType::boolean:
+      return std::nullopt;
+  }
+  refuse_dtype(dtype);
+}
+
 std::span<const int> Instruction::arguments() const {
   if (kind == Kind::apply) return std::span(operands).first(traits_of(function).arity);
   return std::span(operands).first(kind == Kind::row_sum || kind == Kind::row_max ? 1 : 0);

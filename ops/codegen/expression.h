@@ -7,6 +7,7 @@
 #include <compare>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string_view>
 #include <vector>
@@ -109,6 +110,9 @@ struct FunctionTraits {
 };
 
 [[nodiscard]] const FunctionTraits& traits_of(Function function);
+
+/// What storing as `dtype` and loading again does to a value.
+[[nodiscard]] std::optional<Function> narrowing_to(DType dtype);
 
 /// A number of either domain. Generated kernels take these as they lie in memory.
 struct Constant {

@@ -199,24 +199,6 @@ class Builder {
 
 }  // namespace
 
-std::optional<Function> narrowing_to(DType dtype) {
-  switch (dtype) {
-    case DType::bfloat16:
-      return Function::round_to_bfloat16;
-    case DType::float16:
-      return Function::round_to_float16;
-    case DType::int32:
-      return Function::wrap_to_int32;
-    case DType::uint8:
-      return Function::wrap_to_uint8;
-    case DType::float32:
-    case DType::int64:
-    case DType::boolean:
-      return std::nullopt;
-  }
-  refuse_dtype(dtype);
-}
-
 std::optional<Loop> Loop::of(const graph::Node& node) {
   const auto* const op = settings_of<Elementwise>(node);
   if (op == nullptr || op->expression.has(Kind::position)) return std::nullopt;

@@ -45,9 +45,6 @@ struct Loop {
   [[nodiscard]] Loop from_other_outputs(std::size_t output) const;
 };
 
-/// What storing as `dtype` and loading again does to a value.
-[[nodiscard]] std::optional<Function> narrowing_to(DType dtype);
-
 /// One loop with the effect of `first` and then `second`, which have one shape. There is none if an
 /// element of one needs another element of the other. What both compute is computed once.
 [[nodiscard]] std::optional<Loop> joined(const Loop& first, const Loop& second);
