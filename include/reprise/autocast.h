@@ -10,7 +10,7 @@ namespace REPRISE_API reprise {
 /// Mixed precision for the ops that this thread issues while it lives, by PyTorch's policy. Matrix
 /// matmuls, convolutions and attention cast their operands to a 16-bit dtype. Sums, softmax,
 /// exponentials, logarithms, powers, resizing, and layer and group norm give float32. Other ops
-/// keep their operands' dtypes. Weights stay float32, and so do their gradients.
+/// keep their operands' dtypes. Weights keep theirs too, and so do their gradients.
 class Autocast {
  public:
   /// `dtype` is bfloat16 or float16. Float32 switches an outer policy off.

@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "ops/base/operands.h"
+#include "ops/base/precision.h"
 #include "reprise/ops/views.h"
 
 namespace reprise::ops::norm {
@@ -57,7 +58,7 @@ void check_parameter(const Call& call, std::string_view name, const Tensor& para
     call.reject(fmt::format("for {} the {} must be {}, not {}", to_string(x.shape()), name,
                             to_string(shape), to_string(parameter.shape())));
   }
-  if (parameter.dtype() != DType::float32 && parameter.dtype() != x.dtype()) {
+  if (widened(parameter.dtype()) != DType::float32 && parameter.dtype() != x.dtype()) {
     call.reject(fmt::format("the {} must be float32 or of the operand's dtype, {}, not {}", name,
                             to_string(x.dtype()), to_string(parameter.dtype())));
   }

@@ -47,6 +47,7 @@ struct Affine {
                               SourceLine where);
 
 /// Rejects a `parameter` that is defined, unless it has `shape`, and float32 or the dtype of `x`.
+/// Under autocast, which decides the dtype of `x`, any floating one serves.
 void check_parameter(const Call& call, std::string_view name, const Tensor& parameter,
                      const Tensor& x, const Shape& shape);
 
