@@ -15,6 +15,7 @@ nanobind_add_module(reprise_python STABLE_ABI NB_SUPPRESS_WARNINGS NB_DOMAIN rep
   src/interpreter.cpp
   src/module.cpp
   src/ops.cpp
+  src/optimizers.cpp
   src/profile.cpp
   src/program.cpp
   src/signals.cpp

@@ -5,6 +5,8 @@
 // use a few megabytes of host memory beside the file's header, however large the tensors are. Any
 // thread may call them: other threads' steps on the tensors' devices wait meanwhile, so a save
 // holds the state of one step, and no step sees half a load.
+//
+// A path to load that ends in ".index.json" is the index of several files, as Hugging Face writes.
 
 #include <filesystem>
 #include <functional>
@@ -36,6 +38,9 @@ struct LoadOptions {
 
 /// Writes `tensors`, of any strides and devices, in row-major order. On return the file is on the
 /// disk, and a failure or a crash before then leaves the old file whole. Throws `FileError`.
+///
+/// If they have an optimizer's sharded state, every rank must call this. Rank 0 alone writes: all
+/// of that state, and its own other tensors. If it fails, the others throw `CommunicationError`.
 void save_checkpoint(const std::filesystem::path& path, const NamedTensors& tensors,
                      const SaveOptions& options = {}, SourceLine where = SourceLine::current());
 

@@ -16,16 +16,24 @@ namespace REPRISE_API reprise {
 /// under `name`. Make it before recording.
 [[nodiscard]] Tensor parameter(const Device& device, std::string_view name, const Shape& shape,
                                SourceLine where = SourceLine::current());
+/// Likewise in any floating dtype.
+[[nodiscard]] Tensor parameter(const Device& device, std::string_view name, const Shape& shape,
+                               DType dtype, SourceLine where = SourceLine::current());
 
 /// A place in a model's tree of named tensors, where layers register theirs. Names are joined with
 /// dots, as in PyTorch: "blocks.3.up.weight". This is a handle: copies and children share one tree.
 /// Build it before recording. A name that is taken throws `InvalidArgument`.
 class Module {
  public:
-  /// The root of a new tree.
-  Module(Device device);
+  /// The root of a new tree. `dtype` is floating.
+  Module(Device device, DType dtype = DType::float32);
 
   [[nodiscard]] const Device& device() const;
+  /// That of the parameters that this handle and its children make.
+  [[nodiscard]] DType dtype() const noexcept { return dtype_; }
+
+  /// The same place, for making parameters of another dtype.
+  [[nodiscard]] Module with_dtype(DType dtype) const;
 
   /// The place `name` below this one.
   [[nodiscard]] Module child(std::string_view name) const;
@@ -56,6 +64,7 @@ class Module {
 
   std::shared_ptr<Tree> tree_;
   std::string prefix_;  // Empty at the root, and else ends in a dot.
+  DType dtype_;
 };
 
 }  // namespace reprise

@@ -1,9 +1,10 @@
 #pragma once
 
-// Optimizers with PyTorch's update rules and defaults, for float32 parameters of one device. All
-// that changes between steps lives on the device and is decided there, so a recorded `step` stays
-// right in every replay and never waits. Make an optimizer before recording, and use it from one
-// thread at a time.
+// Optimizers with PyTorch's update rules and defaults, for floating parameters of one device. Their
+// state is float32, and a 16-bit parameter is updated as a float32 master weight would be. All that
+// changes between steps lives on the device and is decided there, so a recorded `step` stays right
+// in every replay and never waits. Make an optimizer before recording, and use it from one thread
+// at a time.
 //
 //   AdamW optimizer({{.parameters = matrices}, {.parameters = biases, .weight_decay = 0}},
 //                   {.rate = 6e-4},
@@ -17,6 +18,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "reprise/communicator.h"
@@ -72,6 +74,9 @@ struct DataParallel {
   /// What gradients travel and are summed in: float32, or bfloat16 for half the bytes.
   DType dtype = DType::float32;
   std::size_t bucket_bytes = AllReduceOptions().bucket_bytes;
+  /// Each rank keeps and updates only its share of the optimizer's state. Every rank must then call
+  /// `save_checkpoint` for that state.
+  bool shard = false;
 };
 
 /// What any optimizer can do around its rule. Gradients are averaged, unscaled and then clipped.
@@ -94,7 +99,7 @@ struct ParameterGroup {
   std::optional<double> weight_decay;
 };
 
-/// An `Sgd` or an `AdamW`. This is a handle: copies refer to the same optimizer.
+/// An `Sgd`, an `AdamW` or a `CustomOptimizer`. This is a handle: copies refer to the same one.
 class Optimizer {
  public:
   /// Those of all groups, in order.
@@ -105,9 +110,10 @@ class Optimizer {
   [[nodiscard]] Tensor scale_loss(const Tensor& loss,
                                   SourceLine where = SourceLine::current()) const;
 
-  /// Updates the parameters in place from one gradient for each, in the update phase. The gradients
-  /// are only read. From a bad index or label on the device, or on any rank, until its
-  /// `IndexOutOfRange` is thrown, it changes no parameter and none of its state.
+  /// Updates the parameters in place from one gradient for each, in the update phase. A gradient
+  /// has its parameter's dtype or float32, and is only read. From a bad index or label on the
+  /// device, or on any rank, until its `IndexOutOfRange` is thrown, it changes no parameter and
+  /// none of its state.
   ///
   /// It throws `InvalidState`, also in a replay, if one of its parameters is frozen, or if its
   /// model has one that was unfrozen or added since it was made and that no optimizer has.
@@ -131,7 +137,8 @@ class Optimizer {
   /// The live tensors of all that it remembers, without the parameters. Writing saved values into
   /// those of an optimizer with the same options resumes a run bit for bit. Names are like
   /// "optimizer.step_count", "optimizer.rate.0" for group 0, and "optimizer.mean.NAME" for the
-  /// parameter called NAME, or "optimizer.mean[3]" if parameter 3 shares its name with another.
+  /// parameter called NAME, or "optimizer.mean[3]" if parameter 3 shares its name with another. Of
+  /// sharded state they are this rank's part, which a checkpoint knows them for.
   ///
   /// While the process has a different optimizer too, there is also an empty "optimizer.tag@...",
   /// by which a checkpoint finds all of this state in a union with the other's.
@@ -179,6 +186,50 @@ class AdamW : public Optimizer {
                  const StepOptions& step_options = {}, SourceLine where = SourceLine::current());
   explicit AdamW(const std::vector<ParameterGroup>& groups, const AdamWOptions& options = {},
                  const StepOptions& step_options = {}, SourceLine where = SourceLine::current());
+};
+
+/// What a rule is given for one parameter. Its tensors are float32 copies without history.
+struct Update {
+  Tensor parameter;
+  /// Averaged, unscaled and clipped.
+  Tensor gradient;
+  /// Each has the parameter's shape, and starts at zero.
+  NamedTensors state;
+  /// A scalar: the group's learning rate, times the schedule's factor.
+  Tensor rate;
+  /// A scalar that is 1 in the first update.
+  Tensor step;
+  /// The group's. Applying it is up to the rule.
+  double weight_decay = 0;
+};
+
+/// The new values of a parameter and of each of its states.
+struct UpdateResult {
+  Tensor parameter;
+  NamedTensors state;
+};
+
+struct CustomRule {
+  /// Issues ops, with no autocast. It runs for each parameter at each eager or recorded `step`, and
+  /// its results are dropped where the update is skipped.
+  std::function<UpdateResult(const Update&)> update;
+  /// The names of up to eight states.
+  std::vector<std::string> state;
+  double rate = 1e-3;
+  double weight_decay = 0;
+  /// Whether each element's update needs no other element. Sharding may then give the rule any run
+  /// of a parameter's elements, as one axis, and so shares the state out evenly.
+  bool elementwise = false;
+};
+
+/// An optimizer with an update rule of your own. If the rule throws, the parameters and their
+/// states stay as they were.
+class CustomOptimizer : public Optimizer {
+ public:
+  CustomOptimizer(std::vector<Tensor> parameters, const CustomRule& rule,
+                  const StepOptions& step_options = {}, SourceLine where = SourceLine::current());
+  CustomOptimizer(const std::vector<ParameterGroup>& groups, const CustomRule& rule,
+                  const StepOptions& step_options = {}, SourceLine where = SourceLine::current());
 };
 
 /// The 2-norm of all elements of floating `tensors`, at least one, as a float32 scalar from one

@@ -65,24 +65,26 @@ class AdamWState final : public OptimizerState {
     return {.decay = stored[0], .step_size = stored[1], .deviation_correction = stored[2]};
   }
 
-  void update(const Turn& turn) const override {
+  void update(std::span<const Turn> turns) const override {
+    for (const Turn& turn : turns) update_group(turn);
+  }
+
+  void update_group(const Turn& turn) const {
     const Factors factors = factors_of(turn);
-    for (std::size_t i = turn.group.begin; i < turn.group.end; ++i) {
+    for (const std::size_t i : turn.group.parameters) {
       Formula formula;
       const Value gradient = turn.gradient(formula, i);
       const Value old_mean = formula.read(means_[i]);
       const Value old_variance = formula.read(variances_[i]);
-      const Value parameter = formula.read(parameters()[i]);
+      const Weight weight = read_weight(turn, formula, i);
       const Value mean = moving_average(options_.beta1, old_mean, gradient);
       const Value variance = moving_average(options_.beta2, old_variance, gradient * gradient);
       const Value deviation =
           compute(Function::sqrt, variance) / formula.read(factors.deviation_correction);
       const Value change =
           formula.read(factors.step_size) * (mean / (deviation + options_.epsilon));
-      commit(turn, i,
-             {{means_[i], old_mean, mean},
-              {variances_[i], old_variance, variance},
-              {parameters()[i], parameter, parameter * formula.read(factors.decay) - change}});
+      commit(turn, i, {{means_[i], old_mean, mean}, {variances_[i], old_variance, variance}},
+             weight, weight.exact * formula.read(factors.decay) - change);
     }
   }
 

@@ -53,8 +53,8 @@ Call begin_construction(std::string_view name, std::span<const Tensor> parameter
   }
   Call call(name, parameters, where);
   for (std::size_t i = 0; i < parameters.size(); ++i) {
-    if (parameters[i].dtype() != DType::float32) {
-      call.reject(fmt::format("{} is {}, not float32", describe_parameter(parameters, i),
+    if (!is_floating(parameters[i].dtype())) {
+      call.reject(fmt::format("{} is {}, not floating", describe_parameter(parameters, i),
                               to_string(parameters[i].dtype())));
     }
     require_distinct_elements(call, parameters[i]);
@@ -83,9 +83,12 @@ void check_gradients(std::string_view name, std::span<const Tensor> parameters,
     };
     if (!gradient.defined()) reject("is undefined");
     if (gradient.device() != call.device()) reject("is on another device");
-    if (gradient.dtype() != DType::float32 || gradient.shape() != parameters[i].shape()) {
-      reject(fmt::format("is {}{}, not float32{}", to_string(gradient.dtype()),
-                         to_string(gradient.shape()), to_string(parameters[i].shape())));
+    const DType dtype = parameters[i].dtype();
+    if ((gradient.dtype() != dtype && gradient.dtype() != DType::float32) ||
+        gradient.shape() != parameters[i].shape()) {
+      reject(fmt::format("is {}{}, not {}{}", to_string(gradient.dtype()),
+                         to_string(gradient.shape()), to_string(dtype),
+                         to_string(parameters[i].shape())));
     }
     require_no_partial_overlap(call, parameters[i], gradient);
   }

@@ -9,7 +9,7 @@
 
 namespace reprise::ops {
 
-/// The call of a constructor, once `parameters` have proved to be float32 tensors of one device
+/// The call of a constructor, once `parameters` have proved to be floating tensors of one device
 /// that share no memory.
 [[nodiscard]] runtime::Call begin_construction(std::string_view name,
                                                std::span<const Tensor> parameters,

@@ -6,8 +6,6 @@
 #include <cmath>
 #include <limits>
 
-#include "ops/optimizer/norm.h"
-
 namespace reprise::ops {
 namespace {
 
@@ -50,9 +48,9 @@ void check(const Call& call, const StepOptions& options) {
 
 }  // namespace
 
-GradientProcessor::GradientProcessor(const Call& call, const StepOptions& options, int ranks,
-                                     Ledger& ledger)
-    : ranks_(ranks),
+GradientProcessor::GradientProcessor(const Call& call, const StepOptions& options,
+                                     const Replicas& replicas, Ledger& ledger)
+    : replicas_(&replicas),
       accumulation_steps_(options.accumulation_steps),
       clip_norm_(options.clip_norm),
       scaling_(options.loss_scaling) {
@@ -60,6 +58,8 @@ GradientProcessor::GradientProcessor(const Call& call, const StepOptions& option
   if (accumulation_steps_ > 1) {
     sums_ = ledger.add_for_each_parameter("gradient_sum");
     calls_ = ledger.add_scalar("accumulated_steps", DType::int64);
+    summed_ranks_ = ledger.add_scalar(kSummedRanks);
+    summed_ranks_.upload(std::array{static_cast<float>(replicas.count())}, {}, call.label().where);
   }
   if (clip_norm_ || scaling_) norm_ = ledger.add_scalar("gradient_norm");
   if (scaling_) {
@@ -74,7 +74,8 @@ ProcessedGradients GradientProcessor::pass(std::string_view name,
                                            const Gradients& gradients, SourceLine where) const {
   ProcessedGradients processed{.gradients = sums_.empty() ? gradients.values : sums_,
                                .skips = gradients.fault};
-  if (!may_skip() && !clip_norm_ && ranks_ == 1) return processed;
+  const int ranks = replicas_->count();
+  if (!may_skip() && !clip_norm_ && ranks == 1) return processed;
   if (!sums_.empty()) accumulate(parameters, gradients, where);
 
   const Scope scope(name, Phase::update);
@@ -83,10 +84,11 @@ ProcessedGradients GradientProcessor::pass(std::string_view name,
   Assignments assignments;
   const Value due = count_call(equal(formula.read(gradients.fault), formula.real(0)), assignments);
   const Value scale = scaling_ ? formula.read(scale_) : formula.real(1);
-  Value multiplier = formula.real(1.0 / accumulation_steps_ / ranks_) / scale;
+  Value multiplier = formula.real(1.0 / accumulation_steps_ / ranks) / scale;
   Value applies = due;
   if (norm_.defined()) {
-    const Tensor raw = joint_norm(Call("gradient_norm", call.device(), where), processed.gradients);
+    const Tensor raw =
+        replicas_->norm(Call("gradient_norm", call.device(), where), processed.gradients);
     const Value norm = formula.read(raw) * multiplier;
     assignments.push_back({norm_, choose(due, norm, formula.read(norm_))});
     if (clip_norm_ && *clip_norm_ <= kLargest) {
@@ -113,12 +115,14 @@ ProcessedGradients GradientProcessor::pass(std::string_view name,
 void GradientProcessor::accumulate(const std::vector<Tensor>& parameters,
                                    const Gradients& gradients, SourceLine where) const {
   for (std::size_t i = 0; i < sums_.size(); ++i) {
+    if (sums_[i].layout().element_count() == 0) continue;
     Formula formula;
     const Value gradient = formula.read(gradients.values[i]);
     const Value started = compute(Function::to_real, formula.read(calls_));
     const Value before = formula.read(sums_[i]);
-    const Value sum =
-        choose(formula.read(gradients.fault), before, choose(started, before + gradient, gradient));
+    const Value carried = before * (formula.real(replicas_->count()) / formula.read(summed_ranks_));
+    const Value sum = choose(formula.read(gradients.fault), before,
+                             choose(started, carried + gradient, gradient));
     const Scope scope(runtime::name_of(parameters[i]), Phase::update);
     formula.assign(Call("accumulate", calls_.device(), where), {{sums_[i], sum}});
   }
@@ -126,7 +130,10 @@ void GradientProcessor::accumulate(const std::vector<Tensor>& parameters,
 
 Value GradientProcessor::count_call(Value counts, Assignments& assignments) const {
   if (!calls_.defined()) return counts;
-  const Value calls = counts.formula->read(calls_) + compute(Function::to_integer, counts);
+  Formula& formula = *counts.formula;
+  assignments.push_back({summed_ranks_, choose(counts, formula.real(replicas_->count()),
+                                               formula.read(summed_ranks_))});
+  const Value calls = formula.read(calls_) + compute(Function::to_integer, counts);
   const Value due = counts * at_least(compute(Function::to_real, calls), accumulation_steps_);
   assignments.push_back({calls_, calls * compute(Function::to_integer, 1 - due)});
   return due;

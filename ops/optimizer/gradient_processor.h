@@ -10,16 +10,10 @@
 
 #include "ops/formula/formula.h"
 #include "ops/optimizer/ledger.h"
+#include "ops/optimizer/replicas.h"
 #include "reprise/optimizers.h"
 
 namespace reprise::ops {
-
-/// What a gradient processor is given in one call of `step`.
-struct Gradients {
-  std::vector<Tensor> values;
-  /// A floating scalar. Unless it is zero, a bad index has spoiled them and nothing may change.
-  Tensor fault;
-};
 
 /// What a gradient processor lets through in one call of `step`.
 struct ProcessedGradients {
@@ -33,8 +27,9 @@ struct ProcessedGradients {
 class GradientProcessor {
  public:
   /// Checks `options`, and adds the state that they need to `ledger`. Each gradient that it gets is
-  /// a sum over so many `ranks`.
-  GradientProcessor(const Call& call, const StepOptions& options, int ranks, Ledger& ledger);
+  /// a sum over `replicas`, which outlive it.
+  GradientProcessor(const Call& call, const StepOptions& options, const Replicas& replicas,
+                    Ledger& ledger);
 
   /// For a reason other than a bad index.
   [[nodiscard]] bool may_skip() const { return accumulation_steps_ > 1 || scaling_; }
@@ -56,12 +51,14 @@ class GradientProcessor {
   [[nodiscard]] Value count_call(Value counts, Assignments& assignments) const;
   void adjust_scale(Value scale, Value due, Value finite, Assignments& assignments) const;
 
-  int ranks_;
+  const Replicas* replicas_;
   int accumulation_steps_;
   std::optional<double> clip_norm_;
   std::optional<LossScaling> scaling_;
   std::vector<Tensor> sums_;
   Tensor calls_;  ///< Since the last update.
+  /// How many ranks `sums_` are over. A checkpoint may come from a job of another size.
+  Tensor summed_ranks_;
   Tensor norm_;
   Tensor scale_;
   Tensor streak_;  ///< Updates since the scale last changed.

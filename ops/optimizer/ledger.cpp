@@ -17,13 +17,15 @@ uLong digest(std::string_view text) {
 
 }  // namespace
 
-Ledger::Ledger(runtime::Call call, std::span<const Tensor> parameters) : call_(std::move(call)) {
+Ledger::Ledger(runtime::Call call, std::span<const Tensor> parameters, const Shards* shards)
+    : call_(std::move(call)), shards_(shards) {
   state_->parameters.assign(parameters.begin(), parameters.end());
   std::unordered_map<std::string, int> uses;
   for (const Tensor& parameter : parameters) ++uses[runtime::name_of(parameter)];
   for (std::size_t i = 0; i < parameters.size(); ++i) {
     const std::string name = runtime::name_of(parameters[i]);
-    const Layout& layout = parameters[i].layout();
+    Layout layout = parameters[i].layout();
+    layout.dtype = DType::float32;
     // With its parameter's order of axes, an update walks all its operands in step.
     parameters_.push_back(
         {.name = name,
@@ -42,13 +44,27 @@ Tensor Ledger::add_vector(std::string_view role, std::int64_t size) {
              Layout::dense({size}));
 }
 
+Tensor Ledger::add_for_parameter(std::string_view role, std::size_t index) {
+  const Parameter& parameter = parameters_[index];
+  Tensor state =
+      add(std::string(role) + parameter.key_suffix, fmt::format("{}/{}", parameter.name, role),
+          shards_ != nullptr ? Layout::dense(shards_->shape_of(index)) : parameter.state_layout);
+  if (shards_ == nullptr) return state;
+  std::vector<ElementRange> shares(shards_->ranks().size());
+  for (int rank = 0; rank < std::ssize(shares); ++rank) {
+    shares[rank] = shards_->partition().share_of(index, rank);
+  }
+  state_->sharded.push_back({.own = state,
+                             .whole = parameter.state_layout.shape,
+                             .ranks = shards_->ranks(),
+                             .shares = std::move(shares)});
+  return state;
+}
+
 std::vector<Tensor> Ledger::add_for_each_parameter(std::string_view role) {
   std::vector<Tensor> state;
   state.reserve(parameters_.size());
-  for (const Parameter& parameter : parameters_) {
-    state.push_back(add(std::string(role) + parameter.key_suffix,
-                        fmt::format("{}/{}", parameter.name, role), parameter.state_layout));
-  }
+  for (std::size_t i = 0; i < parameters_.size(); ++i) state.push_back(add_for_parameter(role, i));
   return state;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <span>
@@ -8,6 +9,7 @@
 #include <vector>
 
 #include "ops/optimizer/saved_state.h"
+#include "ops/optimizer/shards.h"
 #include "record/issue.h"
 
 namespace reprise::ops {
@@ -17,8 +19,8 @@ inline constexpr std::string_view kStateTag = "optimizer";
 /// Makes the tensors that an optimizer keeps between steps, so that a checkpoint misses none.
 class Ledger {
  public:
-  /// `call` is that of the optimizer's constructor.
-  Ledger(runtime::Call call, std::span<const Tensor> parameters);
+  /// `call` is that of the optimizer's constructor. `shards` is null, or outlives it.
+  Ledger(runtime::Call call, std::span<const Tensor> parameters, const Shards* shards);
 
   /// A scalar of zero.
   [[nodiscard]] Tensor add_scalar(std::string_view role, DType dtype = DType::float32);
@@ -26,7 +28,8 @@ class Ledger {
   /// Float32 zeros.
   [[nodiscard]] Tensor add_vector(std::string_view role, std::int64_t size);
 
-  /// Zeros like each parameter.
+  /// Float32 zeros like a parameter, or like this rank's shard of it.
+  [[nodiscard]] Tensor add_for_parameter(std::string_view role, std::size_t index);
   [[nodiscard]] std::vector<Tensor> add_for_each_parameter(std::string_view role);
 
   /// Gives the optimizer the identity by which checkpoints tell it from others.
@@ -44,6 +47,7 @@ class Ledger {
   Tensor add(const std::string& key, std::string name, const Layout& layout);
 
   runtime::Call call_;
+  const Shards* shards_;
   std::vector<Parameter> parameters_;
   std::shared_ptr<SavedState> state_ = std::make_shared<SavedState>();
 };

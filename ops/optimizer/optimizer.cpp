@@ -50,6 +50,11 @@ void report_spoiled_gradients(const Gradients& gradients, SourceLine where) {
   call.apply_in_place(make_op(relay), {&flag, 1}, {&gradients.fault, 1});
 }
 
+Value rounded_to(DType dtype, Value x) {
+  const std::optional<Function> rounding = narrowing_to(dtype);
+  return rounding ? compute(*rounding, x) : x;
+}
+
 std::string describe_settings(std::string_view name, const StepOptions& options) {
   return fmt::format("{}\nclip_norm {}\naccumulation_steps {}\ninitial_scale {}\n", name,
                      options.clip_norm.value_or(0), options.accumulation_steps,
@@ -62,25 +67,33 @@ OptimizerState::OptimizerState(const Basics& basics, const std::vector<Parameter
                                const StepOptions& options, SourceLine where)
     : name_(basics.name),
       parameters_(parameters_of(groups)),
-      ledger_(begin_construction(name_, parameters_, where), parameters_),
-      replicas_(call(where), options.data_parallel),
-      processor_(call(where), options, replicas_.count(), ledger_),
+      replicas_(begin_construction(name_, parameters_, where), options.data_parallel, parameters_,
+                basics.is_elementwise),
+      ledger_(call(where), parameters_, replicas_.shards()),
+      processor_(call(where), options, replicas_, ledger_),
       rates_(call(where), basics.rate, groups, ledger_),
       schedule_(options.schedule),
       fault_flag_(bad_index_flag(parameters_.front().device(), where)),
       freeze_watch_(std::make_shared<FreezeWatch>(parameters_)),
       thrown_elsewhere_(error_flag_of(fault_flag_).thrown_elsewhere()) {
   std::string settings = describe_settings(fmt::format("{} with {}", name_, basics.rule), options);
-  std::size_t begin = 0;
+  const Shards* const shards = replicas_.shards();
+  std::size_t index = 0;
   for (const ParameterGroup& given : groups) {
-    groups_.push_back({.begin = begin,
-                       .end = begin + given.parameters.size(),
-                       .weight_decay = given.weight_decay.value_or(basics.weight_decay),
-                       .rate = rates_.of(groups_.size())});
-    require_not_negative(call(where), "weight_decay", groups_.back().weight_decay);
-    begin = groups_.back().end;
+    Group group{.weight_decay = given.weight_decay.value_or(basics.weight_decay),
+                .rate = rates_.of(groups_.size())};
+    require_not_negative(call(where), "weight_decay", group.weight_decay);
+    for (const Tensor& parameter : given.parameters) {
+      const Shape own = shards != nullptr ? shards->shape_of(index) : parameter.shape();
+      if (Layout::dense(own).element_count() > 0) group.parameters.push_back(index);
+      remainders_.push_back(parameter.dtype() == DType::float32
+                                ? Tensor()
+                                : ledger_.add_for_parameter("remainder", index));
+      ++index;
+    }
     settings += fmt::format("a rate of {} and a weight decay of {} up to parameter {}\n",
-                            given.rate.value_or(basics.rate), groups_.back().weight_decay, begin);
+                            given.rate.value_or(basics.rate), group.weight_decay, index);
+    groups_.push_back(std::move(group));
   }
   if (basics.needs_step_count || schedule_ || processor_.may_skip()) {
     step_count_ = ledger_.add_scalar("step_count", DType::int64);
@@ -140,9 +153,23 @@ void OptimizerState::issue_step(const std::vector<Tensor>& gradients, bool has_b
     report_spoiled_gradients(sums, where);
   }
   const ProcessedGradients processed = processor_.pass(name_, parameters_, sums, where);
-  for (const Group& group : groups_) {
-    update({.group = group, .processed = processed, .schedule_factor = factor, .where = where});
+  const Weights own = weights(where);
+  std::vector<Turn> turns;
+  turns.reserve(groups_.size());
+  for (const Group& group : groups_) turns.push_back({group, own, processed, factor, where});
+  update(turns);
+  if (const Shards* const shards = replicas_.shards()) shards->gather(own.after, where);
+}
+
+OptimizerState::Weights OptimizerState::weights(SourceLine where) const {
+  const Shards* const shards = replicas_.shards();
+  if (shards == nullptr) return {.before = parameters_, .after = parameters_};
+  Weights own{.before = shards->of_parameters(where)};
+  const Call maker = call(where);
+  for (const Tensor& shard : own.before) {
+    own.after.push_back(maker.allocate(Layout::dense(shard.shape(), shard.dtype())));
   }
+  return own;
 }
 
 Tensor OptimizerState::evaluate_schedule(SourceLine where) const {
@@ -171,6 +198,17 @@ Value OptimizerState::Turn::gradient(Formula& formula, std::size_t parameter) co
   return processed.multiplier.defined() ? given * formula.read(processed.multiplier) : given;
 }
 
+OptimizerState::Weight OptimizerState::read_weight(const Turn& turn, Formula& formula,
+                                                   std::size_t parameter) const {
+  const Value stored = formula.read(turn.weights.before[parameter]);
+  if (!remainders_[parameter].defined()) return {.exact = stored, .stored = stored};
+  const Value remainder = formula.read(remainders_[parameter]);
+  const Value sum = stored + remainder;
+  // After a write from outside, a remainder is dropped unless it is too small to show.
+  const Value fits = equal(rounded_to(parameters_[parameter].dtype(), sum), stored);
+  return {.exact = select(fits, sum, stored), .stored = stored, .remainder = remainder};
+}
+
 std::vector<Tensor> OptimizerState::share(const Turn& turn, Value step_count,
                                           std::initializer_list<Value> scalars) const {
   const Scope scope(name_, Phase::update);
@@ -192,14 +230,19 @@ std::vector<Tensor> OptimizerState::share(const Turn& turn, Value step_count,
   return stored;
 }
 
-void OptimizerState::commit(const Turn& turn, std::size_t parameter,
-                            const std::vector<Change>& changes) const {
-  Formula& formula = *changes.front().after.formula;
+void OptimizerState::commit(const Turn& turn, std::size_t parameter, std::vector<Change> changes,
+                            const Weight& weight, Value after) const {
+  changes.push_back({turn.weights.after[parameter], weight.stored, after});
+  if (remainders_[parameter].defined()) {
+    changes.push_back({remainders_[parameter], weight.remainder,
+                       after - rounded_to(parameters_[parameter].dtype(), after)});
+  }
+  Formula& formula = *after.formula;
   const Value skips = formula.read(turn.processed.skips);
   std::vector<Formula::Assignment> assignments;
   assignments.reserve(changes.size());
-  for (const auto& [to, before, after] : changes) {
-    assignments.push_back({to, select(skips, before, after)});
+  for (const Change& change : changes) {
+    assignments.push_back({change.to, select(skips, change.before, change.after)});
   }
   const Scope scope(runtime::name_of(parameters_[parameter]), Phase::update);
   formula.assign(call(turn.where), assignments);

@@ -13,6 +13,7 @@
 #include "device/error_flag.h"
 #include "ops/formula/copy.h"
 #include "ops/optimizer/fault_relay.h"
+#include "ops/optimizer/norm.h"
 #include "record/recording.h"
 #include "reprise/error.h"
 #include "tensor/history.h"
@@ -46,7 +47,8 @@ std::vector<std::size_t> order_of_arrival(std::span<const Tensor> parameters) {
 
 }  // namespace
 
-Replicas::Replicas(const runtime::Call& call, const std::optional<DataParallel>& options)
+Replicas::Replicas(const runtime::Call& call, const std::optional<DataParallel>& options,
+                   std::span<const Tensor> parameters, bool is_elementwise)
     : options_(options) {
   if (!options) return;
   if (options->dtype != DType::float32 && options->dtype != DType::bfloat16) {
@@ -56,12 +58,19 @@ Replicas::Replicas(const runtime::Call& call, const std::optional<DataParallel>&
   if (options->ranks.device() != call.device()) {
     call.reject("the parameters are not on the communicator's device");
   }
-  if (options->ranks.carrier() == "nothing") options_.reset();
+  if (options->ranks.carrier() == "nothing") {
+    options_.reset();
+  } else if (options->shard) {
+    shards_.emplace(*options, parameters, is_elementwise);
+  }
 }
 
 void Replicas::align(std::string settings, std::span<const Tensor> parameters,
                      SourceLine where) const {
   if (!options_) return;
+  settings += shards_ ? fmt::format("state that is sharded, in buckets of {} bytes of {}\n",
+                                    options_->bucket_bytes, to_string(options_->dtype))
+                      : "state that is not sharded\n";
   for (const Tensor& parameter : parameters) {
     settings += fmt::format("{} as {}\n", printable(runtime::name_of(parameter)),
                             to_string(parameter.layout()));
@@ -87,18 +96,19 @@ Gradients Replicas::sum(std::span<const Tensor> parameters, const Gradients& own
         to_string(where)));
   }
   const Scope scope("gradients", Phase::backward);
+  const std::span<const Tensor> whole = shards_ ? std::span<const Tensor>() : parameters;
   std::vector<Tensor> sent;
-  sent.reserve(parameters.size() + 1);
-  for (std::size_t i = 0; i < parameters.size(); ++i) {
+  sent.reserve(whole.size() + 1);
+  for (std::size_t i = 0; i < whole.size(); ++i) {
     sent.push_back(arranged(runtime::without_history(own.values[i]),
-                            travelling_layout(parameters[i], options_->dtype), where));
+                            travelling_layout(whole[i], options_->dtype), where));
   }
   const Call call("bad_index", device, where);
   sent.push_back(copy(call, own.fault, options_->dtype));
-  // The flag goes with the first bucket, since every update waits for it.
+  // The flag goes with the first bucket, or before it, since every update waits for it.
   collective::Itinerary itinerary{
-      .order = order_of_arrival(parameters), .riders = 1, .has_bad_index = has_bad_index};
-  itinerary.order.insert(itinerary.order.begin(), parameters.size());
+      .order = order_of_arrival(whole), .riders = 1, .has_bad_index = has_bad_index};
+  itinerary.order.insert(itinerary.order.begin(), whole.size());
   Gradients sums{.values = collective::all_reduce_in_order(options_->ranks, sent, itinerary,
                                                            {.bucket_bytes = options_->bucket_bytes},
                                                            where)};
@@ -106,7 +116,15 @@ Gradients Replicas::sum(std::span<const Tensor> parameters, const Gradients& own
   sums.values.pop_back();
   const FaultRelay relay{.site = index_site("step", {.where = where}, kRelayed)};
   Call("relay", device, where).apply_in_place(make_op(relay), {&sums.fault, 1}, {&own.fault, 1});
+  if (shards_) sums.values = shards_->reduce(own.values, where);
   return sums;
+}
+
+Tensor Replicas::norm(const runtime::Call& call, std::span<const Tensor> sums) const {
+  Tensor own = joint_norm(call, sums);
+  if (!shards_) return own;
+  const Tensor of_each = all_gather(shards_->ranks(), own, call.label().where);
+  return joint_norm(call, {&of_each, 1});
 }
 
 Kernel FaultRelay::cpu(const Device& device, const Signature& signature) const {

@@ -47,9 +47,10 @@ std::vector<std::shared_ptr<SavedState>> listed_states() {
 }
 
 bool names_optimizer_state(std::string_view name) {
-  constexpr std::array<std::string_view, 12> kRoles{
-      "accumulated_steps", "gradient_norm", "gradient_sum",   "loss_scale", "mean",     "rate",
-      kRateRatios,         "step_count",    "steps_at_scale", "tag",        "variance", "velocity"};
+  constexpr auto kRoles = std::to_array<std::string_view>(
+      {"accumulated_steps", kCustomRole, "gradient_norm", "gradient_sum", "loss_scale", "mean",
+       "rate", kRateRatios, "remainder", "step_count", "steps_at_scale", kSummedRanks, "tag",
+       "variance", "velocity"});
   for (std::size_t at = name.find(kStatePrefix); at != std::string_view::npos;
        at = name.find(kStatePrefix, at + 1)) {
     const std::string_view rest = name.substr(at + kStatePrefix.size());

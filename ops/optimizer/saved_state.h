@@ -9,13 +9,27 @@
 #include <string_view>
 #include <vector>
 
+#include "ops/optimizer/partition.h"
+#include "reprise/communicator.h"
 #include "reprise/tensor.h"
 
 namespace reprise::ops {
 
 inline constexpr std::string_view kStatePrefix = "optimizer.";
-/// The role that a file may lack, since `Rates` can do without it.
+/// The roles that a file may lack, since an optimizer can do without them.
 inline constexpr std::string_view kRateRatios = "rate_ratios";
+inline constexpr std::string_view kSummedRanks = "summed_ranks";
+/// What a dot and the user's own name follow, in the roles of a `CustomOptimizer`.
+inline constexpr std::string_view kCustomRole = "custom";
+
+/// Float32 state of which each rank has a part, and a file has all.
+struct ShardedTensor {
+  Tensor own;
+  Shape whole;
+  Communicator ranks;
+  /// What each rank has. They follow each other.
+  std::vector<ElementRange> shares;
+};
 
 /// The state of one optimizer. Others use it only once it `is_listed`, and only the marks change
 /// from then on.
@@ -23,6 +37,7 @@ struct SavedState {
   /// The same in any process: digests of the rule with the parameters, a dash, and of the options.
   std::string identity;
   NamedTensors tensors;
+  std::vector<ShardedTensor> sharded;  ///< Those of `tensors` that are.
   std::vector<Tensor> parameters;
 
   std::atomic<bool> is_listed = false;

@@ -47,15 +47,19 @@ class SgdState final : public OptimizerState {
     return {.rate = stored[0], .intake = stored[1]};
   }
 
-  void update(const Turn& turn) const override {
+  void update(std::span<const Turn> turns) const override {
+    for (const Turn& turn : turns) update_group(turn);
+  }
+
+  void update_group(const Turn& turn) const {
     const Factors factors = factors_of(turn);
     const double weight_decay = turn.group.weight_decay;
-    for (std::size_t i = turn.group.begin; i < turn.group.end; ++i) {
+    for (const std::size_t i : turn.group.parameters) {
       Formula formula;
       std::vector<Change> changes;
-      const Value parameter = formula.read(parameters()[i]);
+      const Weight weight = read_weight(turn, formula, i);
       Value direction = turn.gradient(formula, i);
-      if (weight_decay != 0) direction = direction + weight_decay * parameter;
+      if (weight_decay != 0) direction = direction + weight_decay * weight.exact;
       if (options_.momentum != 0) {
         if (options_.dampening != 0) direction = formula.read(factors.intake) * direction;
         const Value before = formula.read(velocities_[i]);
@@ -63,9 +67,8 @@ class SgdState final : public OptimizerState {
         changes.push_back({velocities_[i], before, velocity});
         direction = options_.nesterov ? direction + options_.momentum * velocity : velocity;
       }
-      changes.push_back(
-          {parameters()[i], parameter, parameter - formula.read(factors.rate) * direction});
-      commit(turn, i, changes);
+      commit(turn, i, std::move(changes), weight,
+             weight.exact - formula.read(factors.rate) * direction);
     }
   }
 

@@ -338,7 +338,7 @@ class Walk:
     def visit_instance(self, value: Any, path: str) -> None:
         cls = type(value)
         self.visit_class(cls, constructs=False)
-        if issubclass(cls, _core.Optimizer):  # Its schedule.
+        if issubclass(cls, _core.Optimizer):  # Its schedule and its rule.
             self.follow(tuple(x for x in gc.get_referents(value) if x is not cls), path)
         # A library's own code may read any of them, as a settings object's does.
         is_opaque = self.is_library_class(cls) and any(

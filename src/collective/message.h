@@ -29,6 +29,7 @@ class Message final : public runtime::CollectiveOp {
     return later != nullptr && later->group_ == group_ && later->pattern_ == pattern_;
   }
   [[nodiscard]] bool capturable() const override { return group_->carrier().capturable(); }
+  [[nodiscard]] bool makes_shards() const override { return pattern_.kind == Kind::reduce_scatter; }
   void add_passes(runtime::OpPasses& passes) const override;
   [[nodiscard]] runtime::Kernel prepare(const Device& device,
                                         const runtime::Signature& signature) const override;

@@ -22,17 +22,24 @@ std::vector<bool> written_buffers(const graph::Graph& graph) {
   return written;
 }
 
+const CollectiveOp& as_collective(const graph::Node& node) {
+  return dynamic_cast<const CollectiveOp&>(op_of(node));
+}
+
 const CollectiveOp* first_collective(const graph::Graph& graph) {
   const auto found = std::ranges::find_if(
       graph.nodes, [](const graph::Node& node) { return node.operation->communicates(); });
-  return found == graph.nodes.end() ? nullptr : &dynamic_cast<const CollectiveOp&>(op_of(*found));
+  return found == graph.nodes.end() ? nullptr : &as_collective(*found);
 }
 
 std::string ops_to_compare(const graph::Graph& recorded) {
   std::string lines;
   if (first_collective(recorded) == nullptr) return lines;
+  bool has_shards = false;
   for (const graph::Node& node : recorded.nodes) {
+    has_shards |= node.operation->communicates() && as_collective(node).makes_shards();
     if (node.label.phase == Phase::forward) continue;
+    if (node.label.phase == Phase::update && has_shards) continue;
     lines += fmt::format("{} {}\n", node.operation->kind(), quote(node.label.name));
   }
   return lines;

@@ -25,7 +25,7 @@ struct Rendezvous {
 struct Outline {
   std::string inputs;
   /// A line for each op of the backward and update phases, as it was recorded. The forward phase
-  /// may differ, as when one rank keeps a metric.
+  /// may differ, as when one rank keeps a metric, and so may an update of each rank's own shard.
   std::string ops;
 };
 
@@ -34,6 +34,9 @@ class CollectiveOp : public Op {
  public:
   [[nodiscard]] bool communicates() const final { return true; }
   [[nodiscard]] bool repeatable() const final { return false; }
+
+  /// Whether it leaves each rank with other elements to work on.
+  [[nodiscard]] virtual bool makes_shards() const = 0;
 
   /// Asked of the first collective of `planned`, for the whole step.
   [[nodiscard]] virtual Rendezvous rendezvous(const graph::Graph& planned,

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "backends/backend.h"
@@ -13,8 +14,10 @@
 #include "base/label.h"
 #include "base/text.h"
 #include "device/step_lock.h"
+#include "io/checkpoint_files.h"
 #include "io/element_reader.h"
 #include "io/safetensors.h"
+#include "io/sharded_state.h"
 #include "io/state_names.h"
 #include "io/transfer.h"
 #include "ops/base/operands.h"
@@ -58,17 +61,29 @@ std::optional<DType> nearest_dtype(const Entry& entry) {
   return safetensors::dtype_named(entry.dtype);
 }
 
-bool fits(const Entry& entry, const Tensor& tensor) {
+bool fits(const Entry& entry, const Shape& shape, DType wanted) {
   const std::optional<DType> dtype = nearest_dtype(entry);
-  return dtype && std::ranges::equal(entry.shape, tensor.shape()) &&
-         (*dtype == tensor.dtype() || (is_floating(*dtype) && is_floating(tensor.dtype())));
+  return dtype && std::ranges::equal(entry.shape, shape) &&
+         (*dtype == wanted || (is_floating(*dtype) && is_floating(wanted)));
+}
+
+// The elements of `entry` that go into a tensor: all, unless that is this rank's `shard` of them.
+Entry part_for(Entry entry, const ops::ShardedTensor* shard) {
+  if (shard == nullptr || entry.begin == entry.end) return entry;
+  const std::uint64_t each =
+      (entry.end - entry.begin) / Layout::dense(shard->whole).element_count();
+  const ops::ElementRange own = shard->shares[shard->ranks.rank()];
+  entry.shape = {own.count};
+  entry.begin += own.first * each;
+  entry.end = entry.begin + own.count * each;
+  return entry;
 }
 
 // A tensor to fill, with all the names that it was given under.
 struct Target {
   Tensor tensor;
   std::vector<std::string_view> names;
-  const Entry* source = nullptr;
+  Entry source;
 };
 
 std::vector<Target> targets_of(const NamedTensors& tensors) {
@@ -93,21 +108,27 @@ std::vector<Target> targets_of(const NamedTensors& tensors) {
 }
 
 // Sets the source of `target`, or adds to `problems`.
-void find_source(const safetensors::Reader& file, const LoadOptions& options, Target& target,
-                 std::vector<std::string>& problems) {
+void find_source(const CheckpointFiles& file, const LoadOptions& options,
+                 const ShardedState& sharded, Target& target, std::vector<std::string>& problems) {
   const Tensor& tensor = target.tensor;
+  const Shape& shape = sharded.stored_shape(tensor);
   std::vector<std::string> absent;
-  std::string_view source_name;
+  std::optional<std::string_view> source_name;
   for (const std::string_view name : target.names) {
     const auto found = file.entries().find(name);
     if (found == file.entries().end()) {
       absent.push_back(quote(name));
-    } else if (const Entry& entry = found->second; !fits(entry, tensor)) {
-      problems.push_back(fmt::format(
-          "{} is {}{} in the file, and the tensor is {}{}", quote(name), printable(entry.dtype),
-          entry.shape, safetensors::name_of(tensor.dtype()), to_string(tensor.shape())));
-    } else if (target.source == nullptr) {
-      target.source = &entry;
+      continue;
+    }
+    if (const Entry& whole = found->second; !fits(whole, shape, tensor.dtype())) {
+      problems.push_back(fmt::format("{} is {}{} in the file, and the tensor is {}{}", quote(name),
+                                     printable(whole.dtype), whole.shape,
+                                     safetensors::name_of(tensor.dtype()), to_string(shape)));
+      continue;
+    }
+    const Entry entry = part_for(found->second, sharded.find(tensor));
+    if (!source_name) {
+      target.source = entry;
       source_name = name;
       if (options.allow_overflow) continue;
       if (const auto value = ElementReader(file).first_overflow(entry, tensor)) {
@@ -116,9 +137,9 @@ void find_source(const safetensors::Reader& file, const LoadOptions& options, Ta
             "set allow_overflow",
             quote(name), *value, to_string(tensor.dtype())));
       }
-    } else if (!ElementReader(file).agree(*target.source, entry, tensor)) {
+    } else if (!ElementReader(file).agree(target.source, entry, tensor)) {
       problems.push_back(fmt::format("{} and {} are one tensor, and differ in the file",
-                                     quote(source_name), quote(name)));
+                                     quote(*source_name), quote(name)));
     }
   }
   if (absent.size() == target.names.size()) {
@@ -126,13 +147,13 @@ void find_source(const safetensors::Reader& file, const LoadOptions& options, Ta
   }
 }
 
-void refuse(const safetensors::Reader& file, std::string_view cause,
+void refuse(const CheckpointFiles& file, std::string_view cause,
             const std::vector<std::string>& problems) {
   if (!problems.empty()) file.fail(fmt::format("{}:\n  {}", cause, fmt::join(problems, "\n  ")));
 }
 
 // Whether the file may have an entry that the caller does not ask for.
-bool may_leave(const safetensors::Reader& file, const LoadOptions& options, std::string_view name,
+bool may_leave(const CheckpointFiles& file, const LoadOptions& options, std::string_view name,
                const Entry& entry) {
   if (names_tag(name) && entry.begin == entry.end) return true;
   if (options.allow_extra) return *options.allow_extra;
@@ -141,11 +162,12 @@ bool may_leave(const safetensors::Reader& file, const LoadOptions& options, std:
   return !file.is_own() || names_training_state(name) || is_counter;
 }
 
-void load(const safetensors::Reader& file, const NamedTensors& tensors, const LoadOptions& options,
+void load(const CheckpointFiles& file, const NamedTensors& tensors, const LoadOptions& options,
           SourceLine where) {
   std::vector<Target> targets = targets_of(tensors);
   std::vector<std::string> problems;
-  for (Target& target : targets) find_source(file, options, target, problems);
+  const ShardedState sharded;
+  for (Target& target : targets) find_source(file, options, sharded, target, problems);
   for (const auto& [name, entry] : file.entries()) {
     if (tensors.contains(name) || may_leave(file, options, name, entry)) continue;
     problems.push_back(fmt::format("{} is in the file, and was not asked for{}", quote(name),
@@ -154,7 +176,9 @@ void load(const safetensors::Reader& file, const NamedTensors& tensors, const Lo
   refuse(file, "it does not match the tensors to load", problems);
 
   // In the file's order, for the sake of the disk.
-  std::ranges::sort(targets, {}, [](const Target& target) { return target.source->begin; });
+  std::ranges::sort(targets, {}, [](const Target& target) {
+    return std::pair(target.source.file, target.source.begin);
+  });
   const std::vector<Device> devices = devices_of(tensors);
   const StepPause pause(devices);
   Transfer transfer(tensors, where);
@@ -162,7 +186,7 @@ void load(const safetensors::Reader& file, const NamedTensors& tensors, const Lo
   try {
     for (const Target& target : targets) {
       transfer.upload(target.tensor, [&](std::int64_t first, std::span<std::byte> piece) {
-        elements.read(*target.source, target.tensor.dtype(), first, piece);
+        elements.read(target.source, target.tensor.dtype(), first, piece);
       });
       runtime::revalidate(target.tensor);
     }
@@ -190,10 +214,11 @@ void save(const std::filesystem::path& path, const NamedTensors& tensors,
     const std::size_t b_bytes = size_bytes(b->second.dtype());
     return a_bytes != b_bytes ? a_bytes > b_bytes : a->first < b->first;
   });
+  const ShardedState sharded;
   safetensors::Entries entries;
   std::uint64_t offset = 0;
   for (const auto* named : order) {
-    const Layout& layout = named->second.layout();
+    const Layout layout = Layout::dense(sharded.stored_shape(named->second), named->second.dtype());
     const std::uint64_t end = offset + layout.element_count() * size_bytes(layout.dtype);
     entries[named->first] = {.dtype = std::string(safetensors::name_of(layout.dtype)),
                              .shape = {layout.shape.begin(), layout.shape.end()},
@@ -209,14 +234,20 @@ void save(const std::filesystem::path& path, const NamedTensors& tensors,
   }
 
   Transfer transfer(tensors, where);
-  replace_file_in_parts(path, [&](const Append& append) {
+  ShardGatherer gatherer(sharded, order, where);
+  const auto write = [&](const Append& append) {
     append(std::as_bytes(std::span(header)));
     for (const auto* named : order) {
+      if (const ops::ShardedTensor* const shard = sharded.find(named->second)) {
+        gatherer.append_whole(*shard, append);
+        continue;
+      }
       transfer.download(named->second,
                         [&](std::int64_t, std::span<std::byte> piece) { append(piece); });
     }
     pause.end();  // Training need not wait for the disk to finish.
-  });
+  };
+  gatherer.run([&] { replace_file_in_parts(path, write); });
 }
 
 }  // namespace
@@ -224,6 +255,10 @@ void save(const std::filesystem::path& path, const NamedTensors& tensors,
 void save_checkpoint(const std::filesystem::path& path, const NamedTensors& tensors,
                      const SaveOptions& options, SourceLine where) {
   runtime::refuse_while_recording("saving a checkpoint", where);
+  if (names_index(path)) {
+    throw InvalidArgument(describe("saving", {.name = path.string(), .where = where}) +
+                          ": that is the name of an index, and a checkpoint is saved as one file");
+  }
   check_each("saving", tensors, where, [](const Tensor&) {});
   save(path, named_for_saving(tensors, where), options, where);
 }
@@ -235,7 +270,7 @@ CheckpointMetadata load_checkpoint(const std::filesystem::path& path, const Name
     TensorAccess::storage(tensor)->check_writable();
     ops::require_distinct_elements(runtime::Call("load_checkpoint", {tensor}, where), tensor);
   });
-  const safetensors::Reader file(path);
+  const CheckpointFiles file(path);
   load(file, named_for_loading(tensors, file.entries(), where), options, where);
   return file.metadata();
 }
@@ -243,7 +278,7 @@ CheckpointMetadata load_checkpoint(const std::filesystem::path& path, const Name
 NamedTensors read_checkpoint(const std::filesystem::path& path, const Device& device,
                              SourceLine where) {
   runtime::refuse_while_recording("reading a checkpoint", where);
-  const safetensors::Reader file(path);
+  const CheckpointFiles file(path);
   std::vector<std::string> problems;
   for (const auto& [name, entry] : file.entries()) {
     if (nearest_dtype(entry) && entry.shape.size() <= Shape::kMaxRank) continue;

@@ -6,7 +6,7 @@
 #include <span>
 #include <vector>
 
-#include "io/safetensors.h"
+#include "io/checkpoint_files.h"
 #include "reprise/tensor.h"
 
 namespace reprise {
@@ -15,7 +15,7 @@ namespace reprise {
 class ElementReader {
  public:
   /// `file` outlives it.
-  explicit ElementReader(const safetensors::Reader& file) : file_(&file) {}
+  explicit ElementReader(const CheckpointFiles& file) : file_(&file) {}
 
   /// Fills `to` from element `first` on.
   void read(const safetensors::Entry& entry, DType dtype, std::int64_t first,
@@ -36,7 +36,7 @@ class ElementReader {
   std::span<const std::byte> fetch(const safetensors::Entry& entry, std::int64_t first,
                                    std::size_t count);
 
-  const safetensors::Reader* file_;
+  const CheckpointFiles* file_;
   std::vector<std::byte> stored_;
 };
 

@@ -82,6 +82,8 @@ class HeaderBuilder final : public JsonTreeBuilder {
     advice = ", as torch.save writes (convert it with safetensors.torch.save_file)";
   } else if (format == "a Git LFS pointer") {
     advice = " (fetch the file itself with git lfs pull)";
+  } else if (format == "JSON text") {
+    advice = " (the name of an index of shards ends in .index.json)";
   }
   file.fail(fmt::format("it is not a safetensors file{}{}{}; it starts with {}",
                         format.empty() ? "" : " and looks like ", format, advice, quote(start)));

@@ -37,6 +37,8 @@ struct Entry {
   /// In bytes from the end of the header.
   std::uint64_t begin = 0;
   std::uint64_t end = 0;
+  /// Which file has it, in a checkpoint of several.
+  std::size_t file = 0;
 };
 
 using Entries = std::map<std::string, Entry, std::less<>>;

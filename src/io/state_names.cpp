@@ -255,7 +255,8 @@ NamedTensors named_for_loading(const NamedTensors& given, const safetensors::Ent
       if (!has_tags && !holds_name) continue;
       if (!has_tags || !is_contested || identity) own = name;
     }
-    if (!entries.contains(own) && owner->optimizer && name.ends_with(ops::kRateRatios)) continue;
+    const bool is_optional = name.ends_with(ops::kRateRatios) || name.ends_with(ops::kSummedRanks);
+    if (!entries.contains(own) && owner->optimizer && is_optional) continue;
     // Two owners cannot share an entry, so the second one's is missing.
     if (!named.emplace(own, tensor).second) named.emplace(qualified(name, owner->identity), tensor);
   }

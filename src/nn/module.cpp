@@ -9,6 +9,7 @@
 #include <ranges>
 #include <utility>
 
+#include "base/element.h"
 #include "base/text.h"
 #include "ops/optimizer/freezing.h"
 #include "record/issue.h"
@@ -18,12 +19,17 @@
 namespace reprise {
 namespace {
 
-Tensor named_zeros(const Device& device, std::string_view name, const Shape& shape,
+Tensor named_zeros(const Device& device, std::string_view name, const Shape& shape, DType dtype,
                    SourceLine where) {
   runtime::refuse_while_recording("making a parameter or buffer", where);
-  Tensor tensor = device.zeros(shape, {.tag = tags::kWeights}, where);
+  Tensor tensor = device.zeros(shape, {.dtype = dtype, .tag = tags::kWeights}, where);
   runtime::set_name(tensor, scoped_label(name, where).name);
   return tensor;
+}
+
+DType parameter_dtype(DType dtype) {
+  if (is_floating(dtype)) return dtype;
+  throw InvalidArgument(fmt::format("a parameter's dtype is floating, not {}", to_string(dtype)));
 }
 
 // Reports join names with slashes.
@@ -36,7 +42,12 @@ std::string as_scope(std::string path) {
 
 Tensor parameter(const Device& device, std::string_view name, const Shape& shape,
                  SourceLine where) {
-  return track_gradient(named_zeros(device, name, shape, where), where);
+  return parameter(device, name, shape, DType::float32, where);
+}
+
+Tensor parameter(const Device& device, std::string_view name, const Shape& shape, DType dtype,
+                 SourceLine where) {
+  return track_gradient(named_zeros(device, name, shape, parameter_dtype(dtype), where), where);
 }
 
 struct Module::Tree {
@@ -73,10 +84,17 @@ struct Module::Tree {
   }
 };
 
-Module::Module(Device device) : tree_(std::make_shared<Tree>(std::move(device))) {}
+Module::Module(Device device, DType dtype)
+    : tree_(std::make_shared<Tree>(std::move(device))), dtype_(parameter_dtype(dtype)) {}
 
 const Device& Module::device() const {
   return tree_->device;
+}
+
+Module Module::with_dtype(DType dtype) const {
+  Module same = *this;
+  same.dtype_ = parameter_dtype(dtype);
+  return same;
 }
 
 Module Module::child(std::string_view name) const {
@@ -87,7 +105,7 @@ Module Module::child(std::string_view name) const {
 
 Tensor Module::parameter(std::string_view name, const Shape& shape, SourceLine where) const {
   const std::string path = path_of(name);
-  Tensor tensor = reprise::parameter(device(), as_scope(path), shape, where);
+  Tensor tensor = reprise::parameter(device(), as_scope(path), shape, dtype_, where);
   const std::scoped_lock lock(tree_->mutex);
   tree_->add(path, {.tensor = tensor});
   tree_->entries.back().parameter = tree_->parameters->add(tensor, path);
@@ -96,7 +114,7 @@ Tensor Module::parameter(std::string_view name, const Shape& shape, SourceLine w
 
 Tensor Module::buffer(std::string_view name, const Shape& shape, SourceLine where) const {
   const std::string path = path_of(name);
-  Tensor tensor = named_zeros(device(), as_scope(path), shape, where);
+  Tensor tensor = named_zeros(device(), as_scope(path), shape, DType::float32, where);
   const std::scoped_lock lock(tree_->mutex);
   tree_->add(path, {.tensor = tensor});
   return tensor;

@@ -1,5 +1,6 @@
 reprise_test(collective
   SOURCES collectives_test.cpp data_parallel_test.cpp nccl_rules_test.cpp ordered_key_test.cpp
+          sharding_test.cpp
   USES reprise_io reprise_nn reprise_ops reprise_profile)
 if(REPRISE_NCCL)
   target_sources(test-collective PRIVATE nccl_cuda_test.cpp)

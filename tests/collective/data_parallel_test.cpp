@@ -1,6 +1,5 @@
 #include <gmock/gmock.h>
 
-#include <cmath>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -8,6 +7,7 @@
 
 #include "reprise/reprise.h"
 #include "tests/collective/each_rank.h"
+#include "tests/collective/trainer.h"
 #include "tests/support/errors.h"
 #include "tests/support/scratch_folder.h"
 
@@ -17,65 +17,6 @@ namespace {
 using testing::FloatNear;
 using testing::HasSubstr;
 using testing::Pointwise;
-using Floats = std::vector<float>;
-
-constexpr std::int64_t kRowsEach = 6;
-constexpr std::int64_t kWidth = 24;
-constexpr int kLayers = 4;
-
-// A network with its optimizer, and data that is the same wherever it is made.
-class Trainer {
- public:
-  Trainer(const Device& device, const StepOptions& options)
-      : model_(device),
-        layers_(make_layers(model_)),
-        optimizer_(model_.parameters(), {.rate = 0.1, .momentum = 0.9}, options) {}
-
-  void learn(const Tensor& x, const Tensor& labels) {
-    Tensor hidden = x;
-    for (const Linear& layer : layers_) hidden = tanh(layer(hidden));
-    optimizer_.step(
-        gradients(optimizer_.scale_loss(cross_entropy(hidden, labels)), optimizer_.parameters()));
-  }
-
-  [[nodiscard]] Program record(const ProgramOptions& options = {}) {
-    return model_.device().record([this](const Tensor& x, const Tensor& y) { learn(x, y); },
-                                  options);
-  }
-
-  [[nodiscard]] std::vector<Tensor> batch(std::int64_t first_row, std::int64_t rows) const {
-    Floats values;
-    std::vector<std::int32_t> labels;
-    for (std::int64_t i = first_row * kWidth; i < (first_row + rows) * kWidth; ++i) {
-      values.push_back(std::sin(static_cast<float>(i * i % 1009)));
-      if (i % kWidth == 0) labels.push_back(static_cast<std::int32_t>(i / kWidth * 7 % kWidth));
-    }
-    return {model_.device().tensor(values, {rows, kWidth}), model_.device().tensor(labels, {rows})};
-  }
-
-  [[nodiscard]] Floats weights() const {
-    Floats all;
-    for (const Tensor& parameter : optimizer_.parameters()) {
-      const Floats own = parameter.to_vector();
-      all.insert(all.end(), own.begin(), own.end());
-    }
-    return all;
-  }
-
- private:
-  static std::vector<Linear> make_layers(const Module& model) {
-    std::vector<Linear> layers;
-    layers.reserve(kLayers);
-    for (int i = 0; i < kLayers; ++i) {
-      layers.emplace_back(model, "layer" + std::to_string(i), Linear::Options{kWidth, kWidth});
-    }
-    return layers;
-  }
-
-  Module model_;
-  std::vector<Linear> layers_;
-  Sgd optimizer_;
-};
 
 // The weights after six steps on part `part` of each batch of `parts`. Eager without `options`.
 Floats train(const Device& device, const StepOptions& step_options, int part, int parts,
@@ -103,11 +44,6 @@ Floats train_together(const DataParallel& how, StepOptions step_options,
 
 Floats train_alone(const Device& device, int ranks, const StepOptions& step_options) {
   return train(device, step_options, 0, 1, kRowsEach * ranks, ProgramOptions{});
-}
-
-void expect_on_all_ranks(const Communicator& ranks, const Floats& values) {
-  const Tensor own = ranks.device().tensor(values, {std::ssize(values)});
-  EXPECT_EQ(all_reduce(ranks, own, Combination::max).to_vector(), values);
 }
 
 // Two layers' gradients.
@@ -154,14 +90,21 @@ TEST_P(SeveralRanksTraining, AreToldIfTheirOptimizersDiffer) {
               fails_with<CommunicationError>("the optimizer", "a rate of 0.25", "a rate of 0.5"));
   EXPECT_THAT([&] { Sgd({weight}, {.momentum = rate}, {.data_parallel = DataParallel{ranks}}); },
               fails_with<CommunicationError>("momentum 0.25", "momentum 0.5"));
+  const DataParallel unlike{.ranks = ranks, .shard = ranks.rank() == 1};
+  EXPECT_THAT([&] { Sgd({weight}, {}, {.data_parallel = unlike}); },
+              fails_with<CommunicationError>("is not sharded", "is sharded"));
 }
 
 TEST_P(SeveralRanksTraining, AllSkipTheBadLabelOfOneAndAreToldAtOneCall) {
   const Communicator ranks = join();
   const Device& device = ranks.device();
-  for (const bool recorded : {false, true}) {
-    const DType dtype = recorded ? DType::float32 : DType::bfloat16;
-    Trainer trainer(device, {.data_parallel = DataParallel{ranks, dtype, kSmallBucketBytes}});
+  for (const int way : {0, 1, 2, 3}) {
+    const bool recorded = way % 2 == 1;
+    const DataParallel how{.ranks = ranks,
+                           .dtype = recorded ? DType::float32 : DType::bfloat16,
+                           .bucket_bytes = kSmallBucketBytes,
+                           .shard = way >= 2};
+    Trainer trainer(device, {.data_parallel = how});
     Program program = trainer.record();
     const std::vector<Tensor> batch = trainer.batch(ranks.rank() * kRowsEach, kRowsEach);
     const Tensor bad = ranks.rank() == 1 ? batch[1] + kWidth : batch[1];

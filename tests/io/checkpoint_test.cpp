@@ -206,6 +206,39 @@ TEST_F(CheckpointFile, IsLaidOutAsTheFormatSaysWithEveryTensorAligned) {
   EXPECT_EQ(read_file(path_), file_of(header, bytes_of(Floats{1.5f}) + "A"));
 }
 
+TEST_F(CheckpointFile, SeveralLoadThroughTheirIndexOrChangeNothing) {
+  const auto index = folder_ / "model.safetensors.index.json";
+  save_checkpoint(folder_ / "1", {{"a", ramp(device_, {2})}, {"c", ramp(device_, {1})}});
+  save_checkpoint(folder_ / "2", {{"b", ramp(device_, {3})}, {"c", ramp(device_, {1}) + 7}});
+  const NamedTensors tensors{
+      {"a", device_.zeros({2})}, {"b", device_.zeros({3})}, {"c", device_.zeros({1})}};
+  const std::array<std::pair<std::string, std::string>, 9> faults{{
+      {R"({"weight_map": {"a": "1", "b": "2"}})", "\"c\" is missing"},
+      {R"({"weight_map": {"a": "1", "b": "1", "c": "2"}})", "\"b\" under \"1\", which has no"},
+      {R"({"weight_map": {"a": "1", "b": "3", "c": "2"}})", "No such file"},
+      {R"({"weight_map": {"a": "../1"}})", "a file in its own folder"},
+      {R"({"weight_map": {"a": 1}})", "a file in its own folder"},
+      {R"({"weight_map": {"a": "1", "a": "2"}})", "\"a\" twice"},
+      {R"({"weight_map": {"a": "1",)", "not valid JSON"},
+      {"[]", "no \"weight_map\""},
+      {"", "empty"},
+  }};
+  for (const auto& [text, cause] : faults) {
+    write_file(index, text);
+    EXPECT_THAT([&] { load_checkpoint(index, tensors); }, fails_with<FileError>(cause));
+  }
+  EXPECT_THAT(tensors.at("a").to_vector(), ElementsAre(0, 0));
+
+  write_file(index,
+             "\xef\xbb\xbf{\r\n"
+             R"("weight_map": {"a": "1", "b": "2", "c": "2"}})");
+  EXPECT_THAT([&] { save_checkpoint(index, tensors); }, fails_with<InvalidArgument>("an index"));
+  load_checkpoint(index, tensors);
+  EXPECT_THAT(tensors.at("a").to_vector(), ElementsAre(0, 1));
+  EXPECT_THAT(tensors.at("b").to_vector(), ElementsAre(0, 1, 2));
+  EXPECT_EQ(read_checkpoint(index, device_).at("c").item(), 7);
+}
+
 TEST_F(CheckpointFile, OfAnotherWriterLoadsUnalignedAndInAnyPrecision) {
   write_file(path_,
              file_of(object(entry("flag", "BOOL", "1", 0, 1), entry("f64", "F64", "2", 1, 17),

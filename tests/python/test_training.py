@@ -233,3 +233,16 @@ def test_an_update_by_hand_can_skip_a_bad_batch(device):
         device.wait()
     step(device.tensor(np.array([0, 1, 2])))
     assert weight.tolist() == [2, 2, 2]
+
+
+def test_the_shards_that_transformers_saves_load_through_their_index(device, tmp_path):
+    from transformers import LlamaConfig, LlamaModel
+
+    sizes = {"hidden_size": 8, "intermediate_size": 12, "num_attention_heads": 2}
+    theirs = LlamaModel(LlamaConfig(vocab_size=11, num_hidden_layers=2, **sizes))
+    theirs.save_pretrained(tmp_path, max_shard_size=2000)
+    assert len(list(tmp_path.glob("*.safetensors"))) > 1
+    ours = {name: device.zeros(value.shape) for name, value in theirs.state_dict().items()}
+    rp.load_checkpoint(tmp_path / "model.safetensors.index.json", ours, allow_extra=False)
+    for name, value in theirs.state_dict().items():
+        assert_allclose(ours[name], value, rtol=0)

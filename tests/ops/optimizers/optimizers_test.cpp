@@ -109,13 +109,13 @@ TEST(OptimizerErrors, ABadGradientChangesNothing) {
 TEST(OptimizerErrors, BadParametersAndOptionsAreNamed) {
   const Device device = Device::open("cpu");
   const Tensor p = device.zeros({4});
-  const Tensor half = cast(p, DType::bfloat16);
+  const Tensor whole = cast(p, DType::int32);
   constexpr double kInfinity = std::numeric_limits<double>::infinity();
   EXPECT_THAT([] { return Sgd(std::vector<Tensor>{}); },
               fails_with<InvalidArgument>("no parameters"));
   EXPECT_THAT(([&] { return Sgd({p, device.zeros({1}), slice(p, 0, 3, 4)}); }),
               fails_with<InvalidArgument>("parameter 0", "parameter 2", "share memory"));
-  EXPECT_THAT([&] { return Sgd({half}); }, fails_with<InvalidArgument>("bfloat16, not float32"));
+  EXPECT_THAT([&] { return Sgd({whole}); }, fails_with<InvalidArgument>("int32, not floating"));
   EXPECT_THAT(([&] { return Sgd({p}, {.rate = -1}); }), fails_with<InvalidArgument>("rate must"));
   EXPECT_THAT(([&] { return Sgd({p}, {.momentum = kInfinity}); }),
               fails_with<InvalidArgument>("momentum must"));
