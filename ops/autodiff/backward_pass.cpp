@@ -240,12 +240,13 @@ class BackwardPass {
 
 std::vector<FoundGradient> run_backward(const Call& call, const Tensor& result,
                                         const std::function<Tensor()>& seed,
-                                        std::span<const Tensor> targets, bool keep_history) {
+                                        std::span<const Tensor> targets,
+                                        const GradientOptions& options) {
   const HistoryTape history(call, runtime::lineage_of(result));
-  const std::vector<ValueId> values = history.find_targets(call, targets);
+  const std::vector<ValueId> values = history.find_targets(call, targets, options.allow_unused);
   std::vector<ValueId> reached = values;
   std::erase(reached, HistoryTape::kConstant);
-  BackwardPass pass(history, reached, keep_history);
+  BackwardPass pass(history, reached, options.keep_history);
   pass.check(call);
 
   // Backward ops run in the dtypes of their forward ops.

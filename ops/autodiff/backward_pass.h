@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "record/issue.h"
+#include "reprise/gradients.h"
 #include "tensor/gradient_note.h"
 
 namespace reprise::ops {
@@ -21,6 +22,6 @@ struct FoundGradient {
                                                       const Tensor& result,
                                                       const std::function<Tensor()>& seed,
                                                       std::span<const Tensor> targets,
-                                                      bool keep_history);
+                                                      const GradientOptions& options);
 
 }  // namespace reprise::ops

@@ -15,6 +15,7 @@
 #include "record/recording.h"
 #include "reprise/ops/elementwise.h"
 #include "reprise/ops/views.h"
+#include "tensor/gradient_mode.h"
 #include "tensor/history.h"
 #include "tensor/storage.h"
 #include "tensor/view_base.h"
@@ -97,10 +98,17 @@ Tensor track_gradient(const Tensor& tensor, SourceLine where) {
 }
 
 Tensor stop_gradient(const Tensor& tensor) {
-  if (!tensor.defined()) return tensor;
-  Tensor constant = runtime::as_base(runtime::without_history(tensor));
-  runtime::set_note(constant, runtime::note_of(tensor));
-  return constant;
+  return tensor.defined() ? runtime::as_constant(tensor) : tensor;
+}
+
+NoGradients::NoGradients() : outer_(std::exchange(runtime::gradients_enabled(), false)) {}
+
+NoGradients::~NoGradients() {
+  runtime::gradients_enabled() = outer_;
+}
+
+bool NoGradients::active() noexcept {
+  return !runtime::gradients_enabled();
 }
 
 void watch_writes(const Tensor& borrowed, std::function<std::uint64_t()> count) {
@@ -121,10 +129,10 @@ std::vector<Tensor> gradients(const Tensor& loss, const std::vector<Tensor>& tar
     return full(call.device(), loss.shape(), 1, loss.dtype(), where);
   };
   if (targets.empty()) return {};
+  const runtime::EnabledGradients enabled;
   const auto turn = take_turn(call.device());
   const Dependence dependence(call, {&loss, 1}, options.keep_history);
-  std::vector<ops::FoundGradient> found =
-      ops::run_backward(call, loss, one, targets, options.keep_history);
+  std::vector<ops::FoundGradient> found = ops::run_backward(call, loss, one, targets, options);
   separate(found, where);
   std::vector<Tensor> results;
   for (const auto& [value, scaling] : found) {
@@ -151,13 +159,14 @@ std::vector<Tensor> pull_back(const Tensor& result, const Tensor& result_gradien
                             to_string(result_gradient.layout())));
   }
   if (targets.empty()) return {};
+  const runtime::EnabledGradients enabled;
   const auto turn = take_turn(call.device());
   const Dependence dependence(call, std::array{result, result_gradient}, options.keep_history);
   const auto seed = [&] {
     return options.keep_history ? result_gradient : runtime::without_history(result_gradient);
   };
   std::vector<Tensor> results;
-  for (const auto& found : ops::run_backward(call, result, seed, targets, options.keep_history)) {
+  for (const auto& found : ops::run_backward(call, result, seed, targets, options)) {
     results.push_back(dependence.attach(found.value));
   }
   return results;

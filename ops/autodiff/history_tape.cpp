@@ -56,7 +56,8 @@ HistoryTape::HistoryTape(const Call& call, Lineage root) : root_(std::move(root)
 }
 
 std::vector<graph::ValueId> HistoryTape::find_targets(const Call& call,
-                                                      std::span<const Tensor> targets) const {
+                                                      std::span<const Tensor> targets,
+                                                      bool allow_unused) const {
   check_first_order(call, targets);
   std::unordered_set<const Origin*> behind;
   std::vector<graph::ValueId> values;
@@ -70,10 +71,16 @@ std::vector<graph::ValueId> HistoryTape::find_targets(const Call& call,
                                [&](const auto& origin) { behind.insert(origin.get()); });
     }
     if (is_tracked && behind.contains(lineage.origin.get())) continue;
+    std::string_view problem = "is not tracked: pass it to track_gradient first";
+    if (is_tracked && !runtime::has_history(root_)) {
+      problem = "has no effect on the loss, which comes from no tracked tensor or from NoGradients";
+    } else if (is_tracked) {
+      if (allow_unused) continue;
+      problem = "has no effect on the loss: set allow_unused to get zeros for it";
+    }
     call.reject(fmt::format("target {}, {}, {}", values.size() - 1,
                             describe("tensor", runtime::TensorAccess::storage(target)->label()),
-                            is_tracked ? "has no effect on the loss"
-                                       : "is not tracked: pass it to track_gradient first"));
+                            problem));
   }
   return values;
 }

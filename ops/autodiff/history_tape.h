@@ -28,9 +28,11 @@ class HistoryTape {
   [[nodiscard]] graph::ValueId root() const { return value_of(root_); }
 
   /// The value of each target. That is `kConstant` for one whose gradient is zero. Rejects a target
-  /// that the root does not depend on, or depends on through a first-order gradient.
+  /// that the root depends on through a first-order gradient or, unless that is allowed, not at
+  /// all.
   [[nodiscard]] std::vector<graph::ValueId> find_targets(const runtime::Call& call,
-                                                         std::span<const Tensor> targets) const;
+                                                         std::span<const Tensor> targets,
+                                                         bool allow_unused) const;
 
  private:
   [[nodiscard]] graph::ValueId value_of(const runtime::Lineage& lineage) const;

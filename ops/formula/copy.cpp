@@ -7,6 +7,7 @@
 #include "base/strides.h"
 #include "ops/base/operands.h"
 #include "reprise/ops/views.h"
+#include "tensor/gradient_mode.h"
 
 namespace reprise {
 namespace ops {
@@ -79,7 +80,7 @@ Tensor clone(const Tensor& x, SourceLine where) {
 
 Tensor contiguous(const Tensor& x, SourceLine where) {
   const ops::Call call("contiguous", {x}, where);
-  return x.layout().is_dense() ? x : ops::copy(call, x, x.dtype());
+  return x.layout().is_dense() ? runtime::passed_on(x) : ops::copy(call, x, x.dtype());
 }
 
 Tensor to_channels_last(const Tensor& x, SourceLine where) {
@@ -88,7 +89,7 @@ Tensor to_channels_last(const Tensor& x, SourceLine where) {
     call.reject(fmt::format("it takes [batch, channels, ...], not {}", to_string(x.shape())));
   }
   const Layout layout = ops::channels_last_layout(call, x.shape(), x.dtype());
-  return same_order(x.layout(), layout) ? x : ops::copy(call, x, layout);
+  return same_order(x.layout(), layout) ? runtime::passed_on(x) : ops::copy(call, x, layout);
 }
 
 Tensor full(const Device& device, const Shape& shape, double value, DType dtype, SourceLine where) {

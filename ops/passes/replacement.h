@@ -11,6 +11,7 @@
 #include "ops/base/op_of.h"
 #include "record/recording.h"
 #include "reprise/autocast.h"
+#include "tensor/gradient_mode.h"
 
 namespace reprise::ops {
 
@@ -56,6 +57,7 @@ class Replacement {
   const runtime::Rewriting* rewriting_;
   runtime::Recording recording_;
   Autocast no_policy_{DType::float32};
+  runtime::EnabledGradients gradients_;
   std::optional<ScopeOf> scope_;
   std::vector<Place> places_;
   std::unordered_map<ir::ValueId, Tensor> read_;

@@ -13,6 +13,7 @@
 #include "device/step_lock.h"
 #include "execute/step_validity.h"
 #include "reprise/error.h"
+#include "tensor/gradient_mode.h"
 
 namespace reprise::runtime {
 namespace {
@@ -30,6 +31,12 @@ void check_delivery(const ProgramState::Delivery& delivery, std::size_t result_c
 }
 
 void deliver(const ProgramState::Delivery& delivery, std::span<const Tensor> results) {
+  std::vector<Tensor> constants;
+  if (!gradients_enabled()) {
+    constants.resize(results.size());
+    std::ranges::transform(results, constants.begin(), as_constant);
+    results = constants;
+  }
   if (delivery.single != nullptr && !results.empty()) *delivery.single = results.front();
   if (delivery.all != nullptr) delivery.all->assign(results.begin(), results.end());
 }

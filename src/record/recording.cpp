@@ -10,6 +10,7 @@
 #include "reprise/autocast.h"
 #include "reprise/error.h"
 #include "tensor/byte_ops.h"
+#include "tensor/gradient_mode.h"
 #include "tensor/gradient_note.h"
 #include "tensor/node.h"
 
@@ -121,6 +122,7 @@ std::vector<Tensor> Recording::run_body(const Program::Body& body, std::span<con
                                         std::shared_ptr<ProgramLink> program) {
   // A plan is reused whatever policy a later caller has, so it takes none from this one.
   const Autocast policy(options.autocast.value_or(DType::float32));
+  const EnabledGradients enabled;
   const std::size_t own = calls_.size();
   std::erase_if(kept_, [&](const KeptValue& value) { return value.kept.inner == program; });
   depend_on({program, &program->changes});

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "base/element.h"
+#include "tensor/gradient_mode.h"
 #include "tensor/gradient_note.h"
 #include "tensor/recorded_writes.h"
 #include "tensor/sole_owner.h"
@@ -165,6 +166,7 @@ bool has_history(const Lineage& lineage) {
 }
 
 bool any_tracked(std::span<const Tensor> tensors) {
+  if (!gradients_enabled()) return false;
   return std::ranges::any_of(tensors,
                              [](const Tensor& tensor) { return has_history(lineage_of(tensor)); });
 }
@@ -191,6 +193,10 @@ void remember(std::string_view kind, const Label& label, std::span<const Tensor>
   const bool is_view = !inputs.empty() && TensorAccess::storage(outputs.front()) ==
                                               TensorAccess::storage(inputs.front());
   if (!is_view) pass_on_notes(kind, inputs, outputs);
+  if (!gradients_enabled()) {
+    if (is_view) std::ranges::transform(outputs, outputs.begin(), as_constant);
+    return;
+  }
   if (!any_tracked(inputs)) {
     pass_on_first_order(inputs, outputs, rule);
     return;

@@ -9,6 +9,7 @@
 #include "base/element.h"
 #include "base/strides.h"
 #include "reprise/error.h"
+#include "tensor/gradient_mode.h"
 #include "tensor/gradient_note.h"
 #include "tensor/history.h"
 #include "tensor/recorded_writes.h"
@@ -153,8 +154,8 @@ void remember_write(std::string_view kind, const Label& label, const Tensor& to,
   const Lineage own = lineage_of(to);
   if (to.layout().element_count() == 0) return;
   const bool is_update = own.origin && own.origin->shows_leaf;
-  if (is_update) check_update(to, value);
-  if (is_update || !is_floating(to.dtype())) {
+  if (is_update && gradients_enabled()) check_update(to, value);
+  if (is_update || !gradients_enabled() || !is_floating(to.dtype())) {
     issue();
     return;
   }
