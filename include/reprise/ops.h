@@ -8,6 +8,7 @@
 #include "reprise/ops/attention.h"
 #include "reprise/ops/convolution.h"
 #include "reprise/ops/elementwise.h"
+#include "reprise/ops/factories.h"
 #include "reprise/ops/indexing.h"
 #include "reprise/ops/losses.h"
 #include "reprise/ops/matmul.h"

@@ -18,6 +18,11 @@ std::int64_t size_from_end(const Shape& shape, int axis) {
   return axis >= -shape.rank() ? shape[axis] : 1;
 }
 
+int kind_of(DType dtype) {
+  if (is_floating(dtype)) return 2;
+  return dtype == DType::boolean ? 0 : 1;
+}
+
 }  // namespace
 
 void require_floating(const Call& call, const Tensor& x) {
@@ -31,6 +36,11 @@ void require_same_dtype(const Call& call, const Tensor& a, const Tensor& b) {
     call.reject(fmt::format("dtypes differ, {} and {}: cast one of them", to_string(a.dtype()),
                             to_string(b.dtype())));
   }
+}
+
+void require_holds(const Call& call, DType to, DType from) {
+  if (kind_of(from) <= kind_of(to)) return;
+  call.reject(fmt::format("{} cannot hold {}: cast it", to_string(to), to_string(from)));
 }
 
 void require_distinct_elements(const Call& call, const Tensor& to) {

@@ -9,6 +9,9 @@ namespace reprise::ops {
 void require_floating(const runtime::Call& call, const Tensor& x);
 void require_same_dtype(const runtime::Call& call, const Tensor& a, const Tensor& b);
 
+/// Rejects values of a higher kind than `to`: boolean, then integer, then floating.
+void require_holds(const runtime::Call& call, DType to, DType from);
+
 /// Rejects a tensor that cannot be written, since two of its elements may be at one address.
 void require_distinct_elements(const runtime::Call& call, const Tensor& to);
 

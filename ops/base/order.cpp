@@ -50,6 +50,12 @@ Dims permuted(const Dims& dims, const Dims& axes) {
   return result;
 }
 
+std::vector<int> inverse_order(std::span<const int> axes) {
+  std::vector<int> inverse(axes.size());
+  for (int place = 0; const int axis : axes) inverse[axis] = place++;
+  return inverse;
+}
+
 Layout layout_like(const runtime::Call& call, std::span<const Tensor> operands, const Shape& shape,
                    DType dtype) {
   Layout layout = dense_layout(call, shape, dtype);

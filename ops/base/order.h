@@ -3,6 +3,7 @@
 // The order of axes in memory, which results take over from their operands.
 
 #include <span>
+#include <vector>
 
 #include "record/issue.h"
 
@@ -14,6 +15,9 @@ namespace reprise::ops {
 
 /// Number `i` of the result is number `axes[i]` of `dims`.
 [[nodiscard]] Dims permuted(const Dims& dims, const Dims& axes);
+
+/// The axes with which `permute` undoes a `permute` with `axes`.
+[[nodiscard]] std::vector<int> inverse_order(std::span<const int> axes);
 
 /// A layout without gaps, in the order of `axes_in_memory`.
 [[nodiscard]] Layout layout_like(const runtime::Call& call, std::span<const Tensor> operands,

@@ -1,2 +1,2 @@
-reprise_family(SOURCES arithmetic.cpp binary.cpp dropout.cpp in_place.cpp logic.cpp positions.cpp
-                       promotion.cpp unary.cpp)
+reprise_family(SOURCES arithmetic.cpp binary.cpp dropout.cpp factories.cpp in_place.cpp logic.cpp
+                       positions.cpp promotion.cpp unary.cpp)

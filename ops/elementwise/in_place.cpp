@@ -1,7 +1,5 @@
 // Ops that write an existing tensor.
 
-#include <fmt/format.h>
-
 #include "ops/base/operands.h"
 #include "ops/formula/copy.h"
 #include "reprise/ops/views.h"
@@ -12,11 +10,6 @@
 namespace reprise {
 namespace ops {
 namespace {
-
-int kind_of(DType dtype) {
-  if (is_floating(dtype)) return 2;
-  return dtype == DType::boolean ? 0 : 1;
-}
 
 void check_destination(const Call& call, const Tensor& to, const Tensor& source) {
   require_broadcasts(call, source.shape(), to.shape());
@@ -68,13 +61,9 @@ void overwrite(const Tensor& to, const Term& from) {
   const SourceLine where = from.where();
   Tensor source = from.is_number() ? to : from.tensor();
   const ops::Call call("overwrite", {to, source}, where);
-  if (ops::kind_of(source.dtype()) > ops::kind_of(to.dtype())) {
-    call.reject(fmt::format("{} cannot hold {}: cast it", to_string(to.dtype()),
-                            to_string(source.dtype())));
-  }
+  ops::require_holds(call, to.dtype(), source.dtype());
   while (source.shape().rank() > to.shape().rank() && source.shape()[0] == 1) {
-    source =
-        reshape(source, Shape(std::span(source.shape().begin() + 1, source.shape().end())), where);
+    source = squeeze(source, 0, where);
   }
   ops::check_destination(call, to, source);
   if (from.is_number()) {

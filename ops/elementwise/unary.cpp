@@ -163,6 +163,25 @@ Tensor leaky_relu(const Tensor& x, double slope, SourceLine where) {
                           ops::layout_like(call, x, x.dtype()), ops::rule_of(saved, derivative));
 }
 
+Tensor softplus(const Tensor& x, double beta, double threshold, SourceLine where) {
+  using ops::Function;
+  const ops::Call call("softplus", {x}, where);
+  ops::require_floating(call, x);
+  const auto derivative = [beta, threshold](ops::Value gradient, ops::Value input) {
+    const ops::Value scaled = beta * input;
+    const ops::Value is_linear = scaled > input.formula->real(threshold);
+    return select(is_linear, gradient, gradient * compute(Function::sigmoid, scaled));
+  };
+  ops::Formula formula;
+  const ops::Value input = formula.read(x);
+  const ops::Value scaled = beta * input;
+  const ops::Value curve = compute(Function::log1p, compute(Function::exp, scaled)) / beta;
+  const ops::Value is_linear = scaled > formula.real(threshold);
+  return formula.evaluate(call, select(is_linear, input, curve),
+                          ops::layout_like(call, x, ops::widened(x.dtype())),
+                          ops::rule_of(ops::Saved::input, derivative));
+}
+
 Tensor abs(const Tensor& x, SourceLine where) {
   return ops::map(ops::kAbs, x, where);
 }

@@ -1,2 +1,2 @@
-reprise_family(SOURCES cpu.cpp indexing.cpp
+reprise_family(SOURCES cpu.cpp flip.cpp indexing.cpp selection.cpp
                CUDA_SOURCES cuda.cu)

@@ -11,6 +11,7 @@
 #include "ops/base/operands.h"
 #include "ops/elementwise/promotion.h"
 #include "ops/formula/copy.h"
+#include "ops/indexing/tables.h"
 #include "reprise/autocast.h"
 #include "reprise/ops/indexing.h"
 #include "reprise/ops/views.h"
@@ -22,12 +23,6 @@
 namespace reprise {
 namespace ops {
 namespace {
-
-void require_indices(const Call& call, const Tensor& indices) {
-  if (indices.dtype() != DType::int32 && indices.dtype() != DType::int64) {
-    call.reject(fmt::format("indices are int32 or int64, not {}", to_string(indices.dtype())));
-  }
-}
 
 // Returns `axis` counted from the front.
 int check_indices(const Call& call, const Tensor& x, int axis, const Tensor& indices) {
@@ -95,12 +90,6 @@ std::vector<Tensor> gather_gradients(const Backward& back, const Gather& op) {
                      dense_layout(call, table.shape, dtype_of_sums(given, table)))};
 }
 
-Tensor gather_into(const Call& call, const Gather& op, const Tensor& x, const Tensor& indices,
-                   const Shape& shape) {
-  return call.apply(make_op(op), std::array{x, indices}, dense_layout(call, shape, x.dtype()),
-                    [op](const Backward& back) { return gather_gradients(back, op); });
-}
-
 Tensor gradient_of_updates(const Backward& back, const TableUpdate& op) {
   if (!back.wanted[0]) return {};
   const Tensor& given = back.output_gradients[0];
@@ -164,17 +153,40 @@ Tensor indices_from(const Call& call, const Tensor& x, int axis, const Tensor& o
 }
 
 // The history that `op` would give a copy of the table, without that copy.
-Tensor history_of(const Call& call, const Scatter& op, std::span<const Tensor> inputs) {
+Tensor history_of(const Call& call, std::string_view kind, const Scatter& op,
+                  std::span<const Tensor> inputs) {
   const Layout layout = dense_layout(call, inputs[2].shape(), inputs[2].dtype());
   Tensor result = runtime::TensorAccess::make(
       std::make_shared<runtime::Storage>(call.device(), call.label(), layout.extent_bytes(),
                                          "was written in place"),
       layout);
-  runtime::remember("dynamic_update_slice", call.label(), inputs, {&result, 1}, rule_of(op));
+  runtime::remember(kind, call.label(), inputs, {&result, 1}, rule_of(op));
   return result;
 }
 
 }  // namespace
+
+void require_indices(const Call& call, const Tensor& indices) {
+  if (indices.dtype() != DType::int32 && indices.dtype() != DType::int64) {
+    call.reject(fmt::format("indices are int32 or int64, not {}", to_string(indices.dtype())));
+  }
+}
+
+Tensor gather_into(const Call& call, const Gather& op, const Tensor& x, const Tensor& indices,
+                   const Shape& shape) {
+  return call.apply(make_op(op), std::array{x, indices}, dense_layout(call, shape, x.dtype()),
+                    [op](const Backward& back) { return gather_gradients(back, op); });
+}
+
+void scatter_in_place(const Call& call, std::string_view kind, const TableUpdate& place,
+                      const Tensor& x, const Tensor& indices, const Tensor& updates) {
+  const SourceLine where = call.label().where;
+  const Tensor apart = runtime::overlap(x, updates) ? clone(updates, where) : updates;
+  const std::array inputs{in_rows(apart, x.dtype(), where), indices, x};
+  const Scatter op{{.axis = place.axis, .site = place.site, .may_reuse_table = true}};
+  runtime::remember_write(kind, call.label(), x, history_of(call, kind, op, inputs),
+                          [&] { call.apply_in_place(make_op(op), inputs, {&x, 1}); });
+}
 
 Runs Runs::of(const Layout& table, int axis, const Layout& indices, const Strides& values,
               const IndexGuard& guard) {
@@ -290,14 +302,9 @@ void dynamic_update_slice(const Tensor& x, int axis, const Tensor& offset, const
   }
   ops::require_distinct_elements(call, x);
   const Tensor indices = ops::indices_from(call, x, along, offset, shape[along]);
-  const Tensor apart = runtime::overlap(x, update) ? clone(update, where) : update;
-  const std::array inputs{ops::in_rows(apart, x.dtype(), where), indices, x};
-  const ops::Scatter op{{.axis = along,
-                         .site = ops::index_site("dynamic_update_slice", call.label(), "index"),
-                         .may_reuse_table = true}};
-  runtime::remember_write("dynamic_update_slice", call.label(), x,
-                          ops::history_of(call, op, inputs),
-                          [&] { call.apply_in_place(ops::make_op(op), inputs, {&x, 1}); });
+  const ops::IndexSite site = ops::index_site("dynamic_update_slice", call.label(), "index");
+  ops::scatter_in_place(call, "dynamic_update_slice", {.axis = along, .site = site}, x, indices,
+                        update);
 }
 
 Tensor embedding(const Tensor& indices, const Tensor& table, SourceLine where) {
@@ -313,6 +320,21 @@ Tensor embedding(const Tensor& indices, const Tensor& table, SourceLine where) {
   const Tensor repeated = broadcast_to(reshape(indices, {count, 1}, where), {count, width}, where);
   const ops::Gather op{.axis = 0, .site = ops::index_site("embedding", call.label(), "index")};
   return ops::gather_into(call, op, table, repeated, shape);
+}
+
+Tensor one_hot(const Tensor& indices, std::int64_t classes, DType dtype, SourceLine where) {
+  const ops::Call call("one_hot", {indices}, where);
+  ops::require_indices(call, indices);
+  if (classes < 1) call.reject(fmt::format("it needs at least one class, not {}", classes));
+  Shape shape = indices.shape();
+  call.guard([&] { shape.push_back(classes); });
+  const Tensor places = unsqueeze(indices, -1, where);
+  const Tensor ones = broadcast_to(full(call.device(), {}, 1, dtype, where), places.shape(), where);
+  const std::array inputs{ones, places, full(call.device(), shape, 0, dtype, where)};
+  const ops::Scatter op{{.axis = shape.rank() - 1,
+                         .site = ops::index_site("one_hot", call.label(), "index"),
+                         .may_reuse_table = shape != places.shape()}};
+  return call.apply(ops::make_op(op), inputs, inputs[2].layout());
 }
 
 }  // namespace reprise

@@ -6,9 +6,12 @@
 #include <array>
 #include <cmath>
 
+#include "base/element.h"
 #include "device/device_state.h"
 #include "ops/base/operands.h"
+#include "reprise/ops/elementwise.h"
 #include "reprise/ops/losses.h"
+#include "reprise/ops/reductions.h"
 #include "reprise/ops/views.h"
 
 namespace reprise {
@@ -56,6 +59,32 @@ std::vector<Tensor> cross_entropy_gradients(const CrossEntropy& op, const Backwa
   return {call.apply(make_op(gradient), inputs, layout), Tensor()};
 }
 
+Tensor with_soft_labels(const Call& call, const Tensor& logits, const Tensor& labels,
+                        const CrossEntropyOptions& options) {
+  require_floating(call, logits);
+  if (logits.shape().rank() < 2 || labels.shape() != logits.shape()) {
+    call.reject(fmt::format(
+        "labels must be int32 or int64, not {}, unless they are probabilities in the shape of "
+        "logits [batch, classes, ...], but they are {} for {}",
+        to_string(labels.dtype()), to_string(labels.shape()), to_string(logits.shape())));
+  }
+  if (options.ignore_index >= 0) call.reject("soft labels have no index to ignore");
+  const Scope scope("cross_entropy");
+  const SourceLine where = call.label().where;
+  const auto wide = [&](const Tensor& x) {
+    return x.dtype() == DType::float32 ? x : cast(x, DType::float32, where);
+  };
+  Term weights(wide(labels), where);
+  if (const double smoothing = options.label_smoothing; smoothing > 0) {
+    const double even = smoothing / static_cast<double>(logits.shape()[1]);
+    weights = {Term(weights * (1 - smoothing), where) + even, where};
+  }
+  const Tensor terms = weights * log_softmax(wide(logits), 1, where);
+  Tensor each = -Term(sum(terms, {.axes = {1}}, where), where);
+  if (options.reduction == Reduction::none) return each;
+  return options.reduction == Reduction::sum ? sum(each, {}, where) : mean(each, {}, where);
+}
+
 double count_logits(const Signature& signature) {
   return static_cast<double>(signature.inputs[0].element_count());
 }
@@ -97,6 +126,7 @@ Tensor cross_entropy(const Tensor& logits, const Tensor& labels, const CrossEntr
   if (std::isnan(smoothing) || smoothing < 0 || smoothing > 1) {
     call.reject(fmt::format("the label smoothing must be from 0 to 1, not {}", smoothing));
   }
+  if (is_floating(labels.dtype())) return ops::with_soft_labels(call, logits, labels, options);
   const std::array inputs = ops::as_rows(call, logits, labels);
   std::vector outputs{
       Layout::dense(options.reduction == Reduction::none ? inputs[1].shape() : Shape{})};

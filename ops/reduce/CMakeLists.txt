@@ -1,2 +1,2 @@
-reprise_family(SOURCES cpu.cpp nodes.cpp reduce.cpp tabular.cpp
+reprise_family(SOURCES composed.cpp cpu.cpp nodes.cpp reduce.cpp tabular.cpp
                CUDA_SOURCES cuda.cu)

@@ -1,1 +1,1 @@
-reprise_family(SOURCES join.cpp pieces.cpp split.cpp view.cpp)
+reprise_family(SOURCES axes.cpp join.cpp pieces.cpp split.cpp view.cpp)

@@ -115,6 +115,9 @@ class Term {
 [[nodiscard]] Tensor silu(const Tensor& x, SourceLine where = SourceLine::current());
 [[nodiscard]] Tensor sigmoid(const Tensor& x, SourceLine where = SourceLine::current());
 [[nodiscard]] Tensor tanh(const Tensor& x, SourceLine where = SourceLine::current());
+/// log(1 + exp(`beta` x)) / `beta`, and `x` itself where `beta` x is above `threshold`.
+[[nodiscard]] Tensor softplus(const Tensor& x, double beta = 1, double threshold = 20,
+                              SourceLine where = SourceLine::current());
 
 /// A copy in `dtype`, without gaps. A floating value becomes an integer by truncation toward zero,
 /// held to the integer's range; NaN becomes zero. An integer that a narrower one cannot hold wraps.

@@ -5,7 +5,9 @@
 // device opened as deterministic.
 
 #include <cstdint>
+#include <vector>
 
+#include "reprise/ops/elementwise.h"
 #include "reprise/tensor.h"
 #include "reprise/visibility.h"
 
@@ -39,5 +41,21 @@ void dynamic_update_slice(const Tensor& x, int axis, const Tensor& offset, const
 /// The row of `table` [count, width] for each of `indices` [...], as [..., width].
 [[nodiscard]] Tensor embedding(const Tensor& indices, const Tensor& table,
                                SourceLine where = SourceLine::current());
+
+/// For each of `indices` [...], a row of zeros with a one at that index, as [..., classes].
+[[nodiscard]] Tensor one_hot(const Tensor& indices, std::int64_t classes,
+                             DType dtype = DType::int64, SourceLine where = SourceLine::current());
+
+/// A copy of what PyTorch's `x[indices[0], indices[1], ...]` selects, where an undefined tensor is
+/// `:`. The indices broadcast against each other, and a negative one counts from the end. Their
+/// axes take the place of the indexed ones, or come first if a whole axis lies between those. A
+/// boolean mask is refused, since the result's shape would depend on its values.
+[[nodiscard]] Tensor index(const Tensor& x, const std::vector<Tensor>& indices,
+                           SourceLine where = SourceLine::current());
+
+/// Writes `values` over those elements, in place, as `overwrite` does. Of several for one element,
+/// one wins as in `scatter`. The only index may also be a boolean mask over one or more axes, and
+/// `values` then broadcast to the axes after those.
+void index_put(const Tensor& x, const std::vector<Tensor>& indices, const Term& values);
 
 }  // namespace reprise

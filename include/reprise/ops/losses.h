@@ -23,7 +23,8 @@ struct CrossEntropyOptions {
 
 /// The negative log-softmax of floating `logits` [batch, classes, ...] at int32 or int64 `labels`
 /// [batch, ...], each of which is a row. After a label out of range, the host's next use of a
-/// result throws `IndexOutOfRange`.
+/// result throws `IndexOutOfRange`. Floating `labels` of the logits' shape are soft: they give each
+/// class its probability, have a gradient too, and ignore no row.
 [[nodiscard]] Tensor cross_entropy(const Tensor& logits, const Tensor& labels,
                                    const CrossEntropyOptions& options = {},
                                    SourceLine where = SourceLine::current());

@@ -2,6 +2,9 @@
 
 // Matrix products, of one floating dtype. The planner fuses a following `relu` into them.
 
+#include <string_view>
+#include <vector>
+
 #include "reprise/tensor.h"
 #include "reprise/visibility.h"
 
@@ -14,6 +17,12 @@ namespace REPRISE_API reprise {
 
 /// `x` × `weight`ᵀ + `bias`, for [..., in], [out, in] and [out]. The bias may be undefined.
 [[nodiscard]] Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias = {},
+                            SourceLine where = SourceLine::current());
+
+/// Sums of products in Einstein's notation, such as "bij,bjk->bik", with `...` and broadcasting as
+/// in PyTorch. The operands are multiplied from left to right. The result may have any order of
+/// axes in memory, and may be a view of a single operand.
+[[nodiscard]] Tensor einsum(std::string_view equation, const std::vector<Tensor>& operands,
                             SourceLine where = SourceLine::current());
 
 }  // namespace reprise

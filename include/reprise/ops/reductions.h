@@ -35,6 +35,15 @@ struct ReduceOptions {
 [[nodiscard]] Tensor argmin(const Tensor& x, const ReduceOptions& options = {},
                             SourceLine where = SourceLine::current());
 
+/// The logarithm of the sum of exponentials, without overflow. Integers give a float32.
+[[nodiscard]] Tensor logsumexp(const Tensor& x, const ReduceOptions& options = {},
+                               SourceLine where = SourceLine::current());
+/// Whether any element, or every one, is not zero. The result is boolean for every dtype.
+[[nodiscard]] Tensor any(const Tensor& x, const ReduceOptions& options = {},
+                         SourceLine where = SourceLine::current());
+[[nodiscard]] Tensor all(const Tensor& x, const ReduceOptions& options = {},
+                         SourceLine where = SourceLine::current());
+
 /// A row that is all -inf gives NaN.
 [[nodiscard]] Tensor softmax(const Tensor& x, int axis = -1,
                              SourceLine where = SourceLine::current());
@@ -58,6 +67,19 @@ struct TopK {
 /// largest of all.
 [[nodiscard]] TopK top_k(const Tensor& x, std::int64_t k, int axis = -1,
                          SourceLine where = SourceLine::current());
+
+struct SortOptions {
+  int axis = -1;
+  bool descending = false;
+};
+
+/// All elements along an axis in order, and where each was. It is stable: equal ones keep their
+/// order. NaN is the largest of all.
+[[nodiscard]] TopK sort(const Tensor& x, const SortOptions& options = {},
+                        SourceLine where = SourceLine::current());
+/// The indices of `sort` alone.
+[[nodiscard]] Tensor argsort(const Tensor& x, const SortOptions& options = {},
+                             SourceLine where = SourceLine::current());
 
 /// For each row of the last axis, an int64 index drawn with the probabilities `softmax(logits)`. It
 /// takes one draw from the device's random sequence. A logit of -inf is never drawn, unless the row

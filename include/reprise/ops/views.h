@@ -3,6 +3,7 @@
 // Ops that rearrange elements. Views share their operand's memory and launch nothing.
 
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "reprise/tensor.h"
@@ -13,6 +14,14 @@ namespace REPRISE_API reprise {
 /// One size may be -1, and is inferred. It is a view if the strides allow one, and else a copy.
 [[nodiscard]] Tensor reshape(const Tensor& x, const Shape& shape,
                              SourceLine where = SourceLine::current());
+/// Reshapes the axes from `first` to `last`, both included, into one.
+[[nodiscard]] Tensor flatten(const Tensor& x, int first = 0, int last = -1,
+                             SourceLine where = SourceLine::current());
+/// Drops `axis` if its size is 1 or, if none is given, all axes of that size.
+[[nodiscard]] Tensor squeeze(const Tensor& x, std::optional<int> axis = {},
+                             SourceLine where = SourceLine::current());
+/// Adds an axis of size 1, which is `axis` of the view.
+[[nodiscard]] Tensor unsqueeze(const Tensor& x, int axis, SourceLine where = SourceLine::current());
 [[nodiscard]] Tensor transpose(const Tensor& x, int axis0 = -2, int axis1 = -1,
                                SourceLine where = SourceLine::current());
 /// Axis `i` of the view is axis `axes[i]` of `x`.
@@ -42,6 +51,9 @@ namespace REPRISE_API reprise {
 
 /// It has no gaps, and the order of axes in memory that `x` has.
 [[nodiscard]] Tensor clone(const Tensor& x, SourceLine where = SourceLine::current());
+/// Like `clone`, with the indices along each of `axes` in reverse order.
+[[nodiscard]] Tensor flip(const Tensor& x, const std::vector<int>& axes,
+                          SourceLine where = SourceLine::current());
 [[nodiscard]] Tensor concat(const std::vector<Tensor>& parts, int axis = 0,
                             SourceLine where = SourceLine::current());
 /// Joins tensors of one shape along a new axis.

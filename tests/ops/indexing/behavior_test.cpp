@@ -148,6 +148,15 @@ TEST(ScatterAdd, TakesTwoFloatingDTypesUnderAutocast) {
   EXPECT_EQ(scatter_add(x, 0, indices, updates).item(), 257.25f);
 }
 
+TEST_P(Indices, AnUndefinedTensorStandsForAWholeAxis) {
+  const Device device = open();
+  const Tensor x = upload(device, {{2, 3}, {1, 2, 3, 4, 5, 6}});
+  const Tensor columns = upload(device, {{2}, {-1, 0}}, DType::int64);
+  EXPECT_THAT(values(index(x, {{}, columns})), ElementsAre(3, 1, 6, 4));
+  index_put(x, {{}, columns}, 0);
+  EXPECT_THAT(values(x), ElementsAre(0, 2, 0, 0, 5, 0));
+}
+
 TEST(BadIndices, AreRejectedWithTheirCause) {
   const Device device = Device::open("cpu");
   const Tensor x = device.zeros({2, 3});
@@ -162,6 +171,8 @@ TEST(BadIndices, AreRejectedWithTheirCause) {
   EXPECT_REJECTED(scatter(x, 0, indices, bytes), "dtypes differ");
   EXPECT_REJECTED(scatter_add(bytes, 0, indices, bytes), "not uint8");
   EXPECT_REJECTED(embedding(indices, reshape(x, {6})), "[count, width], not [6]");
+  EXPECT_REJECTED(index(x, {Tensor()}), "for at least one axis");
+  EXPECT_REJECTED(index(x, {{}, {}, indices}), "[2, 3] has no 3 axes");
 }
 
 }  // namespace
