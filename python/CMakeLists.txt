@@ -12,6 +12,7 @@ nanobind_add_module(reprise_python STABLE_ABI NB_SUPPRESS_WARNINGS NB_DOMAIN rep
   src/cuda_stream.cpp
   src/device.cpp
   src/dlpack.cpp
+  src/forms.cpp
   src/interpreter.cpp
   src/module.cpp
   src/ops.cpp

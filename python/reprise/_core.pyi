@@ -12,7 +12,7 @@ from collections.abc import (
 )
 import enum
 import os
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, overload
 
 
 
@@ -74,6 +74,15 @@ class Autocast:
 
     def __init__(self, dtype: DType) -> None:
         """`dtype` is bfloat16 or float16. Float32 switches an outer policy off."""
+
+    def __enter__(self) -> None: ...
+
+    def __exit__(self, *exception: object) -> None: ...
+
+class NoGradients:
+    """This thread's ops inside a `with` block keep no history."""
+
+    def __init__(self) -> None: ...
 
     def __enter__(self) -> None: ...
 
@@ -141,8 +150,36 @@ class Tensor:
         The device address of the first element, ordered on the compute stream.
         """
 
+    @overload
     def to(self, device: Device) -> Tensor:
         """A copy on `device`. No gradient passes through it."""
+
+    @overload
+    def to(self, dtype: DType) -> Tensor:
+        """The same tensor if it has `dtype`, and else a `cast`."""
+
+    def detach(self) -> Tensor:
+        """As `stop_gradient`."""
+
+    @property
+    def ndim(self) -> int: ...
+
+    def numel(self) -> int: ...
+
+    @property
+    def T(self) -> Tensor:
+        """A view with all axes in reverse order."""
+
+    @property
+    def mT(self) -> Tensor:
+        """A view with the last two axes swapped."""
+
+    def reshape(self, *shape: int | Sequence[int]) -> Tensor: ...
+
+    def permute(self, *axes: int | Sequence[int]) -> Tensor: ...
+
+    def expand(self, *shape: int | Sequence[int]) -> Tensor:
+        """As `broadcast_to`, where -1 keeps an axis's size."""
 
     def upload(self, values: object) -> None:
         """
@@ -181,6 +218,65 @@ class Tensor:
     def __dlpack__(self, *, stream: int | None = None, max_version: tuple[int, int] | None = None, dl_device: tuple[int, int] | None = None, copy: bool | None = None) -> Any: ...
 
     def __dlpack_device__(self) -> tuple[int, int]: ...
+
+    def abs(self) -> Tensor: ...
+
+    def sign(self) -> Tensor: ...
+
+    def floor(self) -> Tensor: ...
+
+    def ceil(self) -> Tensor: ...
+
+    def round(self) -> Tensor:
+        """Ties go to the even neighbour."""
+
+    def exp(self) -> Tensor: ...
+
+    def expm1(self) -> Tensor: ...
+
+    def log(self) -> Tensor: ...
+
+    def log1p(self) -> Tensor: ...
+
+    def sqrt(self) -> Tensor: ...
+
+    def rsqrt(self) -> Tensor: ...
+
+    def sin(self) -> Tensor: ...
+
+    def cos(self) -> Tensor: ...
+
+    def erf(self) -> Tensor: ...
+
+    def relu(self) -> Tensor: ...
+
+    def gelu(self) -> Tensor: ...
+
+    def gelu_tanh(self) -> Tensor:
+        """The approximation of `gelu` by a tanh, which GPT-2 uses."""
+
+    def silu(self) -> Tensor: ...
+
+    def sigmoid(self) -> Tensor: ...
+
+    def tanh(self) -> Tensor: ...
+
+    def logical_not(self) -> Tensor: ...
+
+    def is_finite(self) -> Tensor: ...
+
+    def clamp(self, low: Tensor | float | None = None, high: Tensor | float | None = None) -> Tensor: ...
+
+    def cast(self, dtype: DType) -> Tensor:
+        """
+        A copy in `dtype`. A floating value becomes an integer by truncation toward zero.
+        """
+
+    def tril(self, diagonal: int = 0) -> Tensor:
+        """Zeroes what lies above `diagonal` in the last two axes."""
+
+    def triu(self, diagonal: int = 0) -> Tensor:
+        """Zeroes what lies below `diagonal` in the last two axes."""
 
     def __add__(self, arg: Tensor | float, /) -> Tensor: ...
 
@@ -255,6 +351,97 @@ class Tensor:
     def __iand__(self, other: Tensor, /) -> Tensor: ...
 
     def __ior__(self, other: Tensor, /) -> Tensor: ...
+
+    def transpose(self, axis0: int = -2, axis1: int = -1) -> Tensor: ...
+
+    def flatten(self, first: int = 0, last: int = -1) -> Tensor:
+        """Reshapes the axes from `first` to `last`, both included, into one."""
+
+    def squeeze(self, axis: int | None = None) -> Tensor:
+        """
+        Drops `axis` if its size is 1 or, if none is given, all axes of that size.
+        """
+
+    def unsqueeze(self, axis: int) -> Tensor: ...
+
+    def broadcast_to(self, shape: Sequence[int]) -> Tensor: ...
+
+    def split(self, size: int, axis: int = 0) -> list[Tensor]:
+        """Views of `size` indices each along `axis`. The last may be shorter."""
+
+    def unbind(self, axis: int = 0) -> list[Tensor]:
+        """A view for each index along `axis`, without that axis."""
+
+    def contiguous(self) -> Tensor:
+        """
+        `x` itself if it is in row-major order without gaps, and else such a copy.
+        """
+
+    def clone(self) -> Tensor:
+        """A copy without gaps, in the order of axes in memory that `x` has."""
+
+    def flip(self, axes: int | Sequence[int]) -> Tensor:
+        """A copy with the indices along each of `axes` in reverse order."""
+
+    def gather(self, axis: int, indices: Tensor) -> Tensor:
+        """For `axis` 0, result[i][j] = x[indices[i][j]][j]."""
+
+    def scatter_add(self, axis: int, indices: Tensor, updates: Tensor) -> Tensor:
+        """
+        A copy of `x` where, for `axis` 0, each updates[i][j] was added at [indices[i][j]][j].
+        """
+
+    def scatter(self, axis: int, indices: Tensor, updates: Tensor) -> Tensor:
+        """
+        Like `scatter_add`, but it writes. Of several updates with one index, any may win.
+        """
+
+    def sum(self, axes: int | Sequence[int] = (), *, keep_axes: bool = False) -> Tensor:
+        """Over all axes if none is given. Integers add up to an int64."""
+
+    def mean(self, axes: int | Sequence[int] = (), *, keep_axes: bool = False) -> Tensor:
+        """Over all axes if none is given."""
+
+    def max(self, axes: int | Sequence[int] = (), *, keep_axes: bool = False) -> Tensor:
+        """As PyTorch's `amax`: NaN wins, and ties share the gradient evenly."""
+
+    def min(self, axes: int | Sequence[int] = (), *, keep_axes: bool = False) -> Tensor:
+        """As PyTorch's `amin`."""
+
+    def logsumexp(self, axes: int | Sequence[int] = (), *, keep_axes: bool = False) -> Tensor:
+        """The logarithm of the sum of exponentials, without overflow."""
+
+    def any(self, axes: int | Sequence[int] = (), *, keep_axes: bool = False) -> Tensor:
+        """Whether any element is not zero."""
+
+    def all(self, axes: int | Sequence[int] = (), *, keep_axes: bool = False) -> Tensor:
+        """Whether no element is zero."""
+
+    def argmax(self, axes: int | Sequence[int] = (), *, keep_axes: bool = False) -> Tensor:
+        """The row-major position of the first largest among the axes."""
+
+    def argmin(self, axes: int | Sequence[int] = (), *, keep_axes: bool = False) -> Tensor:
+        """The row-major position of the first smallest among the axes."""
+
+    def variance(self, axes: int | Sequence[int] = (), *, keep_axes: bool = False, correction: float = 1.0) -> Tensor:
+        """The squared deviations over their count less `correction`."""
+
+    def softmax(self, axis: int = -1) -> Tensor: ...
+
+    def log_softmax(self, axis: int = -1) -> Tensor: ...
+
+    def cumsum(self, axis: int) -> Tensor: ...
+
+    def top_k(self, k: int, axis: int = -1) -> tuple[Tensor, Tensor]:
+        """The `k` largest values, largest first, and their indices."""
+
+    def sort(self, axis: int = -1, *, descending: bool = False) -> tuple[Tensor, Tensor]:
+        """
+        The values in order, and their indices. It is stable, and NaN is the largest.
+        """
+
+    def argsort(self, axis: int = -1, *, descending: bool = False) -> Tensor:
+        """The indices of `sort` alone."""
 
 class Checks:
     """
@@ -459,13 +646,18 @@ class Device:
         replays. Any other is called again at every step.
         """
 
+    @overload
     def record(self, body: Callable[..., _Result], *, serial: bool = ..., without: Iterable[Pass] = (), autocast: DType | None = None, max_plans: int | None = None, memory_budget_bytes: int | None = None, fixed_body: bool = ...) -> Program[_Result]:
         """
         A program that records `body` at its first call with each new set of shapes.
 
-        `body` takes tensors, and returns None, a tensor, or a tuple or list of tensors. It runs again,
+        `body` takes and returns tensors, None, and tuples, lists and dictionaries of them. It runs again,
         without running its ops, when a value that it reads has changed, and now and then besides.
         """
+
+    @overload
+    def record(self, *, serial: bool = ..., without: Iterable[Pass] = (), autocast: DType | None = None, max_plans: int | None = None, memory_budget_bytes: int | None = None, fixed_body: bool = ...) -> Callable[[Callable[..., _Result]], Program[_Result]]:
+        """A decorator that records with these options."""
 
 def from_dlpack(device: Device, array: object) -> Tensor:
     """
@@ -587,25 +779,9 @@ def logical_or(a: Tensor, b: Tensor) -> Tensor: ...
 def where(condition: Tensor, a: Tensor | float, b: Tensor | float) -> Tensor:
     """`a` where the boolean `condition` holds, and else `b`."""
 
-def clamp(x: Tensor, low: Tensor | float | None = None, high: Tensor | float | None = None) -> Tensor: ...
-
 def leaky_relu(x: Tensor, slope: float = 0.01) -> Tensor: ...
 
-def cast(x: Tensor, dtype: DType) -> Tensor:
-    """
-    A copy in `dtype`. A floating value becomes an integer by truncation toward zero.
-    """
-
-def full(device: Device, shape: Sequence[int], value: float, dtype: DType = DType.float32) -> Tensor: ...
-
-def arange(device: Device, end: float, *, start: float = 0.0, step: float = 1.0, dtype: DType = DType.int64) -> Tensor:
-    """The numbers from `start` up to `end`, without `end` itself."""
-
-def tril(x: Tensor, diagonal: int = 0) -> Tensor:
-    """Zeroes what lies above `diagonal` in the last two axes."""
-
-def triu(x: Tensor, diagonal: int = 0) -> Tensor:
-    """Zeroes what lies below `diagonal` in the last two axes."""
+def softplus(x: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor: ...
 
 def assign(to: Tensor, from_: Tensor | float) -> None:
     """
@@ -617,12 +793,49 @@ def overwrite(to: Tensor, from_: Tensor | float) -> None:
 
 def dropout(x: Tensor, probability: float = 0.5) -> Tensor: ...
 
+def clamp(x: Tensor, low: Tensor | float | None = None, high: Tensor | float | None = None) -> Tensor: ...
+
+def cast(x: Tensor, dtype: DType) -> Tensor:
+    """
+    A copy in `dtype`. A floating value becomes an integer by truncation toward zero.
+    """
+
+def tril(x: Tensor, diagonal: int = 0) -> Tensor:
+    """Zeroes what lies above `diagonal` in the last two axes."""
+
+def triu(x: Tensor, diagonal: int = 0) -> Tensor:
+    """Zeroes what lies below `diagonal` in the last two axes."""
+
+def full(device: Device, shape: Sequence[int], value: float, dtype: DType = DType.float32) -> Tensor: ...
+
+def arange(device: Device, end: float, *, start: float = 0.0, step: float = 1.0, dtype: DType = DType.int64) -> Tensor:
+    """The numbers from `start` up to `end`, without `end` itself."""
+
+def rand(device: Device, shape: Sequence[int], dtype: DType = DType.float32) -> Tensor:
+    """Uniform numbers that are at least 0 and below 1."""
+
+def randn(device: Device, shape: Sequence[int], dtype: DType = DType.float32) -> Tensor:
+    """Normal numbers with mean 0 and deviation 1."""
+
+def randint(device: Device, shape: Sequence[int], low: int, high: int) -> Tensor:
+    """Uniform int64 that are at least `low` and below `high`."""
+
+def full_like(x: Tensor, value: float, dtype: DType | None = None) -> Tensor: ...
+
+def empty_like(x: Tensor, dtype: DType | None = None) -> Tensor: ...
+
+def zeros_like(x: Tensor, dtype: DType | None = None) -> Tensor: ...
+
+def ones_like(x: Tensor, dtype: DType | None = None) -> Tensor: ...
+
+def rand_like(x: Tensor, dtype: DType | None = None) -> Tensor: ...
+
+def randn_like(x: Tensor, dtype: DType | None = None) -> Tensor: ...
+
 def reshape(x: Tensor, shape: Sequence[int]) -> Tensor:
     """
     One size may be -1. It is a view if the strides allow one, and else a copy.
     """
-
-def transpose(x: Tensor, axis0: int = -2, axis1: int = -1) -> Tensor: ...
 
 def permute(x: Tensor, axes: Sequence[int]) -> Tensor:
     """Axis `i` of the view is axis `axes[i]` of `x`."""
@@ -630,6 +843,30 @@ def permute(x: Tensor, axes: Sequence[int]) -> Tensor:
 def slice(x: Tensor, axis: int, begin: int, end: int) -> Tensor: ...
 
 def strided_slice(x: Tensor, axis: int, begin: int, end: int, step: int) -> Tensor: ...
+
+def to_channels_last(x: Tensor) -> Tensor:
+    """
+    Like `contiguous`, with the channels of [batch, channels, ...] innermost.
+    """
+
+def concat(parts: Sequence[Tensor], axis: int = 0) -> Tensor: ...
+
+def stack(parts: Sequence[Tensor], axis: int = 0) -> Tensor: ...
+
+def pad(x: Tensor, widths: Sequence[int], value: float = 0.0) -> Tensor:
+    """`widths` has a pair for each of the last axes, starting with the last."""
+
+def transpose(x: Tensor, axis0: int = -2, axis1: int = -1) -> Tensor: ...
+
+def flatten(x: Tensor, first: int = 0, last: int = -1) -> Tensor:
+    """Reshapes the axes from `first` to `last`, both included, into one."""
+
+def squeeze(x: Tensor, axis: int | None = None) -> Tensor:
+    """
+    Drops `axis` if its size is 1 or, if none is given, all axes of that size.
+    """
+
+def unsqueeze(x: Tensor, axis: int) -> Tensor: ...
 
 def broadcast_to(x: Tensor, shape: Sequence[int]) -> Tensor: ...
 
@@ -644,20 +881,11 @@ def contiguous(x: Tensor) -> Tensor:
     `x` itself if it is in row-major order without gaps, and else such a copy.
     """
 
-def to_channels_last(x: Tensor) -> Tensor:
-    """
-    Like `contiguous`, with the channels of [batch, channels, ...] innermost.
-    """
-
 def clone(x: Tensor) -> Tensor:
     """A copy without gaps, in the order of axes in memory that `x` has."""
 
-def concat(parts: Sequence[Tensor], axis: int = 0) -> Tensor: ...
-
-def stack(parts: Sequence[Tensor], axis: int = 0) -> Tensor: ...
-
-def pad(x: Tensor, widths: Sequence[int], value: float = 0.0) -> Tensor:
-    """`widths` has a pair for each of the last axes, starting with the last."""
+def flip(x: Tensor, axes: int | Sequence[int]) -> Tensor:
+    """A copy with the indices along each of `axes` in reverse order."""
 
 def gather(x: Tensor, axis: int, indices: Tensor) -> Tensor:
     """For `axis` 0, result[i][j] = x[indices[i][j]][j]."""
@@ -671,6 +899,9 @@ def scatter(x: Tensor, axis: int, indices: Tensor, updates: Tensor) -> Tensor:
     """
     Like `scatter_add`, but it writes. Of several updates with one index, any may win.
     """
+
+def one_hot(indices: Tensor, classes: int, dtype: DType = DType.int64) -> Tensor:
+    """For each of `indices`, a row of zeros with a one at that index."""
 
 def dynamic_slice(x: Tensor, axis: int, offset: Tensor, size: int) -> Tensor:
     """
@@ -695,6 +926,15 @@ def max(x: Tensor, axes: int | Sequence[int] = (), *, keep_axes: bool = False) -
 def min(x: Tensor, axes: int | Sequence[int] = (), *, keep_axes: bool = False) -> Tensor:
     """As PyTorch's `amin`."""
 
+def logsumexp(x: Tensor, axes: int | Sequence[int] = (), *, keep_axes: bool = False) -> Tensor:
+    """The logarithm of the sum of exponentials, without overflow."""
+
+def any(x: Tensor, axes: int | Sequence[int] = (), *, keep_axes: bool = False) -> Tensor:
+    """Whether any element is not zero."""
+
+def all(x: Tensor, axes: int | Sequence[int] = (), *, keep_axes: bool = False) -> Tensor:
+    """Whether no element is zero."""
+
 def argmax(x: Tensor, axes: int | Sequence[int] = (), *, keep_axes: bool = False) -> Tensor:
     """The row-major position of the first largest among the axes."""
 
@@ -708,12 +948,20 @@ def softmax(x: Tensor, axis: int = -1) -> Tensor: ...
 
 def log_softmax(x: Tensor, axis: int = -1) -> Tensor: ...
 
-def softmax_gradient(result: Tensor, result_gradient: Tensor, axis: int = -1) -> Tensor: ...
-
 def cumsum(x: Tensor, axis: int) -> Tensor: ...
 
 def top_k(x: Tensor, k: int, axis: int = -1) -> tuple[Tensor, Tensor]:
     """The `k` largest values, largest first, and their indices."""
+
+def sort(x: Tensor, axis: int = -1, *, descending: bool = False) -> tuple[Tensor, Tensor]:
+    """
+    The values in order, and their indices. It is stable, and NaN is the largest.
+    """
+
+def argsort(x: Tensor, axis: int = -1, *, descending: bool = False) -> Tensor:
+    """The indices of `sort` alone."""
+
+def softmax_gradient(result: Tensor, result_gradient: Tensor, axis: int = -1) -> Tensor: ...
 
 def sample_categorical(logits: Tensor) -> Tensor:
     """
@@ -730,7 +978,9 @@ class Reduction(enum.Enum):
     none = 2
 
 def cross_entropy(logits: Tensor, labels: Tensor, *, ignore_index: int = -100, label_smoothing: float = 0.0, reduction: Reduction = Reduction.mean) -> Tensor:
-    """For `logits` [batch, classes, ...] and integer `labels` [batch, ...]."""
+    """
+    For `logits` [batch, classes, ...], with integer `labels` [batch, ...] or floating ones that give each class its probability.
+    """
 
 def accuracy(logits: Tensor, labels: Tensor) -> Tensor:
     """The share of rows whose first largest logit is at the label."""
@@ -740,6 +990,11 @@ def binary_cross_entropy_with_logits(logits: Tensor, targets: Tensor, reduction:
 def squared_error(x: Tensor, targets: Tensor, reduction: Reduction = Reduction.mean) -> Tensor: ...
 
 def matmul(a: Tensor, b: Tensor) -> Tensor: ...
+
+def einsum(equation: str, /, *operands: Tensor | Sequence[Tensor]) -> Tensor:
+    """
+    Sums of products in Einstein's notation. It multiplies from left to right.
+    """
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """For [..., in], [out, in] and [out]."""
@@ -807,14 +1062,15 @@ def track_gradient(tensor: Tensor) -> Tensor:
 def stop_gradient(tensor: Tensor) -> Tensor:
     """`tensor` as a constant. It shares the memory."""
 
-def gradients(loss: Tensor, targets: Sequence[Tensor], *, keep_history: bool = False) -> list[Tensor]:
+def gradients(loss: Tensor, targets: Sequence[Tensor], *, keep_history: bool = False, allow_unused: bool = False) -> list[Tensor]:
     """
     The gradient of `loss`, which has one element, for each of `targets`.
 
     With `keep_history` the ops can be passed again, and a later loss may use these gradients.
+    With `allow_unused`, a target that the loss does not depend on gets zeros.
     """
 
-def pull_back(result: Tensor, result_gradient: Tensor, targets: Sequence[Tensor], *, keep_history: bool = False) -> list[Tensor]:
+def pull_back(result: Tensor, result_gradient: Tensor, targets: Sequence[Tensor], *, keep_history: bool = False, allow_unused: bool = False) -> list[Tensor]:
     """
     `gradients` for a loss that lies elsewhere. They may share memory, so do not write them.
     """
@@ -934,20 +1190,20 @@ class Program(Generic[_Result]):
     A step that is recorded for each set of input shapes, and then replayed.
     """
 
-    def __call__(self, *inputs: Tensor) -> _Result:
+    def __call__(self, *inputs: Tensor | dict[str, Any] | Sequence[Any] | None) -> _Result:
         """
         Runs a step, without waiting for the device, and returns what the body does.
         """
 
-    def run(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+    def run(self, inputs: Sequence[Any]) -> list[Tensor]:
         """Runs a step, and returns all its results as a list."""
 
-    def run_into(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
+    def run_into(self, inputs: Sequence[Any], outputs: Sequence[Tensor]) -> None:
         """
         Runs a step that writes its results into `outputs`, which have the results' layouts.
         """
 
-    def plan(self, inputs: Sequence[Tensor]) -> Plan:
+    def plan(self, inputs: Sequence[Any]) -> Plan:
         """Records and plans the step for such inputs. Nothing runs."""
 
     def recheck(self) -> None:

@@ -35,6 +35,13 @@ using OptionalTensor = std::optional<Tensor>;
   return tensor.defined() ? OptionalTensor(tensor) : std::nullopt;
 }
 
+/// The items of a call that takes them either way, as `f(1, 2)` or as `f([1, 2])`.
+[[nodiscard]] inline nb::object listed(const nb::args& items) {
+  const bool is_list = items.size() == 1 &&
+                       (nb::isinstance<nb::tuple>(items[0]) || nb::isinstance<nb::list>(items[0]));
+  return is_list ? nb::object(items[0]) : nb::object(items);
+}
+
 /// `object` with the caller's line, if it is a tensor or a real number.
 [[nodiscard]] std::optional<Term> term_of(nb::handle object);
 

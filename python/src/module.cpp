@@ -10,6 +10,7 @@
 #include "bindings.h"
 #include "reprise/autocast.h"
 #include "reprise/error.h"
+#include "reprise/gradients.h"
 #include "reprise/random.h"
 
 namespace reprise::python {
@@ -124,6 +125,31 @@ struct OpenRecomputation {
   Recomputation recomputation;
 };
 
+struct NoGradientsBlock {};
+
+struct OpenNoGradients {
+  explicit OpenNoGradients(const NoGradientsBlock& /*block*/) {}
+
+  NoGradients no_gradients;
+};
+
+void bind_no_gradients(nb::module_& module) {
+  nb::class_<NoGradientsBlock>(module, "NoGradients",
+                               "This thread's ops inside a `with` block keep no history.")
+      .def(nb::init<>())
+      .def("__enter__",
+           [](const NoGradientsBlock& self) { OpenBlocks<OpenNoGradients>::enter(&self, self); })
+      .def(
+          "__exit__",
+          [](const NoGradientsBlock& self, const nb::args&) {
+            if (OpenBlocks<OpenNoGradients>::exit(&self)) return;
+            throw InvalidState(
+                "a NoGradients block ended while a later one was open: the setting belongs to the "
+                "thread, so do not `yield` or `await` inside the block");
+          },
+          nb::sig("def __exit__(self, *exception: object) -> None"));
+}
+
 struct KeyBlock {
   Tensor key;
   std::uint64_t first = 0;
@@ -231,6 +257,7 @@ void bind_module(nb::module_& module) {
 
   bind_enumerations(module);
   bind_scopes(module);
+  bind_no_gradients(module);
   nb::class_<Tensor> tensor = bind_tensor(module);
   nb::class_<Device> device = bind_device(module);
   bind_dlpack(module, tensor);

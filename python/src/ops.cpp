@@ -1,4 +1,4 @@
-// Ops, the operators of tensors, random fills and gradients.
+// Ops, the methods and operators of tensors, random fills and gradients.
 
 #include "reprise/ops.h"
 
@@ -31,6 +31,11 @@ template <class Function>
 using Ops = std::initializer_list<Op<Function>>;
 
 using Binary = Tensor(const Term&, const Term&);
+using Axes = std::variant<int, std::vector<int>>;
+
+std::vector<int> list_of(const Axes& axes) {
+  return axes.index() == 0 ? std::vector{std::get<0>(axes)} : std::get<1>(axes);
+}
 
 template <class Result, class... Parameters, std::size_t... kIndex>
 auto without_last(Result (*op)(Parameters...), std::index_sequence<kIndex...> /*all_but_last*/) {
@@ -45,7 +50,20 @@ auto from_python(Result (*op)(Parameters...)) {
   return without_last(op, std::make_index_sequence<sizeof...(Parameters) - 1>());
 }
 
-void bind_elementwise(nb::module_& module) {
+/// Binds an op both as `reprise.name(x, ...)` and as `x.name(...)`.
+struct Methods {
+  nb::module_* module;
+  nb::class_<Tensor>* tensor;
+
+  template <class Function, class... Extras>
+  Methods& def(const char* name, const Function& function, const Extras&... extras) {
+    module->def(name, function, "x"_a, extras...);
+    tensor->def(name, function, extras...);
+    return *this;
+  }
+};
+
+void bind_elementwise(nb::module_& module, Methods methods) {
   for (const auto& [name, op, doc] : Ops<Tensor(const Tensor&, SourceLine)>{
            {"abs", abs},
            {"sign", sign},
@@ -69,7 +87,7 @@ void bind_elementwise(nb::module_& module) {
            {"tanh", tanh},
            {"logical_not", logical_not},
            {"is_finite", is_finite}}) {
-    module.def(name, from_python(op), "x"_a, doc);
+    methods.def(name, from_python(op), doc);
   }
   for (const auto& [name, op, doc] :
        Ops<Binary>{{"floor_divide", floor_divide, "For integers, a divisor of zero gives zero."},
@@ -89,10 +107,25 @@ void bind_elementwise(nb::module_& module) {
       .def("logical_or", from_python(logical_or), "a"_a, "b"_a)
       .def("where", &where, "condition"_a, "a"_a, "b"_a, WithoutGil(),
            "`a` where the boolean `condition` holds, and else `b`.")
-      .def("clamp", from_python(clamp), "x"_a, "low"_a = nb::none(), "high"_a = nb::none())
       .def("leaky_relu", from_python(leaky_relu), "x"_a, "slope"_a = 0.01)
-      .def("cast", from_python(cast), "x"_a, "dtype"_a,
+      .def("softplus", from_python(softplus), "x"_a, "beta"_a = 1.0, "threshold"_a = 20.0)
+      .def(
+          "assign", &assign, "to"_a, "from_"_a, WithoutGil(),
+          "Overwrites `to`. This is how a step updates state that outlives it. No gradient passes.")
+      .def("overwrite", &overwrite, "to"_a, "from_"_a, WithoutGil(),
+           "`to[...] = from_`, which gradients pass.")
+      .def("dropout", from_python(dropout), "x"_a, "probability"_a = 0.5);
+  methods.def("clamp", from_python(clamp), "low"_a = nb::none(), "high"_a = nb::none())
+      .def("cast", from_python(cast), "dtype"_a,
            "A copy in `dtype`. A floating value becomes an integer by truncation toward zero.")
+      .def("tril", from_python(tril), "diagonal"_a = 0,
+           "Zeroes what lies above `diagonal` in the last two axes.")
+      .def("triu", from_python(triu), "diagonal"_a = 0,
+           "Zeroes what lies below `diagonal` in the last two axes.");
+}
+
+void bind_factories(nb::module_& module) {
+  module
       .def("full", from_python(full), "device"_a, "shape"_a, "value"_a, "dtype"_a = DType::float32)
       .def(
           "arange",
@@ -102,16 +135,21 @@ void bind_elementwise(nb::module_& module) {
           "device"_a, "end"_a, nb::kw_only(), "start"_a = ArangeOptions().start,
           "step"_a = ArangeOptions().step, "dtype"_a = ArangeOptions().dtype,
           "The numbers from `start` up to `end`, without `end` itself.")
-      .def("tril", from_python(tril), "x"_a, "diagonal"_a = 0,
-           "Zeroes what lies above `diagonal` in the last two axes.")
-      .def("triu", from_python(triu), "x"_a, "diagonal"_a = 0,
-           "Zeroes what lies below `diagonal` in the last two axes.")
-      .def(
-          "assign", &assign, "to"_a, "from_"_a, WithoutGil(),
-          "Overwrites `to`. This is how a step updates state that outlives it. No gradient passes.")
-      .def("overwrite", &overwrite, "to"_a, "from_"_a, WithoutGil(),
-           "`to[...] = from_`, which gradients pass.")
-      .def("dropout", from_python(dropout), "x"_a, "probability"_a = 0.5);
+      .def("rand", from_python(rand), "device"_a, "shape"_a, "dtype"_a = DType::float32,
+           "Uniform numbers that are at least 0 and below 1.")
+      .def("randn", from_python(randn), "device"_a, "shape"_a, "dtype"_a = DType::float32,
+           "Normal numbers with mean 0 and deviation 1.")
+      .def("randint", from_python(randint), "device"_a, "shape"_a, "low"_a, "high"_a,
+           "Uniform int64 that are at least `low` and below `high`.")
+      .def("full_like", from_python(full_like), "x"_a, "value"_a, "dtype"_a = nb::none());
+  for (const auto& [name, op, doc] :
+       Ops<Tensor(const Tensor&, std::optional<DType>, SourceLine)>{{"empty_like", empty_like},
+                                                                    {"zeros_like", zeros_like},
+                                                                    {"ones_like", ones_like},
+                                                                    {"rand_like", rand_like},
+                                                                    {"randn_like", randn_like}}) {
+    module.def(name, from_python(op), "x"_a, "dtype"_a = nb::none(), doc);
+  }
 }
 
 // Python's `&`, `|` and `~` work on the bits of integers, which Reprise has no ops for.
@@ -231,37 +269,52 @@ void bind_in_place_operators(nb::class_<Tensor>& tensor) {
       });
 }
 
-void bind_views(nb::module_& module) {
+void bind_views(nb::module_& module, Methods methods) {
   module
       .def("reshape", from_python(reshape), "x"_a, "shape"_a,
            "One size may be -1. It is a view if the strides allow one, and else a copy.")
-      .def("transpose", from_python(transpose), "x"_a, "axis0"_a = -2, "axis1"_a = -1)
       .def("permute", from_python(permute), "x"_a, "axes"_a,
            "Axis `i` of the view is axis `axes[i]` of `x`.")
       .def("slice", from_python(slice), "x"_a, "axis"_a, "begin"_a, "end"_a)
       .def("strided_slice", from_python(strided_slice), "x"_a, "axis"_a, "begin"_a, "end"_a,
            "step"_a)
-      .def("broadcast_to", from_python(broadcast_to), "x"_a, "shape"_a)
-      .def("split", from_python(split), "x"_a, "size"_a, "axis"_a = 0,
-           "Views of `size` indices each along `axis`. The last may be shorter.")
-      .def("unbind", from_python(unbind), "x"_a, "axis"_a = 0,
-           "A view for each index along `axis`, without that axis.")
-      .def("contiguous", from_python(contiguous), "x"_a,
-           "`x` itself if it is in row-major order without gaps, and else such a copy.")
       .def("to_channels_last", from_python(to_channels_last), "x"_a,
            "Like `contiguous`, with the channels of [batch, channels, ...] innermost.")
-      .def("clone", from_python(clone), "x"_a,
-           "A copy without gaps, in the order of axes in memory that `x` has.")
       .def("concat", from_python(concat), "parts"_a, "axis"_a = 0)
       .def("stack", from_python(stack), "parts"_a, "axis"_a = 0)
       .def("pad", from_python(pad), "x"_a, "widths"_a, "value"_a = 0.0,
-           "`widths` has a pair for each of the last axes, starting with the last.")
-      .def("gather", from_python(gather), "x"_a, "axis"_a, "indices"_a,
+           "`widths` has a pair for each of the last axes, starting with the last.");
+  methods.def("transpose", from_python(transpose), "axis0"_a = -2, "axis1"_a = -1)
+      .def("flatten", from_python(flatten), "first"_a = 0, "last"_a = -1,
+           "Reshapes the axes from `first` to `last`, both included, into one.")
+      .def("squeeze", from_python(squeeze), "axis"_a = nb::none(),
+           "Drops `axis` if its size is 1 or, if none is given, all axes of that size.")
+      .def("unsqueeze", from_python(unsqueeze), "axis"_a)
+      .def("broadcast_to", from_python(broadcast_to), "shape"_a)
+      .def("split", from_python(split), "size"_a, "axis"_a = 0,
+           "Views of `size` indices each along `axis`. The last may be shorter.")
+      .def("unbind", from_python(unbind), "axis"_a = 0,
+           "A view for each index along `axis`, without that axis.")
+      .def("contiguous", from_python(contiguous),
+           "`x` itself if it is in row-major order without gaps, and else such a copy.")
+      .def("clone", from_python(clone),
+           "A copy without gaps, in the order of axes in memory that `x` has.")
+      .def(
+          "flip", [](const Tensor& x, const Axes& axes) { return flip(x, list_of(axes), Call()); },
+          "axes"_a, "A copy with the indices along each of `axes` in reverse order.");
+}
+
+void bind_indexing(nb::module_& module, Methods methods) {
+  methods
+      .def("gather", from_python(gather), "axis"_a, "indices"_a,
            "For `axis` 0, result[i][j] = x[indices[i][j]][j].")
-      .def("scatter_add", from_python(scatter_add), "x"_a, "axis"_a, "indices"_a, "updates"_a,
+      .def("scatter_add", from_python(scatter_add), "axis"_a, "indices"_a, "updates"_a,
            "A copy of `x` where, for `axis` 0, each updates[i][j] was added at [indices[i][j]][j].")
-      .def("scatter", from_python(scatter), "x"_a, "axis"_a, "indices"_a, "updates"_a,
-           "Like `scatter_add`, but it writes. Of several updates with one index, any may win.")
+      .def("scatter", from_python(scatter), "axis"_a, "indices"_a, "updates"_a,
+           "Like `scatter_add`, but it writes. Of several updates with one index, any may win.");
+  module
+      .def("one_hot", from_python(one_hot), "indices"_a, "classes"_a, "dtype"_a = DType::int64,
+           "For each of `indices`, a row of zeros with a one at that index.")
       .def("dynamic_slice", from_python(dynamic_slice), "x"_a, "axis"_a, "offset"_a, "size"_a,
            "A copy of the `size` elements along `axis` from `offset` on. A new offset needs no new "
            "plan.")
@@ -271,49 +324,62 @@ void bind_views(nb::module_& module) {
            "The row of `table` for each of `indices`.");
 }
 
-using Axes = std::variant<int, std::vector<int>>;
-
-ReduceOptions reduce_options(const Axes& axes, bool keep_axes) {
-  return {.axes = axes.index() == 0 ? std::vector{std::get<0>(axes)} : std::get<1>(axes),
-          .keep_axes = keep_axes};
+std::pair<Tensor, Tensor> pair_of(TopK found) {
+  return {std::move(found.values), std::move(found.indices)};
 }
 
-void bind_reductions(nb::module_& module) {
+void bind_reductions(nb::module_& module, Methods methods) {
   for (const auto& [name, function, doc] :
        Ops<Tensor(const Tensor&, const ReduceOptions&, SourceLine)>{
            {"sum", sum, "Over all axes if none is given. Integers add up to an int64."},
            {"mean", mean, "Over all axes if none is given."},
            {"max", max, "As PyTorch's `amax`: NaN wins, and ties share the gradient evenly."},
            {"min", min, "As PyTorch's `amin`."},
+           {"logsumexp", logsumexp, "The logarithm of the sum of exponentials, without overflow."},
+           {"any", any, "Whether any element is not zero."},
+           {"all", all, "Whether no element is zero."},
            {"argmax", argmax, "The row-major position of the first largest among the axes."},
            {"argmin", argmin, "The row-major position of the first smallest among the axes."}}) {
-    module.def(
+    methods.def(
         name,
         [op = function](const Tensor& x, const Axes& axes, bool keep_axes) {
-          return op(x, reduce_options(axes, keep_axes), Call());
+          return op(x, {list_of(axes), keep_axes}, Call());
         },
-        "x"_a, "axes"_a = nb::tuple(), nb::kw_only(), "keep_axes"_a = false, doc);
+        "axes"_a = nb::tuple(), nb::kw_only(), "keep_axes"_a = false, doc);
   }
-  module
+  methods
       .def(
           "variance",
           [](const Tensor& x, const Axes& axes, bool keep_axes, double correction) {
-            return variance(x, reduce_options(axes, keep_axes), correction, Call());
+            return variance(x, {list_of(axes), keep_axes}, correction, Call());
           },
-          "x"_a, "axes"_a = nb::tuple(), nb::kw_only(), "keep_axes"_a = false, "correction"_a = 1.0,
+          "axes"_a = nb::tuple(), nb::kw_only(), "keep_axes"_a = false, "correction"_a = 1.0,
           "The squared deviations over their count less `correction`.")
-      .def("softmax", from_python(softmax), "x"_a, "axis"_a = -1)
-      .def("log_softmax", from_python(log_softmax), "x"_a, "axis"_a = -1)
-      .def("softmax_gradient", from_python(softmax_gradient), "result"_a, "result_gradient"_a,
-           "axis"_a = -1)
-      .def("cumsum", from_python(cumsum), "x"_a, "axis"_a)
+      .def("softmax", from_python(softmax), "axis"_a = -1)
+      .def("log_softmax", from_python(log_softmax), "axis"_a = -1)
+      .def("cumsum", from_python(cumsum), "axis"_a)
       .def(
           "top_k",
           [](const Tensor& x, std::int64_t k, int axis) {
-            TopK top = top_k(x, k, axis, Call());
-            return std::pair(std::move(top.values), std::move(top.indices));
+            return pair_of(top_k(x, k, axis, Call()));
           },
-          "x"_a, "k"_a, "axis"_a = -1, "The `k` largest values, largest first, and their indices.")
+          "k"_a, "axis"_a = -1, "The `k` largest values, largest first, and their indices.")
+      .def(
+          "sort",
+          [](const Tensor& x, int axis, bool descending) {
+            return pair_of(sort(x, {axis, descending}, Call()));
+          },
+          "axis"_a = -1, nb::kw_only(), "descending"_a = false,
+          "The values in order, and their indices. It is stable, and NaN is the largest.")
+      .def(
+          "argsort",
+          [](const Tensor& x, int axis, bool descending) {
+            return argsort(x, {axis, descending}, Call());
+          },
+          "axis"_a = -1, nb::kw_only(), "descending"_a = false, "The indices of `sort` alone.");
+  module
+      .def("softmax_gradient", from_python(softmax_gradient), "result"_a, "result_gradient"_a,
+           "axis"_a = -1)
       .def("sample_categorical", from_python(sample_categorical), "logits"_a,
            "For each row of the last axis, an index drawn with the probabilities "
            "`softmax(logits)`.");
@@ -335,7 +401,8 @@ void bind_losses(nb::module_& module) {
           },
           "logits"_a, "labels"_a, nb::kw_only(), "ignore_index"_a = defaults.ignore_index,
           "label_smoothing"_a = defaults.label_smoothing, "reduction"_a = defaults.reduction,
-          "For `logits` [batch, classes, ...] and integer `labels` [batch, ...].")
+          "For `logits` [batch, classes, ...], with integer `labels` [batch, ...] or floating "
+          "ones that give each class its probability.")
       .def("accuracy", from_python(accuracy), "logits"_a, "labels"_a,
            "The share of rows whose first largest logit is at the label.")
       .def("binary_cross_entropy_with_logits", from_python(binary_cross_entropy_with_logits),
@@ -364,6 +431,18 @@ void def_conv(nb::module_& module, const char* name,
 
 void bind_matmuls(nb::module_& module) {
   module.def("matmul", from_python(matmul), "a"_a, "b"_a)
+      .def(
+          "einsum",
+          [](std::string_view equation, const nb::args& given) {
+            std::vector<Tensor> operands;
+            if (!nb::try_cast(listed(given), operands)) {
+              throw nb::type_error("the operands of einsum must be tensors");
+            }
+            return einsum(equation, operands, Call());
+          },
+          nb::sig("def einsum(equation: str, /, *operands: Tensor | "
+                  "collections.abc.Sequence[Tensor]) -> Tensor"),
+          "Sums of products in Einstein's notation. It multiplies from left to right.")
       .def(
           "linear",
           [](const Tensor& x, const Tensor& weight, const OptionalTensor& bias) {
@@ -474,21 +553,24 @@ void bind_gradients(nb::module_& module) {
            "`tensor` as a constant. It shares the memory.")
       .def(
           "gradients",
-          [](const Tensor& loss, const std::vector<Tensor>& targets, bool keep_history) {
-            return gradients(loss, targets, {.keep_history = keep_history}, Call());
+          [](const Tensor& loss, const std::vector<Tensor>& targets, bool keep_history,
+             bool allow_unused) {
+            return gradients(loss, targets, {keep_history, allow_unused}, Call());
           },
-          "loss"_a, "targets"_a, nb::kw_only(), "keep_history"_a = false,
+          "loss"_a, "targets"_a, nb::kw_only(), "keep_history"_a = false, "allow_unused"_a = false,
           R"(The gradient of `loss`, which has one element, for each of `targets`.
 
-With `keep_history` the ops can be passed again, and a later loss may use these gradients.)")
+With `keep_history` the ops can be passed again, and a later loss may use these gradients.
+With `allow_unused`, a target that the loss does not depend on gets zeros.)")
       .def(
           "pull_back",
           [](const Tensor& result, const Tensor& result_gradient,
-             const std::vector<Tensor>& targets, bool keep_history) {
-            return pull_back(result, result_gradient, targets, {.keep_history = keep_history},
+             const std::vector<Tensor>& targets, bool keep_history, bool allow_unused) {
+            return pull_back(result, result_gradient, targets, {keep_history, allow_unused},
                              Call());
           },
           "result"_a, "result_gradient"_a, "targets"_a, nb::kw_only(), "keep_history"_a = false,
+          "allow_unused"_a = false,
           "`gradients` for a loss that lies elsewhere. They may share memory, so do not write "
           "them.");
 }
@@ -496,11 +578,14 @@ With `keep_history` the ops can be passed again, and a later loss may use these 
 }  // namespace
 
 void bind_ops(nb::module_& module, nb::class_<Tensor>& tensor) {
-  bind_elementwise(module);
+  const Methods methods{&module, &tensor};
+  bind_elementwise(module, methods);
+  bind_factories(module);
   bind_operators(tensor);
   bind_in_place_operators(tensor);
-  bind_views(module);
-  bind_reductions(module);
+  bind_views(module, methods);
+  bind_indexing(module, methods);
+  bind_reductions(module, methods);
   bind_losses(module);
   bind_matmuls(module);
   bind_norms(module);

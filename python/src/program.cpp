@@ -19,6 +19,8 @@ REPRISE_DESTROY_WITHOUT_GIL(reprise::BackwardArguments)
 namespace reprise::python {
 namespace {
 
+using Arguments = nb::typed<nb::sequence, nb::any>;
+
 // While it lives, this thread runs the body of a program. One that is called meanwhile adds its
 // nodes to the same step.
 class Recorder {
@@ -175,37 +177,30 @@ PythonProgram::PythonProgram(const Device& target, nb::handle function,
   if (!options.fixed_body) watch.emplace(holdings, function);
 }
 
-void PythonProgram::look_for_changes() {
+ProgramForms::Inputs PythonProgram::begin_call(nb::handle arguments) {
   if (watch && watch->has_changed()) program.recheck();
+  return forms_.take_arguments(arguments);
 }
 
 std::vector<Tensor> PythonProgram::run_body(std::span<const Tensor> inputs) {
   const HeldGil gil;
   const Recorder recording(*this);
   if (watch) watch->before_body();
-  const nb::object result = call_with(*body, inputs);
+  const nb::object result = invoke(*body, forms_.arguments_of(inputs));
   if (watch && watch->after_body()) program.recheck();
-  form_ = Form::tensor_or_none;
-  if (nb::isinstance<nb::tuple>(result)) form_ = Form::tuple;
-  if (nb::isinstance<nb::list>(result)) form_ = Form::list;
-  return tensors_in(result, "a program's body", false);
+  return forms_.take_result(result, inputs.size());
 }
 
-std::vector<Tensor> PythonProgram::run(const std::vector<Tensor>& inputs) {
-  look_for_changes();
+std::vector<Tensor> PythonProgram::run(nb::handle arguments) {
+  const ProgramForms::Inputs inputs = begin_call(arguments);
   std::vector<Tensor> results;
   const ReleasedGil released;
-  kept_arrays->watch(inputs, {}, [&] { results = program.run(inputs); });
+  kept_arrays->watch(inputs.tensors, {}, [&] { results = program.run(inputs.tensors); });
   return results;
 }
 
-nb::object PythonProgram::call(const std::vector<Tensor>& inputs) {
-  std::vector<Tensor> results = run(inputs);
-  if (form_ == Form::tensor_or_none && results.size() <= 1) {
-    return results.empty() ? nb::none() : nb::cast(std::move(results.front()));
-  }
-  const nb::object list = nb::cast(std::move(results));
-  return form_ == Form::list ? list : nb::tuple(list);
+nb::object PythonProgram::call(nb::handle arguments) {
+  return forms_.result_of(run(arguments));
 }
 
 void bind_program(nb::module_& module, nb::class_<Device>& device) {
@@ -219,37 +214,29 @@ void bind_program(nb::module_& module, nb::class_<Device>& device) {
       nb::sig("class Program(typing.Generic[_Result])"),
       "A step that is recorded for each set of input shapes, and then replayed.")
       .def(
-          "__call__",
-          [](PythonProgram& self, const nb::args& inputs) {
-            std::vector<Tensor> tensors;
-            if (!nb::try_cast(inputs, tensors)) {
-              throw nb::type_error(
-                  "a program's inputs must be tensors: make them with Device.tensor or "
-                  "from_dlpack");
-            }
-            return self.call(tensors);
-          },
-          nb::sig("def __call__(self, *inputs: Tensor) -> _Result"),
+          "__call__", [](PythonProgram& self, const nb::args& inputs) { return self.call(inputs); },
+          nb::sig("def __call__(self, *inputs: Tensor | dict[str, typing.Any] | "
+                  "collections.abc.Sequence[typing.Any] | None) -> _Result"),
           "Runs a step, without waiting for the device, and returns what the body does.")
-      .def("run", &PythonProgram::run, "inputs"_a,
-           "Runs a step, and returns all its results as a list.")
+      .def(
+          "run", [](PythonProgram& self, const Arguments& inputs) { return self.run(inputs); },
+          "inputs"_a, "Runs a step, and returns all its results as a list.")
       .def(
           "run_into",
-          [](PythonProgram& self, const std::vector<Tensor>& inputs,
-             const std::vector<Tensor>& outputs) {
-            self.look_for_changes();
+          [](PythonProgram& self, const Arguments& arguments, const std::vector<Tensor>& outputs) {
+            const ProgramForms::Inputs inputs = self.begin_call(arguments);
             const ReleasedGil released;
-            self.kept_arrays->watch(inputs, outputs,
-                                    [&] { self.program.run_into(inputs, outputs); });
+            self.kept_arrays->watch(inputs.tensors, outputs,
+                                    [&] { self.program.run_into(inputs.tensors, outputs); });
           },
           "inputs"_a, "outputs"_a,
           "Runs a step that writes its results into `outputs`, which have the results' layouts.")
       .def(
           "plan",
-          [](PythonProgram& self, const std::vector<Tensor>& inputs) {
-            self.look_for_changes();
+          [](PythonProgram& self, const Arguments& arguments) {
+            const ProgramForms::Inputs inputs = self.begin_call(arguments);
             const ReleasedGil released;
-            return self.program.plan(inputs);
+            return self.program.plan(inputs.tensors);
           },
           "inputs"_a, "Records and plans the step for such inputs. Nothing runs.")
       .def(
@@ -270,6 +257,16 @@ void bind_program(nb::module_& module, nb::class_<Device>& device) {
          const std::vector<Tensor>& after) { detail::check_not_rebound(variable, before, after); },
       WithoutGil());
 
+  const std::string options =
+      "*, serial: bool = ..., without: collections.abc.Iterable[Pass] = (), "
+      "autocast: DType | None = None, max_plans: int | None = None, "
+      "memory_budget_bytes: int | None = None, fixed_body: bool = ...";
+  const std::string body_type = "collections.abc.Callable[..., _Result]";
+  const std::string with_body =
+      "def record(self, body: " + body_type + ", " + options + ") -> Program[_Result]";
+  const std::string as_decorator = "def record(self, " + options +
+                                   ") -> collections.abc.Callable[[" + body_type +
+                                   "], Program[_Result]]";
   device.def(
       "record",
       [](const Device& self, const nb::callable& body, bool serial, const std::set<Pass>& without,
@@ -286,15 +283,19 @@ void bind_program(nb::module_& module, nb::class_<Device>& device) {
       "body"_a, nb::kw_only(), "serial"_a = ProgramOptions().serial, "without"_a = nb::tuple(),
       "autocast"_a = nb::none(), "max_plans"_a = nb::none(), "memory_budget_bytes"_a = nb::none(),
       "fixed_body"_a = ProgramOptions().fixed_body, nb::rv_policy::take_ownership,
-      nb::sig(
-          "def record(self, body: collections.abc.Callable[..., _Result], *, serial: bool = ..., "
-          "without: collections.abc.Iterable[Pass] = (), autocast: DType | None = None, "
-          "max_plans: int | None = None, memory_budget_bytes: int | None = None, "
-          "fixed_body: bool = ...) -> Program[_Result]"),
+      nb::sig(with_body.c_str()),
       R"(A program that records `body` at its first call with each new set of shapes.
 
-`body` takes tensors, and returns None, a tensor, or a tuple or list of tensors. It runs again,
+`body` takes and returns tensors, None, and tuples, lists and dictionaries of them. It runs again,
 without running its ops, when a value that it reads has changed, and now and then besides.)");
+  device.def(
+      "record",
+      [](nb::handle_t<Device> self, const nb::kwargs& keywords) {
+        if (keywords.contains("body")) throw nb::next_overload();
+        return invoke(nb::getattr(nb::module_::import_("functools"), "partial"),
+                      nb::make_tuple(self.attr("record")), keywords);
+      },
+      nb::sig(as_decorator.c_str()), "A decorator that records with these options.");
 }
 
 }  // namespace reprise::python

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cstdint>
 #include <memory>
 #include <optional>
 #include <span>
@@ -8,6 +7,7 @@
 
 #include "casters.h"
 #include "closure.h"
+#include "forms.h"
 #include "reprise/program.h"
 #include "watch.h"
 
@@ -23,13 +23,14 @@ class PythonProgram {
   ~PythonProgram() = default;
 
   /// Runs a step, and returns its results in the form that the body does. Needs the GIL.
-  nb::object call(const std::vector<Tensor>& inputs);
+  nb::object call(nb::handle arguments);
 
   /// Likewise, as a list.
-  std::vector<Tensor> run(const std::vector<Tensor>& inputs);
+  std::vector<Tensor> run(nb::handle arguments);
 
-  /// Tells `program` of any change in what its body reads. Needs the GIL.
-  void look_for_changes();
+  /// The tensors in `arguments`, once `program` knows of any change in what its body reads. Needs
+  /// the GIL.
+  [[nodiscard]] ProgramForms::Inputs begin_call(nb::handle arguments);
 
   Device device;
   std::shared_ptr<KeptArrays> kept_arrays = std::make_shared<KeptArrays>();
@@ -41,11 +42,9 @@ class PythonProgram {
   Program program;
 
  private:
-  enum class Form : std::uint8_t { tensor_or_none, tuple, list };
-
   std::vector<Tensor> run_body(std::span<const Tensor> inputs);
 
-  Form form_ = Form::tensor_or_none;
+  ProgramForms forms_;
 };
 
 }  // namespace reprise::python

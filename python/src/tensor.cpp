@@ -1,4 +1,5 @@
-// Layouts and tensors: their values on the host, and indexing. The operators are among the ops.
+// Layouts and tensors: their values on the host, shapes and indexing. The operators, and the
+// methods that are functions too, are among the ops.
 
 #include "reprise/tensor.h"
 
@@ -7,12 +8,15 @@
 #include <algorithm>
 #include <bit>
 #include <cstdint>
+#include <numeric>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "bindings.h"
 #include "reprise/error.h"
+#include "reprise/gradients.h"
+#include "reprise/ops/indexing.h"
 #include "reprise/ops/views.h"
 
 REPRISE_DESTROY_WITHOUT_GIL(reprise::Tensor)
@@ -143,8 +147,8 @@ Pick pick_along(nb::handle part, int axis, std::int64_t size) {
   }
   if (PyIndex_Check(part.ptr()) == 0 || nb::isinstance<nb::bool_>(part)) {
     throw nb::type_error(
-        "a tensor is indexed by integers, slices, None and ...: for other indices, use gather, "
-        "embedding or where");
+        "a tensor is indexed by integers, slices, None, ... and tensors: make one of a list or an "
+        "array with Device.tensor");
   }
   const std::int64_t index = PyNumber_AsSsize_t(part.ptr(), PyExc_IndexError);
   if (PyErr_Occurred() != nullptr) throw nb::python_error();
@@ -156,7 +160,20 @@ Pick pick_along(nb::handle part, int axis, std::int64_t size) {
   return {.kind = Pick::Kind::one, .axis = axis, .begin = index < 0 ? index + size : index};
 }
 
-std::vector<Pick> picks_of(nb::handle subscript, const Shape& shape) {
+// As in PyTorch, its tensors index the view that all other parts take.
+struct Subscript {
+  std::vector<Pick> picks;
+  std::vector<Tensor> indices;
+};
+
+// How many axes a part is for, unless it is `...`.
+int axes_taken_by(nb::handle part) {
+  if (!nb::isinstance<Tensor>(part)) return part.is_none() ? 0 : 1;
+  const auto& indices = nb::cast<const Tensor&>(part);
+  return indices.dtype() == DType::boolean ? indices.shape().rank() : 1;
+}
+
+Subscript parse(nb::handle subscript, const Shape& shape) {
   const nb::tuple parts = nb::isinstance<nb::tuple>(subscript) ? nb::borrow<nb::tuple>(subscript)
                                                                : nb::make_tuple(subscript);
   int unnamed_axes = shape.rank();
@@ -164,8 +181,8 @@ std::vector<Pick> picks_of(nb::handle subscript, const Shape& shape) {
   for (const nb::handle part : parts) {
     if (part.is(nb::ellipsis())) {
       ++ellipses;
-    } else if (!part.is_none()) {
-      --unnamed_axes;
+    } else {
+      unnamed_axes -= axes_taken_by(part);
     }
   }
   if (ellipses > 1) throw nb::index_error("a subscript can have only one ...");
@@ -173,41 +190,41 @@ std::vector<Pick> picks_of(nb::handle subscript, const Shape& shape) {
     throw nb::index_error(("too many indices for the shape " + to_string(shape)).c_str());
   }
   std::vector<Pick> picks;
+  std::vector<Tensor> indices;
   int source_axis = 0;
   int axis = 0;
+  int indexed_axes = 0;
   for (const nb::handle part : parts) {
     if (part.is(nb::ellipsis())) {
       source_axis += unnamed_axes;
       axis += unnamed_axes;
     } else if (part.is_none()) {
       picks.push_back({.kind = Pick::Kind::new_axis, .axis = axis++});
+    } else if (nb::isinstance<Tensor>(part)) {
+      indices.resize(indices.size() + (axis - indexed_axes));
+      indices.push_back(nb::cast<const Tensor&>(part));
+      source_axis += axes_taken_by(part);
+      indexed_axes = axis += axes_taken_by(part);
     } else {
       picks.push_back(pick_along(part, axis, shape[source_axis++]));
       if (picks.back().kind == Pick::Kind::range) ++axis;
     }
   }
-  return picks;
+  return {std::move(picks), std::move(indices)};
 }
 
-// `x` with `removed` axes from `axis` on replaced by axes of `sizes`.
-Tensor splice_axes(const Tensor& x, int axis, int removed, const Shape& sizes, SourceLine where) {
-  std::vector<std::int64_t> shape(x.shape().begin(), x.shape().begin() + axis);
-  shape.insert(shape.end(), sizes.begin(), sizes.end());
-  shape.insert(shape.end(), x.shape().begin() + axis + removed, x.shape().end());
-  return reshape(x, Shape(shape), where);
-}
-
-Tensor take_one(const Tensor& x, int axis, std::int64_t index, SourceLine where) {
-  return splice_axes(slice(x, axis, index, index + 1, where), axis, 1, {}, where);
+// For a call that may have nothing to do.
+Tensor passed_on(const Tensor& x) {
+  return NoGradients::active() ? stop_gradient(x) : x;
 }
 
 Tensor apply(const Tensor& whole, const std::vector<Pick>& picks, SourceLine where) {
-  Tensor x = whole;
+  Tensor x = passed_on(whole);
   for (const Pick& pick : picks) {
     if (pick.kind == Pick::Kind::new_axis) {
-      x = splice_axes(x, pick.axis, 0, {1}, where);
+      x = unsqueeze(x, pick.axis, where);
     } else if (pick.kind == Pick::Kind::one) {
-      x = take_one(x, pick.axis, pick.begin, where);
+      x = squeeze(slice(x, pick.axis, pick.begin, pick.begin + 1, where), pick.axis, where);
     } else if (pick.step > 1) {
       x = strided_slice(x, pick.axis, pick.begin, pick.begin + (pick.count - 1) * pick.step + 1,
                         pick.step, where);
@@ -227,16 +244,22 @@ void bind_indexing(nb::class_<Tensor>& tensor) {
       .def(
           "__getitem__",
           [](const Tensor& self, nb::handle subscript) {
-            const std::vector<Pick> picks = picks_of(subscript, self.shape());
-            return apply(self, picks, Call());
+            const auto [picks, indices] = parse(subscript, self.shape());
+            const Call call;
+            const Tensor view = apply(self, picks, call);
+            return indices.empty() ? view : index(view, indices, call);
           },
           "subscript"_a.none())
       .def(
           "__setitem__",
           [](const Tensor& self, nb::handle subscript, const Term& value) {
-            const std::vector<Pick> picks = picks_of(subscript, self.shape());
+            const auto [picks, indices] = parse(subscript, self.shape());
             const Call call;
-            overwrite(apply(self, picks, call), value);
+            if (indices.empty()) {
+              overwrite(apply(self, picks, call), value);
+            } else {
+              index_put(apply(self, picks, call), indices, value);
+            }
           },
           "subscript"_a.none(), "value"_a)
       .def("__len__",
@@ -249,6 +272,54 @@ void bind_indexing(nb::class_<Tensor>& tensor) {
         std::vector<Tensor> rows = unbind(self, 0, Call());
         return nb::typed<nb::iterator, Tensor>(nb::iter(nb::cast(std::move(rows))));
       });
+}
+
+template <class Integer>
+std::vector<Integer> integers_in(const nb::args& given) {
+  std::vector<Integer> integers;
+  if (nb::try_cast(listed(given), integers)) return integers;
+  throw nb::type_error("sizes and axes are integers, given one by one or as a tuple or list");
+}
+
+Tensor expand(const Tensor& x, const nb::args& sizes) {
+  Shape shape(integers_in<std::int64_t>(sizes));
+  for (int axis = -std::min(shape.rank(), x.shape().rank()); axis < 0; ++axis) {
+    if (shape[axis] == -1) shape[axis] = x.shape()[axis];
+  }
+  return broadcast_to(x, shape, Call());
+}
+
+void bind_shapes(nb::class_<Tensor>& tensor) {
+  tensor.def_prop_ro("ndim", [](const Tensor& self) { return self.shape().rank(); })
+      .def("numel", [](const Tensor& self) { return self.layout().element_count(); })
+      .def_prop_ro(
+          "T",
+          [](const Tensor& self) {
+            std::vector<int> axes(self.shape().rank());
+            std::iota(axes.rbegin(), axes.rend(), 0);
+            return permute(self, axes, Call());
+          },
+          "A view with all axes in reverse order.")
+      .def_prop_ro(
+          "mT", [](const Tensor& self) { return transpose(self, -2, -1, Call()); },
+          "A view with the last two axes swapped.")
+      .def(
+          "reshape",
+          [](const Tensor& self, const nb::args& sizes) {
+            const Shape shape(integers_in<std::int64_t>(sizes));
+            return reshape(self, shape, Call());
+          },
+          nb::sig("def reshape(self, *shape: int | collections.abc.Sequence[int]) -> Tensor"))
+      .def(
+          "permute",
+          [](const Tensor& self, const nb::args& given) {
+            const std::vector<int> axes = integers_in<int>(given);
+            return permute(self, axes, Call());
+          },
+          nb::sig("def permute(self, *axes: int | collections.abc.Sequence[int]) -> Tensor"))
+      .def("expand", &expand,
+           nb::sig("def expand(self, *shape: int | collections.abc.Sequence[int]) -> Tensor"),
+           "As `broadcast_to`, where -1 keeps an axis's size.");
 }
 
 void bind_values(nb::class_<Tensor>& tensor) {
@@ -373,7 +444,16 @@ One that was made while recording stands for a buffer of the plan, and has no va
             if (device.id().kind == DeviceKind::cpu) wait_interruptibly(self.device());
             return self.to(device, call);
           },
-          "device"_a, "A copy on `device`. No gradient passes through it.");
+          "device"_a, "A copy on `device`. No gradient passes through it.")
+      .def(
+          "to",
+          [](const Tensor& self, DType dtype) {
+            const Call call;
+            return self.dtype() == dtype ? passed_on(self) : cast(self, dtype, call);
+          },
+          "dtype"_a, "The same tensor if it has `dtype`, and else a `cast`.")
+      .def("detach", &stop_gradient, WithoutGil(), "As `stop_gradient`.");
+  bind_shapes(tensor);
   bind_values(tensor);
   bind_indexing(tensor);
   return tensor;

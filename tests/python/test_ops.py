@@ -1,6 +1,7 @@
 """Each op and option reaches the C++ one that it names. The ops themselves are tested in C++."""
 
 import re
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -62,6 +63,15 @@ CASES = [
     *as_in_torch("matmul", X, Y.T),
     *as_in_torch("linear", X, Y, GAINS[:3]),
     *as_in_torch("group_norm", IMAGES, 2, GAINS, SHIFTS, 0.1),
+    *as_in_torch("softplus", X, 2.0, 1.0),
+    *as_in_torch("logsumexp any all sort argsort unsqueeze", X.round(), 0),
+    *as_in_torch("flatten", IMAGES, 1, 2),
+    *as_in_torch("squeeze", X[None, :, None], 2),
+    *as_in_torch("flip", IMAGES, [0, -1]),
+    *as_in_torch("one_hot", INDICES, 5),
+    *as_in_torch("einsum", "ij,kj->ki", X, Y),
+    *as_in_torch("zeros_like ones_like", INDICES),
+    *as_in_torch("full_like", X, 2.5),
     case("equal", [X.round(), 0], X.round() == 0),
     case("gelu_tanh", [X], functional.gelu(X, approximate="tanh")),
     case("softmax_gradient", [X.softmax(0), Y, 0], torch.func.vjp(SOFTMAX, X)[1](Y)[0]),
@@ -174,6 +184,8 @@ def test_every_op_of_the_headers_has_a_case():
     text = "".join(header.read_text(encoding="utf-8") for header in headers)
     declared = set(re.findall(r"^(?:\[\[nodiscard\]\] \S+|void) (\w+)\(", text, re.MULTILINE))
     apart = {"full", "arange", "assign", "overwrite", "dynamic_update_slice"}
+    apart |= {"index", "index_put", "empty_like"}
+    apart |= {"rand", "randn", "randint", "rand_like", "randn_like"}
     assert declared - apart == {row.values[0] for row in CASES}
 
 
@@ -203,6 +215,108 @@ def test_tensors_are_made_and_filled_on_the_device(device):
     assert rp.mean(values).item() == pytest.approx(5, abs=0.01)
     rp.fill_bernoulli(values, 0.25)
     assert rp.mean(values).item() == pytest.approx(0.25, abs=0.03)
+
+
+def test_a_step_makes_new_random_tensors_as_eager_work_does(device):
+    like = device.zeros([3, 1367], dtype=rp.bfloat16).T
+
+    def draw():
+        made = rp.rand(device, [4099]), rp.randn(device, [4099]), rp.randint(device, [4099], -2, 3)
+        return *made, rp.rand_like(like), rp.randn_like(like, rp.float32)
+
+    def twice(function):
+        device.seed(1)
+        return [[x.tolist() for x in function()] for _ in range(2)]
+
+    first, second = twice(device.record(draw))
+    assert [first, second] == twice(draw)
+    assert all(a != b for a, b in zip(first, second, strict=True))
+    uniform, normal, integers, uniform_like, normal_like = map(torch.tensor, first)
+    for values in uniform, uniform_like:
+        assert 0 <= values.min() < 0.01 < 0.99 < values.max() < 1
+    for values in normal, normal_like:
+        assert torch.std_mean(values) == pytest.approx((1, 0), abs=0.06)
+    assert (integers + 2).bincount().tolist() == pytest.approx([820] * 5, abs=100)
+    wide = rp.randint(device, [64], 1 << 60, (1 << 60) + (1 << 32)) - (1 << 60)
+    assert 0 <= wide.min().item() < 1 << 29 < 7 << 29 < wide.max().item() < 1 << 32
+    assert set((wide % 2).tolist()) == {0, 1}
+    assert rp.randint(device, [2, 0], 0, 1).shape == rp.randn(device, [2, 0]).shape == (2, 0)
+
+
+@pytest.mark.parametrize("name", ["empty_like", "zeros_like", "ones_like", "randn_like"])
+def test_a_tensor_like_another_has_its_layout_and_no_history(cpu, name):
+    x = rp.track_gradient(cpu.zeros([2, 3], dtype=rp.float16)).T
+    made = getattr(rp, name)(x)
+    assert made.layout == x.layout
+    assert getattr(rp, name)(x[::2], rp.float32).layout == rp.Layout(rp.float32, [2, 2], [1, 2])
+    with pytest.raises(rp.InvalidArgument, match="no tracked tensor"):
+        rp.gradients(made.sum(), [x])
+
+
+@pytest.mark.parametrize("recorded", [False, True])
+def test_an_unused_target_gets_zeros_if_that_is_allowed(device, recorded):
+    used, unused = (rp.track_gradient(device.tensor(x)) for x in ([1.0, 2.0], [[3.0]]))
+
+    def step():
+        found = rp.gradients((used * used).sum(), [unused, used, unused * 2], allow_unused=True)
+        return found + rp.pull_back(used * 3, used.detach(), [unused], allow_unused=True)
+
+    found = (device.record(step) if recorded else step)()
+    assert [x.tolist() for x in found] == [[[0]], [2, 4], [[0]], [[0]]]
+    with pytest.raises(rp.InvalidArgument, match="set allow_unused"):
+        rp.gradients(used.sum(), [unused])
+    with pytest.raises(rp.InvalidArgument, match="not tracked"):
+        rp.gradients(used.sum(), [unused.detach()], allow_unused=True)
+
+
+@pytest.mark.parametrize("recorded", [False, True])
+def test_a_block_without_gradients_makes_constants_and_updates(device, recorded):
+    weight, other = (rp.track_gradient(device.tensor(x)) for x in ([1.0, 2.0], [1.0, 1.0]))
+    square = device.record(lambda x: x * x)
+
+    def step():
+        loss = (weight * weight).sum()
+        with rp.NoGradients():
+            constant = weight[0] + square(weight)
+            view = weight[1:]
+        (gradient,) = rp.gradients(loss + (weight * constant * view).sum(), [weight])
+        with rp.NoGradients():
+            weight[...] += other
+        return gradient
+
+    run = device.record(step) if recorded else step
+    assert [run().tolist() for _ in range(2)] == [[6, 14], [22, 39]]
+    with rp.NoGradients():
+        loss = weight.sum()
+    with pytest.raises(rp.InvalidArgument, match="NoGradients"):
+        rp.gradients(loss, [weight], allow_unused=True)
+
+
+def test_a_block_without_gradients_reaches_no_body_and_no_other_thread(cpu):
+    x = rp.track_gradient(cpu.tensor(3.0))
+
+    def slope():
+        return rp.gradients(x * x, [x])[0]
+
+    earlier = x * x
+    with rp.NoGradients(), ThreadPoolExecutor() as pool:
+        found = [cpu.record(slope)(), pool.submit(slope).result(), *rp.gradients(earlier, [x])]
+    assert [value.item() for value in [*found, slope()]] == [6] * 4
+
+
+def test_a_block_without_gradients_makes_constants_of_what_it_leaves_as_it_is(cpu):
+    x = rp.track_gradient(cpu.zeros([2, 3]))
+    with rp.NoGradients():
+        results = [x[:2], x.contiguous(), x.to(rp.float32), rp.to_channels_last(x)]
+    assert rp.gradients(sum(results, x).sum(), [x])[0].tolist() == [[1] * 3] * 2
+
+
+def test_a_block_without_gradients_holds_no_intermediates(cpu):
+    x = rp.track_gradient(cpu.zeros([1024]))
+    with rp.NoGradients():
+        for _ in range(9):
+            x = x.sin()
+    assert cpu.memory().usage("activations").live_bytes == 4096
 
 
 def test_gradients_flow_to_tracked_tensors_alone(device):

@@ -87,8 +87,61 @@ def test_options_reach_the_plan():
 def test_what_is_not_a_tensor_is_refused_on_the_way_in_and_out(cpu):
     with pytest.raises(TypeError, match="inputs must be tensors"):
         cpu.record(rp.relu)(1.0)
-    with pytest.raises(TypeError, match=r"body must return .* not dict"):
-        cpu.record(lambda: {})()
+    with pytest.raises(TypeError, match=r"body must return .* not float"):
+        cpu.record(lambda: {"loss": 1.0})()
+    with pytest.raises(TypeError, match="not a key of type int"):
+        cpu.record(len)({0: cpu.tensor(0)})
+    with pytest.raises(TypeError, match="not a tensor"):
+        cpu.record(rp.relu).plan(cpu.zeros([1]))
+    endless = []
+    endless.append(endless)
+    with pytest.raises(TypeError, match="levels deep"):
+        cpu.record(len)(endless)
+
+
+@pytest.mark.parametrize("fixed_body", [False, True])
+def test_dictionaries_go_in_and_out(device, fixed_body):
+    @device.record(fixed_body=fixed_body)
+    def step(batch, scale):
+        results = {"difference": (batch["b"] - batch["a"][0]) * scale, "rest": (None, [], {})}
+        return results | ({"mask": [batch["mask"]]} if "mask" in batch else {})
+
+    for number in range(4):
+        extra = {"mask": device.tensor(7)} if number % 2 else {}
+        batch = {"b": device.tensor(number), "a": [device.tensor(1), None], **extra}
+        results = step(batch, device.tensor(2))
+        assert list(results) == ["difference", "rest", *extra]
+        assert (results["difference"].item(), results["rest"]) == (2 * number - 2, (None, [], {}))
+    assert results["mask"][0].item() == 7
+    assert [x.item() for x in step.run([batch, device.tensor(1)])] == [2, 7]
+    outer = device.record(lambda batch: step(batch, batch["b"])["difference"])
+    assert outer(batch).item() == 6
+
+
+def test_a_replay_never_mixes_up_keys(cpu):
+    x, y = cpu.tensor([1]), cpu.tensor([5])
+    step = cpu.record(lambda batch: {f"of {len(batch['a'])}": batch["a"] - batch["b"]})
+    with pytest.raises(KeyError):
+        step({"a": x, "misspelled": y})
+    assert step({"a": x, "b": y})["of 1"].item() == -4
+    for arguments in [[{"b": x, "a": y}], [{"a": x, "c": y}], [x, y]]:
+        with pytest.raises(rp.InvalidArgument, match=r"for the arguments \(\{'a': .*, 'b': "):
+            step(*arguments)
+    with pytest.raises(rp.InvalidState, match=r"'of 1'.* now returns .*'of 2'"):
+        step({"a": cpu.tensor([1, 2]), "b": y})
+    assert step({"a": y, "b": x})["of 1"].item() == 4
+
+
+def test_a_decorator_takes_the_options(cpu):
+    @cpu.record(autocast=rp.bfloat16)
+    def square(x):
+        return x @ x
+
+    assert square(cpu.zeros([2, 2])).dtype == rp.bfloat16
+    with pytest.raises(TypeError, match="autocats"):
+        cpu.record(autocats=rp.bfloat16)(rp.relu)
+    with pytest.raises(TypeError, match="autocats"):
+        cpu.record(body=rp.relu, autocats=rp.bfloat16)
 
 
 @pytest.mark.parametrize("kind", [KeyError, KeyboardInterrupt])
