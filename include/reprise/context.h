@@ -4,6 +4,7 @@
 #include <functional>
 #include <optional>
 #include <span>
+#include <string>
 #include <type_traits>
 #include <vector>
 
@@ -32,6 +33,11 @@ struct ExecOptions {
   /// The stream of an eager call; the compute stream if null. The caller orders work between
   /// streams. A plan chooses streams itself, so this cannot be recorded.
   const Stream* stream = nullptr;
+  /// The floating-point operations of one call. A profile compares them with the hardware's rate,
+  /// and a plan estimates the closure's time from them. Zero is unknown.
+  double flops = 0;
+  /// Which rate of a GPU that is: "float32", "tf32", "bfloat16" or "float16". The CPU has only one.
+  std::string arithmetic = "float32";
 };
 
 /// What a closure is given. It is valid during that call only, and so are the addresses it gives.

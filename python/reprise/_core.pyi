@@ -637,13 +637,16 @@ class Device:
         run. `owner` is kept until the last tensor over it is gone.
         """
 
-    def exec(self, name: str, closure: Callable[[Context], object], *, reads: Sequence[Tensor] = (), writes: Sequence[Tensor] = (), capturable: bool = False, scratch_bytes: int = 0) -> None:
+    def exec(self, name: str, closure: Callable[[Context], object], *, reads: Sequence[Tensor] = (), writes: Sequence[Tensor] = (), capturable: bool = False, scratch_bytes: int = 0, flops: float = 0.0, arithmetic: str = 'float32') -> None:
         """
         Calls `closure` now or, while this thread records, makes it a node of the step.
 
         It touches no device memory but `reads`, `writes` and its scratch. A capturable closure only
         enqueues on its context's stream, and the same work each time: on a GPU it is called only to build
         replays. Any other is called again at every step.
+
+        `flops` gives it a bound in a profile, at a GPU's rate for `arithmetic`: "float32", "tf32",
+        "bfloat16" or "float16".
         """
 
     @overload

@@ -80,7 +80,7 @@ nb::object call_with(nb::handle function, std::span<const Tensor> tensors) {
 void exec(const Device& device, std::string_view name,
           const nb::typed<nb::callable, nb::object(ClosureContext)>& closure,
           const std::vector<Tensor>& reads, const std::vector<Tensor>& writes, bool capturable,
-          std::size_t scratch_bytes) {
+          std::size_t scratch_bytes, double flops, std::string_view arithmetic) {
   if (!capturable || device.id().kind == DeviceKind::cpu) Recorder::leave_out(closure);
   const PythonProgram* const owner = Recorder::outermost();
   const nb::object function =
@@ -88,8 +88,12 @@ void exec(const Device& device, std::string_view name,
   const SharedObject shared = owner ? owner->holdings.share(function) : share(function);
   const auto kept = owner ? owner->kept_arrays : std::make_shared<KeptArrays>();
   const Call call;
-  const ExecOptions options{
-      .reads = reads, .writes = writes, .capturable = capturable, .scratch_bytes = scratch_bytes};
+  const ExecOptions options{.reads = reads,
+                            .writes = writes,
+                            .capturable = capturable,
+                            .scratch_bytes = scratch_bytes,
+                            .flops = flops,
+                            .arithmetic = std::string(arithmetic)};
   kept->watch({}, {}, [&] {
     device.exec(name, options, closure_of(shared, device, name, call, options, kept), call);
   });
@@ -99,12 +103,16 @@ void bind_closures(nb::module_& module, nb::class_<Device>& device) {
   bind_context(module);
   device.def("exec", &exec, "name"_a, "closure"_a, nb::kw_only(), "reads"_a = nb::tuple(),
              "writes"_a = nb::tuple(), "capturable"_a = ExecOptions().capturable,
-             "scratch_bytes"_a = ExecOptions().scratch_bytes,
+             "scratch_bytes"_a = ExecOptions().scratch_bytes, "flops"_a = ExecOptions().flops,
+             "arithmetic"_a = ExecOptions().arithmetic,
              R"(Calls `closure` now or, while this thread records, makes it a node of the step.
 
 It touches no device memory but `reads`, `writes` and its scratch. A capturable closure only
 enqueues on its context's stream, and the same work each time: on a GPU it is called only to build
-replays. Any other is called again at every step.)");
+replays. Any other is called again at every step.
+
+`flops` gives it a bound in a profile, at a GPU's rate for `arithmetic`: "float32", "tf32",
+"bfloat16" or "float16".)");
 }
 
 std::vector<Tensor> python_custom_op(std::string_view name, const std::vector<Tensor>& inputs,

@@ -1,13 +1,18 @@
 #include "record/closure.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
+#include <algorithm>
+#include <array>
+#include <cmath>
 #include <exception>
 #include <optional>
 #include <utility>
 
 #include "base/build.h"
 #include "base/layout.h"
+#include "base/text.h"
 #include "device/device_state.h"
 #include "device/recording_mark.h"
 #include "memory/heap.h"
@@ -21,21 +26,36 @@ namespace reprise {
 namespace runtime {
 namespace {
 
+// The keys of `Ceilings::flops_per_second`.
+constexpr std::array<std::string_view, 4> kArithmetics{"float32", "tf32", "bfloat16", "float16"};
+// The most that a profile file holds.
+constexpr double kMostFlops = 1e30;
+
 class ClosureOp final : public Op {
  public:
   ClosureOp(ExecOptions options, Closure closure)
-      : options_(std::move(options)), closure_(std::move(closure)) {}
+      : flops_(options.flops),
+        arithmetic_(options.arithmetic),
+        options_(std::move(options)),
+        closure_(std::move(closure)) {}
 
   [[nodiscard]] std::string_view kind() const override { return "closure"; }
   [[nodiscard]] bool capturable() const override { return options_.capturable; }
   [[nodiscard]] bool opaque() const override { return true; }
+  [[nodiscard]] double flops(const Signature& /*signature*/) const override { return flops_; }
+
+  [[nodiscard]] std::string_view arithmetic(const Device& device,
+                                            const Signature& signature) const override {
+    return device.id().kind == DeviceKind::cpu ? Op::arithmetic(device, signature) : arithmetic_;
+  }
 
   [[nodiscard]] bool same_as(const Op& other) const override {
     const auto* const later = dynamic_cast<const ClosureOp*>(&other);
     return later != nullptr && later->closure_.target_type() == closure_.target_type() &&
            later->options_.capturable == options_.capturable &&
            later->options_.scratch_bytes == options_.scratch_bytes &&
-           later->options_.blas_workspace_bytes == options_.blas_workspace_bytes;
+           later->options_.blas_workspace_bytes == options_.blas_workspace_bytes &&
+           later->flops_ == flops_ && later->arithmetic_ == arithmetic_;
   }
 
   // The later function knows its operands by the later recording's tensors.
@@ -86,6 +106,9 @@ class ClosureOp final : public Op {
     }
   }
 
+  // Copies, since another thread may make a report while `adopt` replaces the options.
+  double flops_;
+  std::string arithmetic_;
   mutable ExecOptions options_;
   mutable Closure closure_;
 };
@@ -145,6 +168,14 @@ void Device::exec(std::string_view name, const ExecOptions& options, Closure clo
   if (!closure) call.reject("the function is empty");
   if (options.scratch_bytes >= kSizeLimitBytes || options.blas_workspace_bytes >= kSizeLimitBytes) {
     call.reject("its scratch and workspace must each be less than 2^62 bytes");
+  }
+  if (std::isnan(options.flops) || options.flops < 0 || options.flops > runtime::kMostFlops) {
+    call.reject(
+        fmt::format("its flops must be from 0 to {}, not {}", runtime::kMostFlops, options.flops));
+  }
+  if (std::ranges::count(runtime::kArithmetics, options.arithmetic) == 0) {
+    call.reject(fmt::format("its arithmetic must be one of {}, not {}",
+                            fmt::join(runtime::kArithmetics, ", "), quote(options.arithmetic)));
   }
   call.apply_in_place(std::make_shared<runtime::ClosureOp>(options, std::move(closure)),
                       options.reads, options.writes, options.stream);

@@ -21,6 +21,7 @@
 #include "device/device_state.h"
 #include "execute/program_state.h"
 #include "execute/sampler.h"
+#include "report/roofline.h"
 #include "reprise/input_queue.h"
 #include "reprise/reprise.h"
 #include "tests/profile/busy.h"
@@ -550,6 +551,25 @@ TEST_P(Profiling, CeilingsAreMeasuredOnceAndLeaveNoTrace) {
   EXPECT_EQ(device.memory().live_bytes, before.live_bytes);
   EXPECT_EQ(profiler.report().ceilings.bytes_per_second, ceilings.bytes_per_second);
   EXPECT_EQ(profiler.report().ceilings.flops_per_second, ceilings.flops_per_second);
+}
+
+TEST_P(Profiling, AClosureThatStatesItsFlopsHasABound) {
+  const Device device = open();
+  const Tensor x = device.zeros({8});
+  Program program = device.record([&] {
+    device.exec("stated", {.writes = {x}, .flops = 1e15, .arithmetic = "bfloat16"},
+                [](Context&) {});
+    device.exec("silent", {.writes = {x}}, [](Context&) {});
+  });
+  const Profiler profiler(program, {.warm_up = 0});
+  run_steps(device, program, 1);
+
+  const Profile profile = profiler.report();
+  ASSERT_THAT(profile.nodes, SizeIs(2));
+  EXPECT_EQ(profile.nodes[0].flops, 1e15);
+  EXPECT_EQ(profile.nodes[0].arithmetic, on_gpu() ? "bfloat16" : "float32");
+  EXPECT_EQ(report::headroom(profile, profile.nodes[0], View::alone).bound, report::Bound::compute);
+  EXPECT_EQ(report::headroom(profile, profile.nodes[1], View::alone).bound, report::Bound::unknown);
 }
 
 TEST_P(Profiling, ACeilingIsLeftUnknownWhenMemoryIsShort) {

@@ -155,6 +155,15 @@ def test_closures_run_side_by_side_and_may_raise_on_any_thread(cpu):
         step(cpu.zeros([1 << 20]), cpu.zeros([1 << 20]))
 
 
+def test_a_closure_states_its_flops(device):
+    step = device.record(lambda x: device.exec("work", lambda _: None, writes=[x], flops=12345))
+    profiler = rp.Profiler(step, warm_up=0)
+    step(device.zeros([4]))
+    assert [node.flops for node in profiler.report().nodes] == [12345]
+    with pytest.raises(ValueError, match='not "float64"'):
+        device.exec("work", lambda _: None, flops=1, arithmetic="float64")
+
+
 def test_a_closure_is_dropped_with_its_plan(device):
     closures = weakref.WeakSet()
 

@@ -1,6 +1,7 @@
 #include <atomic>
 #include <bit>
 #include <condition_variable>
+#include <limits>
 #include <mutex>
 #include <stdexcept>
 #include <thread>
@@ -196,6 +197,16 @@ TEST_P(Closures, BadDeclarationsAreRefused) {
   const ExecOptions on_copy_stream{.stream = &device.copy_stream()};
   EXPECT_THAT([&] { device.record([&] { device.exec("f", on_copy_stream, nothing); })(); },
               fails_with<InvalidArgument>("name no stream"));
+}
+
+TEST_P(Closures, ImpossibleFlopsAndUnknownArithmeticAreRefused) {
+  const Device device = open();
+  for (const double flops : {-1.0, 1e31, std::numeric_limits<double>::quiet_NaN()}) {
+    EXPECT_THAT([&] { device.exec("work", {.flops = flops}, [](Context&) {}); },
+                fails_with<InvalidArgument>("\"work\"", "flops must be from 0"));
+  }
+  EXPECT_THAT([&] { device.exec("work", {.arithmetic = "float64"}, [](Context&) {}); },
+              fails_with<InvalidArgument>("tf32", "not \"float64\""));
 }
 
 TEST_P(Closures, AnExceptionIsNestedInOneThatNamesTheNode) {
