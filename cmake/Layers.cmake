@@ -78,6 +78,8 @@ function(reprise_product name target file)
   # Its own calls stay within it, whatever else the process has loaded.
   target_link_options(${target} PRIVATE "LINKER:--version-script=${exports}"
                                         "LINKER:-Bsymbolic-functions,--no-undefined")
+  # It starts without the libraries that it loads at their first use.
+  target_link_options(${target} PRIVATE LINKER:--as-needed)
   set_target_properties(${target} PROPERTIES
     OUTPUT_NAME ${file} EXPORT_NAME ${name} LINKER_LANGUAGE CXX LINK_DEPENDS "${exports}"
     VERSION ${PROJECT_VERSION} SOVERSION ${REPRISE_ABI_VERSION})

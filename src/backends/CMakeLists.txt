@@ -1,4 +1,5 @@
-# The driver's own library is not linked, so programs start on a machine that has none.
+# The driver's own library is not linked, so programs start on a machine that has none. The math
+# libraries are named for their headers and their folders: cuda/math_libraries.cpp loads them.
 reprise_layer(backends
   SOURCES forks.cpp host_memory.cpp measurement.cpp cpu/backend.cpp cpu/ceilings.cpp
           cpu/properties.cpp cpu/replayer.cpp cpu/stream.cpp
@@ -6,9 +7,9 @@ reprise_layer(backends
   CUDA_SOURCES cuda/allocators.cpp cuda/backend.cpp cuda/captured_nodes.cpp cuda/ceilings.cpp
                cuda/check.cpp cuda/copier.cpp cuda/cupti_library.cpp cuda/current_device.cpp
                cuda/driver.cpp cuda/event.cpp cuda/graph_fills.cu
-               cuda/inventory.cpp cuda/library_check.cpp cuda/location.cpp cuda/nvml.cpp
-               cuda/nvtx.cpp cuda/process_end.cpp cuda/replayer.cpp cuda/spin.cu cuda/stream.cpp
-               cuda/timeline.cpp cuda/tracer.cpp
+               cuda/inventory.cpp cuda/library_check.cpp cuda/location.cpp cuda/math_libraries.cpp
+               cuda/nvml.cpp cuda/nvtx.cpp cuda/process_end.cpp cuda/replayer.cpp cuda/spin.cu
+               cuda/stream.cpp cuda/timeline.cpp cuda/tracer.cpp
   CUDA_USES CUDA::cudart CUDA::cublas CUDA::cublasLt CUDA::curand CUDNN::cudnn ${CMAKE_DL_LIBS})
 
 # A processor reaches its ceiling only with fused multiply-adds, and only in optimized code.

@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <fmt/format.h>
 
+#include <string>
 #include <string_view>
 
 namespace reprise {
@@ -12,6 +13,13 @@ template <class Failure>
 struct Symbols {
   std::string_view owner;  ///< As "CUPTI".
   void* library = nullptr;
+
+  /// Loads `file` for good, unless the process has a library of that name already.
+  [[nodiscard]] static Symbols load(std::string_view owner, const std::string& file) {
+    void* const library = dlopen(file.c_str(), RTLD_NOW);
+    if (!library) throw Failure(fmt::format("{} cannot be loaded ({})", owner, dlerror()));
+    return {.owner = owner, .library = library};
+  }
 
   template <class Function>
   void look_up(Function& function, const char* name) const {

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "backends/cuda/library_check.h"
+#include "backends/cuda/math_libraries.h"
 #include "backends/cuda/relaxed_capture.h"
 #include "backends/cuda/stream.h"
 #include "backends/measurement.h"
@@ -79,16 +80,17 @@ double measure_matmul_rate(backend::Stream& stream, const memory::Source& memory
   kind->fill(stream, {factor, matrix_bytes});
   auto* const handle = as_cuda(stream).cublas(loan.bytes().last(kWorkspaceBytes));
   // On a device that allows TF32, the handle would use it for float32 too.
-  check(cublasSetMathMode(handle, CUBLAS_DEFAULT_MATH), "cublasSetMathMode");
+  check(cublas_library().set_math_mode(handle, CUBLAS_DEFAULT_MATH), "cublasSetMathMode");
 
   const float one = 1;
   const float zero = 0;
   double best = 0;
   for (int size = 1024; size <= kLargestSize; size *= 2) {
     const Microseconds time = best_time(stream, [&] {
-      check(cublasGemmEx(handle, CUBLAS_OP_T, CUBLAS_OP_N, size, size, size, &one, factor,
-                         kind->type, size, factor, kind->type, size, &zero, factor + matrix_bytes,
-                         kind->type, size, kind->compute, CUBLAS_GEMM_DEFAULT),
+      check(cublas_library().gemm(handle, CUBLAS_OP_T, CUBLAS_OP_N, size, size, size, &one, factor,
+                                  kind->type, size, factor, kind->type, size, &zero,
+                                  factor + matrix_bytes, kind->type, size, kind->compute,
+                                  CUBLAS_GEMM_DEFAULT),
             "cublasGemmEx");
     });
     best = std::max(best, per_second(2.0 * size * size * size, time));

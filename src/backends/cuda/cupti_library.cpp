@@ -1,6 +1,5 @@
 #include "backends/cuda/cupti_library.h"
 
-#include <dlfcn.h>
 #include <fmt/format.h>
 
 #include <string>
@@ -14,9 +13,7 @@ const Cupti& cupti() {
   static const Cupti calls = [] {
     // The layout of its records is that of the major version.
     const std::string file = fmt::format("libcupti.so.{}", CUDA_VERSION / 1000);
-    void* const library = dlopen(file.c_str(), RTLD_NOW);
-    if (!library) throw BackendError(fmt::format("CUPTI cannot be loaded ({})", dlerror()));
-    const Symbols<BackendError> symbols{.owner = "CUPTI", .library = library};
+    const auto symbols = Symbols<BackendError>::load("CUPTI", file);
     Cupti found;
     symbols.look_up(found.result_string, "cuptiGetResultString");
     symbols.look_up(found.subscribe, "cuptiSubscribe_v2");

@@ -5,6 +5,7 @@
 #include <array>
 
 #include "backends/cuda/lost_context.h"
+#include "backends/cuda/math_libraries.h"
 #include "reprise/error.h"
 
 namespace reprise::cuda {
@@ -45,8 +46,10 @@ void check(cublasStatus_t status, std::string_view call) {
   if (status == CUBLAS_STATUS_SUCCESS) return;
   (void)cudaGetLastError();
   check_not_lost(call);
-  throw BackendError(fmt::format("{} failed: {} ({})", call, cublasGetStatusString(status),
-                                 cublasGetStatusName(status)));
+  // The status may be either library's. cuBLAS loads cuBLASLt, but not the other way round.
+  throw BackendError(fmt::format("{} failed: {} ({})", call,
+                                 cublas_lt_library().status_string(status),
+                                 cublas_lt_library().status_name(status)));
 }
 
 void check(curandStatus_t status, std::string_view call) {
@@ -62,8 +65,8 @@ void check(cudnnStatus_t status, std::string_view call) {
   (void)cudaGetLastError();
   check_not_lost(call);
   std::array<char, 512> detail{};
-  cudnnGetLastErrorString(detail.data(), detail.size() - 1);
-  throw BackendError(fmt::format("{} failed: {}{}{}", call, cudnnGetErrorString(status),
+  cudnn_library().last_error(detail.data(), detail.size() - 1);
+  throw BackendError(fmt::format("{} failed: {}{}{}", call, cudnn_library().error_string(status),
                                  detail.front() == '\0' ? "" : ": ", detail.data()));
 }
 

@@ -5,6 +5,7 @@
 #include "backends/cuda/driver.h"
 #include "backends/cuda/event.h"
 #include "backends/cuda/library_check.h"
+#include "backends/cuda/math_libraries.h"
 #include "backends/cuda/native.h"
 #include "backends/cuda/relaxed_capture.h"
 #include "backends/cuda/timeline.h"
@@ -87,16 +88,20 @@ CudaStream::~CudaStream() {
 cublasHandle_t CudaStream::cublas(std::span<std::byte> workspace) {
   const std::scoped_lock lock(handles_mutex_);
   auto* const handle = made_once(
-      cublas_, device(), [](cublasHandle_t* made) { check(cublasCreate(made), "cublasCreate"); },
+      cublas_, device(),
+      [](cublasHandle_t* made) { check(cublas_library().create(made), "cublasCreate"); },
       [&](cublasHandle_t made) {
-        check(cublasSetStream(made, native_), "cublasSetStream");
-        check(cublasSetPointerMode(made, CUBLAS_POINTER_MODE_HOST), "cublasSetPointerMode");
-        check(cublasSetAtomicsMode(made, CUBLAS_ATOMICS_NOT_ALLOWED), "cublasSetAtomicsMode");
-        check(cublasSetMathMode(made,
-                                settings_.tf32 ? CUBLAS_TF32_TENSOR_OP_MATH : CUBLAS_DEFAULT_MATH),
+        check(cublas_library().set_stream(made, native_), "cublasSetStream");
+        check(cublas_library().set_pointer_mode(made, CUBLAS_POINTER_MODE_HOST),
+              "cublasSetPointerMode");
+        check(cublas_library().set_atomics_mode(made, CUBLAS_ATOMICS_NOT_ALLOWED),
+              "cublasSetAtomicsMode");
+        check(cublas_library().set_math_mode(
+                  made, settings_.tf32 ? CUBLAS_TF32_TENSOR_OP_MATH : CUBLAS_DEFAULT_MATH),
               "cublasSetMathMode");
       });
-  check(cublasSetWorkspace(handle, workspace.data(), workspace.size()), "cublasSetWorkspace");
+  check(cublas_library().set_workspace(handle, workspace.data(), workspace.size()),
+        "cublasSetWorkspace");
   return handle;
 }
 
@@ -104,15 +109,18 @@ cublasLtHandle_t CudaStream::cublas_lt() {
   const std::scoped_lock lock(handles_mutex_);
   return made_once(
       cublas_lt_, device(),
-      [](cublasLtHandle_t* made) { check(cublasLtCreate(made), "cublasLtCreate"); },
+      [](cublasLtHandle_t* made) { check(cublas_lt_library().create(made), "cublasLtCreate"); },
       [](cublasLtHandle_t) { /* It takes a stream with each call. */ });
 }
 
 cudnnHandle_t CudaStream::cudnn() {
   const std::scoped_lock lock(handles_mutex_);
   return made_once(
-      cudnn_, device(), [](cudnnHandle_t* made) { check(cudnnCreate(made), "cudnnCreate"); },
-      [&](cudnnHandle_t made) { check(cudnnSetStream(made, native_), "cudnnSetStream"); });
+      cudnn_, device(),
+      [](cudnnHandle_t* made) { check(cudnn_library().create(made), "cudnnCreate"); },
+      [&](cudnnHandle_t made) {
+        check(cudnn_library().set_stream(made, native_), "cudnnSetStream");
+      });
 }
 
 curandGenerator_t CudaStream::curand() {
@@ -120,14 +128,16 @@ curandGenerator_t CudaStream::curand() {
   auto* const generator = made_once(
       curand_, device(),
       [](curandGenerator_t* made) {
-        check(curandCreateGenerator(made, CURAND_RNG_PSEUDO_PHILOX4_32_10),
+        check(curand_library().create(made, CURAND_RNG_PSEUDO_PHILOX4_32_10),
               "curandCreateGenerator");
       },
-      [&](curandGenerator_t made) { check(curandSetStream(made, native_), "curandSetStream"); });
+      [&](curandGenerator_t made) {
+        check(curand_library().set_stream(made, native_), "curandSetStream");
+      });
   if (const Seed::Setting seed = settings_.seed->get(); seed.number != curand_setting_) {
-    check(curandSetPseudoRandomGeneratorSeed(generator, philox_key(seed.value, settings_.number)),
+    check(curand_library().set_seed(generator, philox_key(seed.value, settings_.number)),
           "curandSetPseudoRandomGeneratorSeed");
-    check(curandSetGeneratorOffset(generator, 0), "curandSetGeneratorOffset");
+    check(curand_library().set_offset(generator, 0), "curandSetGeneratorOffset");
     curand_setting_ = seed.number;
   }
   return generator;
