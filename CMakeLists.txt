@@ -51,6 +51,7 @@ add_subdirectory(src/random)
 add_subdirectory(src/collective)
 add_subdirectory(src/report)
 add_subdirectory(src/profile)
+add_subdirectory(src/c_api)
 add_subdirectory(ops)
 add_subdirectory(src/nn)
 add_subdirectory(src/io)
@@ -65,6 +66,17 @@ reprise_product(reprise reprise_shared reprise ${device_layers} ops nn io)
 # A target that asks for both gets the larger alone.
 set_target_properties(reprise_shared PROPERTIES
   INTERFACE_LINK_LIBRARIES_DIRECT_EXCLUDE Reprise::device)
+if(REPRISE_CUDA)
+  # The ops load cuBLASLt at the start. Its own cuBLAS must come with it, or else a framework that is
+  # imported later would bring one of another release.
+  target_link_options(reprise_shared PRIVATE
+    "LINKER:--push-state,--no-as-needed,$<TARGET_FILE:CUDA::cublas>,--pop-state")
+endif()
+# The C API. It is a library of its own so that its name, like its ABI, stays from release to release.
+reprise_product(c reprise_c_shared reprise-c c_api)
+target_link_libraries(reprise_c_shared PRIVATE reprise_device_shared)
+set_target_properties(reprise_c_shared PROPERTIES
+  SOVERSION 1 VERSION 1.${PROJECT_VERSION} INTERFACE_COMPILE_FEATURES "")
 
 if(REPRISE_PROGRAMS)
   add_subdirectory(models)

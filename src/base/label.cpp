@@ -142,6 +142,7 @@ Label scoped_label(std::string_view name, SourceLine where) {
 
 std::string to_string(SourceLine where) {
   const std::string_view path = where.file_name();
+  if (path.empty() && where.line() == 0) return "";
   return fmt::format("{}:{}", path.substr(path.rfind('/') + 1), where.line());
 }
 
@@ -156,6 +157,7 @@ void rethrow_within(std::string_view context) {
   try {
     throw;
   } catch (Error& error) {
+    if (context.empty()) throw;
     // Assigning to the base changes the message of the exception in flight and keeps its type.
     static_cast<std::runtime_error&>(error) =
         std::runtime_error(fmt::format("{}: {}", context, error.what()));

@@ -51,6 +51,7 @@ const Layer* layer_of(std::string_view path) {
       {"src/collective/", runtime_and({}), true},
       {"src/profile/",    runtime_and({"src/timing/", "src/execute/", "src/collective/",
                                        "src/report/"}), true},
+      {"src/c_api/",      {"src/base/"}, true},
       {"ops/",            runtime_and({"src/random/", "src/collective/collectives.h"})},
       {"src/nn/",         {"src/base/", "src/record/issue.h", "ops/optimizer/freezing.h"}},
       {"src/io/",         runtime_and({"src/timing/", "ops/base/operands.h",
@@ -112,6 +113,7 @@ bool brings_in(const SourceTree& tree, const std::string& start, std::string_vie
 }
 
 bool is_standard(const Include& include) {
+  if (include.name == "stddef.h" || include.name == "stdint.h") return true;  // For the C API.
   return include.path.empty() && include.name.find_first_of("./") == std::string::npos;
 }
 

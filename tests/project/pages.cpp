@@ -3,10 +3,14 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <cctype>
 
 namespace reprise::test {
 namespace {
+
+constexpr std::array<std::string_view, 5> kCompiledFences{"```c", "```cpp", "```c++", "```cuda",
+                                                          "```rust"};
 
 struct Line {
   std::size_t number;
@@ -107,8 +111,7 @@ std::vector<std::string> uncompiled_blocks(const SourceTree& tree) {
   for (const auto& [path, text] : tree) {
     if (!is_page(path)) continue;
     for (const Block& block : parse(text).blocks) {
-      const std::string_view fence = block.fence.text;
-      if (fence != "```cpp" && fence != "```c++" && fence != "```cuda") continue;
+      if (std::ranges::count(kCompiledFences, block.fence.text) == 0) continue;
       if (is_compiled(tree, block)) continue;
       faults.push_back(
           fmt::format("{}:{}: this code is in no file under examples/, tests/ or ops/passes/", path,

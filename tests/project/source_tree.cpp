@@ -26,7 +26,7 @@ SourceTree read_tree(const std::filesystem::path& root) {
 
 bool is_code(std::string_view path) {
   return path.ends_with(".h") || path.ends_with(".cpp") || path.ends_with(".cu") ||
-         path.ends_with(".cuh");
+         path.ends_with(".cuh") || path.ends_with(".c") || path.ends_with(".rs");
 }
 
 std::string beside(const std::string& from, std::string_view relative) {

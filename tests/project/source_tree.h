@@ -14,7 +14,7 @@ using SourceTree = std::map<std::string, std::string>;
 /// Every file under `root`, but for builds and hidden folders other than `.ci`.
 [[nodiscard]] SourceTree read_tree(const std::filesystem::path& root);
 
-/// Whether `path` names C++ or CUDA code.
+/// Whether `path` names C, C++, CUDA or Rust code.
 [[nodiscard]] bool is_code(std::string_view path);
 
 /// The path from the root that `relative` means when it is written in the file `from`.
