@@ -1,4 +1,6 @@
 cmake_minimum_required(VERSION 3.25)
+include("${CMAKE_CURRENT_LIST_DIR}/cmake/OwnCache.cmake")
+reprise_enter_cache()
 project(Reprise VERSION 0.1.0 LANGUAGES CXX)
 
 option(REPRISE_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
@@ -35,6 +37,8 @@ include(GNUInstallDirs)
 include(Dependencies)
 include(Collectives)
 include(Layers)
+# Each folder copies these variables as it is added.
+reprise_leave_cache()
 
 add_subdirectory(src/base)
 add_subdirectory(src/memory)
@@ -100,3 +104,4 @@ if(REPRISE_UNITY)
   include(Unity)
   reprise_unity("${PROJECT_SOURCE_DIR}")
 endif()
+reprise_leave_cache()

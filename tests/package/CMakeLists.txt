@@ -3,6 +3,16 @@
 cmake_minimum_required(VERSION 3.25)
 project(Consumer LANGUAGES CXX)
 
+# As NAME=VALUE, but for the entries of FetchContent itself.
+function(read_cache result)
+  get_cmake_property(names CACHE_VARIABLES)
+  list(FILTER names EXCLUDE REGEX "^(FETCHCONTENT_|GIT_EXECUTABLE$)")
+  foreach(name IN LISTS names)
+    list(APPEND entries "${name}=$CACHE{${name}}")
+  endforeach()
+  set(${result} "${entries}" PARENT_SCOPE)
+endfunction()
+
 if(REPOSITORY)
   foreach(module Dependencies FindCUDNN)
     file(WRITE "${PROJECT_BINARY_DIR}/modules/${module}.cmake"
@@ -12,7 +22,15 @@ if(REPOSITORY)
 
   include(FetchContent)
   FetchContent_Declare(Reprise GIT_REPOSITORY "${REPOSITORY}" GIT_TAG "${COMMIT}")
+  # An entry of the host's that Reprise's own search replaces.
+  set(glog_DIR "${PROJECT_BINARY_DIR}/elsewhere" CACHE PATH "")
+  read_cache(before)
   FetchContent_MakeAvailable(Reprise)
+  read_cache(after)
+  if(NOT before STREQUAL after)
+    list(REMOVE_ITEM after ${before})
+    message(FATAL_ERROR "Reprise changed its host's cache: ${after}")
+  endif()
 else()
   find_package(Reprise 0.1 REQUIRED)
 endif()
