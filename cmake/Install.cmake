@@ -22,23 +22,23 @@ else()
   install(TARGETS ${products} EXPORT RepriseTargets LIBRARY DESTINATION "${lib}")
   install(DIRECTORY include/reprise TYPE INCLUDE)
 
-  if(REPRISE_MPI)
-    # The MPI that scripts/setup fetches goes with the checkout, which may be a temporary one.
-    list(GET MPI_CXX_LIBRARIES 0 mpi_library)
-    cmake_path(GET mpi_library PARENT_PATH mpi_folder)
-    if(mpi_folder MATCHES "/\\.deps/mpi/lib$")
-      set(mpi_folder "")
-    endif()
-    set_target_properties(reprise_mpi PROPERTIES INSTALL_RPATH "$ORIGIN;${mpi_folder}")
-    install(TARGETS reprise_mpi LIBRARY DESTINATION "${lib}/reprise")
-  endif()
-
   set(package "${lib}/cmake/Reprise")
   install(EXPORT RepriseTargets NAMESPACE Reprise:: DESTINATION "${package}")
   configure_package_config_file(cmake/RepriseConfig.cmake.in package/RepriseConfig.cmake
                                 INSTALL_DESTINATION "${package}")
   write_basic_package_version_file(package/RepriseConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
   install(DIRECTORY "${PROJECT_BINARY_DIR}/package/" DESTINATION "${package}")
+endif()
+
+if(REPRISE_MPI)
+  # The MPI that scripts/setup fetches goes with the checkout, which may be a temporary one.
+  list(GET MPI_CXX_LIBRARIES 0 mpi_library)
+  cmake_path(GET mpi_library PARENT_PATH mpi_folder)
+  if(mpi_folder MATCHES "/\\.deps/mpi/lib$")
+    set(mpi_folder "")
+  endif()
+  set_target_properties(reprise_mpi PROPERTIES INSTALL_RPATH "$ORIGIN;${mpi_folder}")
+  install(TARGETS reprise_mpi LIBRARY DESTINATION "${lib}/reprise")
 endif()
 
 if(REPRISE_CUDA)

@@ -9,10 +9,12 @@ find_package(nanobind 3 REQUIRED CONFIG)
 # Its own domain keeps nanobind's settings and types apart from those of JAX and other extensions.
 nanobind_add_module(reprise_python STABLE_ABI NB_SUPPRESS_WARNINGS NB_DOMAIN reprise
   src/closure.cpp
+  src/collective.cpp
   src/cuda_stream.cpp
   src/device.cpp
   src/dlpack.cpp
   src/forms.cpp
+  src/input_queue.cpp
   src/interpreter.cpp
   src/module.cpp
   src/ops.cpp

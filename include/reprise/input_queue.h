@@ -32,6 +32,9 @@ class HostBatch {
     return {reinterpret_cast<T*>(bytes.data()), bytes.size() / sizeof(T)};
   }
 
+  /// The same memory, for a producer that knows the dtype only at run time.
+  [[nodiscard]] std::span<std::byte> bytes_of(std::size_t index, DType dtype) const;
+
  private:
   friend class InputQueue;
 
@@ -39,8 +42,6 @@ class HostBatch {
     std::span<std::byte> bytes;
     DType dtype = DType::float32;
   };
-
-  [[nodiscard]] std::span<std::byte> bytes_of(std::size_t index, DType dtype) const;
 
   std::vector<Buffer> buffers_;
 };

@@ -1503,6 +1503,14 @@ class Profile:
     def nodes(self) -> list[NodeProfile]: ...
 
     @property
+    def ranks(self) -> list[RankProfile]:
+        """From `Communicator.merge`: every rank of the job."""
+
+    @property
+    def rank(self) -> int:
+        """The one of `ranks` that all else here is of."""
+
+    @property
     def notes(self) -> list[str]: ...
 
     @staticmethod
@@ -1542,6 +1550,153 @@ class Profiler:
         """
         A profile for each set of input shapes that was timed, most timed first.
         """
+
+class Communicator:
+    """
+    One rank of a job, with its device.
+
+    Every rank must make the same calls in the same order. Use it from one thread at a time.
+    """
+
+    def __init__(self, device: Device, *, timeout: float = 300.0, lent_mpi: int | None = None, lent_nccl: int | None = None) -> None:
+        """Joins with a device that is open already."""
+
+    @staticmethod
+    def join(name: str = 'auto', *, seed: int = 0, tf32: bool = False, deterministic: bool = False, pool_limit_bytes: int | None = None, checks: Checks | None = None, timeout: float = 300.0, lent_mpi: int | None = None, lent_nccl: int | None = None) -> Communicator:
+        """
+        Joins the processes that mpirun or torchrun started, and opens this one's device.
+
+        A process that no launcher started is a job of one rank. "auto" and "cuda" give the ranks of a
+        machine its GPUs in turn. `timeout` is how many seconds a rank waits for the others. `lent_mpi` is
+        what `py2f()` gives of a communicator of mpi4py's, and `lent_nccl` an `ncclComm_t`.
+        """
+
+    @property
+    def device(self) -> Device: ...
+
+    @property
+    def rank(self) -> int: ...
+
+    @property
+    def size(self) -> int: ...
+
+    @property
+    def carrier(self) -> str:
+        """What carries the tensors: "NCCL", "MPI", "gloo" or "nothing"."""
+
+    def check_same(self, what: str, text: str) -> None:
+        """
+        Raises `CommunicationError` on every rank unless all give the same `text`.
+        """
+
+    def merge(self, own: Profile) -> Profile:
+        """
+        From each rank's own profile, that of the slowest rank, with a row for each.
+        """
+
+    def __repr__(self) -> str: ...
+
+class RankProfile:
+    """One rank's typical step, in microseconds."""
+
+    @property
+    def host(self) -> str: ...
+
+    @property
+    def device(self) -> str: ...
+
+    @property
+    def step(self) -> float: ...
+
+    @property
+    def input_wait(self) -> float: ...
+
+    @property
+    def work(self) -> float:
+        """In which a node other than a collective runs."""
+
+    @property
+    def communication(self) -> float:
+        """In which a collective runs."""
+
+    @property
+    def exposed(self) -> float:
+        """In which only a collective runs."""
+
+class Combination(enum.Enum):
+    """How the ranks' elements are combined."""
+
+    sum = 0
+
+    max = 1
+
+    min = 2
+
+@overload
+def all_reduce(ranks: Communicator, x: Tensor, combination: Combination = Combination.sum) -> Tensor:
+    """On every rank, the combination of all ranks' `x`."""
+
+@overload
+def all_reduce(ranks: Communicator, tensors: Sequence[Tensor], combination: Combination = Combination.sum, *, bucket_bytes: int = 26214400) -> list[Tensor]:
+    """
+    That of each of `tensors`, in few messages. Give first those that are made first.
+    """
+
+def broadcast(ranks: Communicator, x: Tensor, root: int = 0) -> None:
+    """Overwrites `x` with the `x` of rank `root`."""
+
+def all_gather(ranks: Communicator, x: Tensor) -> Tensor:
+    """The row-major `x` [...] of every rank, as [ranks, ...]."""
+
+def reduce_scatter(ranks: Communicator, x: Tensor, combination: Combination = Combination.sum) -> Tensor:
+    """
+    For row-major `x` [ranks, ...], the combination of all ranks' `x[rank]`.
+    """
+
+class DataParallel:
+    """Has an optimizer take the mean of the ranks' gradients."""
+
+    def __init__(self, ranks: Communicator, *, dtype: DType = DType.float32, bucket_bytes: int = 26214400) -> None:
+        """
+        `dtype` is what gradients travel and are summed in: float32 or bfloat16.
+        """
+
+    @property
+    def ranks(self) -> Communicator: ...
+
+    @property
+    def dtype(self) -> DType: ...
+
+    @property
+    def bucket_bytes(self) -> int: ...
+
+class InputSpec:
+    """One tensor of a full batch. Its first axis counts the rows."""
+
+    def __init__(self, shape: Sequence[int], dtype: DType = DType.float32) -> None: ...
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    @property
+    def dtype(self) -> DType: ...
+
+class InputQueue:
+    """
+    An iterator over batches that a thread of its own makes and uploads while steps run.
+    """
+
+    def __init__(self, device: Device, tensors: Sequence[InputSpec], batches: Iterable[Sequence[object]]) -> None:
+        """
+        Starts to read `batches` at once, up to three ahead.
+
+        Each is a tuple or list with a host array for each of `tensors`, and may have fewer rows. What
+        `batches` raises comes after the batches before it.
+        """
+
+    def __iter__(self) -> InputQueue: ...
+
+    def __next__(self) -> tuple[Tensor, ...]: ...
 
 def parameter(device: Device, name: str, shape: Sequence[int]) -> Tensor:
     """A float32 tensor of zeros that is tracked for gradients."""

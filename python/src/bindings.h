@@ -17,6 +17,8 @@ void bind_program(nb::module_& module, nb::class_<Device>& device);
 void bind_stages(nb::module_& module);
 void bind_profile(nb::module_& module);
 void bind_optimizers(nb::module_& module);
+void bind_collectives(nb::module_& module);
+void bind_input_queue(nb::module_& module);
 void bind_training(nb::module_& module);
 
 /// Calls a function of `reprise._host`. Needs the GIL.

@@ -266,6 +266,8 @@ void bind_module(nb::module_& module) {
   bind_program(module, device);
   bind_stages(module);
   bind_profile(module);
+  bind_collectives(module);
+  bind_input_queue(module);
   bind_training(module);
 }
 

@@ -130,6 +130,8 @@ void bind_reports(nb::module_& module) {
       .def_ro("ceilings", &Profile::ceilings)
       .def_ro("memory", &Profile::memory)
       .def_ro("nodes", &Profile::nodes)
+      .def_ro("ranks", &Profile::ranks, "From `Communicator.merge`: every rank of the job.")
+      .def_ro("rank", &Profile::rank, "The one of `ranks` that all else here is of.")
       .def_ro("notes", &Profile::notes)
       .def_static("load", &Profile::load, "path"_a, WithoutGil(), "Reads what `save` wrote.")
       .def(

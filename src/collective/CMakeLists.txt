@@ -14,7 +14,7 @@ endif()
 
 reprise_layer(collective
   SOURCES buckets.cpp carrier.cpp collectives.cpp communicator.cpp group.cpp host_exchange.cpp
-          message.cpp pattern.cpp transport.cpp
+          lent_transport.cpp message.cpp pattern.cpp transport.cpp
   USES reprise_execute ${CMAKE_DL_LIBS})
 set_source_files_properties(transport.cpp PROPERTIES COMPILE_DEFINITIONS
   "REPRISE_MPI_LIBRARY=\"${mpi_library}\";REPRISE_OPEN_MPI=$<BOOL:${REPRISE_OPEN_MPI}>")

@@ -30,12 +30,12 @@ class LoneCarrier final : public Carrier {
   }
 };
 
-class MpiCarrier final : public Carrier {
+class HostCarrier final : public Carrier {
  public:
-  MpiCarrier(Device device, Transport& transport)
+  HostCarrier(Device device, Transport& transport)
       : device_(std::move(device)), transport_(&transport) {}
 
-  [[nodiscard]] std::string_view name() const override { return "MPI"; }
+  [[nodiscard]] std::string_view name() const override { return transport_->name(); }
   [[nodiscard]] int rank() const override { return transport_->rank(); }
   [[nodiscard]] int size() const override { return transport_->size(); }
   /// On a GPU the host must wait for the operands.
@@ -45,7 +45,7 @@ class MpiCarrier final : public Carrier {
     std::vector<std::size_t> offsets = packed_offsets_bytes(counts, pattern.dtype);
     if (const std::size_t count = offsets.back() / size_bytes(pattern.dtype);
         count > Transport::kMostElements) {
-      throw InvalidArgument(fmt::format("MPI carries at most {} elements at once, not {}",
+      throw InvalidArgument(fmt::format("{} carries at most {} elements at once, not {}", name(),
                                         Transport::kMostElements, count));
     }
     return {.launch = [this, pattern, counts, offsets = std::move(offsets)](const Launch& launch) {
@@ -85,8 +85,8 @@ std::unique_ptr<Carrier> make_lone_carrier() {
   return std::make_unique<LoneCarrier>();
 }
 
-std::unique_ptr<Carrier> make_mpi_carrier(Device device, Transport& transport) {
-  return std::make_unique<MpiCarrier>(std::move(device), transport);
+std::unique_ptr<Carrier> make_host_carrier(Device device, Transport& transport) {
+  return std::make_unique<HostCarrier>(std::move(device), transport);
 }
 
 }  // namespace reprise::collective

@@ -36,6 +36,6 @@ class Carrier {
 [[nodiscard]] std::unique_ptr<Carrier> make_lone_carrier();
 
 /// Through host memory and `transport`, which outlives it.
-[[nodiscard]] std::unique_ptr<Carrier> make_mpi_carrier(Device device, Transport& transport);
+[[nodiscard]] std::unique_ptr<Carrier> make_host_carrier(Device device, Transport& transport);
 
 }  // namespace reprise::collective

@@ -23,19 +23,23 @@ using collective::Group;
 using collective::HostExchange;
 using collective::Transport;
 
-// A longer time would overflow the clock's count.
-constexpr std::chrono::days kLongestTimeout{3650};
-
 std::unique_ptr<Transport> transport_for(const CommunicatorOptions& options) {
   RecordingMark::refuse("making a communicator");
-  if (options.timeout.count() <= 0 || options.timeout > kLongestTimeout) {
+  if (options.timeout.count() <= 0 || options.timeout > CommunicatorOptions::kLongestTimeout) {
     throw InvalidArgument(
         fmt::format("CommunicatorOptions::timeout must be from 1 ms to ten years, not {} ms",
                     options.timeout.count()));
   }
-  const bool uses_mpi =
-      options.lent_mpi || (options.lent_nccl == nullptr && collective::was_launched());
-  return uses_mpi ? collective::open_transport(options) : nullptr;
+  if (options.lent_transport) return collective::borrow_transport(options);
+  if (options.lent_mpi) return collective::open_transport(options);
+  if (options.lent_nccl != nullptr) return nullptr;
+  if (started_by_torchrun()) {
+    throw CommunicationError(
+        "torchrun started this process as one of several, as RANK and WORLD_SIZE say, and has no "
+        "MPI through which they could join: start them with mpirun, join from Python, or set "
+        "CommunicatorOptions::lent_transport");
+  }
+  return collective::was_launched() ? collective::open_transport(options) : nullptr;
 }
 
 // This rank among those that have the same `resource`.
@@ -83,6 +87,13 @@ collective::Seat choose_seat(std::string_view name, const HostExchange& hosts,
 }
 
 }  // namespace
+
+bool started_by_torchrun() {
+  const char* const size = std::getenv("WORLD_SIZE");
+  if (size == nullptr || std::string_view(size) == "1" || !std::getenv("RANK")) return false;
+  // Under mpirun a script may set those two for PyTorch. But Slurm or mpirun may start torchrun.
+  return !collective::was_launched() || std::getenv("TORCHELASTIC_RUN_ID") != nullptr;
+}
 
 Communicator Communicator::join(std::string_view device_name, const DeviceOptions& device_options,
                                 const CommunicatorOptions& options) {

@@ -60,7 +60,7 @@ std::unique_ptr<Carrier> choose_carrier(const Device& device, Transport* transpo
       return make_nccl_carrier(device, *transport, options.timeout);
     }
   }
-  return make_mpi_carrier(device, *transport);
+  return make_host_carrier(device, *transport);
 }
 
 // The line of `text` that starts at `start`.
@@ -91,9 +91,10 @@ Group::Group(Device device, std::unique_ptr<Transport> transport,
     hosts_ = HostExchange(device_, *carrier_);
   }
   if (hosts_.rank() != carrier_->rank() || hosts_.size() != carrier_->size()) {
-    throw InvalidArgument(
-        fmt::format("this is rank {} of {} in lent_mpi, but {} of {} in lent_nccl", hosts_.rank(),
-                    hosts_.size(), carrier_->rank(), carrier_->size()));
+    throw InvalidArgument(fmt::format("this is rank {} of {} in {}, but {} of {} in lent_nccl",
+                                      hosts_.rank(), hosts_.size(),
+                                      options.lent_transport ? "lent_transport" : "lent_mpi",
+                                      carrier_->rank(), carrier_->size()));
   }
 }
 

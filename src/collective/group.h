@@ -35,7 +35,7 @@ class Agenda {
 /// The state behind a `Communicator`.
 class Group {
  public:
-  /// `transport` is null for a job without MPI.
+  /// `transport` is null for a process on its own, or with only a lent NCCL.
   Group(Device device, std::unique_ptr<Transport> transport, const CommunicatorOptions& options);
 
   [[nodiscard]] const Device& device() const { return device_; }

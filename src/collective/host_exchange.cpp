@@ -16,7 +16,8 @@ HostExchange::HostExchange(Transport& transport)
       exchange_(
           [&transport](const Pattern& pattern, std::span<std::byte> bytes, std::size_t count) {
             if (count > Transport::kMostElements) {
-              throw InvalidArgument(fmt::format("a text of {} bytes is too long for MPI", count));
+              throw InvalidArgument(
+                  fmt::format("a text of {} bytes is too long for {}", count, transport.name()));
             }
             const std::span<std::byte> buffer = transport.buffer(bytes.size());
             std::ranges::copy(bytes, buffer.begin());

@@ -1,13 +1,15 @@
 #pragma once
 
-// MPI, as far as Reprise needs it. MPI libraries differ in their binary interface and are slow to
-// load, so the implementation is a library of its own, which only a process of a job loads.
+// MPI, as far as Reprise needs it, or what a host lends in its place. MPI libraries differ in their
+// binary interface and are slow to load, so that implementation is a library of its own, which only
+// a process of a job loads.
 
 #include <cstddef>
 #include <cstdint>
 #include <limits>
 #include <memory>
 #include <span>
+#include <string_view>
 
 #include "collective/pattern.h"
 
@@ -30,6 +32,7 @@ class Transport {
   Transport(Transport&&) = delete;
   Transport& operator=(Transport&&) = delete;
 
+  [[nodiscard]] virtual std::string_view name() const = 0;
   [[nodiscard]] virtual int rank() const = 0;
   [[nodiscard]] virtual int size() const = 0;
 
@@ -48,6 +51,9 @@ class Transport {
 
 /// Loads MPI, starts it unless the host has, and joins. Throws `CommunicationError`.
 [[nodiscard]] std::unique_ptr<Transport> open_transport(const CommunicatorOptions& options);
+
+/// Over `options.lent_transport`.
+[[nodiscard]] std::unique_ptr<Transport> borrow_transport(const CommunicatorOptions& options);
 
 }  // namespace reprise::collective
 

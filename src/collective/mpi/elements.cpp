@@ -1,19 +1,11 @@
 #include "collective/mpi/elements.h"
 
-#include <algorithm>
-
 #include "base/element.h"
+#include "collective/combined.h"
 #include "collective/mpi/session.h"
-#include "collective/ordered_key.h"
 
 namespace reprise::collective::mpi {
 namespace {
-
-template <Combination How>
-float combined(float a, float b) {
-  if (How == Combination::sum) return a + b;
-  return value_of(std::max(key_of(a, How), key_of(b, How)), How);
-}
 
 // The signature is MPI's.
 template <class T, Combination How>
@@ -21,7 +13,7 @@ void combine(void* from, void* into, int* count, MPI_Datatype* /*type*/) {  // N
   const auto* const others = static_cast<const T*>(from);
   auto* const own = static_cast<T*>(into);
   for (int i = 0; i < *count; ++i) {
-    own[i] = from_float<T>(combined<How>(to_float(others[i]), to_float(own[i])));
+    own[i] = from_float<T>(combined(to_float(others[i]), to_float(own[i]), How));
   }
 }
 

@@ -11,6 +11,7 @@
 #include <future>
 #include <thread>
 
+#include "collective/time_limit.h"
 #include "reprise/error.h"
 
 namespace reprise::collective::mpi {
@@ -104,10 +105,6 @@ void note_abandoned_call() noexcept {
 bool has_ended() noexcept {
   int ended = 0;
   return MPI_Finalized(&ended) != MPI_SUCCESS || ended != 0;
-}
-
-std::string describe_limit(std::chrono::milliseconds timeout) {
-  return fmt::format("the time limit of {} s", std::chrono::duration<double>(timeout).count());
 }
 
 }  // namespace reprise::collective::mpi

@@ -3,7 +3,6 @@
 // MPI's life in this process.
 
 #include <chrono>
-#include <string>
 #include <string_view>
 
 namespace reprise::collective::mpi {
@@ -20,8 +19,5 @@ void start(std::chrono::milliseconds timeout);
 void note_abandoned_call() noexcept;
 
 [[nodiscard]] bool has_ended() noexcept;
-
-/// As "the time limit of 2.5 s".
-[[nodiscard]] std::string describe_limit(std::chrono::milliseconds timeout);
 
 }  // namespace reprise::collective::mpi

@@ -15,6 +15,7 @@
 
 #include "collective/mpi/elements.h"
 #include "collective/mpi/session.h"
+#include "collective/time_limit.h"
 #include "reprise/error.h"
 
 namespace reprise::collective::mpi {
@@ -82,6 +83,7 @@ class MpiTransport final : public Transport {
   MpiTransport(MpiTransport&&) = delete;
   MpiTransport& operator=(MpiTransport&&) = delete;
 
+  [[nodiscard]] std::string_view name() const override { return "MPI"; }
   [[nodiscard]] int rank() const override { return rank_; }
   [[nodiscard]] int size() const override { return size_; }
 
