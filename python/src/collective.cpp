@@ -23,10 +23,11 @@ using Seconds = std::chrono::duration<double>;
 // PyTorch takes no read-only memory, even to send it.
 nb::object view_of(std::span<const std::byte> bytes) {
   if (bytes.empty()) return nb::none();
-  PyObject* const view = PyMemoryView_FromMemory(
-      std::bit_cast<char*>(bytes.data()), static_cast<Py_ssize_t>(bytes.size()), PyBUF_WRITE);
-  if (view == nullptr) throw nb::python_error();
-  return nb::steal(view);
+  auto* const data = const_cast<std::byte*>(bytes.data());  // NOLINT(*-const-cast)
+  nb::object view = nb::steal(PyMemoryView_FromMemory(
+      reinterpret_cast<char*>(data), static_cast<Py_ssize_t>(bytes.size()), PyBUF_WRITE));
+  if (!view.is_valid()) throw nb::python_error();
+  return view;
 }
 
 LentTransport join_through_gloo(std::chrono::milliseconds timeout) {

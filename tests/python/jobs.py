@@ -5,6 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 FOLDER = Path(__file__).parent
 ENVIRONMENT = {
     "GLOO_SOCKET_IFNAME": "lo",
@@ -19,9 +21,9 @@ ENVIRONMENT = {
 
 
 def run_cases(launcher, *files):
-    cases = [sys.executable, "-m", "pytest", "-qx", "-p", "no:cacheprovider", *files]
+    """`launcher` takes a Python script and its arguments."""
     return subprocess.run(
-        [*launcher, *cases],
+        [*launcher, __file__, *files],
         cwd=FOLDER,
         env=os.environ | ENVIRONMENT,
         stdout=subprocess.PIPE,
@@ -34,3 +36,7 @@ def run_cases(launcher, *files):
 def assert_passed(job):
     assert job.returncode == 0, job.stdout
     assert job.stdout.count(" passed") == 2, job.stdout
+
+
+if __name__ == "__main__":
+    assert pytest.main(["-qx", "-p", "no:cacheprovider", *sys.argv[1:]]) == 0

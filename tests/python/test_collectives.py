@@ -3,6 +3,7 @@
 import math
 import os
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -30,7 +31,7 @@ def test_two_ranks_under_mpirun():
     launcher = shutil.which("mpiexec", path=f"{fetched}{os.pathsep}{os.environ['PATH']}")
     if launcher is None:
         pytest.skip("there is no mpiexec")
-    job = run_cases([launcher, "-n", "2"], "collective_cases.py")
+    job = run_cases([launcher, "-n", "2", sys.executable], "collective_cases.py")
     if "Reprise was built without MPI" in job.stdout:
         pytest.skip("the package was built without MPI")
     assert_passed(job)

@@ -19,6 +19,8 @@ class HostCall:
     has_effects: bool = False
     may_refuse: bool = False
     """Whether it is there to raise an error for bad data."""
+    is_barrier: bool = False
+    """Whether it runs after all calls before it, and before all calls after it."""
 
     def __post_init__(self) -> None:
         # FX writes this one into the code that it generates.

@@ -90,6 +90,10 @@ def is_assertion(node: fx.Node) -> bool:
     return target.may_refuse if isinstance(target, HostCall) else target in ASSERTIONS
 
 
+def is_barrier(node: fx.Node) -> bool:
+    return isinstance(node.target, HostCall) and node.target.is_barrier
+
+
 def is_pick(node: fx.Node) -> bool:
     """Returns whether the node takes one result of an op that has several."""
     return node.target is operator.getitem

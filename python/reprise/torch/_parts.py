@@ -11,6 +11,7 @@ from reprise.torch._nodes import (
     first_operand,
     has_effects,
     is_assertion,
+    is_barrier,
     is_draw,
     is_pick,
     is_view,
@@ -60,7 +61,7 @@ def cut(graph: fx.Graph, refused: Container[fx.Node], floating: Container[fx.Nod
     numbers: dict[fx.Node, int] = {}
     last_use: dict[fx.Node, int] = defaultdict(int)
     last_write: dict[fx.Node, int] = defaultdict(int)
-    last_in_reprise = last_effect = last_assertion = last_refusal = 0
+    last_in_reprise = last_effect = last_assertion = last_refusal = last_barrier = 0
     parts: dict[int, Part] = {}
     for node in graph.nodes:
         number = max((numbers[operand] for operand in node.all_input_nodes), default=0)
@@ -68,10 +69,13 @@ def cut(graph: fx.Graph, refused: Container[fx.Node], floating: Container[fx.Nod
             used = [memory_of(operand) for operand in node.all_input_nodes]
             written = [memory_of(operand) for operand in written_operands(node)]
             number = max([number, *(last_write[m] for m in used), *(last_use[m] for m in written)])
-            number = max(number, last_refusal if written else 0)
+            number = max(number, last_barrier, last_refusal if written else 0)
             if node in refused:
                 number += number % 2
-                if is_assertion(node):
+                if is_barrier(node):
+                    last = max(parts, default=0)
+                    number = last_barrier = last + last % 2
+                elif is_assertion(node):
                     last_refusal = max(last_refusal, number if _raises_at_once(node) else 0)
                     # It may guard another library's op. A draw behind it would cut a part.
                     last_assertion = max(number, last_assertion)

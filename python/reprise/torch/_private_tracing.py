@@ -2,8 +2,10 @@
 
 import contextlib
 import inspect
+import sys
 import types
 from collections.abc import Callable, Iterator, Sequence
+from datetime import timedelta
 from typing import Any
 
 import torch
@@ -251,3 +253,65 @@ def cell_of_step(optimizer: torch.optim.Optimizer) -> types.CellType:
         step = _attribute(step, "__wrapped__")
     cell: types.CellType = step.__closure__[step.__code__.co_freevars.index("func")]
     return cell
+
+
+# Data parallelism.
+
+DDP_BEFORE_FORWARD = (torch.nn.parallel.DistributedDataParallel, "_pre_forward")
+DDP_AFTER_FORWARD = (torch.nn.parallel.DistributedDataParallel, "_post_forward")
+RUN_BACKWARD = (torch.autograd, "_engine_run_backward")
+for _owner, _name in (DDP_BEFORE_FORWARD, DDP_AFTER_FORWARD, RUN_BACKWARD):
+    _attribute(_owner, _name)
+
+# The attributes that `unsupported_feature_of` reads and that may change.
+DDP_FEATURES = ("_comm_hooks", "_join_config", "_require_manual_backward_finalization")
+
+
+def unsupported_feature_of(ddp: Any) -> str | None:
+    hook = _attribute(ddp, "_get_ddp_logging_data")().get("comm_hook")
+    features = {
+        "mixed_precision": ddp.mixed_precision is not None,
+        f"the communication hook {hook}": hook,
+        "a hook for its buffers": hasattr(ddp, "buffer_hook"),
+        "static_graph": ddp.static_graph,
+        "join()": _attribute(ddp, "_join_config").enable,
+        "delay_all_reduce_named_params": _attribute(ddp, "_delay_all_reduce_params"),
+        "the Python reducer": _attribute(ddp, "_use_python_reducer"),
+        "manual finalization": getattr(ddp, "require_manual_backward_finalization", False),
+        "an optimizer in its backward pass": any(
+            hasattr(x, "_in_backward_optimizers") for x in ddp.parameters()
+        ),
+    }
+    return next((name for name, is_used in features.items() if is_used), None)
+
+
+def codes_with_collectives() -> dict[str, types.CodeType]:
+    """Returns the code at which each of PyTorch's other parallel modules starts to communicate."""
+    names = {"SyncBatchNorm": "torch.nn.modules._functions:SyncBatchNorm.forward"}
+    if "torch.distributed.fsdp" in sys.modules:
+        names["FSDP"] = "torch.distributed.fsdp:FullyShardedDataParallel.forward"
+        names["FSDP's fully_shard"] = (
+            "torch.distributed.fsdp._fully_shard._fsdp_state:FSDPState._pre_forward"
+        )
+    return {name: inspect.unwrap(_find(place)).__code__ for name, place in names.items()}
+
+
+def accumulating_weight() -> Tensor | None:
+    """Returns the leaf whose gradient autograd is storing, or whose hooks it is running."""
+    return getattr(_current_autograd_node(), "variable", None)
+
+
+def moved_to(device: torch.device, args: Any, kwargs: Any) -> tuple[Any, Any]:
+    """Returns the arguments of a forward pass, with their tensors on `device`."""
+    moved = _find("torch.distributed.utils:_to_kwargs")(args, kwargs, device, False)
+    return (moved[0][0], moved[1][0]) if moved[0] else (args, kwargs)
+
+
+def broadcast_coalesced(group: Any, tensors: list[Tensor], bucket_bytes: int) -> None:
+    _attribute(torch.distributed, "_broadcast_coalesced")(group, tensors, bucket_bytes, 0)
+
+
+def timeout_of(group: Any) -> timedelta:
+    backend = _attribute(group, "_get_backend")(_attribute(group, "_device_types")[0])
+    timeout: timedelta = _attribute(_attribute(backend, "options"), "_timeout")
+    return timeout

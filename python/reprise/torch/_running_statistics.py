@@ -3,7 +3,7 @@
 import torch
 from torch import fx
 
-from reprise.torch._nodes import arguments, picks
+from reprise.torch._nodes import arguments, is_barrier, picks
 from reprise.torch._private import PrivateOps
 
 aten = torch.ops.aten
@@ -27,7 +27,8 @@ def update_in_place(graph: fx.Graph) -> None:
 
 def _copy_back(node: fx.Node, index: int) -> fx.Node | None:
     statistic = arguments(node)[index]
-    match [user for user in statistic.users if user is not node], picks(node, index):
+    others = [user for user in statistic.users if user is not node and not is_barrier(user)]
+    match others, picks(node, index):
         case [copy], [new_value] if (
             copy.target is aten.copy_.default
             and copy.args[:2] == (statistic, new_value)

@@ -312,3 +312,8 @@ def test_equal_masks_select_as_many_and_others_do_not(device_name):
     twins = Twins(make)
     for rows in (8, 8, 9, 12, 17):
         twins(*batch(device_name, rows))
+
+
+def test_the_cpu_may_be_named_with_an_index():
+    weight = torch.ones(2)
+    assert reprise.torch.record(lambda x: x.to("cpu:0") + weight)(weight * 2).tolist() == [3, 3]

@@ -1,6 +1,7 @@
 """A recorded step leaves weights, state and gradients as the eager one does."""
 
 import copy
+import functools
 import io
 from types import SimpleNamespace
 
@@ -389,6 +390,17 @@ def test_a_backward_pass_may_add_to_a_gradient_that_was_not_kept(device_name):
     for _ in range(3):
         twins(batch(device_name)[0])
     assert twins.ours.model.cpu().share_memory()[0].weight.is_shared()
+
+
+def test_a_step_may_start_by_zeroing_gradients_that_were_not_kept(device_name):
+    def make():
+        side = training(device_name)
+        side.optimizer.zero_grad = functools.partial(side.optimizer.zero_grad, set_to_none=False)
+        return side
+
+    twins = Twins(make)
+    for _ in range(3):
+        twins(*batch(device_name))
 
 
 def test_another_optimizer_leaves_gradients_zeroed_in_place(device_name):

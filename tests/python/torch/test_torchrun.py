@@ -1,12 +1,17 @@
-"""One launch of two ranks holds all cases, as each process takes seconds to import PyTorch."""
+"""One launch of two ranks holds all cases, as a process takes seconds to import PyTorch."""
 
 import sys
 
 from jobs import assert_passed, run_cases
 
-TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--no-python"]
+import reprise as rp
+
+TORCHRUN = "import reprise.torch, torch.distributed.run; torch.distributed.run.main()"
 
 
 def test_two_ranks_under_torchrun():
-    launcher = [*TORCHRUN, "--local-addr=127.0.0.1", "--nproc-per-node=2"]
-    assert_passed(run_cases(launcher, "collective_cases.py"))
+    # Forked ranks share the launcher's imports, but CUDA may not survive a fork.
+    start = "fork" if len(rp.list_devices()) == 1 else "spawn"
+    launcher = [sys.executable, "-c", TORCHRUN, "--run-path", f"--start-method={start}"]
+    launcher += ["--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2"]
+    assert_passed(run_cases(launcher, "collective_cases.py", "torch/ddp_cases.py"))

@@ -1,6 +1,7 @@
 """The recorded function: finds the trace that serves a call, or makes one."""
 
 import collections
+import contextlib
 import functools
 import threading
 import types
@@ -22,6 +23,7 @@ from reprise.torch._record.arguments import Arguments, History
 from reprise.torch._record.errors import Refusal
 from reprise.torch._record.gradients import Buffers
 from reprise.torch._record.origins import depth_of_users_line
+from reprise.torch._record.ranks import Communication
 from reprise.torch._record.replay import Replay
 from reprise.torch._record.tracing import Options, trace
 from reprise.torch._record.trees import is_argument_leaf, is_data
@@ -71,9 +73,15 @@ class Recorded(Generic[Parameters, Result]):
             _profiling.note_step()
             self._call_count += 1
             self._churn = max(self._churn - 1, 0)
-            arguments = self._arguments(args, kwargs)
-            key = (arguments.keys, _surroundings())
-            cause, changes = None, None
+            result: Result = self._call(args, kwargs, None)
+            return result
+
+    def _call(self, args: Any, kwargs: Any, used_elsewhere: frozenset[int] | None) -> Any:
+        """Which weights only other ranks use is not known until the ranks have met."""
+        arguments = self._arguments(args, kwargs)
+        key = (arguments.keys, _surroundings())
+        cause, changes, traced = None, None, None
+        with contextlib.ExitStack() as stack:
             for replay in self._replays:
                 if replay.key != key:
                     continue
@@ -86,13 +94,25 @@ class Recorded(Generic[Parameters, Result]):
                     cause = f"a change of {changes[1][0].path or 'an attribute'}"
                 elif not replay.has_same_tensors():
                     cause = "a tensor of another shape, dtype, device or memory"
+                elif used_elsewhere not in (None, replay.communication.used_elsewhere):
+                    cause = "other weights that only other ranks use"
                 else:
-                    self._prefer(replay)
-                    result: Result = replay.run(arguments, values)
-                    return result
-            cause = self._other_arguments(arguments) if cause is None else cause
-            result = self._trace_and_run(args, kwargs, cause, changes)
-            return result
+                    break
+            else:
+                cause = self._other_arguments(arguments) if cause is None else cause
+                again = f" again, for {cause or 'new sizes'}" if self.trace_count else ""
+                stack.enter_context(progress(f"tracing the step{again}"))
+                arguments = self._prepare_to_trace(args, kwargs, cause, changes)
+                traced = self._trace(arguments, used_elsewhere)
+                replay = Replay(traced, (arguments.keys, _surroundings()), self._buffers)
+                values = replay.values_for(arguments)
+                assert values is not None, "a trace does not hold for its own call"
+            self._prefer(replay)
+            if used_elsewhere is None and replay.communication.collectives:
+                used_elsewhere = stack.enter_context(replay.communication.step())
+                if used_elsewhere != replay.communication.used_elsewhere:
+                    return self._call(args, kwargs, used_elsewhere)
+            return replay.run(arguments, values, is_new=traced is not None)
 
     def _arguments(self, args: Any, kwargs: Any) -> Arguments:
         return Arguments([(args, kwargs), *(slot.read() for slot in self._variables)])
@@ -116,7 +136,7 @@ class Recorded(Generic[Parameters, Result]):
                 else [*ordered[: MAX_TRACES - 1], replay]
             )
 
-    def _trace_and_run(self, args: Any, kwargs: Any, cause: str, changes: Any) -> Any:
+    def _prepare_to_trace(self, args: Any, kwargs: Any, cause: str, changes: Any) -> Arguments:
         self._count_trace(cause)
         same_key = self._arguments(args, kwargs).keys
         latest = next((one for one in self._replays if one.key[0] == same_key), None)
@@ -126,16 +146,7 @@ class Recorded(Generic[Parameters, Result]):
             self._adapt_to(latest, latest.watch.changes())
         arguments = self._arguments(args, kwargs)
         self._drop_past_models(arguments)
-        with progress(
-            "tracing the step" + (f" again, for {cause or 'new sizes'}" if self.trace_count else "")
-        ):
-            replay = Replay(
-                self._trace(arguments), (arguments.keys, _surroundings()), self._buffers
-            )
-            values = replay.values_for(arguments)
-            assert values is not None, "a trace does not hold for its own call"
-            self._prefer(replay)
-            return replay.run(arguments, values)
+        return arguments
 
     def _count_trace(self, cause: str) -> None:
         if self._churn > _MOST_CHURN and cause:
@@ -178,7 +189,7 @@ class Recorded(Generic[Parameters, Result]):
             self._replays = kept
             self._buffers.clear()
 
-    def _trace(self, arguments: Arguments) -> Any:
+    def _trace(self, arguments: Arguments, used_elsewhere: frozenset[int] | None) -> Any:
         varying = self._history.varying(arguments)
         are_sizes = arguments.are_sizes()
         sizes_only = [
@@ -190,13 +201,15 @@ class Recorded(Generic[Parameters, Result]):
             try:
                 for attempt in attempts:
                     self.trace_count += 1
+                    communication = Communication(used_elsewhere or frozenset())
+                    given = (self._function, arguments, self._variables, attempt, self._options)
                     try:
-                        return trace(
-                            self._function, arguments, self._variables, attempt, self._options
-                        )
+                        return trace(*given, communication)
                     except Exception as error:
                         # Some of Python, and some ops, take no symbolic number.
                         if isinstance(error, Refusal) or attempt is attempts[-1]:
+                            if communication.ranks and used_elsewhere is None:
+                                communication.ranks.report(error)
                             raise
             finally:
                 _thread.is_tracing = False

@@ -18,6 +18,7 @@ from reprise.torch import _updates as updates
 from reprise.torch._expressions import SYMBOLIC
 from reprise.torch._record import known_values
 from reprise.torch._record.builtins import Builtins
+from reprise.torch._record.data_parallel import DataParallel
 from reprise.torch._record.effects import Effect, put_off
 from reprise.torch._record.errors import OUTSIDE, refusal
 from reprise.torch._record.gradients import Gradients
@@ -27,6 +28,7 @@ from reprise.torch._record.offsets import Offsets
 from reprise.torch._record.optimizers import Optimizers
 from reprise.torch._record.origins import users_line
 from reprise.torch._record.patches import Patches, is_passed
+from reprise.torch._record.ranks import Communication
 from reprise.torch._record.reads import Reads
 from reprise.torch._record.tracer import Tracer
 
@@ -43,13 +45,16 @@ def _refuse(problem: str, remedy: str) -> Callable[..., NoReturn]:
 
 
 class Interceptions:
-    def __init__(self, tracer: Tracer, gradients: Gradients) -> None:
+    def __init__(self, tracer: Tracer, gradients: Gradients, communication: Communication) -> None:
         self.before: list[Effect] = []
         """What must be done before the graph runs."""
         self.after: list[Effect] = []
         self._patches = Patches()
         self.reads: Reads = Reads(lambda namespace, code: self._builtins.shadow(namespace, code))
         self.optimizers = Optimizers(tracer, self.reads, gradients)
+        self.data_parallel = DataParallel(
+            tracer, self.reads, gradients, self._patches, communication
+        )
         self._builtins = Builtins(self.reads, self._patches, self.after)
         self._tracer = tracer
         self._gradients = gradients
@@ -64,6 +69,7 @@ class Interceptions:
             self._patch_tensors(patches)
             self._patch_training(patches)
             self._builtins.install()
+            self.data_parallel.install()
             Offsets(self._tracer).install(patches)
             for script in (torch.jit.ScriptFunction, torch.ScriptMethod):
                 patches.function(script, "__call__", _run_as_python)
@@ -89,9 +95,6 @@ class Interceptions:
         refused[loader.__iter__.__code__] = _refuse("reads from a DataLoader", OUTSIDE)
         for method in (random.SystemRandom.random, random.SystemRandom.getrandbits):
             refused[method.__code__] = _refuse("draws from the system's randomness", OUTSIDE)
-        parallel = nn.parallel.DistributedDataParallel
-        advice = "Use torch.compile(backend='reprise') for such a model"
-        refused[parallel.forward.__code__] = _refuse("calls a DistributedDataParallel", advice)
 
     # Tensors.
 

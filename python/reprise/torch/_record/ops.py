@@ -18,6 +18,7 @@ from reprise.torch._nodes import is_draw
 from reprise.torch._private import PrivateOps
 from reprise.torch._record import known_values, scaling
 from reprise.torch._record.aliases import Alias, traced
+from reprise.torch._record.data_parallel import DataParallel, refusal_of_collective
 from reprise.torch._record.errors import refusal
 from reprise.torch._record.functional_forms import for_each, functional_form, written_arguments
 from reprise.torch._record.origins import users_line
@@ -52,13 +53,14 @@ _OVERWRITES = (aten.zero_.default, aten.fill_.Scalar, aten.fill_.Tensor, aten.co
 
 
 class Mode(private.DispatchMode):
-    def __init__(self, tracer: Tracer) -> None:
+    def __init__(self, tracer: Tracer, data_parallel: DataParallel) -> None:
         super().__init__()
         self.generator_states: dict[torch.device, Tensor] = {}
         """Of the GPUs that were drawn from, as they were before."""
         self.generators: list[tuple[torch.Generator, tuple[str, int] | None]] = []
         """Those that an op was given, and where."""
         self._tracer = tracer
+        self._data_parallel = data_parallel
         self._draws: dict[int, int] = {}
 
     def __torch_dispatch__(
@@ -66,6 +68,9 @@ class Mode(private.DispatchMode):
     ) -> Any:
         if kwargs and kwargs.get("generator") is not None:
             self.generators.append((kwargs["generator"], users_line(inspect.currentframe())))
+        # accelerate names the CPU "cpu:0", which a real tensor forgets and a fake one does not.
+        if kwargs and getattr(kwargs.get("device"), "type", None) == "cpu":
+            kwargs = kwargs | {"device": torch.device("cpu")}
         with self._tracer.labelled():
             return self._dispatch(op, args, kwargs or {})
 
@@ -78,7 +83,9 @@ class Mode(private.DispatchMode):
         if op.namespace in ("profiler", "prim"):
             return op(*args, **kwargs)
         if op.namespace.lstrip("_").startswith("c10d"):
-            raise refusal("calls a collective", "Use torch.compile(backend='reprise') under DDP")
+            raise refusal_of_collective(op)
+        if (mark := self._data_parallel.mark_of_reducer(op, args)) is not None:
+            return mark
         if (parts := _in_other_ops(op, tracer.gpu)) is not None:
             with self:
                 result = parts(*args, **kwargs)
@@ -154,12 +161,14 @@ class Mode(private.DispatchMode):
         with self:
             if (form := functional_form(op)) is None:
                 return self._write_to_copies(op, given)
-            if op in _OVERWRITES:
-                x = args[0]
-                args = (
-                    x.new_empty_strided(x.shape, x.stride()) if self._is_packed(x) else x,
-                    *args[1:],
+            if op in _OVERWRITES and self._is_packed(x := args[0]):
+                # A gradient that was not kept cannot be an operand, even for its form.
+                like = (
+                    x
+                    if self._tracer.alias(x).node
+                    else torch.empty(0, dtype=x.dtype, device=x.device)
                 )
+                args = (like.new_empty_strided(x.shape, x.stride()), *args[1:])
             is_out = written_arguments(op)[0] in kwargs
             new = form(*args, **{k: v for k, v in kwargs.items() if k not in written_arguments(op)})
             for target, value in zip(targets, new if len(targets) > 1 else [new], strict=True):

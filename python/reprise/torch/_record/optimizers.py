@@ -206,16 +206,10 @@ class Optimizers:
                 zeros = lambda like=weight: torch.zeros_like(like, requires_grad=False)  # noqa: E731
                 state = [self._state(optimizer, weight, name, zeros) for name in names]
                 args = (weight, state, read_gradient(weight), skips, own, group["maximize"], flag)
-                self._add_writer(op, args, [weight, *state], self._tracer.alias(weight).fake)
+                self._tracer.add_writer(op, args, [weight, *state], self._tracer.alias(weight).fake)
 
     def _has_bad_index(self, device: torch.device) -> Tensor:
         return self._tracer.scalar(updates.has_bad_index, (device,), torch.bool, device)
-
-    def _add_writer(self, op: HostCall, args: Any, written: Sequence[Tensor], fake: Any) -> None:
-        with _private.outside_tracing():
-            self._tracer.add(op, self._tracer.node(args), {}, fake)
-            for x in written:
-                self._tracer.note_write(self._tracer.alias(x))
 
     def _sgd(self, group: Group, weights: Sequence[Tensor]) -> tuple[list[str], list[Any]]:
         rate, decay, momentum, dampening = (

@@ -14,7 +14,7 @@ from reprise.torch import _keyed as keyed
 from reprise.torch import _private
 from reprise.torch import _private_tracing as private
 from reprise.torch._arena import Arena, Tenant, arena_of
-from reprise.torch._devices import Settings
+from reprise.torch._devices import Settings, open_device
 from reprise.torch._expressions import evaluator
 from reprise.torch._forms import known_form
 from reprise.torch._launch import Allocate
@@ -36,10 +36,10 @@ class Replay:
     def __init__(self, trace: Trace, key: tuple[Any, ...], buffers: Buffers) -> None:
         self.key = key
         self.watch = trace.watch
+        self.communication = trace.communication
         self.last_call = 0
         self._trace = trace
         self._buffers = buffers
-        self._has_run = False
         tracer = trace.tracer
         late = [symbol for symbol, _ in trace.settings]
         early = [symbol for symbol in tracer.symbols if symbol not in late]
@@ -105,7 +105,8 @@ class Replay:
     def _settings(self) -> list[float]:
         return [read() for _, read in self._trace.settings]
 
-    def run(self, arguments: Arguments, values: list[float]) -> Any:
+    def run(self, arguments: Arguments, values: list[float], *, is_new: bool) -> Any:
+        """It `is_new` if this very call has traced it."""
         trace = self._trace
         with _private.without_autocast(), torch.no_grad():
             try:
@@ -117,10 +118,9 @@ class Replay:
                 values = values + self._settings()
                 padded, places, arena = self._prepare(values)
             except BaseException:
-                if not self._has_run:
+                if is_new:
                     trace.undo()
                 raise
-            self._has_run = True
             for function, args in trace.before:
                 function(*args)
             if trace.before:
@@ -213,6 +213,8 @@ class Replay:
                 inputs[place].copy_(arguments.leaves[index])
         if self._key_place is not None:
             keyed.draw_key_into(inputs[self._key_place])
+        if ranks := self.communication.ranks:
+            ranks.device = open_device(padded.step.settings)
         outputs = padded.step.run(inputs.copy())
         torch.autograd.graph.increment_version(self._written_state)
         self._trace.gradients.apply(inputs)

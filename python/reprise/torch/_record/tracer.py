@@ -179,11 +179,13 @@ class Tracer:
     # Nodes.
 
     @contextlib.contextmanager
-    def labelled(self, module: str | None = None) -> Iterator[None]:
-        """Nodes in the block get the origin of its start. With a `module` they are updates."""
+    def labelled(
+        self, module: str | None = None, phase: rp.Phase = rp.Phase.update
+    ) -> Iterator[None]:
+        """Nodes in the block get the origin of its start, or else a `module` and a `phase`."""
         outer = self._label
         if module is not None:
-            self._label = Origin(module, self._origins.current()[0].source), rp.Phase.update, False
+            self._label = Origin(module, self._origins.current()[0].source), phase, False
         self._label = self._label or self._origins.current()
         try:
             yield
@@ -196,6 +198,14 @@ class Tracer:
         node.meta = {"val": fake, "origin": origin, "phase": phase}
         if phase == rp.Phase.backward:
             _private.tag_as_backward(node, is_repeat=is_repeat)
+        return node
+
+    def add_writer(self, op: HostCall, args: Any, written: Sequence[Tensor], fake: Any) -> fx.Node:
+        """Adds a call that changes inputs in place."""
+        with _private.outside_tracing():
+            node = self.add(op, self.node(args), {}, fake)
+            for x in written:
+                self.note_write(self.alias(x))
         return node
 
     def scalar(self, op: HostCall, args: Any, dtype: torch.dtype, device: torch.device) -> Tensor:

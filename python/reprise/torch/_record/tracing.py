@@ -29,6 +29,7 @@ from reprise.torch._record.errors import OUTSIDE, refusal, refusing
 from reprise.torch._record.gradients import GradientPlan, Gradients, read_gradient
 from reprise.torch._record.interceptions import Interceptions
 from reprise.torch._record.ops import Mode
+from reprise.torch._record.ranks import Communication
 from reprise.torch._record.tracer import Tracer
 from reprise.torch._record.watch import Watch
 
@@ -90,6 +91,7 @@ class Trace:
     """Where each leaf of `tree` comes from."""
     undo: Callable[[], None]
     """Removes the optimizers' new state, if the first replay fails before it has begun."""
+    communication: Communication
 
 
 def trace(
@@ -98,9 +100,13 @@ def trace(
     variables: Sequence[Slot],
     varying: Sequence[Varying | None],
     options: Options,
+    communication: Communication,
 ) -> Trace:
-    """The first part of `arguments` is the function's own, and the others are the `variables`."""
-    tracing = _Tracing(options)
+    """The first part of `arguments` is the function's own, and the others are the `variables`.
+
+    It fills in `communication`, and as far as it has come if it fails.
+    """
+    tracing = _Tracing(options, communication)
     try:
         with refusing(tracing.tracer.shapes):
             return tracing.run(function, arguments, variables, varying)
@@ -110,12 +116,13 @@ def trace(
 
 
 class _Tracing:
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: Options, communication: Communication) -> None:
         self._options = options
         self._gradients = Gradients()
         self.tracer: Tracer = Tracer(lambda x: self._gradients.meet(x, self.tracer))
-        self._mode = Mode(self.tracer)
-        self._interceptions = Interceptions(self.tracer, self._gradients)
+        self._communication = communication
+        self._interceptions = Interceptions(self.tracer, self._gradients, communication)
+        self._mode = Mode(self.tracer, self._interceptions.data_parallel)
         self._reads = self._interceptions.reads
         self.optimizers = self._interceptions.optimizers
         self._pattern: list[Any] = []
@@ -151,6 +158,7 @@ class _Tracing:
             self._check_generators()
             with self._mode, torch.no_grad():
                 effects += [
+                    *self._interceptions.data_parallel.finish(),
                     *(Effect(setattr, (x, "data", value)) for x, value in tracer.settle()),
                     *self._changes_of_arguments(copies, arguments),
                     *self._interceptions.after,
@@ -171,6 +179,7 @@ class _Tracing:
             tree,
             leaves,
             self.optimizers.undo,
+            self._communication,
         )
 
     def _watch(self, variables: Sequence[Slot], written: Sequence[Slot]) -> Watch:
