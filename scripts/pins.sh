@@ -59,10 +59,12 @@ lint_pins=(
   shellcheck=0.11.0
 )
 
-# In .deps/fuzz. compiler-rt has libFuzzer and the sanitizers, and llvm-symbolizer names their frames.
-fuzz_pins=(
+# In .deps/clang, for the sanitizers and libFuzzer, which are in compiler-rt. llvm-symbolizer names
+# their frames.
+clang_pins=(
   clang-22=22.1.0
   compiler-rt22=22.1.0
+  lld=22.1.0
   llvm-openmp=22.1.8
   llvm-tools=22.1.0
 )
