@@ -57,8 +57,12 @@ struct Reports {
   Words of_ranks;
 };
 
+// `settings` are a shell's "NAME=value" for the process.
+Words with_settings(const std::string& settings, const Words& command) {
+  return Words{"sh", "-c", "exec env " + settings + R"( "$@")", "sh"} + command;
+}
+
 // Each rank prints into a file of its own, since the launcher mixes their output within lines.
-// `settings` are a shell's "NAME=value" for each.
 Reports run_own_cases(int ranks, const Words& suites, const std::string& device,
                       const std::string& settings = "") {
   std::string filter = "--gtest_filter=";
@@ -66,15 +70,10 @@ Reports run_own_cases(int ranks, const Words& suites, const std::string& device,
     filter.append("Ranks/").append(suite).append(".*/" + device + ":");
   }
   const ScratchFolder folder;
-  const Words command{"sh",
-                      "-c",
-                      "exec env " + settings + R"( "$@" >"$0/$$")",
-                      folder.path().string(),
-                      path_of("test-collective"),
-                      "--gtest_brief=1",
-                      "--gtest_color=no",
-                      filter};
-  Reports reports{.job = launch(on_ranks(ranks, command)).finish()};
+  const Words into_a_file{"sh", "-c", R"(exec "$@" >"$0/$$")", folder.path().string()};
+  const Words cases{path_of("test-collective"), "--gtest_brief=1", "--gtest_color=no", filter};
+  Reports reports{
+      .job = launch(on_ranks(ranks, with_settings(settings, into_a_file + cases))).finish()};
   for (const fs::directory_entry& file : fs::directory_iterator(folder.path())) {
     reports.of_ranks.push_back(read_file(file.path()));
   }
@@ -118,7 +117,8 @@ TEST(CpuRanks, AHostMayLendItsOwnCommunicator) {
 // They start processes, which compute-sanitizer should not follow.
 using ApartGpuRanks = OnGpu;
 
-TEST_F(ApartGpuRanks, TwoThatShareAGpuPassTheCasesOfEveryRank) {
+// With one GPU they share it, and exchange through host memory.
+TEST_F(ApartGpuRanks, TwoPassTheCasesOfEveryRank) {
   expect_all_to_pass(2, suites_of_several_ranks(), "cuda");
 }
 
@@ -127,16 +127,26 @@ TEST_F(ApartGpuRanks, OneCapturesAndReplaysNccl) {
   expect_all_to_pass(1, {"Collectives", "DataParallelTraining", "CapturedCollectives"}, "cuda");
 }
 
-// NCCL takes them for two machines, and connects them over the loopback interface.
-constexpr const char* kAsTwoMachines = "NCCL_HOSTID=$$ NCCL_SOCKET_IFNAME=lo NCCL_IB_DISABLE=1";
+// NCCL lets two ranks share a GPU only if it takes them for two machines. It then connects them
+// over the loopback interface.
+std::string settings_for_two_nccl_ranks() {
+  const bool has_two_gpus = list_devices().size() > 2;
+  return has_two_gpus ? "" : "NCCL_HOSTID=$$ NCCL_SOCKET_IFNAME=lo NCCL_IB_DISABLE=1";
+}
 
 TEST_F(ApartGpuRanks, TwoCaptureAndReplayNcclBetweenThem) {
-  expect_all_to_pass(2, {"Collectives", "NcclRanks"}, "cuda", kAsTwoMachines);
+  expect_all_to_pass(2, {"Collectives", "NcclRanks"}, "cuda", settings_for_two_nccl_ranks());
 }
 
 TEST_F(ApartGpuRanks, TwoRunNcclBetweenGraphsIfItWouldRegisterTheirMemory) {
   expect_all_to_pass(2, {"Collectives"}, "cuda",
-                     std::string(kAsTwoMachines) + " NCCL_GRAPH_REGISTER=1");
+                     settings_for_two_nccl_ranks() + " NCCL_GRAPH_REGISTER=1");
+}
+
+TEST_F(ApartGpuRanks, TwoTrainThroughNcclShardedAndNot) {
+  expect_all_to_pass(
+      2, {"NcclRanks", "DataParallelTraining", "SeveralRanksTraining", "SeveralRanksSharding"},
+      "cuda", settings_for_two_nccl_ranks());
 }
 #endif
 
@@ -190,14 +200,24 @@ TEST(FashionJobs, TheLauncherOfAnotherMpiIsNotTakenForAJobOfOne) {
   EXPECT_THAT(outcome.err, HasSubstr("the launcher does not suit the MPI"));
 }
 
+struct Job {
+  std::string device = "cpu";
+  std::string settings{};
+  /// It covers all that a rank does alone before the first step.
+  int timeout_seconds = 5;
+  double tolerance = 2e-5;
+};
+
 // Gives rank 1 `signal` once there is a checkpoint, and then runs the job again.
-Outcome interrupt_and_resume(int signal) {
+Outcome interrupt_and_resume(int signal, const Job& given = {}) {
   const DataFolder data;
   const fs::path file = data / "run.safetensors";
   const auto until = [&](int epochs, const fs::path& checkpoint) {
-    return fashion("cpu", data, epochs) + Words{"--checkpoint", checkpoint.string()};
+    return with_settings(given.settings, fashion(given.device, data, epochs) +
+                                             Words{"--checkpoint", checkpoint.string()});
   };
-  const Words command = until(1'000'000, file) + Words{"--timeout", "5"};
+  const Words command =
+      until(1'000'000, file) + Words{"--timeout", std::to_string(given.timeout_seconds)};
   const Words noting_its_id{"sh", "-c", R"(echo $$ >"$0" && exec "$@")", (data / "id").string()};
   Process job = launch(on_ranks(1, command) + Words{":"} + on_ranks(1, noting_its_id + command));
   for (int tries = 0; tries < 60'000 && !fs::exists(file); ++tries) {
@@ -209,11 +229,12 @@ Outcome interrupt_and_resume(int signal) {
 
   const int done = read_checkpoint(file, Device::open("cpu")).at("epochs_done").item<int>();
   fs::copy_file(file, data / "copy.safetensors");
-  Process single = start_alone(until(done + 3, data / "copy.safetensors"));
+  Process single = start_alone(fashion(given.device, data, done + 3) +
+                               Words{"--checkpoint", (data / "copy.safetensors").string()});
   const std::string resumed = launch(on_ranks(2, until(done + 3, file))).output();
   EXPECT_THAT(resumed, HasSubstr("Resuming after epoch " + std::to_string(done)));
   EXPECT_THAT(losses(resumed), SizeIs(3));
-  EXPECT_THAT(losses(resumed), Pointwise(DoubleNear(2e-5), losses(single.output())));
+  EXPECT_THAT(losses(resumed), Pointwise(DoubleNear(given.tolerance), losses(single.output())));
   return outcome;
 }
 
@@ -226,6 +247,27 @@ TEST(FashionJobs, ADeadRankEndsTheJobWhichResumesFromItsCheckpoint) {
 TEST(FashionJobs, AStuckRankEndsTheJobWhichResumesFromItsCheckpoint) {
   EXPECT_THAT(interrupt_and_resume(SIGSTOP).err, HasSubstr("no answer from rank 1"));
 }
+
+#if WITH_NCCL
+Job nccl_job() {
+  return {.device = "cuda",
+          .settings = settings_for_two_nccl_ranks(),
+          .timeout_seconds = 30,
+          .tolerance = 2e-3};
+}
+
+// The signal comes within a collective of NCCL's or between two, so either may report it.
+TEST_F(ApartGpuRanks, ADeadRankEndsAnNcclJobWhichResumesFromItsCheckpoint) {
+  const Outcome outcome = interrupt_and_resume(SIGKILL, nccl_job());
+  EXPECT_THAT(outcome.out + outcome.err,
+              testing::ContainsRegex("Killed|signal 9|no answer from rank 1|NCCL"));
+}
+
+TEST_F(ApartGpuRanks, AStuckRankEndsAnNcclJobWhichResumesFromItsCheckpoint) {
+  EXPECT_THAT(interrupt_and_resume(SIGSTOP, nccl_job()).err,
+              testing::ContainsRegex("no answer from rank 1|time limit of 30 s"));
+}
+#endif
 
 }  // namespace
 }  // namespace reprise::test
