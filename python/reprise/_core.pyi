@@ -1656,9 +1656,12 @@ def reduce_scatter(ranks: Communicator, x: Tensor, combination: Combination = Co
 class DataParallel:
     """Has an optimizer take the mean of the ranks' gradients."""
 
-    def __init__(self, ranks: Communicator, *, dtype: DType = DType.float32, bucket_bytes: int = 26214400) -> None:
+    def __init__(self, ranks: Communicator, *, dtype: DType = DType.float32, bucket_bytes: int = 26214400, shard: bool = False) -> None:
         """
         `dtype` is what gradients travel and are summed in: float32 or bfloat16.
+
+        With `shard` each rank keeps and updates only its share of the optimizer's state, and every rank
+        must call `save_checkpoint` for that state.
         """
 
     @property
@@ -1669,6 +1672,9 @@ class DataParallel:
 
     @property
     def bucket_bytes(self) -> int: ...
+
+    @property
+    def shard(self) -> bool: ...
 
 class InputSpec:
     """One tensor of a full batch. Its first axis counts the rows."""
@@ -1698,16 +1704,23 @@ class InputQueue:
 
     def __next__(self) -> tuple[Tensor, ...]: ...
 
-def parameter(device: Device, name: str, shape: Sequence[int]) -> Tensor:
-    """A float32 tensor of zeros that is tracked for gradients."""
+def parameter(device: Device, name: str, shape: Sequence[int], dtype: DType = DType.float32) -> Tensor:
+    """A floating tensor of zeros that is tracked for gradients."""
 
 class Module:
     """
     A place in a model's tree of named tensors, where layers register theirs.
     """
 
-    def __init__(self, device: Device) -> None:
+    def __init__(self, device: Device, dtype: DType = DType.float32) -> None:
         """The root of a new tree."""
+
+    @property
+    def dtype(self) -> DType:
+        """That of the parameters that it and its children make."""
+
+    def with_dtype(self, dtype: DType) -> Module:
+        """The same place, for making parameters of another dtype."""
 
     @property
     def device(self) -> Device: ...
@@ -1900,15 +1913,55 @@ class Optimizer:
 class Sgd(Optimizer):
     """With PyTorch's update rule and defaults."""
 
-    def __init__(self, parameters: Sequence[Tensor] | Sequence[ParameterGroup], *, rate: float = 0.001, momentum: float = 0.0, weight_decay: float = 0.0, dampening: float = 0.0, nesterov: bool = False, schedule: Callable[[Tensor], Tensor] | None = None, clip_norm: float | None = None, accumulation_steps: int = 1, loss_scaling: LossScaling | None = None) -> None: ...
+    def __init__(self, parameters: Sequence[Tensor] | Sequence[ParameterGroup], *, rate: float = 0.001, momentum: float = 0.0, weight_decay: float = 0.0, dampening: float = 0.0, nesterov: bool = False, schedule: Callable[[Tensor], Tensor] | None = None, clip_norm: float | None = None, accumulation_steps: int = 1, loss_scaling: LossScaling | None = None, data_parallel: DataParallel | None = None) -> None: ...
 
 class AdamW(Optimizer):
     """With PyTorch's update rule and defaults."""
 
-    def __init__(self, parameters: Sequence[Tensor] | Sequence[ParameterGroup], *, rate: float = 0.001, beta1: float = 0.9, beta2: float = 0.999, epsilon: float = 1e-08, weight_decay: float = 0.01, schedule: Callable[[Tensor], Tensor] | None = None, clip_norm: float | None = None, accumulation_steps: int = 1, loss_scaling: LossScaling | None = None) -> None: ...
+    def __init__(self, parameters: Sequence[Tensor] | Sequence[ParameterGroup], *, rate: float = 0.001, beta1: float = 0.9, beta2: float = 0.999, epsilon: float = 1e-08, weight_decay: float = 0.01, schedule: Callable[[Tensor], Tensor] | None = None, clip_norm: float | None = None, accumulation_steps: int = 1, loss_scaling: LossScaling | None = None, data_parallel: DataParallel | None = None) -> None: ...
+
+class Update:
+    """What a rule is given for one parameter: float32 copies."""
+
+    @property
+    def parameter(self) -> Tensor: ...
+
+    @property
+    def gradient(self) -> Tensor:
+        """Averaged, unscaled and clipped."""
+
+    @property
+    def state(self) -> dict[str, Tensor]:
+        """Each has the parameter's shape, and starts at zero."""
+
+    @property
+    def rate(self) -> Tensor:
+        """The group's learning rate, times the schedule's factor."""
+
+    @property
+    def step(self) -> Tensor:
+        """It is 1 in the first update."""
+
+    @property
+    def weight_decay(self) -> float:
+        """Applying it is up to the rule."""
+
+class CustomOptimizer(Optimizer):
+    """
+    An optimizer with an update rule of your own, written in ops.
+
+    `update` returns the new parameter, and a dictionary with a new value for each name in `state`.
+    If it is `elementwise`, sharding may give it any run of a parameter's elements, as one axis.
+    """
+
+    def __init__(self, parameters: Sequence[Tensor] | Sequence[ParameterGroup], *, update: Callable[[Update], tuple[Tensor, Mapping[str, Tensor]]], state: Sequence[str] = (), rate: float = 0.001, weight_decay: float = 0.0, elementwise: bool = False, schedule: Callable[[Tensor], Tensor] | None = None, clip_norm: float | None = None, accumulation_steps: int = 1, loss_scaling: LossScaling | None = None, data_parallel: DataParallel | None = None) -> None: ...
 
 def save_checkpoint(path: str | os.PathLike[str], tensors: Mapping[str, Tensor], *, metadata: Mapping[str, str] | None = None) -> None:
-    """Writes a safetensors file. A failure leaves the old file whole."""
+    """
+    Writes a safetensors file. A failure leaves the old file whole.
+
+    With an optimizer's sharded state every rank must call this, and rank 0 writes.
+    """
 
 def load_checkpoint(path: str | os.PathLike[str], tensors: Mapping[str, Tensor], *, allow_extra: bool | None = None, allow_overflow: bool = False) -> dict[str, str]:
     """

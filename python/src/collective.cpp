@@ -173,15 +173,21 @@ void bind_data_parallel(nb::module_& module) {
                            "Has an optimizer take the mean of the ranks' gradients.")
       .def(
           "__init__",
-          [](DataParallel* self, const Communicator& ranks, DType dtype, std::size_t bucket_bytes) {
-            new (self) DataParallel{.ranks = ranks, .dtype = dtype, .bucket_bytes = bucket_bytes};
+          [](DataParallel* self, const Communicator& ranks, DType dtype, std::size_t bucket_bytes,
+             bool shard) {
+            new (self) DataParallel{
+                .ranks = ranks, .dtype = dtype, .bucket_bytes = bucket_bytes, .shard = shard};
           },
           "ranks"_a, nb::kw_only(), "dtype"_a = DType::float32,
-          "bucket_bytes"_a = AllReduceOptions().bucket_bytes,
-          "`dtype` is what gradients travel and are summed in: float32 or bfloat16.")
+          "bucket_bytes"_a = AllReduceOptions().bucket_bytes, "shard"_a = false,
+          R"(`dtype` is what gradients travel and are summed in: float32 or bfloat16.
+
+With `shard` each rank keeps and updates only its share of the optimizer's state, and every rank
+must call `save_checkpoint` for that state.)")
       .def_prop_ro("ranks", [](const DataParallel& self) { return self.ranks; })
       .def_ro("dtype", &DataParallel::dtype)
-      .def_ro("bucket_bytes", &DataParallel::bucket_bytes);
+      .def_ro("bucket_bytes", &DataParallel::bucket_bytes)
+      .def_ro("shard", &DataParallel::shard);
 }
 
 }  // namespace

@@ -59,6 +59,48 @@ def test_a_merged_profile_has_a_row_for_each_rank(ranks):
     assert [row.step > 0 for row in ranks.merge(profiler.report()).ranks] == [True, True]
 
 
+def train(device, rows, make_optimizer, **options):
+    """Four steps on those rows of each batch of eight. Returns the weights and the optimizer."""
+    data = np.random.default_rng(0)
+    model = rp.Module(device)
+    layer = rp.Linear(model, "layer", inputs=50, outputs=3)
+    for weight in model.parameters():
+        weight.upload(data.normal(size=weight.shape) / 10)
+    optimizer = make_optimizer(model.parameters(), rate=0.01, clip_norm=0.5, **options)
+
+    @device.record
+    def step(x, labels):
+        optimizer.step(rp.gradients(rp.cross_entropy(layer(x), labels), model.parameters()))
+
+    for _ in range(4):
+        step(
+            *(device.tensor(x[rows]) for x in (data.normal(size=(8, 50)), data.integers(3, size=8)))
+        )
+    return np.concatenate([x.numpy().ravel() for x in model.parameters()]), optimizer
+
+
+def normalized_momentum(given):
+    momentum = 0.9 * given.state["momentum"] + given.gradient
+    change = momentum / rp.sqrt(rp.sum(momentum * momentum))
+    return given.parameter - given.rate * change, {"momentum": momentum}
+
+
+OWN = functools.partial(rp.CustomOptimizer, update=normalized_momentum, state=["momentum"])
+
+
+@pytest.mark.parametrize("shard", [False, True])
+@pytest.mark.parametrize("make_optimizer", [rp.AdamW, OWN], ids=["AdamW", "own"])
+def test_ranks_train_as_one_process_does_on_the_joined_batch(ranks, make_optimizer, shard):
+    own_rows = slice(4 * ranks.rank, 4 * ranks.rank + 4)
+    together = rp.DataParallel(ranks, shard=shard)
+    weights, optimizer = train(ranks.device, own_rows, make_optimizer, data_parallel=together)
+    expected, alone = train(ranks.device, slice(8), make_optimizer)
+    np.testing.assert_allclose(weights, expected, atol=2e-6)
+    if make_optimizer is rp.AdamW:
+        own, whole = (sum(x.numel() for x in one.state().values()) for one in (optimizer, alone))
+        assert (own < 0.7 * whole) == shard
+
+
 def test_the_code_in_the_manual_runs():
     manual = (Path(__file__).parents[2] / "docs/data-parallel.md").read_text(encoding="utf-8")
     section = manual.partition("## From Python")[2].partition("\n## ")[0]
