@@ -1,4 +1,4 @@
-"""What each of two ranks runs, under either launcher. See jobs.py."""
+"""What each of two ranks runs, under either launcher. See two_ranks.py."""
 
 import functools
 import os

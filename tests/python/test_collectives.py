@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from jobs import assert_passed, run_cases
+from two_ranks import assert_passed, run_cases
 
 import reprise as rp
 

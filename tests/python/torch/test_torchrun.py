@@ -2,7 +2,7 @@
 
 import sys
 
-from jobs import assert_passed, run_cases
+from two_ranks import assert_passed, run_cases
 
 import reprise as rp
 
