@@ -23,8 +23,12 @@ function(reprise_library_flags target)
   target_link_libraries(${target} PUBLIC fmt::fmt OpenMP::OpenMP_CXX)
   # A fused multiply-add here and not there would make results depend on how code is inlined.
   target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:-ffp-contract=off>")
-  set_target_properties(${target} PROPERTIES CXX_VISIBILITY_PRESET hidden
-                        CUDA_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
+  set_target_properties(${target} PROPERTIES CUDA_VISIBILITY_PRESET hidden
+                        VISIBILITY_INLINES_HIDDEN ON)
+  # Clang does not carry the visibility of a namespace block over to a function's definition.
+  if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+    set_target_properties(${target} PROPERTIES CXX_VISIBILITY_PRESET hidden)
+  endif()
 endfunction()
 
 # Makes `target`, which precompiles `header` for others that have the same flags.
