@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "base/strides.h"
+#include "tensor/storage.h"
 
 namespace reprise::ops {
 namespace {
@@ -54,10 +55,15 @@ Tensor Ledger::add_for_parameter(std::string_view role, std::size_t index) {
   for (int rank = 0; rank < std::ssize(shares); ++rank) {
     shares[rank] = shards_->partition().share_of(index, rank);
   }
-  state_->sharded.push_back({.own = state,
-                             .whole = parameter.state_layout.shape,
-                             .ranks = shards_->ranks(),
-                             .shares = std::move(shares)});
+  const auto mark_as_shard = [&](const Tensor& tensor, const Shape& whole) {
+    runtime::TensorAccess::storage(tensor)->set_shard(
+        std::make_shared<Shard>(Shard{tensor.layout(), whole, shards_->ranks(), shares}));
+  };
+  mark_as_shard(state, parameter.state_layout.shape);
+  if (!state_->shard_mark.defined()) {
+    state_->shard_mark = call_.device().empty({0}, {.tag = kStateTag}, call_.label().where);
+    mark_as_shard(state_->shard_mark, {0});
+  }
   return state;
 }
 

@@ -16,15 +16,20 @@
 namespace reprise::ops {
 
 inline constexpr std::string_view kStatePrefix = "optimizer.";
-/// The roles that a file may lack, since an optimizer can do without them.
+// The roles that a file may lack, since an optimizer can do without them.
 inline constexpr std::string_view kRateRatios = "rate_ratios";
+inline constexpr std::string_view kRemainder = "remainder";
 inline constexpr std::string_view kSummedRanks = "summed_ranks";
 /// What a dot and the user's own name follow, in the roles of a `CustomOptimizer`.
 inline constexpr std::string_view kCustomRole = "custom";
 
-/// Float32 state of which each rank has a part, and a file has all.
-struct ShardedTensor {
-  Tensor own;
+/// What an identity follows in the name of an empty entry that sharded state has. It is in no file,
+/// and is there because a copy of a shard cannot be told from whole state.
+inline constexpr std::string_view kShardMark = "optimizer.shards.tag@";
+
+/// Float32 state of which each rank has a part, and a file has all. The part's storage holds this.
+struct Shard {
+  Layout own;
   Shape whole;
   Communicator ranks;
   /// What each rank has. They follow each other.
@@ -37,7 +42,7 @@ struct SavedState {
   /// The same in any process: digests of the rule with the parameters, a dash, and of the options.
   std::string identity;
   NamedTensors tensors;
-  std::vector<ShardedTensor> sharded;  ///< Those of `tensors` that are.
+  Tensor shard_mark;  ///< Undefined unless any of `tensors` is a shard. It passes for one.
   std::vector<Tensor> parameters;
 
   std::atomic<bool> is_listed = false;
@@ -58,5 +63,8 @@ void publish(const std::shared_ptr<SavedState>& state);
 
 /// Whether `name` is one of an optimizer's, after any prefix.
 [[nodiscard]] bool names_optimizer_state(std::string_view name);
+
+/// Likewise, for the roles that a file may lack.
+[[nodiscard]] bool names_optional_state(std::string_view name);
 
 }  // namespace reprise::ops

@@ -68,7 +68,7 @@ bool fits(const Entry& entry, const Shape& shape, DType wanted) {
 }
 
 // The elements of `entry` that go into a tensor: all, unless that is this rank's `shard` of them.
-Entry part_for(Entry entry, const ops::ShardedTensor* shard) {
+Entry part_for(Entry entry, const ops::Shard* shard) {
   if (shard == nullptr || entry.begin == entry.end) return entry;
   const std::uint64_t each =
       (entry.end - entry.begin) / Layout::dense(shard->whole).element_count();
@@ -108,10 +108,10 @@ std::vector<Target> targets_of(const NamedTensors& tensors) {
 }
 
 // Sets the source of `target`, or adds to `problems`.
-void find_source(const CheckpointFiles& file, const LoadOptions& options,
-                 const ShardedState& sharded, Target& target, std::vector<std::string>& problems) {
+void find_source(const CheckpointFiles& file, const LoadOptions& options, Target& target,
+                 std::vector<std::string>& problems) {
   const Tensor& tensor = target.tensor;
-  const Shape& shape = sharded.stored_shape(tensor);
+  const Shape& shape = stored_shape(tensor);
   std::vector<std::string> absent;
   std::optional<std::string_view> source_name;
   for (const std::string_view name : target.names) {
@@ -126,7 +126,7 @@ void find_source(const CheckpointFiles& file, const LoadOptions& options,
                                      safetensors::name_of(tensor.dtype()), to_string(shape)));
       continue;
     }
-    const Entry entry = part_for(found->second, sharded.find(tensor));
+    const Entry entry = part_for(found->second, shard_of(tensor));
     if (!source_name) {
       target.source = entry;
       source_name = name;
@@ -166,8 +166,7 @@ void load(const CheckpointFiles& file, const NamedTensors& tensors, const LoadOp
           SourceLine where) {
   std::vector<Target> targets = targets_of(tensors);
   std::vector<std::string> problems;
-  const ShardedState sharded;
-  for (Target& target : targets) find_source(file, options, sharded, target, problems);
+  for (Target& target : targets) find_source(file, options, target, problems);
   for (const auto& [name, entry] : file.entries()) {
     if (tensors.contains(name) || may_leave(file, options, name, entry)) continue;
     problems.push_back(fmt::format("{} is in the file, and was not asked for{}", quote(name),
@@ -214,11 +213,10 @@ void save(const std::filesystem::path& path, const NamedTensors& tensors,
     const std::size_t b_bytes = size_bytes(b->second.dtype());
     return a_bytes != b_bytes ? a_bytes > b_bytes : a->first < b->first;
   });
-  const ShardedState sharded;
   safetensors::Entries entries;
   std::uint64_t offset = 0;
   for (const auto* named : order) {
-    const Layout layout = Layout::dense(sharded.stored_shape(named->second), named->second.dtype());
+    const Layout layout = Layout::dense(stored_shape(named->second), named->second.dtype());
     const std::uint64_t end = offset + layout.element_count() * size_bytes(layout.dtype);
     entries[named->first] = {.dtype = std::string(safetensors::name_of(layout.dtype)),
                              .shape = {layout.shape.begin(), layout.shape.end()},
@@ -234,11 +232,11 @@ void save(const std::filesystem::path& path, const NamedTensors& tensors,
   }
 
   Transfer transfer(tensors, where);
-  ShardGatherer gatherer(sharded, order, where);
+  ShardGatherer gatherer(order, where);
   const auto write = [&](const Append& append) {
     append(std::as_bytes(std::span(header)));
     for (const auto* named : order) {
-      if (const ops::ShardedTensor* const shard = sharded.find(named->second)) {
+      if (const ops::Shard* const shard = shard_of(named->second)) {
         gatherer.append_whole(*shard, append);
         continue;
       }
@@ -260,7 +258,8 @@ void save_checkpoint(const std::filesystem::path& path, const NamedTensors& tens
                           ": that is the name of an index, and a checkpoint is saved as one file");
   }
   check_each("saving", tensors, where, [](const Tensor&) {});
-  save(path, named_for_saving(tensors, where), options, where);
+  const NamedTensors given = without_shard_marks(tensors, "saving a checkpoint", where);
+  save(path, named_for_saving(given, where), options, where);
 }
 
 CheckpointMetadata load_checkpoint(const std::filesystem::path& path, const NamedTensors& tensors,
@@ -271,7 +270,8 @@ CheckpointMetadata load_checkpoint(const std::filesystem::path& path, const Name
     ops::require_distinct_elements(runtime::Call("load_checkpoint", {tensor}, where), tensor);
   });
   const CheckpointFiles file(path);
-  load(file, named_for_loading(tensors, file.entries(), where), options, where);
+  const NamedTensors given = without_shard_marks(tensors, "loading a checkpoint", where);
+  load(file, named_for_loading(given, file.entries(), where), options, where);
   return file.metadata();
 }
 

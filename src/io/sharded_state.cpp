@@ -14,45 +14,51 @@
 
 namespace reprise {
 
-ShardedState::ShardedState() : states_(ops::listed_states()) {
-  for (const auto& state : states_) {
-    for (const ops::ShardedTensor& tensor : state->sharded) {
-      by_storage_.emplace(runtime::TensorAccess::storage(tensor.own).get(), &tensor);
+const ops::Shard* shard_of(const Tensor& tensor) {
+  const ops::Shard* const shard = runtime::TensorAccess::storage(tensor)->shard();
+  return shard != nullptr && shard->own == tensor.layout() ? shard : nullptr;
+}
+
+const Shape& stored_shape(const Tensor& tensor) {
+  const ops::Shard* const shard = shard_of(tensor);
+  return shard != nullptr ? shard->whole : tensor.shape();
+}
+
+NamedTensors without_shard_marks(const NamedTensors& given, std::string_view action,
+                                 SourceLine where) {
+  NamedTensors rest;
+  for (const auto& [name, tensor] : given) {
+    if (name.find(ops::kShardMark) == std::string::npos) {
+      rest.emplace(name, tensor);
+    } else if (shard_of(tensor) == nullptr) {
+      throw InvalidArgument(fmt::format(
+          "{} ({}): these are copies of a sharded optimizer's state, which hold one rank's share "
+          "alone: give the tensors of state() themselves",
+          action, to_string(where)));
     }
   }
+  return rest;
 }
 
-const ops::ShardedTensor* ShardedState::find(const Tensor& tensor) const {
-  const auto found = by_storage_.find(runtime::TensorAccess::storage(tensor).get());
-  if (found == by_storage_.end() || found->second->own.layout() != tensor.layout()) return nullptr;
-  return found->second;
-}
-
-const Shape& ShardedState::stored_shape(const Tensor& tensor) const {
-  const ops::ShardedTensor* const sharded = find(tensor);
-  return sharded != nullptr ? sharded->whole : tensor.shape();
-}
-
-ShardGatherer::ShardGatherer(const ShardedState& state,
-                             std::span<const NamedTensors::value_type* const> order,
+ShardGatherer::ShardGatherer(std::span<const NamedTensors::value_type* const> order,
                              SourceLine where)
     : where_(where) {
   for (const auto* const named : order) {
-    const ops::ShardedTensor* const tensor = state.find(named->second);
-    if (tensor == nullptr) continue;
-    if (ranks_ != nullptr && ranks_->impl() != tensor->ranks.impl()) {
+    const ops::Shard* const shard = shard_of(named->second);
+    if (shard == nullptr) continue;
+    if (ranks_ != nullptr && ranks_->impl() != shard->ranks.impl()) {
       throw InvalidArgument(fmt::format(
           "saving a checkpoint ({}): its states are sharded over different communicators: give "
           "each a file of its own",
           to_string(where)));
     }
-    ranks_ = &tensor->ranks;
-    listing_ += fmt::format("{} as {}\n", printable(named->first), to_string(tensor->whole));
+    ranks_ = &shard->ranks;
+    listing_ += fmt::format("{} as {}\n", printable(named->first), to_string(shard->whole));
     for (int owner = 0; owner < ranks_->size(); ++owner) {
-      const std::int64_t count = tensor->shares[owner].count;
+      const std::int64_t count = shard->shares[owner].count;
       for (std::int64_t first = 0; first < count; first += Transfer::kPieceElements) {
         pieces_.push_back(
-            {tensor, owner, {first, std::min(count - first, Transfer::kPieceElements)}});
+            {&named->second, owner, {first, std::min(count - first, Transfer::kPieceElements)}});
       }
     }
   }
@@ -84,8 +90,8 @@ void ShardGatherer::run(const std::function<void()>& write) {
   if (failure) std::rethrow_exception(failure);
 }
 
-void ShardGatherer::append_whole(const ops::ShardedTensor& tensor, const Append& append) {
-  for (std::int64_t left = Layout::dense(tensor.whole).element_count(); left > 0;) {
+void ShardGatherer::append_whole(const ops::Shard& shard, const Append& append) {
+  for (std::int64_t left = Layout::dense(shard.whole).element_count(); left > 0;) {
     const std::vector<float> values = receive_next().to_vector(where_);
     append(std::as_bytes(std::span(values)));
     left -= std::ssize(values);
@@ -93,11 +99,11 @@ void ShardGatherer::append_whole(const ops::ShardedTensor& tensor, const Append&
 }
 
 Tensor ShardGatherer::receive_next() {
-  const auto& [tensor, owner, range] = pieces_[next_];
+  const auto& [own, owner, range] = pieces_[next_];
   const Layout layout = Layout::dense({range.count});
   Tensor piece = ranks_->device().zeros(layout.shape, {.tag = tags::kWorkspace}, where_);
   if (owner == ranks_->rank()) {
-    assign(piece, Term(tensor->own.view(layout, range.first * sizeof(float), where_), where_));
+    assign(piece, Term(own->view(layout, range.first * sizeof(float), where_), where_));
   }
   broadcast(*ranks_, piece, owner, where_);
   ++next_;

@@ -5,10 +5,9 @@
 
 #include <cstddef>
 #include <functional>
-#include <map>
-#include <memory>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "base/file.h"
@@ -16,40 +15,32 @@
 
 namespace reprise {
 
-/// Knows the sharded tensors of all living optimizers.
-class ShardedState {
- public:
-  ShardedState();
+/// Null for a tensor that is whole.
+[[nodiscard]] const ops::Shard* shard_of(const Tensor& tensor);
 
-  /// Null for a tensor that is whole.
-  [[nodiscard]] const ops::ShardedTensor* find(const Tensor& tensor) const;
+/// The shape that `tensor` has in a file.
+[[nodiscard]] const Shape& stored_shape(const Tensor& tensor);
 
-  /// The shape that `tensor` has in a file.
-  [[nodiscard]] const Shape& stored_shape(const Tensor& tensor) const;
-
- private:
-  std::vector<std::shared_ptr<ops::SavedState>> states_;
-  // An empty shard has no address.
-  std::map<const runtime::Storage*, const ops::ShardedTensor*> by_storage_;
-};
+/// `given` without its marks of sharded state. Throws `InvalidArgument` if that state was copied.
+[[nodiscard]] NamedTensors without_shard_marks(const NamedTensors& given, std::string_view action,
+                                               SourceLine where);
 
 /// Brings the sharded tensors of one save to rank 0, a piece at a time.
 class ShardGatherer {
  public:
-  /// `order` has all tensors of the file. `state` outlives it.
-  ShardGatherer(const ShardedState& state, std::span<const NamedTensors::value_type* const> order,
-                SourceLine where);
+  /// `order` has all tensors of the file, which outlive it.
+  ShardGatherer(std::span<const NamedTensors::value_type* const> order, SourceLine where);
 
   /// Calls `write`. If any tensor is sharded, every rank must call this, only rank 0 writes, and
   /// all throw if that fails.
   void run(const std::function<void()>& write);
 
-  /// For `write`: appends all of `tensor`, which is the next sharded one.
-  void append_whole(const ops::ShardedTensor& tensor, const Append& append);
+  /// For `write`: appends all of the next sharded tensor, of which `shard` is a part.
+  void append_whole(const ops::Shard& shard, const Append& append);
 
  private:
   struct Piece {
-    const ops::ShardedTensor* tensor;
+    const Tensor* own;
     int owner;
     ops::ElementRange range;  ///< Within the owner's shard.
   };

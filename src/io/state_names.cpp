@@ -237,7 +237,7 @@ NamedTensors named_for_saving(const NamedTensors& given, SourceLine where) {
     }
     if (!is_contested && !owner->gave_tag) continue;
     named.try_emplace(owner->tag_start + owner->identity,
-                      tensor.view(Layout::dense({0}, tensor.dtype()), 0, where));
+                      tensor.device().empty({0}, {.dtype = tensor.dtype()}, where));
   }
   return named;
 }
@@ -255,8 +255,7 @@ NamedTensors named_for_loading(const NamedTensors& given, const safetensors::Ent
       if (!has_tags && !holds_name) continue;
       if (!has_tags || !is_contested || identity) own = name;
     }
-    const bool is_optional = name.ends_with(ops::kRateRatios) || name.ends_with(ops::kSummedRanks);
-    if (!entries.contains(own) && owner->optimizer && is_optional) continue;
+    if (!entries.contains(own) && owner->optimizer && ops::names_optional_state(name)) continue;
     // Two owners cannot share an entry, so the second one's is missing.
     if (!named.emplace(own, tensor).second) named.emplace(qualified(name, owner->identity), tensor);
   }

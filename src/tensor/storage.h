@@ -13,6 +13,10 @@
 #include "reprise/device.h"
 #include "tensor/byte_set.h"
 
+namespace reprise::ops {
+struct Shard;
+}  // namespace reprise::ops
+
 namespace reprise::runtime {
 
 class RecordedConstants;
@@ -93,6 +97,11 @@ class Storage {
   /// Throws `InvalidArgument`, naming the tensor, if it is read-only.
   void check_writable() const;
 
+  /// Null unless it is one rank's part of an optimizer's state.
+  [[nodiscard]] const ops::Shard* shard() const { return shard_.get(); }
+  /// Call it before another thread sees the storage.
+  void set_shard(std::shared_ptr<const ops::Shard> shard) { shard_ = std::move(shard); }
+
   // Bytes are invalid from a failure that left them half written until they are overwritten.
   // Borrowed memory never is, since its owner reads and restores it unseen. See validity.h.
 
@@ -132,6 +141,7 @@ class Storage {
   bool read_only_ = false;
   std::atomic<std::uint64_t> version_ = 0;
   std::function<std::uint64_t()> count_writes_;
+  std::shared_ptr<const ops::Shard> shard_;
   std::atomic<bool> was_saved_ = false;
   mutable std::atomic<Sharing> sharing_ = Sharing::none;
   std::atomic<Role> role_ = Role::constant;

@@ -193,6 +193,50 @@ TEST_P(SeveralRanksSharding, ResumeFromOneProcessAndTheReverse) {
   }
 }
 
+// Two optimizers whose states have the same names, of which some shards are empty.
+NamedTensors state_of_two(const Device& device, const StepOptions& options) {
+  NamedTensors state;
+  std::vector<Optimizer> optimizers;
+  for (const std::int64_t size : {1000, 2000}) {
+    const std::vector weights{parameter(device, "a", {size}), parameter(device, "b", {size})};
+    optimizers.push_back(AdamW(weights, {}, options));
+    optimizers.back().step({arange(device, static_cast<double>(size), {.dtype = DType::float32}),
+                            full(device, {size}, 2)});
+  }
+  for (const Optimizer& optimizer : optimizers) state.merge(optimizer.state());
+  return state;
+}
+
+TEST_P(SeveralRanksSharding, SaveAllOfSeveralOptimizersThatHaveEnded) {
+  const Communicator ranks = join();
+  const ScratchFolder folder;
+  const std::filesystem::path path = shared_path(ranks, folder / "sharded");
+  save_checkpoint(path, state_of_two(ranks.device(), together({}, ranks, true)));
+  save_checkpoint(folder / "alone", state_of_two(ranks.device(), {}));
+  const NamedTensors sharded = read_checkpoint(path, ranks.device());
+  const NamedTensors alone = read_checkpoint(folder / "alone", ranks.device());
+  ASSERT_EQ(sharded.size(), alone.size());
+  for (const auto& [name, tensor] : alone) {
+    const auto values = [](const Tensor& x) { return cast(x, DType::float32).to_vector(); };
+    EXPECT_EQ(values(sharded.at(name)), values(tensor)) << name;
+  }
+  ranks.check_same("the end of reading", "");
+}
+
+TEST_P(SeveralRanksSharding, SaveAllOfOneOptimizerThatHasEndedButNoCopies) {
+  const Communicator ranks = join();
+  const ScratchFolder folder;
+  const std::filesystem::path path = shared_path(ranks, folder / "sharded");
+  NamedTensors state =
+      AdamW({parameter(ranks.device(), "a", {1000})}, {}, together({}, ranks, true)).state();
+  save_checkpoint(path, state);
+  EXPECT_EQ(read_checkpoint(path, ranks.device()).at("optimizer.mean.a").shape(), Shape{1000});
+  for (auto& [name, tensor] : state) tensor = clone(tensor);
+  EXPECT_THAT([&] { save_checkpoint(path, state); },
+              fails_with<InvalidArgument>("copies of a sharded optimizer's state"));
+  ranks.check_same("the end of reading", "");
+}
+
 TEST_P(SeveralRanksSharding, AreAllToldOfAFailedSaveAndGoOn) {
   const Communicator ranks = join();
   const ScratchFolder folder;

@@ -93,6 +93,18 @@ def test_every_layer_trains_as_in_float32(device, dtype, autocast):
     assert_allclose(losses(dtype), exact, rtol=0.05)
 
 
+def test_a_float32_run_resumes_in_16_bits(cpu, tmp_path):
+    wide, half = cpu.tensor([3.0]), cpu.tensor([0.0], dtype=rp.bfloat16)
+    first = rp.Sgd([wide], rate=1, momentum=0.5)
+    first.step([cpu.tensor([1.0])])
+    rp.save_checkpoint(tmp_path / "run", {"weight": wide} | first.state())
+    del first
+    second = rp.Sgd([half], rate=1, momentum=0.5)
+    rp.load_checkpoint(tmp_path / "run", {"weight": half} | second.state())
+    second.step([cpu.tensor([1.0])])
+    assert half.item() == 0.5
+
+
 def test_a_part_of_a_model_has_its_own_dtype(cpu):
     model = rp.Module(cpu, dtype=rp.bfloat16)
     model.with_dtype(rp.float32).child("exact").parameter("gain", [1])
