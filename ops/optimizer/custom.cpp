@@ -70,6 +70,7 @@ class CustomState final : public OptimizerState {
              .weight_decay = rule.weight_decay,
              .needs_step_count = true,
              .is_elementwise = rule.elementwise,
+             .may_throw = true,
              .rule = fmt::format("the states {}, elementwise {}", rule.state, rule.elementwise)},
             groups, step_options, where),
         rule_(rule) {

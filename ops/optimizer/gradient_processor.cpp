@@ -69,6 +69,14 @@ GradientProcessor::GradientProcessor(const Call& call, const StepOptions& option
   }
 }
 
+std::vector<Tensor> GradientProcessor::state() const {
+  std::vector<Tensor> state = sums_;
+  for (const Tensor& scalar : {calls_, summed_ranks_, norm_, scale_, streak_}) {
+    if (scalar.defined()) state.push_back(scalar);
+  }
+  return state;
+}
+
 ProcessedGradients GradientProcessor::pass(std::string_view name,
                                            const std::vector<Tensor>& parameters,
                                            const Gradients& gradients, SourceLine where) const {

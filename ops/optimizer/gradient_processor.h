@@ -37,6 +37,9 @@ class GradientProcessor {
   [[nodiscard]] const Tensor& norm() const { return norm_; }
   [[nodiscard]] const Tensor& scale() const { return scale_; }
 
+  /// All that `pass` may change.
+  [[nodiscard]] std::vector<Tensor> state() const;
+
   /// Issues the nodes of one call, if any are needed. `name` is the optimizer's.
   [[nodiscard]] ProcessedGradients pass(std::string_view name,
                                         const std::vector<Tensor>& parameters,

@@ -15,6 +15,7 @@
 #include "ops/optimizer/norm.h"
 #include "record/recording.h"
 #include "reprise/error.h"
+#include "reprise/ops/elementwise.h"
 #include "tensor/gradient_note.h"
 
 namespace reprise {
@@ -66,6 +67,7 @@ std::string describe_settings(std::string_view name, const StepOptions& options)
 OptimizerState::OptimizerState(const Basics& basics, const std::vector<ParameterGroup>& groups,
                                const StepOptions& options, SourceLine where)
     : name_(basics.name),
+      may_throw_(basics.may_throw),
       parameters_(parameters_of(groups)),
       replicas_(begin_construction(name_, parameters_, where), options.data_parallel, parameters_,
                 basics.is_elementwise),
@@ -88,7 +90,7 @@ OptimizerState::OptimizerState(const Basics& basics, const std::vector<Parameter
       if (Layout::dense(own).element_count() > 0) group.parameters.push_back(index);
       remainders_.push_back(parameter.dtype() == DType::float32
                                 ? Tensor()
-                                : ledger_.add_for_parameter("remainder", index));
+                                : ledger_.add_for_parameter(kRemainder, index));
       ++index;
     }
     settings += fmt::format("a rate of {} and a weight decay of {} up to parameter {}\n",
@@ -143,7 +145,7 @@ bool OptimizerState::must_tell_of_bad_index(std::span<const Tensor> gradients) c
 
 void OptimizerState::issue_step(const std::vector<Tensor>& gradients, bool has_bad_index,
                                 SourceLine where) const {
-  // The user's code may throw, so it runs before anything changes.
+  // A schedule may throw, so it runs before anything changes.
   const Tensor factor = evaluate_schedule(where);
   const Gradients sums =
       replicas_.sum(parameters_, {.values = gradients, .fault = fault_flag_}, has_bad_index, where);
@@ -152,12 +154,24 @@ void OptimizerState::issue_step(const std::vector<Tensor>& gradients, bool has_b
       replicas_.count() == 1) {
     report_spoiled_gradients(sums, where);
   }
+  // A rule needs what the processor gives, so eager work undoes that if the rule throws.
+  std::vector<std::pair<Tensor, Tensor>> backups;
+  if (may_throw_ && !runtime::is_recording()) {
+    for (const Tensor& state : processor_.state()) {
+      backups.emplace_back(state, copy(call(where), state, state.dtype()));
+    }
+  }
   const ProcessedGradients processed = processor_.pass(name_, parameters_, sums, where);
   const Weights own = weights(where);
   std::vector<Turn> turns;
   turns.reserve(groups_.size());
   for (const Group& group : groups_) turns.push_back({group, own, processed, factor, where});
-  update(turns);
+  try {
+    update(turns);
+  } catch (...) {
+    for (const auto& [state, backup] : backups) assign(state, Term(backup, where));
+    throw;
+  }
   if (const Shards* const shards = replicas_.shards()) shards->gather(own.after, where);
 }
 

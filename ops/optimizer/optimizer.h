@@ -48,6 +48,8 @@ class OptimizerState {
     bool needs_step_count = false;
     /// Whether each element is updated on its own, so that ranks can share a parameter's update.
     bool is_elementwise = true;
+    /// Whether the update runs the user's code.
+    bool may_throw = false;
     std::string rule;  ///< Its other constants, for ranks to compare.
   };
 
@@ -118,6 +120,7 @@ class OptimizerState {
   [[nodiscard]] Weights weights(SourceLine where) const;
 
   std::string_view name_;
+  bool may_throw_;
   std::vector<Tensor> parameters_;
   Replicas replicas_;
   Ledger ledger_;

@@ -130,6 +130,26 @@ def test_a_rule_that_fails_for_one_parameter_changes_none(cpu, recorded, rule, e
     assert not any(tensor.numpy().any() for tensor in parameters + state)
 
 
+def test_an_eager_step_whose_rule_fails_may_be_taken_again(cpu):
+    failures = []
+
+    def rule(given):
+        if failures:
+            raise failures.pop()
+        return given.parameter - given.gradient * given.step, {}
+
+    weight = cpu.tensor([0.0])
+    optimizer = rp.CustomOptimizer([weight], update=rule, accumulation_steps=2, clip_norm=100)
+    values = []
+    for gradient in (1.0, 3.0, 10.0, 30.0):
+        failures.append(KeyError("the rule"))
+        with pytest.raises(KeyError):
+            optimizer.step([cpu.tensor([gradient])])
+        optimizer.step([cpu.tensor([gradient])])
+        values.append(weight.item())
+    assert values == [0, -2, -2, -42]
+
+
 def test_a_rule_may_have_eight_states_and_swap_them(device):
     names = list("abcdefgh")
 
