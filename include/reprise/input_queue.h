@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -78,8 +79,16 @@ class InputQueue {
   /// the queue allocates another if it is held for more than one further batch.
   [[nodiscard]] std::span<const Tensor> next(SourceLine where = SourceLine::current());
 
+  /// Waits for at most `limit`, and says whether `next` would then return without waiting. Like
+  /// `next`, it ends the previous span.
+  [[nodiscard]] bool wait_for_next(std::chrono::milliseconds limit,
+                                   SourceLine where = SourceLine::current());
+
  private:
   class REPRISE_INTERNAL State;
+
+  [[nodiscard]] State& checked_state(SourceLine where) const;
+
   std::unique_ptr<State> state_;
 };
 

@@ -3,6 +3,7 @@
 #include <nanobind/ndarray.h>
 
 #include <atomic>
+#include <chrono>
 #include <cstring>
 #include <exception>
 #include <memory>
@@ -18,6 +19,8 @@ namespace {
 // Takes batches from a Python iterator, on the queue's thread.
 struct Source {
   std::int64_t fill(const HostBatch& batch) {
+    const std::scoped_lock lock(reading);
+    if (is_closed) return 0;
     thread = std::this_thread::get_id();
     const HeldGil gil;
     try {
@@ -28,6 +31,14 @@ struct Source {
       failure = std::current_exception();
       return 0;
     }
+  }
+
+  /// Starts no further read. Returns whether none is under way, after a wait for one that is.
+  [[nodiscard]] bool close() {
+    is_closed = true;
+    // The garbage collector may have found the queue on its own thread.
+    if (thread == std::this_thread::get_id()) return false;
+    return std::unique_lock(reading, std::chrono::seconds(1)).owns_lock();
   }
 
   [[nodiscard]] std::int64_t copy(const nb::list& arrays, const HostBatch& batch) const {
@@ -43,6 +54,8 @@ struct Source {
   SharedObject next_batch;
   std::vector<InputSpec> specs;
   std::atomic<std::thread::id> thread;
+  std::atomic<bool> is_closed = false;
+  std::timed_mutex reading;
   std::exception_ptr failure;
 };
 
@@ -63,8 +76,8 @@ class PythonQueue {
     // That thread sleeps for good if it wants the GIL of an interpreter that is exiting.
     if (Py_IsInitialized() == 0) {
       [[maybe_unused]] const InputQueue* const left_to_the_exit = queue_.release();
-    } else if (source_->thread == std::this_thread::get_id()) {
-      // And it may be the one on which the garbage collector has found this.
+    } else if (!source_->close()) {
+      // And an iterable may block for ever.
       std::thread([queue = std::move(queue_)] {}).detach();
     }
   }
@@ -82,9 +95,15 @@ class PythonQueue {
  private:
   std::vector<Tensor> take() {
     const Call call;
-    const std::scoped_lock lock(mutex_);
-    const std::span<const Tensor> batch = queue_->next(call);
-    return {batch.begin(), batch.end()};
+    while (true) {
+      if (const std::scoped_lock lock(mutex_);
+          queue_->wait_for_next(std::chrono::milliseconds(50), call)) {
+        const std::span<const Tensor> batch = queue_->next(call);
+        return {batch.begin(), batch.end()};
+      }
+      const HeldGil gil;
+      answer_signals();
+    }
   }
 
   std::shared_ptr<Source> source_ = std::make_shared<Source>();

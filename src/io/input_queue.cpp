@@ -108,10 +108,15 @@ class InputQueue::State {
 
   [[nodiscard]] bool is_inherited() const { return maker_.is_inherited(); }
 
+  bool wait_for_next(std::chrono::milliseconds limit) {
+    begin_waiting();
+    std::unique_lock lock(mutex_);
+    return changed_.wait_for(lock, limit, [this] { return has_answer(); });
+  }
+
   std::span<const Tensor> next() {
-    batch_.clear();
-    take_back();
-    gaps_->begin_input_wait(compute());
+    begin_waiting();
+    is_waiting_ = false;
     Slot* const slot = await_ready();
     if (slot == nullptr) return {};
     slot->loan = Loan::fresh;
@@ -157,6 +162,17 @@ class InputQueue::State {
     slot.released->record(compute());
   }
 
+  void begin_waiting() {
+    if (is_waiting_) return;
+    batch_.clear();
+    take_back();
+    gaps_->begin_input_wait(compute());
+    is_waiting_ = true;
+  }
+
+  // Needs the mutex.
+  [[nodiscard]] bool has_answer() const { return !ready_.empty() || ended_; }
+
   // Frees the lent slots. One that is held gets one batch of grace, since the history of a loss
   // often holds its inputs until the next loss replaces it.
   void take_back() {
@@ -196,7 +212,7 @@ class InputQueue::State {
   // Null after the last batch.
   Slot* await_ready() {
     std::unique_lock lock(mutex_);
-    changed_.wait(lock, [this] { return !ready_.empty() || ended_; });
+    changed_.wait(lock, [this] { return has_answer(); });
     if (!ready_.empty()) return pop(ready_);
     if (failure_) std::rethrow_exception(failure_);
     return nullptr;
@@ -258,6 +274,7 @@ class InputQueue::State {
   SourceLine where_;
   std::array<Slot, kSlotCount> slots_;
   std::vector<Tensor> batch_;
+  bool is_waiting_ = false;
 
   std::mutex mutex_;
   std::condition_variable_any changed_;
@@ -291,12 +308,20 @@ InputQueue& InputQueue::operator=(InputQueue&& other) noexcept {
 }
 
 std::span<const Tensor> InputQueue::next(SourceLine where) {
+  return checked_state(where).next();
+}
+
+bool InputQueue::wait_for_next(std::chrono::milliseconds limit, SourceLine where) {
+  return checked_state(where).wait_for_next(limit);
+}
+
+InputQueue::State& InputQueue::checked_state(SourceLine where) const {
   runtime::refuse_while_recording("InputQueue::next", where);
   if (!state_) throw InvalidState("this InputQueue was moved from");
   if (state_->is_inherited()) {
     throw InvalidState("this InputQueue was made before a fork, and its thread stayed behind");
   }
-  return state_->next();
+  return *state_;
 }
 
 }  // namespace reprise

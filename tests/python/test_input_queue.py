@@ -62,3 +62,27 @@ def test_a_process_ends_with_queues_that_are_still_reading(device_name):
     """
     done = run_source(source, device_name)
     assert (done.stdout, done.stderr) == ("1.0\n", "")
+
+
+def test_an_iterable_that_blocks_holds_up_neither_ctrl_c_nor_the_end_of_the_queue(device_name):
+    source = """
+        import os, signal, threading
+        is_blocked = threading.Event()
+
+        def batches():
+            yield [[1.0]]
+            is_blocked.set()
+            threading.Event().wait()
+
+        queue = rp.InputQueue(rp.Device.open(NAME), [rp.InputSpec([1])], batches())
+        print(next(queue)[0].item())
+        is_blocked.wait()
+        try:
+            threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start()
+            next(queue)
+        except KeyboardInterrupt:
+            del queue
+            print("ended")
+    """
+    done = run_source(source, device_name)
+    assert (done.stdout, done.stderr) == ("1.0\nended\n", "")
