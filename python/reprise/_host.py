@@ -1,7 +1,7 @@
 """Turns values on the host into the bytes of a tensor and back, for the extension."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,6 +24,8 @@ _FLOATING = (DType.float32, DType.bfloat16, DType.float16)
 
 def encode(values: object, dtype: DType | None) -> tuple[NDArray[Any], DType]:
     """`values` as a dense array with the bytes of `dtype`, or else of the dtype nearest theirs."""
+    if str(getattr(values, "dtype", None)) == "torch.bfloat16":  # NumPy cannot read it.
+        return encode(cast(Any, values).float(), DType.bfloat16 if dtype is None else dtype)
     array = np.asarray(values)
     natural = _nearest_dtype(array.dtype)
     if dtype is None:

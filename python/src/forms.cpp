@@ -43,6 +43,12 @@ struct Flattener {
     if (!is_list && !nb::isinstance<nb::tuple>(value)) reject(nb::inst_name(value).c_str());
     Form form{.kind = is_list ? Form::Kind::list : Form::Kind::tuple};
     for (const nb::handle item : value) form.items.push_back(form_of(item, level + 1));
+    if (!is_list && nb::hasattr(value, "_make")) {
+      form.named_type = share(value.type());
+      const nb::tuple fields(value.attr("_fields"));
+      for (std::size_t i = 0; Form& item : form.items)
+        item.key = nb::cast<std::string>(fields[i++]);
+    }
     return form;
   }
 };
@@ -59,6 +65,7 @@ nb::object build(const Form& form, const Next& next_tensor) {
   }
   nb::list items;
   for (const Form& item : form.items) items.append(build(item, next_tensor));
+  if (form.named_type) return invoke(nb::getattr(*form.named_type, "_make"), nb::make_tuple(items));
   return form.kind == Form::Kind::list ? nb::object(items) : nb::tuple(items);
 }
 
@@ -73,7 +80,7 @@ std::string text_of(const Form& form) {
 
 // No mistake can come from taking one such form for another.
 bool is_flat(const Form& form) {
-  return form.kind != Form::Kind::dictionary &&
+  return form.kind != Form::Kind::dictionary && !form.named_type &&
          std::ranges::all_of(form.items,
                              [](const Form& item) { return item.kind == Form::Kind::tensor; });
 }
@@ -93,9 +100,10 @@ ProgramForms::Inputs ProgramForms::take_arguments(nb::handle arguments) {
   if (!known) {
     entry = known = std::make_shared<const Form>(std::move(form));
   } else if (*known != form) {
-    throw InvalidArgument("the program was recorded for the arguments " + text_of(*known) +
-                          ", but these are " + text_of(form) +
-                          ": pass the same keys in the same order, or record another program");
+    throw InvalidArgument(
+        "the program was recorded for the arguments " + text_of(*known) + ", but these are " +
+        text_of(form) +
+        ": pass the same containers, with their keys in the same order, or record another program");
   }
   return {std::move(known), flattener.tensors, nb::cast<std::vector<Tensor>>(flattener.tensors)};
 }

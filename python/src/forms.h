@@ -20,11 +20,16 @@ struct Form {
   enum class Kind : std::uint8_t { none, tensor, tuple, list, dictionary };
 
   Kind kind = Kind::none;
-  /// Its key, if a dictionary holds it.
+  /// Its key, if a dictionary or a named tuple holds it.
   std::string key;
   std::vector<Form> items;
+  /// The class of a named tuple.
+  SharedObject named_type;
 
-  bool operator==(const Form&) const = default;
+  /// A body may make such a class anew at each run, so only its fields count. They are the keys.
+  bool operator==(const Form& other) const {
+    return kind == other.kind && key == other.key && items == other.items;
+  }
 };
 
 /// The forms of one program's arguments and results. A replay does not run the body, and its plan

@@ -102,6 +102,13 @@ void bind_elementwise(nb::module_& module, Methods methods) {
                    {"greater_equal", greater_equal}}) {
     module.def(name, op, "a"_a, "b"_a, WithoutGil(), doc);
   }
+  methods.tensor->def("pow", static_cast<Binary*>(pow), "exponent"_a, WithoutGil())
+      .def(
+          "masked_fill",
+          [](const Term& self, const Tensor& mask, const Term& value) {
+            return where(mask, value, self);
+          },
+          "mask"_a, "value"_a, WithoutGil(), "As `where(mask, value, self)`.");
   module.def("pow", static_cast<Binary*>(pow), "base"_a, "exponent"_a, WithoutGil())
       .def("logical_and", from_python(logical_and), "a"_a, "b"_a)
       .def("logical_or", from_python(logical_or), "a"_a, "b"_a)

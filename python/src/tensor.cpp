@@ -218,6 +218,11 @@ Tensor passed_on(const Tensor& x) {
   return NoGradients::active() ? stop_gradient(x) : x;
 }
 
+Tensor with_dtype(const Tensor& x, DType dtype) {
+  const Call call;
+  return x.dtype() == dtype ? passed_on(x) : cast(x, dtype, call);
+}
+
 Tensor apply(const Tensor& whole, const std::vector<Pick>& picks, SourceLine where) {
   Tensor x = passed_on(whole);
   for (const Pick& pick : picks) {
@@ -289,8 +294,16 @@ Tensor expand(const Tensor& x, const nb::args& sizes) {
   return broadcast_to(x, shape, Call());
 }
 
+std::int64_t size_along(const Tensor& x, int axis) {
+  if (axis >= -x.shape().rank() && axis < x.shape().rank()) return x.shape()[axis];
+  throw nb::index_error((to_string(x.shape()) + " has no axis " + std::to_string(axis)).c_str());
+}
+
 void bind_shapes(nb::class_<Tensor>& tensor) {
   tensor.def_prop_ro("ndim", [](const Tensor& self) { return self.shape().rank(); })
+      .def("dim", [](const Tensor& self) { return self.shape().rank(); })
+      .def("size", [](const Tensor& self) { return self.shape(); })
+      .def("size", &size_along, "axis"_a)
       .def("numel", [](const Tensor& self) { return self.layout().element_count(); })
       .def_prop_ro(
           "T",
@@ -445,13 +458,11 @@ One that was made while recording stands for a buffer of the plan, and has no va
             return self.to(device, call);
           },
           "device"_a, "A copy on `device`. No gradient passes through it.")
-      .def(
-          "to",
-          [](const Tensor& self, DType dtype) {
-            const Call call;
-            return self.dtype() == dtype ? passed_on(self) : cast(self, dtype, call);
-          },
-          "dtype"_a, "The same tensor if it has `dtype`, and else a `cast`.")
+      .def("to", &with_dtype, "dtype"_a, "The same tensor if it has `dtype`, and else a `cast`.")
+      .def("float", [](const Tensor& self) { return with_dtype(self, DType::float32); })
+      .def("half", [](const Tensor& self) { return with_dtype(self, DType::float16); })
+      .def("bfloat16", [](const Tensor& self) { return with_dtype(self, DType::bfloat16); })
+      .def("long", [](const Tensor& self) { return with_dtype(self, DType::int64); })
       .def("detach", &stop_gradient, WithoutGil(), "As `stop_gradient`.");
   bind_shapes(tensor);
   bind_values(tensor);

@@ -77,7 +77,8 @@ bool is_plain_file_name(const std::string& name) {
 }  // namespace
 
 bool names_index(const fs::path& path) {
-  return path.native().ends_with(".index.json");
+  return path.extension() == ".json" &&
+         path.filename().native().find(".index.") != std::string::npos;
 }
 
 CheckpointFiles::CheckpointFiles(const fs::path& path)

@@ -15,7 +15,7 @@
 
 namespace reprise {
 
-/// Whether `path` ends in ".index.json".
+/// Whether `path` ends in ".index.json", or as a variant's does, in ".index.fp16.json".
 [[nodiscard]] bool names_index(const std::filesystem::path& path);
 
 /// All files of a checkpoint, open and checked. Every failure is a `FileError` that names a file.

@@ -236,7 +236,9 @@ TEST_F(CheckpointFile, SeveralLoadThroughTheirIndexOrChangeNothing) {
   load_checkpoint(index, tensors);
   EXPECT_THAT(tensors.at("a").to_vector(), ElementsAre(0, 1));
   EXPECT_THAT(tensors.at("b").to_vector(), ElementsAre(0, 1, 2));
-  EXPECT_EQ(read_checkpoint(index, device_).at("c").item(), 7);
+  const auto variant = folder_ / "model.safetensors.index.fp16.json";
+  std::filesystem::rename(index, variant);
+  EXPECT_EQ(read_checkpoint(variant, device_).at("c").item(), 7);
 }
 
 TEST_F(CheckpointFile, OfAnotherWriterLoadsUnalignedAndInAnyPrecision) {

@@ -132,6 +132,14 @@ CASES = {
     "write under a mask": written(lambda mask: mask, X, randn(7), MASK),
     "write under a later mask": written(lambda mask: (..., mask), X, randn(), X[0] > 0),
     "add to rows": same(add_to_rows, X, randn(7), ROWS),
+    "methods": same(
+        lambda x, m: (
+            x.pow(2).masked_fill(m[..., None], -3) * x.size(-1) / x.dim() + x.size()[0],
+            x.half().float() + x.detach().bfloat16().long(),
+        ),
+        X,
+        MASK,
+    ),
     "shapes": same(
         lambda x: (
             x[0].T * x.ndim,
@@ -267,3 +275,8 @@ def test_bad_input_is_refused_with_its_cause(cpu, call, message):
 def test_an_index_out_of_range_is_an_error_with_the_next_result(device, call, message):
     with pytest.raises(rp.IndexOutOfRange, match=message):
         call(device.zeros([2, 3]), device.tensor([0, 1])).tolist()
+
+
+def test_pytorchs_bfloat16_is_a_host_array(cpu):
+    tensor = cpu.tensor(torch.tensor([1.5, -300], dtype=torch.bfloat16))
+    assert (tensor.dtype, tensor.tolist()) == (rp.bfloat16, [1.5, -300])

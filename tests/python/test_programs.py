@@ -1,5 +1,6 @@
 """Recording, replay, profiles, and where errors say that they come from."""
 
+import collections
 import gc
 import html
 import inspect
@@ -116,6 +117,16 @@ def test_dictionaries_go_in_and_out(device, fixed_body):
     assert [x.item() for x in step.run([batch, device.tensor(1)])] == [2, 7]
     outer = device.record(lambda batch: step(batch, batch["b"])["difference"])
     assert outer(batch).item() == 6
+
+
+def test_named_tuples_keep_their_fields(cpu):
+    pair = collections.namedtuple("pair", "a b")
+    step = cpu.record(lambda given: pair(b=given.a, a=given.b * 2))
+    for number in range(3):
+        result = step(pair(cpu.tensor(1), cpu.tensor(number)))
+        assert (result.a.item(), result.b.item()) == (2 * number, 1)
+    with pytest.raises(rp.InvalidArgument, match="a=.*, b=.*b=.*, a="):
+        step(collections.namedtuple("pair", "b a")(*result))
 
 
 def test_a_replay_never_mixes_up_keys(cpu):

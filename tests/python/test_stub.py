@@ -1,6 +1,7 @@
 """Keeps the extension's types current. Run as a script, this writes them again."""
 
 import importlib
+import re
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,7 @@ HEAD = """\
 # fmt: off
 # ruff: noqa
 
+import builtins
 from numpy.typing import NDArray
 """
 
@@ -22,7 +24,9 @@ def generate() -> str:
     generator = stubgen.StubGen(_core, include_private=True, quiet=True)
     generator.put(_core)
     text: str = generator.get()
-    # Inside Tensor, "numpy" names a method.
+    # Inside Tensor, "numpy" and "float" name methods.
+    tensor = text[text.index("\nclass Tensor:") :].partition("\n\nclass ")[0]
+    text = text.replace(tensor, re.sub(r"(?<=[:>|] )float\b", "builtins.float", tensor))
     text = text.replace("import numpy.typing\n", "").replace("numpy.typing.", "")
     return HEAD + text.replace("os.PathLike", "os.PathLike[str]") + "\n__version__: str\n"
 
