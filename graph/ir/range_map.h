@@ -28,7 +28,8 @@ class RangeMap {
   /// takes amortized logarithmic time.
   void assign(ByteRange range, const Value& value) {
     const auto first = cut(range.begin);
-    pieces_.erase(std::next(first), cut(range.end));
+    const auto last = cut(range.end);  // It may become the one after `first`.
+    pieces_.erase(std::next(first), last);
     first->second = value;
   }
 

@@ -26,7 +26,7 @@ struct Row {
   std::int64_t stride;
 
   Row(void* operand, const RowLayout& rows, std::int64_t row)
-      : first(static_cast<T*>(operand) + rows.starts.offset(row)),
+      : first(rows.length == 0 ? nullptr : static_cast<T*>(operand) + rows.starts.offset(row)),
         length(rows.length),
         stride(rows.stride) {}
 
