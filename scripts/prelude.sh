@@ -32,7 +32,8 @@ job_count() {
   bytes=$(($(awk '/^MemAvailable:/ { print $2 }' /proc/meminfo) * 1024))
   limit=$(cat /sys/fs/cgroup/memory.max 2>/dev/null || true)
   if [[ $limit =~ ^[0-9]+$ ]] && ((limit < bytes)); then bytes=$limit; fi
-  cores=$(nproc)
+  # nproc would answer with the number of OpenMP threads.
+  cores=$(env -u OMP_NUM_THREADS nproc)
   jobs=$((bytes >> 31))
   jobs=$((jobs < 1 ? 1 : jobs > cores ? cores : jobs))
   echo "${CMAKE_BUILD_PARALLEL_LEVEL:-$jobs}"
