@@ -1,5 +1,7 @@
 #include <gmock/gmock.h>
 
+#include <algorithm>
+
 #include "tests/project/layering.h"
 #include "tests/project/pages.h"
 
@@ -29,6 +31,19 @@ TEST(Project, CodeInTheDocsIsCompiled) {
 TEST(Project, LinksInTheDocsResolve) {
   ASSERT_TRUE(project().contains("README.md"));
   EXPECT_THAT(broken_links(project()), IsEmpty());
+}
+
+TEST(Project, OnlyCHasCsHeadersAndMacrosForNumbers) {
+  const testing::Matcher<std::string_view> is_of_c = testing::ContainsRegex(
+      "^#define [A-Za-z0-9_]+ +[-(]*[0-9]|^#include <(assert|ctype|errno|fenv|float|inttypes|limits"
+      "|locale|math|setjmp|signal|std[a-z]+|string|time|uchar|wchar|wctype)\\.h>");
+  for (const auto& [path, text] : project()) {
+    if (!is_code(path) || path.ends_with(".c")) continue;
+    const auto count = std::ranges::count_if(trimmed_lines(text), [&](std::string_view line) {
+      return line.starts_with('#') && is_of_c.Matches(line);
+    });
+    EXPECT_EQ(count > 0, path == "include/reprise/c_api.h") << path;
+  }
 }
 
 // The faults of a small project to which `file` is added.
