@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/element.h"
 #include "base/text.h"
 #include "ops/base/operands.h"
 #include "reprise/error.h"

@@ -32,8 +32,9 @@ void check_rule(const Call& call, const CustomRule& rule) {
       call.reject(fmt::format(
           "the name of a state is not empty and has no '.', '[' or '@', unlike {}", quote(name)));
     }
-    if (!names.insert(name).second)
+    if (!names.insert(name).second) {
       call.reject(fmt::format("two states are called {}", quote(name)));
+    }
   }
 }
 

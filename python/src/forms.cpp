@@ -46,8 +46,9 @@ struct Flattener {
     if (!is_list && nb::hasattr(value, "_make")) {
       form.named_type = share(value.type());
       const nb::tuple fields(value.attr("_fields"));
-      for (std::size_t i = 0; Form& item : form.items)
+      for (std::size_t i = 0; Form& item : form.items) {
         item.key = nb::cast<std::string>(fields[i++]);
+      }
     }
     return form;
   }

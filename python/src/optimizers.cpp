@@ -103,8 +103,8 @@ void def_optimizer(nb::module_& module, const char* name, const char* doc, MakeO
                                                  doc)
       .def(
           "__init__",
-          [make_options](OptimizerOf<Rule>* self, const Parameters& parameters, Fields... fields,
-                         const std::optional<PythonSchedule>& schedule,
+          [make_options](OptimizerOf<Rule>* self, const Parameters& parameters,
+                         const Fields&... fields, const std::optional<PythonSchedule>& schedule,
                          std::optional<double> clip_norm, int accumulation_steps,
                          std::optional<LossScaling> loss_scaling,
                          const DataParallel* data_parallel) {

@@ -16,9 +16,9 @@ struct Symbols {
 
   /// Loads `file` for good, unless the process has a library of that name already.
   [[nodiscard]] static Symbols load(std::string_view owner, const std::string& file) {
-    void* const library = dlopen(file.c_str(), RTLD_NOW);
-    if (!library) throw Failure(fmt::format("{} cannot be loaded ({})", owner, dlerror()));
-    return {.owner = owner, .library = library};
+    const Symbols loaded{.owner = owner, .library = dlopen(file.c_str(), RTLD_NOW)};
+    if (!loaded.library) throw Failure(fmt::format("{} cannot be loaded ({})", owner, dlerror()));
+    return loaded;
   }
 
   template <class Function>

@@ -40,8 +40,9 @@ void expect_tiled(const ops::Partition& partition, const std::vector<Layout>& pa
       }
     }
   }
-  for (std::size_t i = 0; i < placed.size(); ++i)
+  for (std::size_t i = 0; i < placed.size(); ++i) {
     EXPECT_EQ(placed[i], parameters[i].element_count());
+  }
 }
 
 TEST(Partition, GivesEachElementToTheRankInWhoseRowItLies) {

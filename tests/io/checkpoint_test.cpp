@@ -214,7 +214,7 @@ TEST_F(CheckpointFile, SeveralLoadThroughTheirIndexOrChangeNothing) {
       {"a", device_.zeros({2})}, {"b", device_.zeros({3})}, {"c", device_.zeros({1})}};
   const std::array<std::pair<std::string, std::string>, 9> faults{{
       {R"({"weight_map": {"a": "1", "b": "2"}})", "\"c\" is missing"},
-      {R"({"weight_map": {"a": "1", "b": "1", "c": "2"}})", "\"b\" under \"1\", which has no"},
+      {R"({"weight_map": {"a": "1", "b": "1", "c": "2"}})", R"("b" under "1", which has no)"},
       {R"({"weight_map": {"a": "1", "b": "3", "c": "2"}})", "No such file"},
       {R"({"weight_map": {"a": "../1"}})", "a file in its own folder"},
       {R"({"weight_map": {"a": 1}})", "a file in its own folder"},

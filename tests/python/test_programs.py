@@ -125,7 +125,7 @@ def test_named_tuples_keep_their_fields(cpu):
     for number in range(3):
         result = step(pair(cpu.tensor(1), cpu.tensor(number)))
         assert (result.a.item(), result.b.item()) == (2 * number, 1)
-    with pytest.raises(rp.InvalidArgument, match="a=.*, b=.*b=.*, a="):
+    with pytest.raises(rp.InvalidArgument, match=r"a=.*, b=.*b=.*, a="):
         step(collections.namedtuple("pair", "b a")(*result))
 
 

@@ -72,12 +72,12 @@ class CApi : public OnEachDevice {
  protected:
   void SetUp() override {
     OnEachDevice::SetUp();
-    if (!IsSkipped()) must(reprise_device_open(GetParam().c_str(), nullptr, &device));
+    if (!IsSkipped()) must(reprise_device_open(GetParam().c_str(), nullptr, &device_));
   }
 
   // The device goes first, as any order must do. A test may have released some itself.
   void TearDown() override {
-    (void)reprise_device_release(device);
+    (void)reprise_device_release(device_);
     for (RepriseTensor* const tensor : tensors_) (void)reprise_tensor_release(tensor);
     for (RepriseProgram* const program : programs_) (void)reprise_program_release(program);
   }
@@ -86,7 +86,7 @@ class CApi : public OnEachDevice {
 
   RepriseTensor* zeros() {
     RepriseTensor* tensor = nullptr;
-    must(reprise_tensor_zeros(device, REPRISE_FLOAT32, 1, &kFour, &tensor));
+    must(reprise_tensor_zeros(device_, REPRISE_FLOAT32, 1, &kFour, &tensor));
     return kept(tensor);
   }
 
@@ -102,8 +102,8 @@ class CApi : public OnEachDevice {
     return values;
   }
 
-  RepriseStatus exec(const Handles& reads, const Handles& writes, ClosureFunction function,
-                     RepriseClosure closure = {}) const {
+  [[nodiscard]] RepriseStatus exec(const Handles& reads, const Handles& writes,
+                                   ClosureFunction function, RepriseClosure closure = {}) const {
     closure.struct_size = sizeof closure;
     closure.name = "work";
     closure.function = [](void* data, const RepriseLaunch* launch) {
@@ -115,7 +115,7 @@ class CApi : public OnEachDevice {
     closure.read_count = reads.size();
     closure.writes = writes.data();
     closure.write_count = writes.size();
-    return reprise_exec(device, &closure);
+    return reprise_exec(device_, &closure);
   }
 
   static RepriseStatus copy_four(const RepriseLaunch& launch) {
@@ -143,7 +143,7 @@ class CApi : public OnEachDevice {
         .input_count = inputs,
         .output_count = outputs};
     RepriseProgram* program = nullptr;
-    must(reprise_record(device, &body, &program));
+    must(reprise_record(device_, &body, &program));
     return programs_.emplace_back(program);
   }
 
@@ -165,7 +165,7 @@ class CApi : public OnEachDevice {
     return kept(output);
   }
 
-  RepriseDevice* device = nullptr;
+  RepriseDevice* device_ = nullptr;
 
  private:
   std::vector<RepriseTensor*> tensors_;
@@ -239,10 +239,10 @@ TEST_P(CApi, DLPackSharesAViewAndItsDeleterIsCalledOnce) {
   DLManagedTensorVersioned foreign = *shared;
   foreign.manager_ctx = &deletions;
   foreign.deleter = [](DLManagedTensorVersioned* self) { ++*static_cast<int*>(self->manager_ctx); };
-  EXPECT_THAT(outcome(reprise_tensor_from_dlpack(device, &foreign, nullptr, nullptr)),
+  EXPECT_THAT(outcome(reprise_tensor_from_dlpack(device_, &foreign, nullptr, nullptr)),
               is_refusal("tensor is null"));
   RepriseTensor* taken = nullptr;
-  must(reprise_tensor_from_dlpack(device, &foreign, nullptr, &taken));
+  must(reprise_tensor_from_dlpack(device_, &foreign, nullptr, &taken));
   RepriseTensor* head = nullptr;
   float value = 0;
   must(reprise_tensor_view(taken, REPRISE_FLOAT32, 0, nullptr, nullptr, 0, &head));
@@ -253,7 +253,7 @@ TEST_P(CApi, DLPackSharesAViewAndItsDeleterIsCalledOnce) {
   must(reprise_tensor_release(taken));
   EXPECT_EQ(deletions, 0);
   must(reprise_tensor_release(head));
-  must(reprise_device_wait(device));
+  must(reprise_device_wait(device_));
   EXPECT_EQ(deletions, 1);
   shared->deleter(shared);
 }
@@ -263,7 +263,7 @@ TEST_P(CApi, EachDTypeHasItsSizeAndAnEmptyTensorNeedsNoValues) {
   for (RepriseDType dtype = REPRISE_FLOAT32; dtype <= REPRISE_BOOL; ++dtype) {
     const std::array<std::int64_t, 2> shape{2, 3};
     RepriseTensor* tensor = nullptr;
-    must(reprise_tensor_empty(device, dtype, 2, shape.data(), &tensor));
+    must(reprise_tensor_empty(device_, dtype, 2, shape.data(), &tensor));
     RepriseDType found = -1;
     std::size_t rank = 0;
     const std::int64_t* strides = nullptr;
@@ -276,7 +276,7 @@ TEST_P(CApi, EachDTypeHasItsSizeAndAnEmptyTensorNeedsNoValues) {
   }
   constexpr std::int64_t kNone = 0;
   RepriseTensor* none = nullptr;
-  must(reprise_tensor_zeros(device, REPRISE_INT64, 1, &kNone, &none));
+  must(reprise_tensor_zeros(device_, REPRISE_INT64, 1, &kNone, &none));
   must(reprise_tensor_upload(kept(none), nullptr, 0));
   must(reprise_tensor_download(none, nullptr, 0));
 }
@@ -289,15 +289,15 @@ TEST_P(CApi, NullAndImpossibleArgumentsAreNamed) {
   };
   constexpr std::int64_t kNegative = -1;
   EXPECT_THAT(empty(nullptr, 0, 1, &kFour), is_refusal("reprise_tensor_empty: device is null"));
-  EXPECT_THAT(empty(device, 7, 1, &kFour), is_refusal("dtype is 7"));
-  EXPECT_THAT(empty(device, 0, 9, &kFour), is_refusal("axes, not 9"));
-  EXPECT_THAT(empty(device, 0, 1, nullptr), is_refusal("shape is null"));
-  EXPECT_THAT(empty(device, 0, 1, &kNegative), is_refusal("-1"));
+  EXPECT_THAT(empty(device_, 7, 1, &kFour), is_refusal("dtype is 7"));
+  EXPECT_THAT(empty(device_, 0, 9, &kFour), is_refusal("axes, not 9"));
+  EXPECT_THAT(empty(device_, 0, 1, nullptr), is_refusal("shape is null"));
+  EXPECT_THAT(empty(device_, 0, 1, &kNegative), is_refusal("-1"));
   EXPECT_EQ(tensor, nullptr);
-  EXPECT_THAT(outcome(reprise_exec(device, nullptr)), is_refusal("closure is null"));
+  EXPECT_THAT(outcome(reprise_exec(device_, nullptr)), is_refusal("closure is null"));
   EXPECT_THAT(outcome(exec({zeros(), nullptr}, {}, copy_four)), is_refusal("reads[1] is null"));
   EXPECT_THAT(outcome(reprise_tensor_download(zeros(), nullptr, 16)), is_refusal("values is null"));
-  EXPECT_THAT(outcome(reprise_tensor_from_dlpack(device, nullptr, nullptr, &tensor)),
+  EXPECT_THAT(outcome(reprise_tensor_from_dlpack(device_, nullptr, nullptr, &tensor)),
               is_refusal("null"));
   EXPECT_THAT(outcome(reprise_program_run(copier(), nullptr, 0, &tensor, 1)), is_refusal("1"));
   EXPECT_THAT(outcome(reprise_program_run(copier(), nullptr, 0, nullptr, 0)),
@@ -378,7 +378,7 @@ TEST_P(CApi, UserDataIsReleasedAfterARefusalAndWithItsProgram) {
   });
   EXPECT_GT(data.use_count(), 1);
   must(reprise_program_run(program, nullptr, 0, nullptr, 0));
-  must(reprise_device_wait(device));
+  must(reprise_device_wait(device_));
   EXPECT_EQ(data.use_count(), 1);
 }
 
