@@ -41,7 +41,10 @@ struct ForeignClosure {
 
 }  // namespace
 
-extern "C" RepriseStatus reprise_exec(const RepriseDevice* device, const RepriseClosure* closure) {
+extern "C" {
+#pragma GCC visibility push(default)
+
+RepriseStatus reprise_exec(const RepriseDevice* device, const RepriseClosure* closure) {
   return status_of("reprise_exec", [&] {
     const RepriseClosure given = read_struct<120>(required(closure, "closure"), "closure");
     const std::shared_ptr<void> user_data = own(given.user_data, given.release);
@@ -68,4 +71,6 @@ extern "C" RepriseStatus reprise_exec(const RepriseDevice* device, const Reprise
   });
 }
 
+#pragma GCC visibility pop
+}  // extern "C"
 }  // namespace reprise::c_api

@@ -3,9 +3,11 @@
 #include "c_api/handles.h"
 #include "c_api/streams.h"
 
-// A function with C's linkage is the same one in every namespace.
+// A function with C's linkage is the same one in every namespace, but GCC does not give it the
+// visibility that it has in another.
 namespace reprise::c_api {
 extern "C" {
+#pragma GCC visibility push(default)
 
 RepriseStatus reprise_device_open(const char* name, const RepriseDeviceOptions* options,
                                   RepriseDevice** device) {
@@ -49,5 +51,6 @@ RepriseStatus reprise_device_wait(const RepriseDevice* device) {
   return status_of("reprise_device_wait", [&] { checked(device, "device")->wait(); });
 }
 
+#pragma GCC visibility pop
 }  // extern "C"
 }  // namespace reprise::c_api

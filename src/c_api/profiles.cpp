@@ -14,6 +14,7 @@ constexpr std::array kGroupings{GroupBy::node, GroupBy::op, GroupBy::scope, Grou
 }  // namespace
 
 extern "C" {
+#pragma GCC visibility push(default)
 
 RepriseStatus reprise_profiler_attach(const RepriseProgram* program,
                                       const RepriseProfilerOptions* options,
@@ -66,5 +67,6 @@ RepriseStatus reprise_profile_save(const RepriseProfile* profile, const char* pa
                    [&] { checked(profile, "profile")->save(required(path, "path")); });
 }
 
+#pragma GCC visibility pop
 }  // extern "C"
 }  // namespace reprise::c_api

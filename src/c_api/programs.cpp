@@ -40,6 +40,7 @@ struct ForeignBody {
 }  // namespace
 
 extern "C" {
+#pragma GCC visibility push(default)
 
 RepriseStatus reprise_outputs_add(RepriseOutputs* outputs, const RepriseTensor* tensor) {
   return status_of("reprise_outputs_add",
@@ -112,5 +113,6 @@ RepriseStatus reprise_program_recheck(RepriseProgram* program) {
                    [&] { checked(program, "program")->program.recheck(); });
 }
 
+#pragma GCC visibility pop
 }  // extern "C"
 }  // namespace reprise::c_api

@@ -48,6 +48,7 @@ Tensor as_bytes(const RepriseTensor* handle, std::size_t bytes) {
 }  // namespace
 
 extern "C" {
+#pragma GCC visibility push(default)
 
 RepriseStatus reprise_tensor_empty(const RepriseDevice* device, RepriseDType dtype, size_t rank,
                                    const int64_t* shape, RepriseTensor** tensor) {
@@ -135,5 +136,6 @@ RepriseStatus reprise_tensor_to_dlpack(const RepriseTensor* tensor, void* consum
   });
 }
 
+#pragma GCC visibility pop
 }  // extern "C"
 }  // namespace reprise::c_api

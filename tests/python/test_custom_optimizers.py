@@ -51,7 +51,7 @@ def train(device, make, steps, recorded=True, checkpoint=None):
         run(device.tensor(np.inf if number == 2 else np.cos(np.arange(5.0) + number)))
     if checkpoint and steps.start == 0:
         rp.save_checkpoint(checkpoint, state)
-    return np.append(parameters[0].numpy(), parameters[1].item())
+    return np.append(parameters[0].numpy(), parameters[1].numpy())
 
 
 @pytest.mark.parametrize("recorded", [False, True])

@@ -67,6 +67,8 @@ def test_a_process_ends_with_queues_that_are_still_reading(device_name):
 def test_an_iterable_that_blocks_holds_up_neither_ctrl_c_nor_the_end_of_the_queue(device_name):
     source = """
         import os, signal, threading
+        # A job in the background starts with the signal ignored.
+        signal.signal(signal.SIGINT, signal.default_int_handler)
         is_blocked = threading.Event()
 
         def batches():
