@@ -24,7 +24,8 @@ _FLOATING = (DType.float32, DType.bfloat16, DType.float16)
 
 def encode(values: object, dtype: DType | None) -> tuple[NDArray[Any], DType]:
     """`values` as a dense array with the bytes of `dtype`, or else of the dtype nearest theirs."""
-    if str(getattr(values, "dtype", None)) == "torch.bfloat16":  # NumPy cannot read it.
+    # NumPy cannot read this dtype. Its own are slow to turn into text.
+    if not isinstance(values, np.ndarray) and str(getattr(values, "dtype", "")) == "torch.bfloat16":
         return encode(cast(Any, values).float(), DType.bfloat16 if dtype is None else dtype)
     array = np.asarray(values)
     natural = _nearest_dtype(array.dtype)

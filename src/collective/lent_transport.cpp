@@ -35,21 +35,12 @@ T combined_elements(T a, T b, Combination how) {
 }
 
 void combine(Bytes own, Bytes others, const Pattern& pattern) {
-  const auto as = [&]<class T>(T /*element*/) {
+  with_element_type(pattern.dtype, [&]<class T>(T /*element*/) {
     const std::span into(reinterpret_cast<T*>(own.data()), own.size() / sizeof(T));
     std::transform(into.begin(), into.end(), reinterpret_cast<const T*>(others.data()),
                    into.begin(),
                    [how = pattern.combination](T a, T b) { return combined_elements(a, b, how); });
-  };
-  if (is_floating(pattern.dtype)) {
-    with_floating_type(pattern.dtype, as);
-  } else if (pattern.dtype == DType::int32) {
-    as(std::int32_t{});
-  } else if (pattern.dtype == DType::int64) {
-    as(std::int64_t{});
-  } else {
-    as(std::uint8_t{});
-  }
+  });
 }
 
 class PairwiseTransport final : public Transport {

@@ -23,6 +23,7 @@
 #include "collective/cuda/nccl_library.h"
 #include "collective/cuda/nccl_rules.h"
 #include "collective/cuda/watchdog.h"
+#include "collective/time_limit.h"
 #include "debug/checks.h"
 #include "device/device_state.h"
 #include "device/error_flag.h"
@@ -31,8 +32,6 @@
 
 namespace reprise::collective {
 namespace {
-
-using Seconds = std::chrono::duration<double>;
 
 ncclDataType_t type_of(DType dtype) {
   switch (dtype) {
@@ -220,10 +219,8 @@ class NcclCarrier final : public Carrier {
   void give_up(ncclResult_t cause) {
     why_given_up_ =
         cause == ncclInProgress
-            ? fmt::format(
-                  "rank {} gave up a collective at the time limit of {} s: another rank is "
-                  "dead or stuck",
-                  rank_, Seconds(timeout_).count())
+            ? fmt::format("rank {} gave up a collective at {}: another rank is dead or stuck",
+                          rank_, describe_limit(timeout_))
             : fmt::format("a collective of rank {} failed: {}. {}", rank_,
                           nccl().error_string(cause), nccl().last_error(ranks_));
     device_.impl().error_flag().abandon(why_given_up_);
@@ -281,9 +278,9 @@ std::unique_ptr<Carrier> make_nccl_carrier(const Device& device, Transport& tran
   const ncclResult_t status = outcome(begun, ranks, timeout);
   if (status != ncclSuccess && ranks != nullptr) start_abort(ranks, device.id());
   if (status == ncclInProgress) {
-    throw CommunicationError(fmt::format(
-        "NCCL did not connect the ranks within the time limit of {} s: NCCL_DEBUG=INFO shows why",
-        Seconds(timeout).count()));
+    throw CommunicationError(
+        fmt::format("NCCL did not connect the ranks within {}: NCCL_DEBUG=INFO shows why",
+                    describe_limit(timeout)));
   }
   check(status, "ncclCommInitRankConfig");
   return std::make_unique<NcclCarrier>(device, ranks, Ownership::own, timeout);

@@ -16,8 +16,7 @@ void* load() {
   constexpr const char* kName = "libnccl.so.2";
   // The settings of the host's own NCCL stay the host's. It may have read them already, too.
   if (void* const loaded = dlopen(kName, RTLD_NOW | RTLD_NOLOAD)) return loaded;
-  void* const library = dlopen(kName, RTLD_NOW);
-  if (!library) throw CommunicationError(fmt::format("NCCL cannot be loaded ({})", dlerror()));
+  void* const library = Symbols<CommunicationError>::load("NCCL", kName).library;
   // See `may_capture`. NCCL has no other switch for it.
   (void)setenv(kGraphRegisterVariable, "0", /*replace=*/0);  // NOLINT(concurrency-mt-unsafe)
   return library;
