@@ -33,10 +33,11 @@ Graph hoist_updates(Graph graph) {
   const Dependences dependences = find_dependences(graph, Accesses(graph));
   const std::vector<bool> sent = sent_buffers(graph);
   const auto is_sent = [&](const Operand& write) -> bool { return sent[write.buffer]; };
-  // Closures stay in their order.
+  // Closures stay in their order, and a constant would only come before the step's first work.
   const auto moves = [&](const Node& node) {
     return node.capturable && node.operation->repeatable() &&
-           (takes_no_memory(graph, node) || std::ranges::any_of(node.writes, is_sent));
+           ((takes_no_memory(graph, node) && !node.reads.empty()) ||
+            std::ranges::any_of(node.writes, is_sent));
   };
   // A node's rank is one more than the id of the node that stays and that it goes right after.
   std::vector<NodeId> of_vertices(dependences.vertex_count());

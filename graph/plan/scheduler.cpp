@@ -131,6 +131,24 @@ class Scheduler {
     finishes_us_[vertex] = std::max(finishes_us_[vertex], segment_start_us_);
   }
 
+  // A graph starts later if several of its nodes wait for nothing, by about as much as a launch
+  // takes. So those that have the time wait for the first. A closure may take any time.
+  void follow_root(VertexId vertex, NodeId node) {
+    const Lane& first = lanes_.front();
+    if (!target_->is_gpu || !first.is_open() ||
+        !std::ranges::equal(clock(vertex), lanes_, {}, {}, &Lane::in_earlier_segments)) {
+      return;
+    }
+    const VertexId root = first.members[first.in_earlier_segments];
+    const NodeId root_node = dependences_->node(root);
+    const Outlook& of_root = outlooks_[root_node];
+    if (nodes_[root_node].operation->repeatable() && nodes_[node].operation->repeatable() &&
+        of_root.duration_us + outlooks_[node].remaining_us <=
+            of_root.remaining_us + target_->launch_us) {
+      wait_for(vertex, root);
+    }
+  }
+
   Drawbacks drawbacks(VertexId vertex, std::uint32_t lane_id) {
     const NodeId node = dependences_->node(vertex);
     const Outlook& outlook = outlooks_[node];
@@ -188,6 +206,7 @@ class Scheduler {
   void place(VertexId vertex) {
     const NodeId node = dependences_->node(vertex);
     enter_segment(vertex, node);
+    follow_root(vertex, node);
     const std::uint32_t lane_id = choose_lane(vertex);
     Lane& lane = lanes_[lane_id];
     if (lane.is_open()) wait_for(vertex, lane.members.back());

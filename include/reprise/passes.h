@@ -32,6 +32,7 @@ enum class Pass : std::uint8_t {
   drop_activations,     ///< Spends up to 2% of the time on making activations again, for memory.
   chunk_loss,           ///< Makes large logits and their gradient a few rows at a time.
   trim_filters,         ///< Leaves out the taps of a filter that meet only padding.
+  unfold_images,        ///< Makes channels of the patches of an image that has only a few.
 };
 
 [[nodiscard]] std::set<Pass> all_passes();

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "base/log.h"
+#include "ops/attention/blind_queries.h"
 #include "ops/attention/cuda_faults.h"
 #include "ops/attention/fused.h"
 #include "ops/kernel/cache.h"
@@ -136,7 +137,18 @@ Kernel kernel_of(const Device& device, const cudnn::Attention& op, const Signatu
 }  // namespace
 
 Kernel FusedAttention::cuda(const Device& device, const Signature& signature) const {
-  return kernel_of(device, request_of(*this, Pass::forward), signature);
+  Signature of_cudnn = signature;
+  if (has_blind) of_cudnn.inputs.pop_back();
+  Kernel kernel = kernel_of(device, request_of(*this, Pass::forward), of_cudnn);
+  if (!has_blind) return kernel;
+  kernel.launch = [attend = std::move(kernel.launch),
+                   clear = clear_blind_queries(signature).launch](const Launch& launch) {
+    Launch first = launch;
+    first.inputs = launch.inputs.first(launch.inputs.size() - 1);
+    attend(first);
+    clear(launch);
+  };
+  return kernel;
 }
 
 std::string FusedAttention::refusal_on_cuda(const Device& device,

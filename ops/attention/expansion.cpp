@@ -79,7 +79,7 @@ Tensor decomposed_attention(const AttentionOperands& in, const std::string& refu
   }
   Tensor weights = softmax(scores, 3, line);
   if (in.dropout > 0) weights = dropout(weights, in.dropout, line);
-  return grouped_product(weights, as_float32(in.value, line));
+  return in.where_looking(grouped_product(weights, as_float32(in.value, line)), line);
 }
 
 // Zeros take the place of the keys that `mask`, which is float32 and has four axes, shows nobody.
@@ -125,6 +125,7 @@ Attended attend(const Call& call, const Attention& op, std::span<const Tensor> i
   const Masking masking =
       mask.defined() && scores[3] > 0 ? masking_of(mask, op.causal, scores, line) : Masking{};
   in.bias = masking.bias;
+  in.looks = masking.looks;
   if (op.mask_swamps && in.bias.defined()) {
     in.query =
         where(less({masking.largest, line}, {kSwampingMask, line}), {0, line}, {in.query, line});
@@ -132,10 +133,8 @@ Attended attend(const Call& call, const Attention& op, std::span<const Tensor> i
   if (op.mask_selects && in.bias.defined()) in.key = without_unseen(in.key, mask, line);
   const std::variant<Tensor, std::string> fused = fused_attention(call, in);
   const auto* const refusal = std::get_if<std::string>(&fused);
-  Tensor result =
-      refusal == nullptr ? std::get<Tensor>(fused) : decomposed_attention(in, *refusal, line);
-  if (masking.looks.defined()) result = where(masking.looks, {result, line}, {0, line});
-  return finished(result, refusal == nullptr);
+  if (refusal == nullptr) return finished(std::get<Tensor>(fused), true);
+  return finished(decomposed_attention(in, *refusal, line), false);
 }
 
 }  // namespace reprise::ops

@@ -134,6 +134,7 @@ GradientRule rule_of(const FusedAttention& op, const Signature& signature) {
     const Layout& layout = signature.outputs[0];
     const Call arrange("arrange", {given}, back.where);
     std::vector inputs(back.inputs.begin(), back.inputs.end());
+    if (op.has_blind) inputs.pop_back();
     inputs.insert(inputs.end(), back.outputs.begin(), back.outputs.end());
     if (!runtime::target_of(given.device()).is_gpu) {
       inputs.push_back(given);
@@ -185,7 +186,9 @@ Tensor fused_on_cpu(const Call& call, const FusedAttention& op, const AttentionO
   std::vector inputs{in.query, in.key, in.value};
   if (op.bias) inputs.push_back(broadcast_to(in.bias, in.scores_shape(), call.label().where));
   const Signature signature = signature_of(call, inputs, 2);
-  return call.apply(make_op(op), inputs, signature.outputs, rule_of(op, signature)).front();
+  return in.where_looking(
+      call.apply(make_op(op), inputs, signature.outputs, rule_of(op, signature)).front(),
+      call.label().where);
 }
 
 std::int64_t up_to_packs(std::int64_t size) {
@@ -260,6 +263,10 @@ bool FusedAttentionGradient::takes(const Device& device, const Signature& signat
   return true;
 }
 
+Tensor AttentionOperands::where_looking(const Tensor& result, SourceLine line) const {
+  return looks.defined() ? where(looks, {result, line}, {0, line}) : result;
+}
+
 Layout heads_within_positions(const Call& call, const Shape& shape, DType dtype) {
   Layout layout = dense_layout(call, {shape[0], shape[2], shape[1], shape[3]}, dtype);
   layout.shape = shape;
@@ -289,7 +296,8 @@ std::variant<Tensor, std::string> fused_attention(const Call& call,
                           .window = operands.window,
                           .bias = operands.bias.defined(),
                           .scale = static_cast<float>(operands.scale),
-                          .dropout = static_cast<float>(operands.dropout)};
+                          .dropout = static_cast<float>(operands.dropout),
+                          .has_blind = on_gpu && operands.looks.defined()};
   if (!on_gpu) return fused_on_cpu(call, op, operands);
 
   std::vector<Tensor> inputs = cudnn_inputs(operands, where);
@@ -301,6 +309,9 @@ std::variant<Tensor, std::string> fused_attention(const Call& call,
   if (op.dropout > 0) {
     const std::array<Tensor, 2> draw = next_seed_and_offset(device, where);
     inputs.insert(inputs.end(), draw.begin(), draw.end());
+  }
+  if (op.has_blind) {
+    inputs.push_back(broadcast_to(operands.looks, signature.outputs[1].shape, where));
   }
   const Tensor result =
       call.apply(make_op(op), inputs, signature.outputs, rule_of(op, signature)).front();

@@ -10,7 +10,8 @@
 namespace reprise::ops {
 
 /// Attention in one node. Its inputs are the query, key and value, then a bias if `bias`, then a
-/// seed and an offset unless `dropout` is zero. Its outputs are the result and what its gradient
+/// seed and an offset unless `dropout` is zero, and then whether each query may look somewhere if
+/// it `has_blind`. Its outputs are the result and what its gradient
 /// needs of each query's softmax.
 ///
 /// For cuDNN all are aligned, the bias is [1 or batch, 1 or heads, queries, keys], and a
@@ -24,6 +25,7 @@ struct FusedAttention {
   bool bias = false;
   float scale = 1;
   float dropout = 0;
+  bool has_blind = false;  ///< Only on a GPU.
 
   [[nodiscard]] double flops(const Signature& signature) const;
   [[nodiscard]] static std::string_view arithmetic(const Device& device,
@@ -67,6 +69,8 @@ struct AttentionOperands {
   /// Undefined, or float32 of four axes that is added to the scores. It includes a causal mask, and
   /// the largest element of each row is zero.
   Tensor bias;
+  /// Beside a bias: whether each query may look somewhere. One that may not gives zeros.
+  Tensor looks;
   bool causal = false;
   std::int64_t window = 0;
   double scale = 1;
@@ -77,6 +81,9 @@ struct AttentionOperands {
     shape[3] = key.shape()[2];
     return shape;
   }
+
+  /// `result` with those zeros.
+  [[nodiscard]] Tensor where_looking(const Tensor& result, SourceLine line) const;
 };
 
 /// `shape` [batch, heads, positions, width], in memory as [batch, positions, heads, width].

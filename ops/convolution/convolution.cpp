@@ -9,7 +9,6 @@
 #include <vector>
 
 #include "ops/base/operands.h"
-#include "ops/convolution/folding.h"
 #include "ops/formula/copy.h"
 #include "ops/reduce/reduce.h"
 #include "reprise/autocast.h"
@@ -193,14 +192,11 @@ Tensor convolve(const Request& request, const Tensor& x, const Tensor& weight, c
   }
 
   // A transposed convolution is the gradient of an ordinary one's image.
-  Convolution op{.computed = request.transposed ? Role::image : Role::result,
-                 .sweep = request.sweep};
+  const Convolution op{.computed = request.transposed ? Role::image : Role::result,
+                       .sweep = request.sweep};
   const Tensor input = with_whole_strides(request, x, where);
   check_size(call, input.layout());
   std::array operands{input, weight};
-  if (gains_from_folding(call.device(), op, dtype, x.shape(), weight.shape())) {
-    operands = fold_strides(std::exchange(op.sweep, {}), x, weight, shape, dtype, where);
-  }
   for (Tensor& operand : operands) operand = with_channels_last(call, operand, dtype, where);
   if (request.transposed) std::swap(operands[0], operands[1]);
   const Tensor y = solve(call, op, operands, layout);

@@ -41,6 +41,10 @@ struct Convolution {
   [[nodiscard]] std::size_t input_of(Role role) const {
     return static_cast<std::size_t>(role) - (role > computed ? 1 : 0);
   }
+  /// The operand of `op`, in a value graph, that has `role`.
+  [[nodiscard]] auto view_of(Role role, const auto& op) const {
+    return role == computed ? op.outputs[0] : op.inputs[input_of(role)];
+  }
   [[nodiscard]] void* address(Role role, const Launch& launch) const {
     return role == computed ? launch.outputs[0] : launch.inputs[input_of(role)];
   }

@@ -34,10 +34,9 @@ std::vector<FramedKernel> small_tile_kernels(const StagedWork& work, bool has_cl
   const auto launch = [problems = work.problems](const Launch& whole, Stage& stage,
                                                  const Launch& own) {
     small_tile::Job<2> job;
-    std::span inputs = whole.inputs;
-    for (std::size_t term = 0; const MatmulProblem& problem : problems) {
-      job.terms[term++] = SmallMatmul{problem}.operands(inputs);
-      inputs = inputs.subspan(problem.bias ? 3 : 2);
+    for (std::size_t term = 0, first = 0; const MatmulProblem& problem : problems) {
+      job.terms[term++] = SmallMatmul{problem}.operands(whole, first);
+      first += problem.bias ? 3 : 2;
     }
     stage(own, &job);
   };

@@ -14,6 +14,8 @@
 #include "graph/ir/node_order.h"
 #include "graph/ir/uses.h"
 #include "graph/lower/passes.h"
+#include "ops/attention/fused.h"
+#include "ops/fusion/kept_parts.h"
 #include "ops/fusion/loop_alignment.h"
 #include "ops/fusion/passes.h"
 
@@ -31,12 +33,14 @@ constexpr std::size_t kLeastBytes = std::size_t{1} << 20U;
 constexpr NodeId kNearby = 12;
 
 // Large matmuls run at up to 2.5 times the target's round figure, and a large step takes about a
-// quarter more than its nodes' floors.
+// quarter more than its nodes' floors. Attention takes three times its floor or more.
 double time_of_step(const graph::Graph& graph, const graph::Target& target) {
   double time = 0;
   for (const Node& node : graph.nodes) {
-    time += target.launch_gap_us +
-            1.25 * target.busy_us({.flops = node.cost.flops / 2.5, .bytes = node.cost.bytes});
+    const bool attends = settings_of<FusedAttention>(node) != nullptr ||
+                         settings_of<FusedAttentionGradient>(node) != nullptr;
+    const double floor = target.busy_us({.flops = node.cost.flops / 2.5, .bytes = node.cost.bytes});
+    time += target.launch_gap_us + (attends ? 3 : 1.25) * floor;
   }
   return time;
 }
@@ -90,14 +94,13 @@ class Dropper {
         peak_(find_peak(graph, uses_)),
         repeats_(graph.nodes.size()) {}
 
-  void run() && {
+  void run(double time_left) && {
     std::vector<Offer> offers;
     for (NodeId id = 0; id < peak_; ++id) add_offers(id, offers);
     // Among equals the earliest, which are gone for the longest.
     std::ranges::sort(offers, {}, [](const Offer& offer) {
       return std::tuple(offer.price, offer.producer, offer.buffer());
     });
-    double time_left = kShareOfTime * time_of_step(*graph_, *target_);
     for (const Offer& offer : offers) {
       const auto is_dropped = [&](const Operand& read) { return dropped_.contains(read.buffer); };
       if (staying_.contains(offer.buffer()) || std::ranges::any_of(offer.value.reads, is_dropped) ||
@@ -264,7 +267,9 @@ class Dropper {
 }  // namespace
 
 graph::Graph drop_activations(graph::Graph graph, const Rewriting& rewriting) {
-  Dropper(graph, rewriting.target()).run();
+  double time_us = kShareOfTime * time_of_step(graph, rewriting.target());
+  time_us = keep_parts(graph, rewriting, find_peak(graph, graph::Uses(graph)), time_us);
+  Dropper(graph, rewriting.target()).run(time_us);
   return graph::remove_dead_nodes(std::move(graph));
 }
 

@@ -27,4 +27,20 @@ struct Reciprocal {
   }
 };
 
+/// One place of a number in mixed radix.
+struct Digit {
+  unsigned base;
+  Reciprocal reciprocal;
+
+  explicit Digit(std::int64_t size)
+      : base(static_cast<unsigned>(size)), reciprocal(Reciprocal::of(size)) {}
+
+  /// Takes this digit off the end of `number`.
+  REPRISE_HOST_DEVICE int take(unsigned& number) const {
+    const unsigned whole = number;
+    number = reciprocal.quotient(whole);
+    return static_cast<int>(whole - number * base);
+  }
+};
+
 }  // namespace reprise::ops

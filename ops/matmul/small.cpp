@@ -69,12 +69,14 @@ std::vector<unsigned> SmallMatmul::sharers(bool has_clusters) const {
   return counts;
 }
 
-small_tile::Operands SmallMatmul::operands(std::span<void* const> inputs) const {
+small_tile::Operands SmallMatmul::operands(const Launch& launch, std::size_t first) const {
+  const std::span inputs = launch.inputs.subspan(first);
   const MatmulProblem& p = problem;
   return {.left = lines_of(inputs[0], p.m, p.a.leading, !p.a.by_columns),
           .right = lines_of(inputs[1], p.n, p.b.leading, p.b.by_columns),
           .inner = static_cast<int>(p.k),
-          .bias = static_cast<const float*>(p.bias ? inputs[2] : nullptr)};
+          .bias = static_cast<const float*>(p.bias ? inputs[2] : nullptr),
+          .is_right_settled = (launch.settled >> (first + 1) & 1U) != 0};
 }
 
 }  // namespace reprise::ops

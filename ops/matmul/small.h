@@ -23,8 +23,8 @@ struct SmallMatmul {
   /// How many blocks may usefully share a tile. More than one need clusters.
   [[nodiscard]] std::vector<unsigned> sharers(bool has_clusters) const;
 
-  /// From the inputs of a `Matmul`.
-  [[nodiscard]] small_tile::Operands operands(std::span<void* const> inputs) const;
+  /// From the inputs of a `Matmul`, which are those of `launch` from `first` on.
+  [[nodiscard]] small_tile::Operands operands(const Launch& launch, std::size_t first = 0) const;
 };
 
 }  // namespace reprise::ops

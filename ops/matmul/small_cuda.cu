@@ -68,7 +68,7 @@ std::vector<Kernel> small_matmul_kernels(const Matmul& op, const Device& device,
     kernels.push_back({.launch = [=](const Launch& launch) {
       enqueue_awaiting(launch, kernel, blocks,
                        {.threads = small_tile::kThreads, .cluster = sharers},
-                       small_tile::Job<1>{{small->operands(launch.inputs)}},
+                       small_tile::Job<1>{{small->operands(launch)}},
                        static_cast<float*>(launch.outputs[0]), op.relu);
     }});
   }

@@ -26,6 +26,7 @@ struct Operands {
   Lines right;
   int inner = 0;
   const float* bias = nullptr;
+  bool is_right_settled = false;  ///< As `Launch::settled`.
 };
 
 template <int kTerms>

@@ -58,6 +58,41 @@ class Patch {
   Four packs_[4];
 };
 
+/// A warp's stretches of the inner axis, on which the second term follows the first.
+template <int kTerms>
+class Stretches {
+ public:
+  __device__ Stretches(const Operands (&terms)[kTerms], int start)
+      : terms_(terms),
+        start_(start),
+        first_end_((terms[0].inner + kStretch - 1) / kStretch * kStretch) {}
+
+  [[nodiscard]] __device__ bool are_left() const {
+    return start_ < (kTerms == 1 ? terms_[0].inner : first_end_ + terms_[kTerms - 1].inner);
+  }
+  __device__ void advance() { start_ += kInFlight * step(); }
+
+  /// Loads this thread's part of the next ones, from four lines of one `side`.
+  template <Packing kPacking>
+  __device__ void load(Patch<kPacking> (&patches)[kInFlight], Lines Operands::* side,
+                       int line) const {
+#pragma unroll
+    for (int i = 0; i < kInFlight; ++i) {
+      const bool is_second = kTerms > 1 && start_ + i * step() >= first_end_;
+      const int place = start_ + i * step() + 4 * static_cast<int>(threadIdx.x % 4);
+      const Operands& term = terms_[is_second ? 1 : 0];
+      patches[i].load(term.*side, line, place - (is_second ? first_end_ : 0), term.inner);
+    }
+  }
+
+ private:
+  __device__ static int step() { return static_cast<int>(gridDim.z) * kWarps * kStretch; }
+
+  const Operands (&terms_)[kTerms];
+  int start_;
+  int first_end_;
+};
+
 /// `sums[i][c][j]` is of row 4g + 2i + c / 2 and column 8t + 4 (c % 2) + j.
 template <class Left, class Right>
 __device__ void add_products(Four (&sums)[2][4], const Left& left, const Right& right) {
@@ -117,39 +152,38 @@ __device__ void multiply(const Operands (&terms)[kTerms], const ColumnAt& column
   // No block may write to another's memory before that one has started.
   if (sharers > 1) __cluster_barrier_arrive();
 #endif
+
+  Four sums[2][4] = {};
+  Patch<kLeft> left[kInFlight];
+  Patch<kRight> right[kInFlight];
+  Stretches<kTerms> own(terms, (static_cast<int>(blockIdx.z) * kWarps + warp) * kStretch);
+  const int row = static_cast<int>(blockIdx.y) * kTile + 4 * g;
+
+  // Weights are on their way while the kernel before this one still runs.
+  if (!terms[0].is_right_settled || !terms[kTerms - 1].is_right_settled) await_predecessors();
+  own.load(right, &Operands::right, column_at(4 * g));
   await_predecessors();
+  own.load(left, &Operands::left, row);
 
   // Asked for now, it is there when the sums are.
-  Four bias = {};
+  Four biases[kTerms] = {};
   const int column = column_at(thread % kCellsOfRow * 4);
 #pragma unroll
-  for (const Operands& term : terms) {
+  for (int i = 0; i < kTerms; ++i) {
 #pragma unroll
     for (int j = 0; j < 4; ++j) {
-      if (term.bias == nullptr || column + j >= term.right.count) continue;
-      bias.lane[j] = kTerms == 1 ? term.bias[column + j] : bias.lane[j] + term.bias[column + j];
+      if (terms[i].bias == nullptr || column + j >= terms[i].right.count) continue;
+      biases[i].lane[j] = terms[i].bias[column + j];
     }
   }
 
-  Four sums[2][4] = {};
-  const int step = sharers * kWarps * kStretch;
-  // The second term's inner axis follows the first's.
-  const int first_end = (terms[0].inner + kStretch - 1) / kStretch * kStretch;
-  const int end = kTerms == 1 ? terms[0].inner : first_end + terms[kTerms - 1].inner;
-  for (int start = (static_cast<int>(blockIdx.z) * kWarps + warp) * kStretch; start < end;
-       start += kInFlight * step) {
-    Patch<kLeft> left[kInFlight];
-    Patch<kRight> right[kInFlight];
-#pragma unroll
-    for (int i = 0; i < kInFlight; ++i) {
-      const bool is_second = kTerms > 1 && start + i * step >= first_end;
-      const Operands& term = terms[is_second ? 1 : 0];
-      const int place = start + i * step - (is_second ? first_end : 0) + 4 * t;
-      left[i].load(term.left, static_cast<int>(blockIdx.y) * kTile + 4 * g, place, term.inner);
-      right[i].load(term.right, column_at(4 * g), place, term.inner);
-    }
+  while (own.are_left()) {
 #pragma unroll
     for (int i = 0; i < kInFlight; ++i) add_products(sums, left[i], right[i]);
+    own.advance();
+    if (!own.are_left()) break;
+    own.load(right, &Operands::right, column_at(4 * g));
+    own.load(left, &Operands::left, row);
   }
 
   // Every other four rows have their cells swapped in pairs, which spreads them over the banks.
@@ -178,6 +212,7 @@ __device__ void multiply(const Operands (&terms)[kTerms], const ColumnAt& column
     cell.sums = add_up(&of_blocks[thread], sharers, share);
   }
 #endif
+  const Four bias = add_up(biases, kTerms, 1);
 #pragma unroll
   for (int j = 0; j < 4; ++j) cell.sums.lane[j] += bias.lane[j];
   finish(cell);

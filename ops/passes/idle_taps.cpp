@@ -20,12 +20,9 @@ void trim_filter(ir::Graph& graph, OpId at, const Rewriting& rewriting) {
       !graph.definition(op.outputs[0].value)) {
     return;
   }
-  const auto view_of = [&](Role role) {
-    return role == whole->computed ? op.outputs[0] : op.inputs[whole->input_of(role)];
-  };
-  const Shape image = view_of(Role::image).layout.shape;
-  const Shape result = view_of(Role::result).layout.shape;
-  View filter = view_of(Role::filter);
+  const Shape image = whole->view_of(Role::image, op).layout.shape;
+  const Shape result = whole->view_of(Role::result, op).layout.shape;
+  View filter = whole->view_of(Role::filter, op);
   Convolution trimmed = *whole;
   for (int axis = 2; axis < image.rank(); ++axis) {
     const auto i = static_cast<std::size_t>(axis + 2 - image.rank());

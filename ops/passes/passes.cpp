@@ -26,7 +26,7 @@ void recognize_attention(ir::Graph& graph, const Rewriting& rewriting) {
 }  // namespace
 
 void add_own_passes(runtime::OpPasses& passes) {
-  passes.share_statistics = try_everywhere<share_batch_statistics>;
+  passes.share_results = try_everywhere<share_batch_statistics, share_max_pooling>;
   passes.recognize_attention = recognize_attention;
   passes.fuse_loss = try_everywhere<take_logits_directly, compute_loss_with_gradient>;
   passes.merge_products = [](ir::Graph& graph, const Rewriting& rewriting) {
@@ -38,6 +38,7 @@ void add_own_passes(runtime::OpPasses& passes) {
   passes.fuse_epilogues = try_everywhere<fuse_relu, fuse_widening>;
   passes.pad_matmuls = try_everywhere<pad_matmul>;
   passes.trim_filters = try_everywhere<trim_filter>;
+  passes.unfold_images = try_everywhere<unfold_thin_image>;
   passes.widen_late = try_everywhere<widen_after_moving, widen_when_loading>;
   passes.forward_copies = forward_copies;
   passes.fuse_joins = try_everywhere<sink_join>;

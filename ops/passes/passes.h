@@ -32,12 +32,16 @@ Pattern fuse_widening;
 Pattern pad_matmul;
 /// A convolution leaves out the taps of its filter that meet only padding.
 Pattern trim_filter;
+/// A large convolution of under 8 channels, or its filter's gradient, runs on patches of the image.
+Pattern unfold_thin_image;
 /// A join or a nearest resize of widened values moves the narrow ones.
 Pattern widen_after_moving;
 /// An elementwise op loads a widened value from the narrow one.
 Pattern widen_when_loading;
 /// A batch norm takes the statistics that an earlier one has of its input.
 Pattern share_batch_statistics;
+/// A max pooling numbers the winners for a later one of its input.
+Pattern share_max_pooling;
 /// The elementwise users of a join move before it.
 Pattern sink_join;
 

@@ -15,21 +15,6 @@ __global__ void __launch_bounds__(kThreads) fill_tables(const resampling::Job jo
 
 /// Threads are numbered by image, row, column and share of the pixel's bundles.
 struct Numbering {
-  struct Digit {
-    unsigned base;
-    Reciprocal reciprocal;
-
-    explicit Digit(std::int64_t size)
-        : base(static_cast<unsigned>(size)), reciprocal(Reciprocal::of(size)) {}
-
-    /// Takes this digit off the end of `number`.
-    __device__ int take(unsigned& number) const {
-      const unsigned whole = number;
-      number = reciprocal.quotient(whole);
-      return static_cast<int>(whole - number * base);
-    }
-  };
-
   Digit share;
   Digit column;
   Digit row;
@@ -66,9 +51,9 @@ struct OnGpu {
     const std::int64_t shares = divide_up(job.bundles, kBundles);
     const int width = job.written(job.horizontal);
     const int height = job.written(job.vertical);
-    const Numbering numbering{.share = Numbering::Digit(shares),
-                              .column = Numbering::Digit(width),
-                              .row = Numbering::Digit(height),
+    const Numbering numbering{.share = Digit(shares),
+                              .column = Digit(width),
+                              .row = Digit(height),
                               .count = static_cast<unsigned>(shares * width * height * job.images)};
     const ResampledAxis& axis = job.horizontal.axis;
     // About how many pixels of a row are read for one that is written.

@@ -22,7 +22,8 @@ Kernel stage_of(std::function<void(const Launch&)> launch, std::vector<bool> is_
             .inputs = is_second ? own.inputs.first(0) : own.inputs,
             .outputs = outputs,
             .workspace = is_second ? own.inputs.front() : own.outputs.back(),
-            .early = own.early});
+            .early = own.early,
+            .settled = is_second ? 0 : own.settled});
   };
   return {.launch = std::move(run)};
 }

@@ -5,7 +5,7 @@
 namespace reprise {
 namespace {
 
-constexpr std::array<std::string_view, static_cast<std::size_t>(Pass::trim_filters) + 1> kNames{
+constexpr std::array<std::string_view, static_cast<std::size_t>(Pass::unfold_images) + 1> kNames{
     "share_values",
     "merge_products",
     "fuse_epilogues",
@@ -25,7 +25,8 @@ constexpr std::array<std::string_view, static_cast<std::size_t>(Pass::trim_filte
     "batch_small_ops",
     "drop_activations",
     "chunk_loss",
-    "trim_filters"};
+    "trim_filters",
+    "unfold_images"};
 
 }  // namespace
 

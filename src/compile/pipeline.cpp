@@ -57,7 +57,7 @@ graph::Graph Pipeline::optimize(graph::Graph recorded) const {
       {"recorded", [](ir::Graph&, const Rewriting&) {}},
       {"remove_dead_ops", on_values<ir::remove_dead_ops>},
       {Pass::share_values, on_values<ir::share_values>},
-      {Pass::share_values, of_ops_.share_statistics, Bits::kept, "share_statistics"},
+      {Pass::share_values, of_ops_.share_results, Bits::kept, "share_results"},
       {Pass::recognize_attention, of_ops_.recognize_attention, Bits::changed},
       {Pass::fuse_loss, of_ops_.fuse_loss, Bits::changed},
       {Pass::merge_products, of_ops_.merge_products, Bits::changed},
@@ -72,6 +72,8 @@ graph::Graph Pipeline::optimize(graph::Graph recorded) const {
       {Pass::share_values, on_values<ir::share_values>},
       {"expand", of_ops_.expand},
       {Pass::share_values, on_values<ir::share_values>},
+      // Its patches are made again for the gradient, and must not be shared.
+      {Pass::unfold_images, of_ops_.unfold_images, Bits::changed},
   };
   const std::initializer_list<Entry<NodePass>> lowerings{
       {"lowered", on_nodes<graph::remove_dead_nodes>},

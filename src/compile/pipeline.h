@@ -13,7 +13,7 @@ using NodePass = graph::Graph (*)(graph::Graph, const Rewriting&);
 /// The passes that know concrete ops. The ops of a step bring them, so that the runtime links
 /// without any. One that stays null has nothing to do.
 struct OpPasses {
-  ValuePass share_statistics = nullptr;
+  ValuePass share_results = nullptr;
   ValuePass recognize_attention = nullptr;
   ValuePass fuse_loss = nullptr;
   ValuePass merge_products = nullptr;
@@ -21,6 +21,7 @@ struct OpPasses {
   ValuePass chunk_loss = nullptr;
   ValuePass pad_matmuls = nullptr;
   ValuePass trim_filters = nullptr;
+  ValuePass unfold_images = nullptr;
   ValuePass fuse_joins = nullptr;
   ValuePass fuse_epilogues = nullptr;
   ValuePass widen_late = nullptr;

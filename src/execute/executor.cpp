@@ -1,6 +1,7 @@
 #include "execute/executor.h"
 
 #include <algorithm>
+#include <bitset>
 #include <utility>
 
 #include "backends/host_memory.h"
@@ -43,8 +44,19 @@ std::vector<std::byte*> buffer_addresses(const PreparedStep& step, const Address
   return bases;
 }
 
+// As `Launch::settled`. Adds the buffers that `node` writes to those of the nodes before it.
+std::uint32_t settled_inputs(const graph::Node& node, std::vector<bool>& is_written) {
+  std::bitset<32> settled;
+  for (std::size_t input = 0; input < std::min(node.reads.size(), settled.size()); ++input) {
+    settled[input] = !is_written[node.reads[input].buffer];
+  }
+  for (const graph::Operand& write : node.writes) is_written[write.buffer] = true;
+  return static_cast<std::uint32_t>(settled.to_ulong());
+}
+
 std::function<void(backend::Stream&)> bind_kernel(const graph::Node& node, const Kernel& kernel,
-                                                  std::span<std::byte* const> bases, bool early) {
+                                                  std::span<std::byte* const> bases, bool early,
+                                                  std::uint32_t settled) {
   const auto resolve = [&](const std::vector<graph::Operand>& operands) {
     std::vector<void*> addresses;
     addresses.reserve(operands.size());
@@ -55,14 +67,15 @@ std::function<void(backend::Stream&)> bind_kernel(const graph::Node& node, const
   };
   void* const workspace = node.workspace ? bases[*node.workspace] : nullptr;
   return [&node, &kernel, inputs = resolve(node.reads), outputs = resolve(node.writes), workspace,
-          early](backend::Stream& stream) {
+          early, settled](backend::Stream& stream) {
     const ToolRange range(node.label.name.c_str());
     try {
       kernel.launch({.stream = stream,
                      .inputs = inputs,
                      .outputs = outputs,
                      .workspace = workspace,
-                     .early = early});
+                     .early = early,
+                     .settled = settled});
     } catch (...) {
       rethrow_within(describe(node.operation->kind(), node.label));
     }
@@ -161,6 +174,7 @@ Executor::Executor(const PreparedStep& step, const Addresses& addresses, const D
   if (checked) checked_kernels_ = checked_kernels(device, step, bases, addresses.arena);
   const std::vector<Kernel>& kernels = checked ? checked_kernels_ : step.kernels;
   std::vector<backend::Task> tasks;
+  std::vector<bool> is_written(bases.size());
   graph::NodeId first = 0;
   for (graph::NodeId id = 0; id < plan.slots.size(); ++id) {
     const graph::Node& node = plan.graph.nodes[id];
@@ -168,7 +182,7 @@ Executor::Executor(const PreparedStep& step, const Addresses& addresses, const D
     backend::Task& task = tasks.emplace_back();
     // A kernel that starts early would blur its own reading and that of the one before.
     const bool early = step.launches_early && timer == nullptr && may_capture;
-    task.enqueue = bind_kernel(node, kernels[id], bases, early);
+    task.enqueue = bind_kernel(node, kernels[id], bases, early, settled_inputs(node, is_written));
     begin_with_huge_pages(task, id, device, step, bases, addresses.arena);
     task.fills_cores = !op_of(node).opaque() && !node.operation->communicates();
     if (view == View::as_run) {

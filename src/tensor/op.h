@@ -46,6 +46,9 @@ struct Launch {
   void* workspace;  ///< Aligned to 256 bytes, with unspecified contents.
   /// Whether a kernel that waits for its predecessors on the device may start before they end.
   bool early = false;
+  /// A bit for each of the first inputs that no predecessor writes, so that such a kernel may read
+  /// it before it waits.
+  std::uint32_t settled = 0;
 };
 
 /// An op made ready for one signature.

@@ -113,6 +113,7 @@ def open_device(settings: Settings) -> rp.Device:
         str(settings.device),
         compute_stream=settings.stream,
         allocator=_PyTorchAllocator(settings.device),
+        scratch=0,  # Only planning works eagerly, and a stack would outlast that.
         tf32=settings.tf32,
         deterministic=settings.deterministic,
     )

@@ -4,7 +4,6 @@
 #include <string>
 #include <utility>
 
-#include "ops/convolution/folding.h"
 #include "reprise/autocast.h"
 #include "reprise/gradients.h"
 #include "reprise/ops/convolution.h"
@@ -154,42 +153,6 @@ TEST_P(Convolutions, AutocastNarrowsTheResultAndLeavesTheGradientsInFloat32) {
   for (std::size_t i = 0; i < mixed.size(); ++i) {
     EXPECT_EQ(mixed[i].dtype(), DType::float32);
     EXPECT_EQ(first_difference(download(mixed[i]), download(exact[i]), 0x1p-7), "");
-  }
-}
-
-// The last is large enough for a GPU to fold it unasked.
-TEST_P(Convolutions, FoldingStridesIntoChannelsChangesNoResultOrGradient) {
-  struct Problem {
-    Shape image;
-    Shape filter;
-    ops::Sweep sweep;
-  };
-  const Device device = open();
-  for (const auto& [image, filter, sweep] :
-       {Problem{{2, 3, 14, 17}, {5, 3, 7, 4}, {.stride = {2, 3}, .padding = {3, 1}}},
-        Problem{{1, 1, 19, 18}, {2, 1, 4, 4}, {.stride = {4, 4}}},
-        Problem{{6, 3, 250, 241}, {8, 3, 7, 7}, {.stride = {2, 2}, .padding = {3, 3}}}}) {
-    const std::vector operands{
-        track_gradient(upload(device, random_array(image, -1, 2, DType::bfloat16, 1))),
-        track_gradient(upload(device, random_array(filter, -1, 2, DType::bfloat16, 2)))};
-    const Conv2dOptions options{.stride = {sweep.stride[0], sweep.stride[1]},
-                                .padding = {sweep.padding[0], sweep.padding[1]}};
-    const auto with_gradients = [&](const Tensor& y) {
-      std::vector<Tensor> results = gradients(sum(y * y), operands);
-      results.push_back(y);
-      return results;
-    };
-    const auto plain = with_gradients(conv2d(operands[0], operands[1], {}, options));
-    const auto expect_same = [&](const Tensor& y, double tolerance) {
-      for (std::size_t i = 0; const Tensor& result : with_gradients(y)) {
-        EXPECT_EQ(first_difference(download(result), download(plain[i++]), tolerance), "");
-      }
-    };
-    const auto [x, w] =
-        fold_strides(sweep, operands[0], operands[1], plain.back().shape(), DType::float32, {});
-    expect_same(conv2d(x, w), 1e-3);
-    const Autocast policy(DType::bfloat16);
-    expect_same(conv2d(operands[0], operands[1], {}, options), 0.02);
   }
 }
 

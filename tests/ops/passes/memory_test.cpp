@@ -68,6 +68,28 @@ TEST(DroppedActivations, AreNotThoseOfWholeRows) {
   }
 }
 
+TEST_P(LowerPeaks, APartIsKeptWithoutTheRestOfItsProduct) {
+  constexpr std::int64_t kWidth = 256;
+  constexpr std::int64_t kRows = 2048;
+  // Only the last quarter of each product is needed again, for a weight's gradient.
+  const auto loss = [](Inputs in) {
+    Tensor x = in[0];
+    for (int block = 0; block < 4; ++block) {
+      const std::vector<Tensor> parts = split(linear(x, in[1]), kWidth, 1);
+      x = (parts[0] + parts[1] + parts[2] + linear(parts[3], in[2])) * 0.1;
+    }
+    return mean(x * x);
+  };
+  const Network network{{{kRows, kWidth}, {4 * kWidth, kWidth}, {kWidth, kWidth}}, loss};
+  const Device planner = planning_device();
+  EXPECT_LE(arena_of(planner, network) + 3 * kRows * kWidth * sizeof(float),
+            arena_of(planner, network, {Pass::drop_activations}));
+  const Device device = open({.tf32 = false});
+  EXPECT_THAT(record(device, network).plan(network.operands(device)).text(),
+              testing::HasSubstr("/keep"));
+  expect_as_eager(device, network, 1e-4);
+}
+
 TEST_P(LowerPeaks, DroppingActivationsChangesNoBitAndNoDraw) {
   for (const bool drops_out : {false, true}) {
     const Network network = deep_perceptron(on_gpu() ? 4096 : 1024, 256, drops_out);

@@ -88,6 +88,80 @@ TEST_P(Patterns, AFilterLosesTheTapsThatMeetOnlyPadding) {
   }
 }
 
+TEST_P(Patterns, AThinImageIsUnfoldedForTheResultAndAgainForTheFiltersGradient) {
+  struct Case {
+    Shape image;
+    Shape filter;
+    Conv2dOptions options;
+    Shape unfolded_filter;
+  };
+  for (const auto& [image, filter, options, unfolded_filter] : {
+           Case{{5, 3, 117, 124}, {64, 3, 7, 7}, {.stride = 2, .padding = 3}, {128, 64, 4, 1}},
+           Case{{9, 3, 130, 122}, {32, 3, 7, 7}, {.stride = 2, .padding = 3}, {32, 64, 4, 1}},
+           Case{{4, 3, 91, 96},
+                {32, 3, 5, 6},
+                {.stride = {1, 1}, .padding = {2, 2}},
+                {32, 32, 5, 1}},
+           Case{{7, 2, 205, 96},
+                {24, 2, 8, 5},
+                {.stride = {3, 1}, .padding = {1, 2}},
+                {96, 64, 3, 1}},
+           Case{{6, 1, 75, 77}, {32, 1, 3, 3}, {.padding = 1}, {32, 16, 1, 1}},
+           Case{{8, 3, 131, 130}, {512, 3, 8, 8}, {.stride = 8}, {512, 192, 1, 1}},
+       }) {
+    SCOPED_TRACE(to_string(image));
+    const Network network{
+        {image, filter},
+        [own = options](Inputs in) { return loss_of(conv2d(in[0], in[1], {}, own)); },
+        image[0] % 2 == 0 ? DType::bfloat16 : DType::float16};
+    const graph::Plan plan =
+        plan_of(planning_device(), network, {.without = {Pass::fuse_epilogues}});
+    std::vector<Shape> filters;
+    for (const graph::Node& node : plan.graph.nodes) {
+      if (node.label.name == "conv2d") filters.push_back(node.reads[1].layout.shape);
+    }
+    EXPECT_THAT(filters, testing::ElementsAre(unfolded_filter));
+    EXPECT_EQ(count(plan, "patches"), 3);
+    EXPECT_EQ(planned(network, "patches", {Pass::unfold_images}), 0);
+    if (on_gpu()) expect_as_eager(open(), network, kOfBfloat16);
+  }
+}
+
+TEST_P(Patterns, APoolingThatIsIssuedAgainForItsGradientRunsOnce) {
+  const auto step = [](Inputs in) {
+    const PoolOptions options{.kernel = 3, .stride = 2};
+    const Tensor y = sin(max_pool2d(stop_gradient(in[0]), options));
+    return std::vector{y, pull_back(max_pool2d(in[0], options), y, {in[0]})[0]};
+  };
+  const Network network{{{2, 8, 9, 11}}};
+  const Device planner = planning_device();
+  EXPECT_EQ(count(*Program(planner, step, {}).impl().plan(network.operands(planner)), "resample"),
+            2);
+  const Device device = open();
+  const std::vector<Tensor> operands = network.operands(device);
+  const std::vector<Tensor> replayed = Program(device, step, {}).run(operands);
+  for (std::size_t i = 0; const Tensor& eager : step(operands)) {
+    EXPECT_EQ(first_difference(download(replayed[i++]), download(eager), 0), "");
+  }
+}
+
+TEST(PlansForAGpu, StartWithOneNodeUnlessOthersCannotWait) {
+  const auto roots = [](const Network& network) {
+    return std::ranges::count_if(plan_of(planning_device(), network).slots,
+                                 [](const graph::Slot& slot) { return slot.predecessors.empty(); });
+  };
+  const std::vector<Shape> shapes{{4096, 512}, {512, 512}, {512, 512}};
+  const auto with_time_to_spare = [](Inputs in) {
+    const Tensor first = linear(linear(in[0], in[1]), in[1]);
+    return loss_of(linear(first, exp(in[2])));
+  };
+  const auto side_by_side = [](Inputs in) {
+    return loss_of(linear(in[0], in[1]) * matmul(in[0], in[2]));
+  };
+  EXPECT_EQ(roots({shapes, with_time_to_spare}), 1);
+  EXPECT_EQ(roots({shapes, side_by_side}), 2);
+}
+
 TEST_P(Patterns, MatmulsOfOneWeightThatNeedNotTakeTurnsBecomeOne) {
   constexpr std::int64_t kSteps = 37;
   const Network network = recurrent(kSteps);
@@ -215,8 +289,8 @@ TEST_P(Patterns, AConstantMaskIsDroppedOnlyIfItIsCausalAWindowOrOpen) {
   };
   for (const auto& [network, operands] :
        {std::pair(masked(causal), 3), std::pair(masked(window), 3), std::pair(masked(by_bias), 3),
-        std::pair(masked(open_to_all), 3), std::pair(masked(with_gap), 4),
-        std::pair(masked(one_ahead), 4), std::pair(masked(mixed), 4)}) {
+        std::pair(masked(open_to_all), 3), std::pair(masked(with_gap), 5),
+        std::pair(masked(one_ahead), 5), std::pair(masked(mixed), 5)}) {
     EXPECT_EQ(std::ssize(only_node(network, "fused_attention").reads), operands);
     expect_as_eager(open(), network, kOfBfloat16);
   }
