@@ -298,6 +298,35 @@ __global__ void __launch_bounds__(kThreads)
   });
 }
 
+/// The same without the loss, for a few rows of which a warp takes each. Such a kernel's time is
+/// that of its loads in a row, so it has them all on their way at once.
+template <class T>
+__global__ void __launch_bounds__(kThreads)
+    short_rows_gradient(const __grid_constant__ Batch batch, Upstream upstream, T* gradient,
+                        Losses /*none*/) {
+  const Rows& rows = batch.rows;
+  const std::int64_t index = std::int64_t{blockIdx.x} * (kThreads / kWarp) + threadIdx.x / kWarp;
+  const int own = teams::lane_in(kWarp);
+  const Rows::Targets targets = rows.targets();
+  const T* const logit =
+      static_cast<const T*>(batch.logits) + index * rows.row_stride + own * rows.class_stride;
+  await_predecessors();
+  if (index >= rows.count) return;
+  const Pack<T, 1> pack{own < rows.classes ? *logit : from_float<T>(Normalizer().largest)};
+  const float given = upstream.loss_gradients[index * upstream.stride];
+  const float scale = given / upstream.divisor(batch);
+  const std::int64_t label = rows.label(batch.labels, index);
+  Normalizer normalizer;
+  teams::take_logits(normalizer, pack);
+  normalizer = teams::merge_normalizers(normalizer, kWarp);
+  if (own >= rows.classes) return;
+  if (label == kBadLabel && own == 0) rows.report(batch.labels, index);
+  const float softmax = __expf(to_float(pack.lane[0]) - normalizer.largest) / normalizer.sum;
+  const float target = own == label ? targets.at_label : targets.elsewhere;
+  gradient[index * rows.gradient_row_stride + own] =
+      label < 0 ? unscored<T>(label) : from_float<T>((softmax - target) * scale);
+}
+
 /// The same with the loss, for rows of whole packs, of which each block holds one in shared memory.
 /// Every thread keeps to its own packs there, and all its loads are on their way at once.
 template <class T>
@@ -445,11 +474,15 @@ bool can_hold_rows(const Cover& cover) {
 // It counts the labels itself, so that with short rows it needs nothing from the loss.
 template <class T>
 Kernel gradient_of(const Rows& rows, const Signature& signature) {
-  const Cover cover(rows, signature.aligned, kPackWidth<T>, false);
+  Cover cover(rows, signature.aligned, kPackWidth<T>, false);
   const bool scores = signature.outputs.size() == 2;
   const bool adds = scores && rows.reduction != Reduction::none;
-  auto* const kernel =
+  auto* kernel =
       cover.packed ? cross_entropy_gradient<T, kPackWidth<T>> : cross_entropy_gradient<T, 1>;
+  if (!scores && rows.classes <= kWarp && rows.count <= kFewLabels) {
+    kernel = short_rows_gradient<T>;
+    cover.grid = teams::Grid::of(rows.count, kWarp);
+  }
   const bool holds = scores && can_hold_rows<T>(cover);
   const bool counts_first = rows.reduction == Reduction::mean && rows.count > kFewLabels;
   const auto run = [=, stride = gradient_stride(signature)](const Launch& launch) {
