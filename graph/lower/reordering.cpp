@@ -33,16 +33,16 @@ Graph hoist_updates(Graph graph) {
   const Dependences dependences = find_dependences(graph, Accesses(graph));
   const std::vector<bool> sent = sent_buffers(graph);
   const auto is_sent = [&](const Operand& write) -> bool { return sent[write.buffer]; };
-  // Closures stay in their order, and a constant would only come before the step's first work.
+  // Closures stay in their order.
   const auto moves = [&](const Node& node) {
     return node.capturable && node.operation->repeatable() &&
-           ((takes_no_memory(graph, node) && !node.reads.empty()) ||
-            std::ranges::any_of(node.writes, is_sent));
+           (takes_no_memory(graph, node) || std::ranges::any_of(node.writes, is_sent));
   };
   // A node's rank is one more than the id of the node that stays and that it goes right after.
   std::vector<NodeId> of_vertices(dependences.vertex_count());
   std::vector<std::pair<NodeId, NodeId>> ranked;
-  NodeId segment_start = 0;
+  // Nothing moves out of its segment, or before the first work, which a graph starts with alone.
+  NodeId least_rank = 0;
   for (VertexId vertex = 0; vertex < dependences.vertex_count(); ++vertex) {
     NodeId& rank = of_vertices[vertex];
     for (const VertexId input : dependences.inputs(vertex)) {
@@ -50,8 +50,9 @@ Graph hoist_updates(Graph graph) {
     }
     const NodeId id = dependences.node(vertex);
     if (id == kNoNode) continue;
-    rank = moves(graph.nodes[id]) ? std::max(rank, segment_start) : id + 1;
-    if (!graph.nodes[id].capturable) segment_start = rank;
+    const bool stays = !moves(graph.nodes[id]);
+    rank = stays ? id + 1 : std::max(rank, least_rank);
+    if (stays && (least_rank == 0 || !graph.nodes[id].capturable)) least_rank = rank;
     ranked.emplace_back(rank, id);
   }
   std::ranges::sort(ranked);

@@ -4,9 +4,8 @@
 
 namespace reprise::ops {
 
-/// Runs after cuDNN on the operands of a `FusedAttention` that `has_blind`. A query that may look
-/// nowhere gets a result of zeros, and a log-sum-exp beside which no score has a weight. So it also
-/// has no part in any gradient.
+/// Runs after cuDNN on the operands of a `FusedAttention` that `has_blind`, and writes zeros over
+/// the result of each query that may look nowhere.
 [[nodiscard]] Kernel clear_blind_queries(const Signature& signature);
 
 }  // namespace reprise::ops

@@ -7,8 +7,6 @@ namespace {
 
 constexpr int kThreads = 256;
 using Zeros = Pack<std::uint16_t, kPackWidth<std::uint16_t>>;
-/// It stays finite when cuDNN scales it for a power of two.
-constexpr float kBeyondAnyScore = 1e38f;
 
 struct Query {
   std::int64_t member;
@@ -30,18 +28,15 @@ struct Job {
   // Their strides.
   Query looks;
   Query result;
-  Query normalizers;
 };
 
 __global__ void __launch_bounds__(kThreads)
-    clear_queries(const __grid_constant__ Job job, const bool* looks, std::uint16_t* result,
-                  float* normalizers) {
+    clear_queries(const __grid_constant__ Job job, const bool* looks, std::uint16_t* result) {
   const std::int64_t number = std::int64_t{blockIdx.x} * kThreads + threadIdx.x;
   const std::int64_t row = number / job.sizes.position;
   const Query query{row / job.sizes.head, row % job.sizes.head, number % job.sizes.position};
   await_predecessors();
   if (query.member >= job.sizes.member || looks[query.offset(job.looks)]) return;
-  normalizers[query.offset(job.normalizers)] = kBeyondAnyScore;
   auto* const packs = reinterpret_cast<Zeros*>(result + query.offset(job.result));
   for (std::int64_t pack = 0; pack < job.packs; ++pack) packs[pack] = {};
 }
@@ -53,15 +48,13 @@ Kernel clear_blind_queries(const Signature& signature) {
   const Job job{.sizes = first_three(shape),
                 .packs = shape[3] / kPackWidth<std::uint16_t>,
                 .looks = first_three(signature.inputs.back().strides),
-                .result = first_three(signature.outputs[0].strides),
-                .normalizers = first_three(signature.outputs[1].strides)};
+                .result = first_three(signature.outputs[0].strides)};
   const auto blocks =
       static_cast<unsigned>(divide_up(signature.outputs[1].element_count(), kThreads));
   return {.launch = [=](const Launch& launch) {
     enqueue_awaiting(launch, clear_queries, blocks, {kThreads}, job,
                      static_cast<const bool*>(launch.inputs.back()),
-                     static_cast<std::uint16_t*>(launch.outputs[0]),
-                     static_cast<float*>(launch.outputs[1]));
+                     static_cast<std::uint16_t*>(launch.outputs[0]));
   }};
 }
 

@@ -138,6 +138,11 @@ GradientRule rule_of(const FusedAttention& op, const Signature& signature) {
     inputs.insert(inputs.end(), back.outputs.begin(), back.outputs.end());
     if (!runtime::target_of(given.device()).is_gpu) {
       inputs.push_back(given);
+    } else if (op.has_blind) {
+      Formula formula;
+      const Value looks = formula.read(back.inputs.back());
+      const Value own = formula.read(given);
+      inputs.push_back(formula.evaluate(arrange, select(looks, own, formula.real(0)), layout));
     } else if (starts_aligned(given) && same_order(given.layout(), layout)) {
       inputs.push_back(view_as(arrange, given, layout));
     } else {

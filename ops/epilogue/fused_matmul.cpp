@@ -152,6 +152,7 @@ Kernel FusedMatmul::unfused(const Device& device, const Signature& signature) co
       }
       launch.inputs = std::span(inputs).first(others.size() + staged);
       launch.outputs = launch.outputs.first(launch.outputs.size() - kept);
+      launch.settled = 0;
       rest(launch);
     };
   };

@@ -305,14 +305,18 @@ class Fuser {
     join(first, second, *std::move(loop), *position);
   }
 
-  // A norm, or else the node with the most arithmetic, names the group.
+  // A norm, or else the node with the most arithmetic, names the group. But part of an update that
+  // moves up into the forward pass does not.
   void join(NodeId first, NodeId second, Loop loop, Position position) {
     const auto weight = [&](NodeId id) {
       const graph::Node& node = graph_->nodes[id];
       return std::tuple(settings_of<Elementwise>(node)->expression.reduces_rows(), node.cost.flops,
                         node.cost.bytes);
     };
-    if (weight(second) > weight(first)) std::swap(first, second);
+    const bool moves_up = graph_->nodes[first].label.phase == Phase::forward &&
+                          graph_->nodes[second].label.phase == Phase::update &&
+                          position != groups_[second].position;
+    if (!moves_up && weight(second) > weight(first)) std::swap(first, second);
     graph::absorb(graph_->nodes[first], std::exchange(graph_->nodes[second], {}));
     FusedGroup& group = groups_[first];
     const FusedGroup gone = std::exchange(groups_[second], {.leader = first});

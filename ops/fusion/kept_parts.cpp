@@ -54,10 +54,7 @@ Node copy_node(const Label& label, Operand from, Operand to) {
     layout->strides = permuted(layout->strides, axes);
   }
   const DType dtype = to.layout.dtype;
-  Node node{.operation = make_op(
-                Elementwise{.expression = {.inputs = {dtype},
-                                           .instructions = {{.kind = Instruction::Kind::load}},
-                                           .outputs = {{.value = 0, .dtype = dtype}}}}),
+  Node node{.operation = make_op(Elementwise::conversion(dtype, dtype)),
             .label = label,
             .reads = {from},
             .writes = {to}};

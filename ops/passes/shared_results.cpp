@@ -41,7 +41,7 @@ void share_max_pooling(ir::Graph& graph, OpId at, const Rewriting& rewriting) {
     return graph.is_private(output.value) && graph.definition(output.value);
   };
   if (pooling == nullptr || op.outputs.size() != 2 || op.label.recomputes ||
-      !graph.value(op.outputs[0]).users.empty() || !is_own(op.outputs[1])) {
+      !graph.value(op.outputs[0]).users.empty() || !std::ranges::all_of(op.outputs, is_own)) {
     return;
   }
   for (const OpId user : graph.value(op.inputs[0]).users) {

@@ -78,7 +78,7 @@ std::optional<Unfolding> unfolding_of(const Sweep& sweep, const Layout& image, c
   // Within the first limit, no place in the padded image overflows in the kernel.
   constexpr std::int64_t kLongest = std::int64_t{1} << 24U;
   const std::int64_t most_elements = std::min<std::int64_t>(
-      2 * (image.element_count() + result.element_count()), std::numeric_limits<int>::max());
+      image.element_count() + result.element_count(), std::numeric_limits<int>::max());
   if (std::max({image.shape[2], image.shape[3], sweep.stride[0], sweep.stride[1], sweep.padding[0],
                 sweep.padding[1], it.depth}) > kLongest ||
       std::max(it.new_image().element_count(), it.new_filter().element_count()) > most_elements) {

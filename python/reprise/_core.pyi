@@ -1185,6 +1185,8 @@ class Pass(enum.Enum):
 
     trim_filters = 19
 
+    unfold_images = 20
+
 def all_passes() -> set[Pass]: ...
 
 class Plan:

@@ -34,9 +34,9 @@ PlannedGraph fit_budget(const graph::Graph& recorded, Rewriting rewriting, std::
   std::size_t least = planned.plan.arena_bytes;
   const std::size_t whole = least;
   // Stacked operands have many writers, so they could not be dropped and made again. Nor could
-  // one of a node's several results, without the others.
+  // one of a node's several results, without the others. Patches are larger than their image.
   for (const Pass pass : {Pass::merge_products, Pass::merge_siblings, Pass::batch_small_ops,
-                          Pass::drop_activations}) {
+                          Pass::drop_activations, Pass::unfold_images}) {
     rewriting.switch_off(pass);
   }
   const graph::Graph graph = pipeline.optimize(recorded);

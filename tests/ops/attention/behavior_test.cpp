@@ -185,6 +185,21 @@ TEST_F(GpuAttention, FusedKernelsAgreeWithFloat32OverSeveralTiles) {
 
 REPRISE_ON_EACH_DEVICE(AttentionOnDevice);
 
+TEST_P(AttentionOnDevice, ANanInTheGradientOfAQueryThatLooksNowhereGoesNoFurther) {
+  const Device device = open();
+  const Shape shape{2, 2, 16, 32};
+  const auto of_rows = [&](const Shape& own, double first, double others, DType dtype) {
+    return upload(device,
+                  tabulate(own, [=](const Position& p) { return p[2] == 0 ? first : others; }),
+                  dtype);
+  };
+  const Tensor x = track_gradient(noise(device, shape, kHalf, 1));
+  const Tensor y = attention(x, x, x, {.mask = of_rows({2, 1, 16, 16}, 0, 1, DType::boolean)});
+  EXPECT_THAT(download(slice(y, 2, 0, 1)).values, testing::Each(0));
+  const Tensor gradient = pull_back(y, of_rows(shape, NAN, 1, kHalf), {x})[0];
+  EXPECT_THAT(download(gradient).values, testing::Each(testing::Not(testing::IsNan())));
+}
+
 TEST_P(AttentionOnDevice, DropoutDrawsAnewInEachStepAndTheSameForItsGradient) {
   constexpr std::int64_t kSize = 64;
   const Device device = open();

@@ -68,6 +68,35 @@ TEST(DroppedActivations, AreNotThoseOfWholeRows) {
   }
 }
 
+TEST(Updates, StayBesideTheBackwardPassThoughTheyReadALateConstant) {
+  const Device device = planning_device();
+  std::vector<Tensor> weights(6);
+  for (Tensor& weight : weights) weight = track_gradient(device.empty({1024, 1024}));
+  const Tensor input = device.empty({64, 1024});
+  const Program step = device.record([&] {
+    Tensor x = input;
+    for (const Tensor& weight : weights) x = tanh(linear(x, weight));
+    const std::vector<Tensor> found = gradients(sum(x), weights);
+    const Tensor rate = slice(arange(device, 2), 0, 1, 2);
+    for (std::size_t i = 0; i < weights.size(); ++i)
+      assign(weights[i], weights[i] - found[i] * rate);
+  });
+  EXPECT_LT(step.impl().plan({})->arena_bytes, 3 * weights[0].layout().extent_bytes());
+}
+
+TEST(Patches, GiveWayToAMemoryBudget) {
+  const Network network{{{32, 3, 96, 96}, {32, 3, 3, 3}},
+                        [](Inputs in) {
+                          return sum(conv2d(stop_gradient(in[0]), in[1], {}, {.stride = 2})) +
+                                 sum(in[0]);
+                        },
+                        DType::bfloat16};
+  const Device device = planning_device();
+  const std::size_t plain = arena_of(device, network, {Pass::unfold_images});
+  ASSERT_GT(arena_of(device, network), plain);
+  EXPECT_LE(plan_of(device, network, {.memory_budget_bytes = plain}).arena_bytes, plain);
+}
+
 TEST_P(LowerPeaks, APartIsKeptWithoutTheRestOfItsProduct) {
   constexpr std::int64_t kWidth = 256;
   constexpr std::int64_t kRows = 2048;

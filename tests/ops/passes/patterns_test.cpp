@@ -97,7 +97,7 @@ TEST_P(Patterns, AThinImageIsUnfoldedForTheResultAndAgainForTheFiltersGradient) 
   };
   for (const auto& [image, filter, options, unfolded_filter] : {
            Case{{5, 3, 117, 124}, {64, 3, 7, 7}, {.stride = 2, .padding = 3}, {128, 64, 4, 1}},
-           Case{{9, 3, 130, 122}, {32, 3, 7, 7}, {.stride = 2, .padding = 3}, {32, 64, 4, 1}},
+           Case{{9, 3, 130, 122}, {72, 3, 7, 7}, {.stride = 2, .padding = 3}, {72, 64, 4, 1}},
            Case{{4, 3, 91, 96},
                 {32, 3, 5, 6},
                 {.stride = {1, 1}, .padding = {2, 2}},

@@ -443,3 +443,28 @@ def test_an_empty_block_says_that_nothing_was_timed() -> None:
         session.report()
     with pytest.raises(rp.InvalidArgument, match="every is 0"), reprise.torch.profile(every=0):
         pass
+
+
+def test_a_weights_cast_is_not_named_after_the_decay_that_reads_the_same_weight() -> None:
+    model = nn.Sequential(nn.Linear(512, 512), nn.GELU(), nn.Linear(512, 512))
+    optimizer = torch.optim.AdamW(model.parameters())
+
+    @reprise.torch.record
+    def step(x: Tensor) -> None:
+        optimizer.zero_grad()
+        with torch.autocast("cpu", torch.bfloat16):
+            loss = model(x).float().square().mean()
+        loss.backward()
+        optimizer.step()
+
+    with reprise.torch.profile() as profile:
+        for _ in range(4):
+            step(torch.ones(8, 512))
+    nodes = json.loads(profile.report().json())["nodes"]
+    casts = [
+        node
+        for node in nodes
+        if node["writes"] == ["bfloat16[512, 512]"] and not node["flops"] > 1e6
+    ]
+    assert casts
+    assert {node["phase"] for node in casts} <= {"forward", "backward"}

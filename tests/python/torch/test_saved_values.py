@@ -16,6 +16,7 @@ from torch.utils.checkpoint import checkpoint
 import reprise as rp
 import reprise.torch
 from reprise.torch import _private
+from reprise.torch._devices import Settings, open_device
 
 
 def layers(x: Tensor, weight: Tensor) -> Tensor:
@@ -175,6 +176,20 @@ def test_a_clone_does_not_see_what_pytorch_writes_later(device_name: str) -> Non
     assert_close(result, (ones * 3).lgamma())
 
 
+def test_an_image_that_autocast_has_copied_may_change_before_the_backward_pass(
+    gpu_name: str,
+) -> None:
+    weight = random(64, 3, 7, 7, device=gpu_name)
+    gradients = []
+    for convolve in (compiled(functional.conv2d), functional.conv2d):
+        image = torch.linspace(0, 1, 6 * 3 * 128 * 128, device=gpu_name).view(6, 3, 128, 128)
+        with torch.autocast("cuda", torch.bfloat16):
+            result = convolve(image, weight, None, 2, 3)
+        image.zero_()
+        gradients += torch.autograd.grad(result, weight, torch.ones_like(result))
+    torch.testing.assert_close(*gradients, rtol=0.02, atol=0)
+
+
 def test_a_saved_value_may_come_back_in_another_dtype_and_on_the_cpu(device_name: str) -> None:
     batch = operands(device_name)
     with torch.autograd.graph.saved_tensors_hooks(lambda x: x.double().cpu(), lambda x: x):
@@ -221,3 +236,14 @@ def test_saved_memory_goes_with_the_compiled_code(monkeypatch: pytest.MonkeyPatc
     torch.compiler.reset()
     gc.collect()
     assert not any(alive() is not None for alive in made)
+
+
+def test_a_mask_that_planning_evaluates_leaves_no_memory_behind(device_name: str) -> None:
+    def attend(x: Tensor) -> Tensor:
+        places = torch.arange(x.shape[2], device=x.device)
+        return functional.scaled_dot_product_attention(x, x, x, places[:, None] >= places)
+
+    x = random(2, 2, 2048, 16, device=device_name).bfloat16()
+    device = open_device(Settings.current(x.device, ["matmul"]))
+    compiled(attend)(x)
+    assert device.memory().pool_bytes < 8 << 20
