@@ -79,6 +79,11 @@ class Planner {
     // Packing leaves gaps, so not all that is spare can be held.
     Placement roomy = place_holding(peak + spare_bytes_ / 2, ideal);
     if (roomy.arena_bytes <= peak + spare_bytes_) return roomy;
+    // Short kernels gain the most from overlap near the peak, and a small step can best afford it.
+    if (peak <= 4 * kFixedBytes) {
+      Placement ample = place_holding(peak - peak / 20, ideal);
+      if (ample.arena_bytes <= peak + spare_bytes_) return ample;
+    }
     Placement modest = place_holding(peak - peak / 8, ideal);
     if (modest.arena_bytes <= peak + spare_bytes_) return modest;
     // Some sizes pack badly whatever is held.
