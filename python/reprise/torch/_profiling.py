@@ -184,7 +184,7 @@ def _file_of(block: _Block, profile: JoinedProfile) -> bytes | None:
     ]
     if block.timer.measured_us > 1.05 * profile.total_us:
         notes.append(
-            f"With the cost of timing, which is left out, a step took "
+            "With the cost of timing and of setting it up, which is left out, a step took "
             f"{block.timer.measured_us / steps:.0f} us."
         )
     file = profile.as_json(steps, str(block.timer.clock.device), notes)

@@ -174,7 +174,7 @@ function aboutTimeline() {
   if (timeline.basis === "medians") {
     return "This profile has no typical step, so starts are inferred: the nodes’ medians are put end to end.";
   }
-  const step = "One real step: the one of median length.";
+  const step = "The step of median length, or in a profile of PyTorch the mean step.";
   return profile.starts_measured
     ? `${step} Starts and ends are measured.`
     : `${step} Ends are measured, and starts are inferred: a node starts when the last thing that it waits for ends.`;
