@@ -78,8 +78,9 @@ TEST(Updates, StayBesideTheBackwardPassThoughTheyReadALateConstant) {
     for (const Tensor& weight : weights) x = tanh(linear(x, weight));
     const std::vector<Tensor> found = gradients(sum(x), weights);
     const Tensor rate = slice(arange(device, 2), 0, 1, 2);
-    for (std::size_t i = 0; i < weights.size(); ++i)
+    for (std::size_t i = 0; i < weights.size(); ++i) {
       assign(weights[i], weights[i] - found[i] * rate);
+    }
   });
   EXPECT_LT(step.impl().plan({})->arena_bytes, 3 * weights[0].layout().extent_bytes());
 }
