@@ -11,8 +11,7 @@ namespace reprise::ops {
 
 /// Attention in one node. Its inputs are the query, key and value, then a bias if `bias`, then a
 /// seed and an offset unless `dropout` is zero, and then whether each query may look somewhere if
-/// it `has_blind`. Its outputs are the result and what its gradient
-/// needs of each query's softmax.
+/// it `has_blind`. Its outputs are the result and what its gradient needs of each query's softmax.
 ///
 /// For cuDNN all are aligned, the bias is [1 or batch, 1 or heads, queries, keys], and a
 /// query keeps its log-sum-exp. The CPU takes any strides, a bias of the scores' shape and no
