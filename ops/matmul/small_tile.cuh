@@ -147,8 +147,8 @@ __device__ void multiply(const Operands (&terms)[kTerms], const ColumnAt& column
   const int warp = thread / kWarpSize;
   const int g = thread % kWarpSize / 4;
   const int t = thread % 4;
-  const int sharers = static_cast<int>(gridDim.z);
 #if __CUDA_ARCH__ >= 900
+  const int sharers = static_cast<int>(gridDim.z);
   // No block may write to another's memory before that one has started.
   if (sharers > 1) __cluster_barrier_arrive();
 #endif
