@@ -56,6 +56,13 @@ std::vector<int> inverse_order(std::span<const int> axes) {
   return inverse;
 }
 
+Layout dense_in_order(const Shape& shape, DType dtype, const Dims& axes) {
+  const Strides strides = Layout::dense(permuted(shape, axes), dtype).strides;
+  Layout layout{.dtype = dtype, .shape = shape, .strides = strides};
+  for (int i = 0; i < axes.rank(); ++i) layout.strides[static_cast<int>(axes[i])] = strides[i];
+  return layout;
+}
+
 Layout layout_like(const runtime::Call& call, std::span<const Tensor> operands, const Shape& shape,
                    DType dtype) {
   Layout layout = dense_layout(call, shape, dtype);
@@ -65,10 +72,7 @@ Layout layout_like(const runtime::Call& call, std::span<const Tensor> operands, 
   }
   std::vector<Layout> layouts(operands.size());
   std::ranges::transform(operands, layouts.begin(), &Tensor::layout);
-  const Dims order = axes_in_memory(shape, layouts);
-  const Strides strides = Layout::dense(permuted(shape, order), dtype).strides;
-  for (int i = 0; i < order.rank(); ++i) layout.strides[static_cast<int>(order[i])] = strides[i];
-  return layout;
+  return dense_in_order(shape, dtype, axes_in_memory(shape, layouts));
 }
 
 Layout layout_like(const runtime::Call& call, const Tensor& x, DType dtype) {

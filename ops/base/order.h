@@ -19,7 +19,10 @@ namespace reprise::ops {
 /// The axes with which `permute` undoes a `permute` with `axes`.
 [[nodiscard]] std::vector<int> inverse_order(std::span<const int> axes);
 
-/// A layout without gaps, in the order of `axes_in_memory`.
+/// A layout without gaps, whose `axes` go from the outermost in memory to the innermost.
+[[nodiscard]] Layout dense_in_order(const Shape& shape, DType dtype, const Dims& axes);
+
+/// One in the order of `axes_in_memory`.
 [[nodiscard]] Layout layout_like(const runtime::Call& call, std::span<const Tensor> operands,
                                  const Shape& shape, DType dtype);
 

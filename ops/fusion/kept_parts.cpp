@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <optional>
-#include <ranges>
 #include <span>
 #include <utility>
 #include <vector>
@@ -38,13 +37,8 @@ std::optional<Operand> common_read(const graph::Graph& graph, std::span<const No
 }
 
 // The same order of axes, without the gaps.
-Layout packed(Layout layout) {
-  const Dims axes = axes_in_memory(layout.shape, {&layout, 1});
-  for (std::int64_t stride = 1; const std::int64_t axis : std::views::reverse(axes)) {
-    layout.strides[static_cast<int>(axis)] = stride;
-    stride *= layout.shape[static_cast<int>(axis)];
-  }
-  return layout;
+Layout packed(const Layout& layout) {
+  return dense_in_order(layout.shape, layout.dtype, axes_in_memory(layout.shape, {&layout, 1}));
 }
 
 Node copy_node(const Label& label, Operand from, Operand to) {

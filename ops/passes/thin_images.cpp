@@ -10,6 +10,7 @@
 #include <limits>
 #include <optional>
 
+#include "ops/base/order.h"
 #include "ops/convolution/convolution.h"
 #include "ops/convolution/patches.h"
 #include "ops/kernel/index_map.h"
@@ -39,9 +40,7 @@ struct Unfolding {
   std::int64_t depth = 0;  // The channels of a patch.
 
   [[nodiscard]] Layout channels_last(const Shape& shape) const {
-    return {.dtype = dtype,
-            .shape = shape,
-            .strides = {shape[2] * shape[3] * shape[1], 1, shape[3] * shape[1], shape[1]}};
+    return dense_in_order(shape, dtype, {0, 2, 3, 1});
   }
   [[nodiscard]] Layout new_image() const {
     return channels_last({result[0], depth, result[2] + taps - 1, result[3] / neighbours});
@@ -111,10 +110,8 @@ Tensor shifted_filters(const Unfolding& it, const Sweep& sweep, const Tensor& fi
   const Patches op{.vertical = {.step = rows, .length = rows},
                    .horizontal = {.step = -static_cast<int>(sweep.stride[1]),
                                   .length = it.of_image.horizontal.length}};
-  const std::int64_t of_one = it.taps * it.depth;
-  const Layout layout{.dtype = it.dtype,
-                      .shape = {it.filter[0], it.depth, it.taps, it.neighbours},
-                      .strides = {of_one, 1, it.depth, it.filter[0] * of_one}};
+  const Layout layout =
+      dense_in_order({it.filter[0], it.depth, it.taps, it.neighbours}, it.dtype, {3, 0, 2, 1});
   return Call("patches", {filter}, where)
       .apply(make_op(op), std::array{filter}, layout)
       .view(it.new_filter(), 0, where);
