@@ -213,8 +213,6 @@ void simplify_masks(ir::Graph& graph, const Rewriting& rewriting) {
     const Attention simpler = simplifier->simplified(graph.op(id));
     if (simpler != *attention_of(graph.op(id))) changes.emplace_back(id, simpler);
   }
-  // Else something small that lasts could be cut from the memory of the masks, and keep all of it.
-  if (simplifier) rewriting.device().release_idle_memory();
   for (const auto& [id, simpler] : changes) {
     ir::Op op = graph.op(id);
     const auto* const gradient = settings_of<AttentionGradient>(op);
