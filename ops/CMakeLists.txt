@@ -32,9 +32,11 @@ set_source_files_properties(libraries/cudnn.cpp PROPERTIES
 # Embeds the headers of generated kernels, under the names by which they are included.
 foreach(path ops/codegen/elements.cuh ops/convolution/cuda_direct.cuh
              ops/convolution/cuda_grouped.cuh ops/convolution/cuda_tiles.cuh
-             ops/codegen/cuda_batch.cuh ops/codegen/cuda_flat.cuh ops/codegen/cuda_strips.cuh
+             ops/codegen/cuda_add_parts.cuh ops/codegen/cuda_batch.cuh
+             ops/codegen/cuda_flat.cuh ops/codegen/cuda_strips.cuh
              ops/codegen/cuda_table.cuh ops/codegen/cuda_tile.cuh ops/codegen/cuda_values.cuh
              ops/epilogue/cuda_hopper.cuh ops/epilogue/cuda_hopper_instructions.cuh
+             ops/epilogue/cuda_left_box.cuh ops/epilogue/cuda_prologue.cuh
              ops/epilogue/cuda_small.cuh ops/epilogue/cuda_staged.cuh
              ops/matmul/small_operands.h ops/matmul/small_tile.cuh
              ops/codegen/scalar.h src/random/philox.h)

@@ -11,12 +11,12 @@ bool any_overlap(const std::vector<Operand>& some, const std::vector<Operand>& o
   return std::ranges::find_first_of(some, others, overlap) != some.end();
 }
 
+}  // namespace
+
 bool commute(const Node& a, const Node& b) {
   return a.capturable && b.capturable && !any_overlap(a.writes, b.reads) &&
          !any_overlap(a.reads, b.writes) && !any_overlap(a.writes, b.writes);
 }
-
-}  // namespace
 
 NodeOrder::NodeOrder(Graph& graph)
     : graph_(&graph), ids_(graph.nodes.size()), places_(graph.nodes.size()) {

@@ -11,6 +11,9 @@ namespace reprise::graph {
   return a.buffer == b.buffer && a.offset_bytes < b.end_bytes() && b.offset_bytes < a.end_bytes();
 }
 
+/// Whether the two give the same in either order.
+[[nodiscard]] bool commute(const Node& a, const Node& b);
+
 /// Lets a pass move nodes a short way, while they keep their ids. Places count like ids.
 class NodeOrder {
  public:

@@ -59,7 +59,7 @@ class Elements {
   __device__ void store_bits(int operand, const Values<Value, kCount>& values) const {
 #pragma unroll
     for (int run = 0; run < kRuns; ++run) {
-      if (exists(run)) ::store_bits<kLanes>(addresses_.of[operand], number(run), values, run);
+      if (exists(run)) store_run_as_bits<kLanes>(addresses_.of[operand], number(run), values, run);
     }
   }
 

@@ -6,6 +6,8 @@
 #include <algorithm>
 #include <iterator>
 #include <limits>
+#include <numeric>
+#include <optional>
 #include <variant>
 
 #include "ops/codegen/elementwise.h"
@@ -65,9 +67,18 @@ class Writer {
   }
 
   [[nodiscard]] std::string operator()(const EpilogueFrame& frame) && {
-    first_staged_ = expression_->inputs.size() - frame.staged_inputs;
+    staged_inputs_.resize(frame.staged_inputs);
+    std::iota(staged_inputs_.begin(), staged_inputs_.end(),
+              static_cast<int>(expression_->inputs.size() - frame.staged_inputs));
     write_table(frame.text);
     write_prefetch();
+    return std::move(source_);
+  }
+
+  [[nodiscard]] std::string operator()(const PrologueFrame& frame) && {
+    staged_inputs_ = frame.staged_inputs;
+    staged_value_ = frame.staged_value;
+    write_table(frame.text);
     return std::move(source_);
   }
 
@@ -98,6 +109,7 @@ class Writer {
     }
     line("#pragma unroll 1\n  for (; at.has_rows(); at.advance()) {{");
     write_values(true);
+    if (staged_value_) line("  at.stage(v{});", *staged_value_);
     write_outputs();
     line("  }}");
     for (int sum = 0; sum < sums; ++sum) line("  at.finish({0}, sums{0});", sum);
@@ -124,16 +136,16 @@ class Writer {
                                                                                 : "packed";
   }
 
-  [[nodiscard]] bool is_staged(std::size_t input) const { return input >= first_staged_; }
-
   [[nodiscard]] std::string code_of(std::size_t value) const {
     const Instruction& instruction = expression_->instructions[value];
     const auto [first, second, third] = instruction.operands;
     switch (instruction.kind) {
       case Kind::load:
-        if (is_staged(first)) {
-          return variations_[value].by_row ? fmt::format("at.staged({})", first - first_staged_)
-                                           : "at.first_staged_row()";
+        if (const auto own = std::ranges::find(staged_inputs_, first);
+            own != staged_inputs_.end()) {
+          return variations_[value].by_row
+                     ? fmt::format("at.staged({})", own - staged_inputs_.begin())
+                     : "at.first_staged_row()";
         }
         return fmt::format("at.template load<{}, Access::{}{}>({})",
                            to_string(expression_->inputs[first]), access_of(first),
@@ -223,7 +235,7 @@ class Writer {
   void write_prefetch() {
     line("__device__ void prefetch_inputs(const Addresses& addresses, const Geometry& geometry,");
     line("                                Index row, Index column) {{");
-    for (std::size_t input = 0; !is_staged(input); ++input) {
+    for (int input = 0; input < staged_inputs_.front(); ++input) {
       if (access_of(input) != "packed" || maps_[input].strides[maps_[input].rank - 2] == 0) {
         continue;
       }
@@ -243,7 +255,8 @@ class Writer {
   const Tiling* tiling_;
   const TableTiling* table_;  // Null in the other frames.
   std::vector<Variation> variations_;
-  std::size_t first_staged_ = expression_->inputs.size();
+  std::vector<int> staged_inputs_;
+  std::optional<int> staged_value_;
   std::string source_;
 };
 
@@ -259,6 +272,15 @@ GeneratedKernel generate_kernel(const Expression& expression, std::span<const In
 std::string generate_epilogue(const Expression& expression, std::span<const IndexMap> maps,
                               const Tiling& tiling, const EpilogueFrame& frame) {
   return Writer(expression, maps, true, tiling)(frame);
+}
+
+std::string generate_prologue(const Expression& expression, std::span<const IndexMap> maps,
+                              const Tiling& tiling, const PrologueFrame& frame) {
+  // What cuda_values.cuh includes belongs outside.
+  return fmt::format(
+      "#include \"ops/codegen/elements.cuh\"\n#include \"ops/codegen/scalar.h\"\n"
+      "#include \"random/philox.h\"\nnamespace prologue {{\n{}}}\n",
+      Writer(expression, maps, true, tiling)(frame));
 }
 
 GeneratedKernel generate_batch_kernel(const Expression& expression, std::span<const IndexMap> maps,

@@ -4,6 +4,7 @@
 
 #include <span>
 #include <string>
+#include <vector>
 
 #include "ops/codegen/cuda_tiling.h"
 #include "ops/codegen/expression.h"
@@ -38,6 +39,20 @@ struct EpilogueFrame {
 [[nodiscard]] std::string generate_epilogue(const Expression& expression,
                                             std::span<const IndexMap> maps, const Tiling& tiling,
                                             const EpilogueFrame& frame);
+
+/// A part of a kernel that finds some inputs of an expression in shared memory, and leaves one of
+/// its values there.
+struct PrologueFrame {
+  /// Defines the `Table`, which also has `staged` and `stage`.
+  std::string text;
+  std::vector<int> staged_inputs;
+  int staged_value = 0;
+};
+
+/// Likewise. It is in the namespace `prologue`, so that an epilogue can follow it.
+[[nodiscard]] std::string generate_prologue(const Expression& expression,
+                                            std::span<const IndexMap> maps, const Tiling& tiling,
+                                            const PrologueFrame& frame);
 
 inline constexpr const char* kBatchKernelName = "reprise_batch";
 

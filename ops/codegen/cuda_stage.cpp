@@ -12,7 +12,15 @@ namespace {
 
 constexpr int kWarp = 32;
 
-// The words of the template's `Geometry`.
+/// The template's `Parts`.
+struct Parts {
+  void* partials = nullptr;
+  unsigned parts = 1;
+  unsigned strips = 1;
+};
+
+}  // namespace
+
 std::vector<std::int64_t> geometry_of(std::span<const IndexMap> maps) {
   const IndexMap& any = maps.front();
   std::vector<std::int64_t> words{any.count};
@@ -26,15 +34,6 @@ std::vector<std::int64_t> geometry_of(std::span<const IndexMap> maps) {
   }
   return words;
 }
-
-/// The template's `Parts`.
-struct Parts {
-  void* partials = nullptr;
-  unsigned parts = 1;
-  unsigned strips = 1;
-};
-
-}  // namespace
 
 Stage::Stage(CompiledKernel kernel, const Expression& expression, std::span<const IndexMap> maps,
              const Grid& grid)

@@ -13,6 +13,9 @@
 
 namespace reprise::ops {
 
+/// The words of the templates' `Geometry`.
+[[nodiscard]] std::vector<std::int64_t> geometry_of(std::span<const IndexMap> maps);
+
 /// One of the launches of a node.
 class Stage {
  public:

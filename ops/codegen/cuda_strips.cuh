@@ -1,7 +1,7 @@
 // The frame of a generated kernel in which a block takes a strip of the columns in a share of the
 // rows of one slab. The grid is slabs × parts × strips.
 
-#include "ops/codegen/cuda_table.cuh"
+#include "ops/codegen/cuda_add_parts.cuh"
 
 class InterleavedRows {
  public:

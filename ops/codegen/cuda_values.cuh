@@ -148,7 +148,8 @@ __device__ void load_bits(Value* to, const void* bits, Index first) {
 
 /// Likewise for run number `run` of `values`. Shorter runs than a byte have no elements here.
 template <int kCount, class Value, int kAll>
-__device__ void store_bits(void* bits, Index first, const Values<Value, kAll>& values, int run) {
+__device__ void store_run_as_bits(void* bits, Index first, const Values<Value, kAll>& values,
+                                  int run) {
   static_assert(kWidth % 8 == 0 || sizeof(Value) == 0);
 #pragma unroll
   for (int i = 0; i + 8 <= kCount; i += 8) {

@@ -8,7 +8,6 @@
 #include "base/log.h"
 #include "ops/convolution/cudnn.h"
 #include "ops/convolution/generated.h"
-#include "ops/kernel/cache.h"
 #include "ops/libraries/cuda_tuning.h"
 #include "reprise/error.h"
 
@@ -64,12 +63,9 @@ Kernel Convolution::cuda(const Device& device, const Signature& signature) const
     VLOG(kLogAlgorithms) << "the generated convolution has no rival: " << error.what();
     return kernels.front();
   }
-  using Choices = Cache<ConvolutionProblem, std::size_t>;
-  return kernels[*Choices::of(device).get(problem, kCachedConvolutions, [&] {
-    const std::string key = cudnn_key(device, problem) + ", or generated";
-    return fastest_of(device, signature, {.key = key, .job = job_of("generated", problem)},
-                      kernels);
-  })];
+  const std::string key = cudnn_key(device, problem) + ", or generated";
+  const Contest contest{.key = key, .job = job_of("generated", problem)};
+  return kernels[fastest_of(device, signature, contest, kernels)];
 }
 
 }  // namespace reprise::ops

@@ -228,13 +228,69 @@ class Weights {
   int lane_;
 };
 
+/// Of the results that a thread has stored, as sums of their distances from the first.
+class Statistics {
+ public:
+  /// The first `cell` of a tile exists if any does.
+  __device__ void add(int cell, const float (&results)[kOwn]) {
+#pragma unroll
+    for (int i = 0; i < kOwn; ++i) {
+      T stored;
+      narrow(stored, results[i]);
+      if (cell == 0 && count_ == 0) first_[i] = widen(stored);
+      const float distance = widen(stored) - first_[i];
+      distances_[i] += distance;
+      squares_[i] = fmaf(distance, distance, squares_[i]);
+    }
+    ++count_;
+  }
+
+  /// The whole block calls it, and leaves its part of what `BatchStatistics::from_shifted_sums`
+  /// takes.
+  __device__ void finish(const Thread& thread, float* partials) const {
+    __shared__ float4 of_teams[kTeams][kStrip];
+    const auto count = static_cast<float>(count_);
+#pragma unroll
+    for (int i = 0; i < kOwn; ++i) {
+      const float shift = distances_[i] / fmaxf(count, 1);
+      of_teams[thread.team][thread.lane * kOwn + i] = {count, first_[i], shift,
+                                                       fmaf(-shift, distances_[i], squares_[i])};
+    }
+    __syncthreads();
+    for (int i = threadIdx.x; i < kStrip && thread.strip_start + i < kOwnChannels; i += kThreads) {
+      float totals[4] = {0, of_teams[0][i].y + of_teams[0][i].z};
+#pragma unroll 4
+      for (int team = 0; team < kTeams; ++team) {
+        const auto [its_count, first, shift, squares] = of_teams[team][i];
+        const float gap = first - totals[1] + shift;
+        totals[0] += its_count;
+        totals[2] += its_count * gap;
+        totals[3] += squares + its_count * gap * gap;
+      }
+#pragma unroll
+      for (int which = 0; which < 4; ++which) {
+        partials[(thread.part * 4LL + which) * kOwnChannels + thread.strip_start + i] =
+            totals[which];
+      }
+    }
+  }
+
+ private:
+  unsigned count_ = 0;
+  float first_[kOwn] = {};
+  float distances_[kOwn] = {};
+  float squares_[kOwn] = {};
+};
+
 extern "C" __global__ __launch_bounds__(kThreads, kResidentBlocks) void reprise_convolve(
-    const __grid_constant__ Geometry geometry, T* images, const T* filter, T* results) {
+    const __grid_constant__ Geometry geometry, T* images, const T* filter, T* results,
+    float* partials) {
   await_predecessors();
   const Thread thread;
   const Weights weights(filter, thread);
   const T* const from = kOfImage ? results : images;
   T* const to = kOfImage ? images : results;
+  Statistics statistics;
   thread.for_each_tile(geometry, [&](int image, Vertical vertical, Horizontal horizontal) {
     float sums[kTileRows * kTileColumns][kOwn] = {};
 #pragma unroll 1
@@ -250,8 +306,10 @@ extern "C" __global__ __launch_bounds__(kThreads, kResidentBlocks) void reprise_
     for_each_cell(geometry, thread, image, vertical.own, horizontal.own,
                   [&](int cell, long long row, long long column, bool exists) {
                     if (exists) Channels<kOwn>::store(to + row + column, sums[cell]);
+                    if (kHasStatistics && exists) statistics.add(cell, sums[cell]);
                   });
   });
+  if constexpr (kHasStatistics) statistics.finish(thread, partials);
 }
 
 #endif

@@ -35,12 +35,13 @@ class DirectDesign {
     cover_.resident_blocks = held > 72 ? 3 : 4;
     if (of_filter_ && held > 100) cover_.resident_blocks = 2;
     // Each block loads its weights first, or leaves sums for the second launch to add.
-    const bool is_light = !of_filter_ && p_->weights_of_channel() <= kFewWeights;
+    const bool is_light =
+        !of_filter_ && !p_->with_statistics && p_->weights_of_channel() <= kFewWeights;
     cover_.wanted_blocks = std::int64_t{processors} * cover_.resident_blocks * (is_light ? 8 : 1);
-    return p_->finish(cover_, fmt::format("constexpr bool kAligned = {};\n"
+    return p_->finish(cover_, fmt::format("constexpr bool kAligned = {}, kHasStatistics = {};\n"
                                           "constexpr int kOwn = {}, kLanes = {};\n"
                                           "#include \"ops/convolution/cuda_direct.cuh\"\n",
-                                          aligned, own_, lanes_));
+                                          aligned, p_->with_statistics, own_, lanes_));
   }
 
  private:

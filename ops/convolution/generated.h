@@ -41,6 +41,10 @@ struct GeneratedConvolution {
   /// There is none for wide groups and for a few unusual sweeps. `problem` is not empty.
   [[nodiscard]] static std::optional<GeneratedConvolution> of(const ConvolutionProblem& problem,
                                                               bool aligned, int processors);
+  /// For the result of a depthwise convolution. Its kernel also leaves in the workspace what
+  /// `BatchStatistics::from_shifted_sums` takes.
+  [[nodiscard]] static std::optional<GeneratedConvolution> with_statistics(
+      const ConvolutionProblem& problem, bool aligned, int processors);
 
   [[nodiscard]] Kernel kernel(const Device& device, const ConvolutionProblem& problem) const;
 };

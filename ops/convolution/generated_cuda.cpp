@@ -13,11 +13,12 @@ Kernel GeneratedConvolution::kernel(const Device& device, const ConvolutionProbl
     const void* image = op.address(Role::image, launch);
     const void* filter = of_filter ? launch.workspace : op.address(Role::filter, launch);
     const void* result = op.address(Role::result, launch);
-    std::array<void*, 4> arguments{&own, static_cast<void*>(&image), static_cast<void*>(&filter),
-                                   static_cast<void*>(&result)};
+    const void* statistics = launch.workspace;
+    std::array<void*, 5> arguments{&own, static_cast<void*>(&image), static_cast<void*>(&filter),
+                                   static_cast<void*>(&result), static_cast<void*>(&statistics)};
     compiled.launch(launch, grid, {threads}, arguments);
   };
-  if (!of_filter) return {.launch = std::move(convolve)};
+  if (!of_filter) return {.launch = std::move(convolve), .workspace_bytes = workspace_bytes};
 
   constexpr int kWarp = 32;
   const auto weights =

@@ -91,17 +91,19 @@ std::optional<GeneratedConvolution> TiledProblem::finish(const Cover& cover,
       read_of_group, cover.threads, cover.resident_blocks, cover.chunk_rows, rows.taps, rows.stride,
       rows.dilation, cover.tile_rows, columns.taps, columns.stride, columns.dilation,
       cover.tile_columns, rest);
-  return GeneratedConvolution{
-      .source = std::move(source),
-      .geometry = {.extents = {extent_of(rows, cover.tile_rows),
-                               extent_of(columns, cover.tile_columns)},
-                   .tiles = static_cast<int>(tiles),
-                   .turns = static_cast<int>(turns),
-                   .parts = static_cast<int>(parts)},
-      .threads = cover.threads,
-      .blocks = static_cast<unsigned>(cover.strips * parts),
-      .chunks = static_cast<unsigned>(chunks),
-      .workspace_bytes = of_filter ? parts * channels * weights_of_channel() * sizeof(float) : 0};
+  constexpr std::int64_t kShiftedSums = 4;
+  std::int64_t partials = with_statistics ? kShiftedSums : 0;
+  if (of_filter) partials = weights_of_channel();
+  return GeneratedConvolution{.source = std::move(source),
+                              .geometry = {.extents = {extent_of(rows, cover.tile_rows),
+                                                       extent_of(columns, cover.tile_columns)},
+                                           .tiles = static_cast<int>(tiles),
+                                           .turns = static_cast<int>(turns),
+                                           .parts = static_cast<int>(parts)},
+                              .threads = cover.threads,
+                              .blocks = static_cast<unsigned>(cover.strips * parts),
+                              .chunks = static_cast<unsigned>(chunks),
+                              .workspace_bytes = parts * channels * partials * sizeof(float)};
 }
 
 std::optional<GeneratedConvolution> GeneratedConvolution::of(const ConvolutionProblem& problem,
@@ -113,6 +115,14 @@ std::optional<GeneratedConvolution> GeneratedConvolution::of(const ConvolutionPr
   if (aligned) {
     if (auto grouped = design_grouped(tiled, processors)) return grouped;
   }
+  return design_direct(tiled, aligned, processors);
+}
+
+std::optional<GeneratedConvolution> GeneratedConvolution::with_statistics(
+    const ConvolutionProblem& problem, bool aligned, int processors) {
+  TiledProblem tiled(problem);
+  tiled.with_statistics = true;
+  if (!tiled.rows.is_usual() || !tiled.columns.is_usual()) return std::nullopt;
   return design_direct(tiled, aligned, processors);
 }
 

@@ -40,6 +40,7 @@ struct TiledProblem {
   std::int64_t channels;  ///< Of the tensor that is cut.
   std::int64_t own_of_group;
   std::int64_t read_of_group;
+  bool with_statistics = false;
 
   explicit TiledProblem(const ConvolutionProblem& problem);
 

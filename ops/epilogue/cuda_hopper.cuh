@@ -2,45 +2,44 @@
 // multiprocessor and takes many tiles, each of which passes through three kinds of warps:
 //
 // - One thread has the copy engine bring boxes of the operands into a ring of `kStages` stages.
-// - Two warpgroups multiply, each a slice of 64 rows, and stage the rounded product.
+// - Two warpgroups multiply, each a slice of 64 rows, and stage the rounded product. With a
+//   `Prologue` they first make each box of the left operand.
 // - The first `kThreads` threads run the epilogue on that, while the next tile is multiplied.
 //
-// The generated source defines those constants, `kHasBias`, `kRightByColumns`, and `multiply` for
-// `kStepColumns` columns.
+// The generated source defines that type, those constants, `kHasBias`, `kRightByColumns`,
+// `kStoresLeft`, and `multiply` for `kStepColumns` columns.
 
-#include "ops/epilogue/cuda_hopper_instructions.cuh"
+#include "ops/epilogue/cuda_left_box.cuh"
 #include "ops/epilogue/cuda_staged.cuh"
 
 constexpr int kWarpgroup = 4 * kWarp;
-constexpr int kSlices = 2;
-constexpr int kSliceRows = 64;
+constexpr int kSliceRows = kBox;
 constexpr int kTileRows = kSlices * kSliceRows;
 constexpr int kAllThreads = kThreads + (kSlices + 1) * kWarpgroup;
 
-/// Along both axes. Its 128 bytes are the width of the swizzle.
-constexpr int kBox = 64;
-constexpr int kBoxBytes = kBox * kBox * sizeof(Product);
+constexpr int kLeftBoxes = kSlices * Prologue::kCopiedInputs;
 constexpr int kRightBoxes = kTileColumns / kBox;
-constexpr int kStageBytes = (kSlices + kRightBoxes) * kBoxBytes;
+constexpr int kStageBytes = (kLeftBoxes + kRightBoxes) * kBoxBytes;
 /// Of the inner axis, that one instruction takes.
 constexpr int kStep = 16;
 
 constexpr int kFirstRegisters = 65536 / kAllThreads / 8 * 8;
 constexpr int kCopyRegisters = 24;
-// With fewer beside the sums, the assembler ignores every change of the count.
-constexpr int kMultiplyRegisters = kTileColumns / 2 + 32;
+constexpr int kMultiplyRegisters = kTileColumns / 2 + Prologue::kRegisters;
 constexpr int kEpilogueRegisters =
     (kAllThreads / kWarpgroup * kFirstRegisters - kCopyRegisters - kSlices * kMultiplyRegisters) /
     (kThreads / kWarpgroup) / 8 * 8;
 
 /// hopper.cpp fills it.
 struct Job {
-  TensorMap left;
+  TensorMap left[2];
   TensorMap right;
+  TensorMap stored_left;
   const Product* bias;
   unsigned rows;
   unsigned inner_boxes;
   unsigned tiles;
+  Prologue prologue;
 };
 
 /// The block's dynamic shared memory: the ring, the staged tile and the barriers.
@@ -115,12 +114,15 @@ __device__ void copy_operands(const Job& job, const Geometry& geometry, const Pa
       shared.multiplied(turn.stage).wait(turn.parity ^ 1U);
       const Barrier copied = shared.copied(turn.stage);
       copied.arrive_with(kStageBytes);
-      copy_box(shared.box(turn.stage, 0), job.left, inner, tile.row, copied);
+#pragma unroll
+      for (int input = 0; input < Prologue::kCopiedInputs; ++input) {
+        copy_box(shared.box(turn.stage, input * kSlices), job.left[input], inner, tile.row, copied);
+      }
 #pragma unroll
       for (int box = 0; box < kRightBoxes; ++box) {
         const unsigned column = column_in_product(geometry, tile.strip, box * kBox);
-        copy_box(shared.box(turn.stage, kSlices + box), job.right, kRightByColumns ? inner : column,
-                 kRightByColumns ? column : inner, copied);
+        copy_box(shared.box(turn.stage, kLeftBoxes + box), job.right,
+                 kRightByColumns ? inner : column, kRightByColumns ? column : inner, copied);
       }
     }
   }
@@ -159,27 +161,38 @@ __device__ void multiply_slice(unsigned slice, const Job& job, const Geometry& g
                                const Parts& parts) {
   const Shared shared;
   const unsigned own_lane = threadIdx.x % kWarp;
+  const bool stores_left = kStoresLeft && threadIdx.x % kWarpgroup == 0;
   Turn turn;
   unsigned parity = 0;
   float sums[kTileColumns / 2];
   for (unsigned number = blockIdx.x; number < job.tiles; number += gridDim.x, parity ^= 1U) {
-    const Bias bias(job, geometry, Tile(number, parts).strip);
+    const Tile tile(number, parts);
+    const Bias bias(job, geometry, tile.strip);
 #pragma unroll 1
     for (unsigned inner = 0; inner < job.inner_boxes; ++inner, turn.advance()) {
-      shared.copied(turn.stage).wait(turn.parity);
+      const LeftBox left{shared.box(turn.stage, slice),
+                         slice,
+                         tile.row + slice * kSliceRows,
+                         inner * kBox,
+                         job.rows,
+                         shared.copied(turn.stage),
+                         turn.parity};
+      job.prologue.prepare(left);
+      if (stores_left) store_box(job.stored_left, left.column, left.row, left.address);
       begin_multiplying();
 #pragma unroll
       for (int step = 0; step < kBox / kStep; ++step) {
         const unsigned along = step * kStep * sizeof(Product);
 #pragma unroll
         for (int place = 0; place < kTileColumns; place += kStepColumns) {
-          const unsigned right = shared.box(turn.stage, kSlices + place / kBox) +
+          const unsigned right = shared.box(turn.stage, kLeftBoxes + place / kBox) +
                                  (kRightByColumns ? along : along * kBox);
-          multiply(sums + place / 2, describe_operand(shared.box(turn.stage, slice) + along, 0),
+          multiply(sums + place / 2, describe_operand(left.address + along, 0),
                    describe_operand(right, kRightByColumns ? 0 : kBoxBytes), step > 0 || inner > 0);
         }
       }
       finish_multiplying(sums);
+      if (stores_left) await_stored_boxes();
       if (own_lane == 0) shared.multiplied(turn.stage).arrive();
     }
 

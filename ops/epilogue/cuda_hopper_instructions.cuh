@@ -1,3 +1,5 @@
+#pragma once
+
 // The instructions of compute capability 9.0 that a matmul needs, as the PTX manual describes them.
 // Addresses in shared memory are `unsigned`.
 
@@ -54,6 +56,21 @@ __device__ inline void copy_box(unsigned to, const TensorMap& map, unsigned inne
       : "memory");
 }
 
+/// Starts to copy a box the other way, as far as it lies within the tensor.
+__device__ inline void store_box(const TensorMap& map, unsigned inner, unsigned outer,
+                                 unsigned from) {
+  asm volatile(
+      "cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%0, {%1, %2}], [%3];"
+      "cp.async.bulk.commit_group;" ::"l"(&map),
+      "r"(inner), "r"(outer), "r"(from)
+      : "memory");
+}
+
+/// Until the boxes that this thread stores may be overwritten.
+__device__ inline void await_stored_boxes() {
+  asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory");
+}
+
 /// How `wgmma` finds an operand that was copied with the 128-byte swizzle. Its lines of 128 bytes
 /// come in groups of eight. Where they run across the inner axis, boxes are `box_bytes` apart.
 __device__ inline unsigned long long describe_operand(unsigned address, unsigned box_bytes) {
@@ -61,6 +78,12 @@ __device__ inline unsigned long long describe_operand(unsigned address, unsigned
   constexpr unsigned long long kSwizzle = 1;
   return (address & 0x3ffffU) >> 4U | box_bytes >> 4U << 16U | kGroupBytes >> 4U << 32U |
          kSwizzle << 62U;
+}
+
+/// Shows what the threads of a warpgroup have stored in shared memory to its `wgmma` and the copy
+/// engine. No others use the barrier of that number.
+__device__ inline void publish_operand(unsigned barrier) {
+  asm volatile("fence.proxy.async.shared::cta; bar.sync %0, 128;" ::"r"(barrier) : "memory");
 }
 
 __device__ inline void begin_multiplying() {

@@ -2,7 +2,7 @@
 // `REPRISE_PRODUCT`, and `kSegments`: a tile has the same strip of so many equal ranges of the
 // columns.
 
-#include "ops/codegen/cuda_table.cuh"
+#include "ops/codegen/cuda_add_parts.cuh"
 
 using Product = REPRISE_PRODUCT;
 

@@ -3,13 +3,23 @@
 // The kernels of Reprise's own for a `FusedMatmul`. Only their launches need a GPU.
 
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "ops/codegen/cuda_stage.h"
-#include "ops/matmul/matmul.h"
+#include "ops/epilogue/fused_matmul.h"
+#include "ops/libraries/tuned_ranges.h"
 
 namespace reprise::ops {
+
+/// How a frame makes the left operand, which is the expression's last output.
+struct PrologueWork {
+  Expression expression;
+  std::vector<IndexMap> maps;
+  std::vector<int> copied_inputs;
+  bool keeps_left = false;
+};
 
 /// All that a frame computes from its staged product, stores of that product included.
 struct StagedWork {
@@ -18,6 +28,12 @@ struct StagedWork {
   Expression expression;
   std::vector<IndexMap> maps;
   std::size_t staged_inputs = 1;
+  std::optional<PrologueWork> prologue;
+
+  [[nodiscard]] static StagedWork of(const FusedMatmul& op, const Signature& signature);
+
+  /// For the tuner. `detail` is that of the op.
+  [[nodiscard]] SizedJob job(std::string_view detail) const;
 
   /// The definitions that cuda_staged.cuh needs.
   [[nodiscard]] std::string definitions() const;
@@ -28,7 +44,12 @@ struct FramedKernel {
   std::string source;
   Stage::Grid grid;
   /// Has `stage` launch with the frame's job, for the matmuls' inputs that `whole` starts with.
+  /// Its last inputs are all inputs and then all stored outputs of any prologue.
   std::function<void(const Launch& whole, Stage& stage, const Launch& own)> launch;
+
+  /// It is for `work`, which is that of `op`.
+  [[nodiscard]] Kernel kernel(const FusedMatmul& op, const Device& device,
+                              const Signature& signature, const StagedWork& work) &&;
 };
 
 /// For work that `suits_hopper`.

@@ -103,6 +103,11 @@ bool FusedMatmul::may_pay(const Device& device, const Signature& signature) cons
   const std::size_t operands =
       signature.inputs.size() + signature.outputs.size() + std::size_t{2} * segments;
   if (p.m < 2 || operands > kMaxOperands) return false;
+  // One tile must have a whole row, and a wider tile leaves its sums too few threads.
+  constexpr std::int64_t kWidestSummedTile = 128;
+  if (reduces_rows() && (segments > 1 || p.n > kWidestSummedTile || p.dtype == DType::float32)) {
+    return false;
+  }
   // The small tiles lose to the library once they are too many to run at once. With a long inner
   // axis they win alone, but leave no room for the nodes beside them.
   constexpr std::int64_t kMostSmallElements = std::int64_t{1} << 18U;

@@ -21,7 +21,7 @@ struct FusedMatmul {
   static constexpr std::string_view kKind = "fused_matmul";
 
   /// An elementwise one has the products' segments as its last inputs, and their columns as those
-  /// of its space. It reduces no rows, and its column sums have no slabs. Of two products it needs
+  /// of its space. Its column sums have no slabs. Of two products it needs
   /// only the sum.
   std::variant<Elementwise, norm::BatchStatistics> epilogue;
   /// The equal ranges of a product's columns that the epilogue reads side by side, as a gate does.
@@ -32,6 +32,10 @@ struct FusedMatmul {
 
   [[nodiscard]] std::size_t matmul_inputs() const {
     return 2 * has_bias.size() + std::ranges::count(has_bias, true);
+  }
+  [[nodiscard]] bool reduces_rows() const {
+    const auto* const op = std::get_if<Elementwise>(&epilogue);
+    return op != nullptr && op->expression.reduces_rows();
   }
   [[nodiscard]] std::vector<Signature> of_matmuls(const Signature& signature) const;
   [[nodiscard]] Signature of_epilogue(const Signature& signature) const;

@@ -5,10 +5,13 @@
 
 #include <algorithm>
 #include <array>
+#include <optional>
+#include <utility>
 
 #include "backends/cuda/driver.h"
 #include "ops/codegen/cuda_source.h"
 #include "ops/epilogue/frames.h"
+#include "ops/epilogue/matmul_with_prologue.h"
 #include "reprise/error.h"
 
 namespace reprise::ops {
@@ -20,19 +23,25 @@ constexpr int kTileRows = 128;
 constexpr int kBox = 64;
 constexpr int kElementBytes = 2;
 
-/// The frame's `Job`.
+constexpr std::size_t kMostPrologueWords =
+    kMaxOperands * (1 + Dims::kMaxRank) + 1 + std::size_t{3} * Dims::kMaxRank + 2 * kMaxConstants;
+
+/// The frame's `Job`, whose `Prologue` is shorter.
 struct HopperJob {
-  CUtensorMap left{};
+  std::array<CUtensorMap, MatmulWithPrologue::kMostCopiedInputs> left{};
   CUtensorMap right{};
+  CUtensorMap stored_left{};
   const void* bias = nullptr;
   unsigned rows = 0;
   unsigned inner_boxes = 0;
   unsigned tiles = 0;
+  std::array<std::int64_t, kMostPrologueWords> prologue{};
 };
 
 struct HopperTiling {
   int columns = 0;  ///< Of a tile, in all its segments.
   int epilogue_threads = 2 * kWarpgroup;
+  std::size_t left_matrices = 1;
 
   // Two more warpgroups multiply, and one copies.
   [[nodiscard]] int threads() const { return epilogue_threads + 3 * kWarpgroup; }
@@ -43,7 +52,7 @@ struct HopperTiling {
   }
 
   [[nodiscard]] std::size_t stage_bytes() const {
-    return static_cast<std::size_t>(kTileRows + columns) * kBox * kElementBytes;
+    return (left_matrices * kTileRows + columns) * kBox * kElementBytes;
   }
 
   // The staged tile with its padding, and room for the barriers and for aligning the ring.
@@ -99,21 +108,83 @@ std::string multiply_function(const MatmulProblem& p, int columns) {
       fmt::join(numbers, ", "), count + 1, p.b.by_columns ? 0 : 1, fmt::join(operands, ", "));
 }
 
-std::string source_of(const StagedWork& work, const HopperTiling& tile) {
+/// The host's side of cuda_prologue.cuh.
+class HopperPrologue {
+ public:
+  HopperPrologue(PrologueWork work, const MatmulProblem& problem)
+      : work_(std::move(work)),
+        problem_(problem),
+        left_(work_.expression.outputs.back().value),
+        // It is faster than the threads only where a box's rows are whole lines of the cache.
+        engine_stores_left_(work_.keeps_left && problem.k % kBox == 0) {
+    if (work_.keeps_left && !engine_stores_left_) return;
+    work_.expression.outputs.pop_back();
+    work_.maps.pop_back();
+  }
+
+  /// Of `Prologue` and `kStoresLeft`.
+  [[nodiscard]] std::string definitions() const {
+    const Tiling tiling{.threads = kWarpgroup,
+                        .width = kWidth,
+                        .frame = TableTiling{.lanes = kBox / kWidth, .row_runs = 2}};
+    const std::string frame = fmt::format(
+        "constexpr int kStagedInputs = {};\n#include \"ops/epilogue/cuda_prologue.cuh\"",
+        work_.copied_inputs.size());
+    return fmt::format("{}using prologue::Prologue;\nconstexpr bool kStoresLeft = {};\n",
+                       generate_prologue(work_.expression, work_.maps, tiling,
+                                         {frame, work_.copied_inputs, left_}),
+                       engine_stores_left_);
+  }
+
+  /// To the operands that `inputs` ends with.
+  void bind(HopperJob& job, std::span<void* const> inputs) const {
+    const MatmulProblem& p = problem_;
+    if (engine_stores_left_) {
+      job.stored_left = map_of(inputs.back(), p.m, p.k, p.k, kBox);
+      inputs = inputs.first(inputs.size() - 1);
+    }
+    const std::span operands = inputs.last(work_.maps.size());
+    for (std::size_t i = 0; const int input : work_.copied_inputs) {
+      job.left.at(i++) = map_of(operands[input], p.m, p.k, p.k, kTileRows);
+    }
+    std::span<std::byte> rest = std::as_writable_bytes(std::span(job.prologue));
+    const auto append = [&](const auto& part) {
+      const std::span bytes = std::as_bytes(std::span(part));
+      std::ranges::copy(bytes, rest.begin());
+      rest = rest.subspan(bytes.size());
+    };
+    append(operands);
+    append(geometry_of(work_.maps));
+    append(work_.expression.constants);
+  }
+
+ private:
+  PrologueWork work_;
+  MatmulProblem problem_;
+  int left_;
+  bool engine_stores_left_;
+};
+
+std::string source_of(const StagedWork& work, const HopperTiling& tile,
+                      const std::optional<HopperPrologue>& prologue) {
   const int lanes = tile.columns / work.segments / kWidth;
   const int teams = tile.epilogue_threads / lanes;
-  const Tiling tiling{
-      .threads = tile.epilogue_threads,
-      .width = kWidth,
-      .frame = TableTiling{.lanes = lanes, .row_runs = std::min(2, kTileRows / 2 / teams)}};
+  const int row_runs = work.expression.reduces_rows() ? 1 : std::min(2, kTileRows / 2 / teams);
+  const Tiling tiling{.threads = tile.epilogue_threads,
+                      .width = kWidth,
+                      .frame = TableTiling{.lanes = lanes, .row_runs = row_runs}};
   const MatmulProblem& p = work.problems.front();
   const std::string frame = fmt::format(
-      "{}constexpr int kStages = {}, kStepColumns = {};\n"
+      "constexpr int kStages = {}, kStepColumns = {};\n"
       "constexpr bool kHasBias = {}, kRightByColumns = {};\n"
       "{}#include \"ops/epilogue/cuda_hopper.cuh\"",
-      work.definitions(), tile.stages(), tile.step_columns(), p.bias, p.b.by_columns,
+      tile.stages(), tile.step_columns(), p.bias, p.b.by_columns,
       multiply_function(p, tile.step_columns()));
-  return generate_epilogue(work.expression, work.maps, tiling, {frame, work.staged_inputs});
+  return fmt::format(
+      "{}#include \"ops/epilogue/cuda_left_box.cuh\"\n{}{}", work.definitions(),
+      prologue ? prologue->definitions()
+               : "using Prologue = NoPrologue;\nconstexpr bool kStoresLeft = false;\n",
+      generate_epilogue(work.expression, work.maps, tiling, {frame, work.staged_inputs}));
 }
 
 FramedKernel kernel_of(const StagedWork& work, const HopperTiling& tile, int processors) {
@@ -132,20 +203,26 @@ FramedKernel kernel_of(const StagedWork& work, const HopperTiling& tile, int pro
   }
   const std::int64_t parts = blocks % strips == 0 ? blocks / strips : bands;
 
-  const auto launch = [p, tiles](const Launch& whole, Stage& stage, const Launch& own) {
+  std::optional<HopperPrologue> prologue;
+  if (work.prologue) prologue.emplace(*work.prologue, p);
+  const auto launch = [p, tiles, prologue](const Launch& whole, Stage& stage, const Launch& own) {
     void* const right = whole.inputs[1];
-    HopperJob job{.left = map_of(whole.inputs[0], p.m, p.k, p.a.leading, kTileRows),
-                  .right = p.b.by_columns ? map_of(right, p.n, p.k, p.b.leading, kBox)
+    HopperJob job{.right = p.b.by_columns ? map_of(right, p.n, p.k, p.b.leading, kBox)
                                           : map_of(right, p.k, p.n, p.b.leading, kBox),
                   .bias = p.bias ? whole.inputs[2] : nullptr,
                   .rows = static_cast<unsigned>(p.m),
                   .inner_boxes = static_cast<unsigned>(divide_up(p.k, kBox)),
                   .tiles = static_cast<unsigned>(tiles)};
+    if (prologue) {
+      prologue->bind(job, whole.inputs);
+    } else {
+      job.left[0] = map_of(whole.inputs[0], p.m, p.k, p.a.leading, kTileRows);
+    }
     stage(own, &job);
   };
   return {
       .name = fmt::format("tiles of {} for {} threads", tile.columns, tile.epilogue_threads),
-      .source = source_of(work, tile),
+      .source = source_of(work, tile, prologue),
       .grid = {.blocks = static_cast<unsigned>(blocks),
                .shape = {.threads = tile.threads(),
                          .shared_bytes = tile.stages() * tile.stage_bytes() + tile.other_bytes()},
@@ -160,6 +237,11 @@ std::vector<FramedKernel> hopper_kernels(const StagedWork& work, int processors)
   constexpr std::int64_t kLongInner = 512;
   const MatmulProblem& p = work.problems.front();
   const int narrowest = std::max(kBox * work.segments, p.n > kBox ? 2 * kBox : kBox);
+  if (work.prologue) {
+    // It has most of the elements, and so gets most of the registers.
+    return {
+        kernel_of(work, {narrowest, kWarpgroup, work.prologue->copied_inputs.size()}, processors)};
+  }
   std::vector kernels{kernel_of(work, {narrowest}, processors)};
   // The others leave a thread of the epilogue few registers. Wide tiles read less from the L2
   // cache, and more threads hide the wait for inputs behind a short matmul.

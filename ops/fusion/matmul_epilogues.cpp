@@ -1,5 +1,5 @@
-// Makes one node of a matmul and the node that reads its product: any elementwise work without sums
-// over rows, or a batch norm's statistics.
+// Makes one node of a matmul and the node that reads its product: any elementwise work, or a batch
+// norm's statistics.
 
 #include <algorithm>
 #include <optional>
@@ -106,8 +106,7 @@ std::optional<Loop> over_products(Loop loop, std::span<const Operand> products,
   const Operand& product = products.front();
   const Shape& whole = product.layout.shape;
   const std::int64_t columns = whole[1] / segments;
-  if (whole[1] % segments != 0 || columns < 2 || loop.expression.reduces_rows() ||
-      (loop.columns != 0 && loop.columns != columns)) {
+  if (whole[1] % segments != 0 || columns < 2 || (loop.columns != 0 && loop.columns != columns)) {
     return std::nullopt;
   }
   Loop host{.shape = {whole[0], columns}};

@@ -16,6 +16,9 @@ using runtime::Rewriting;
 [[nodiscard]] graph::Graph elide_copies(graph::Graph graph, const Rewriting& rewriting);
 [[nodiscard]] graph::Graph drop_activations(graph::Graph graph, const Rewriting& rewriting);
 [[nodiscard]] graph::Graph fuse_matmul_epilogues(graph::Graph graph, const Rewriting& rewriting);
+[[nodiscard]] graph::Graph fuse_matmul_prologues(graph::Graph graph, const Rewriting& rewriting);
+[[nodiscard]] graph::Graph fuse_convolution_statistics(graph::Graph graph,
+                                                       const Rewriting& rewriting);
 [[nodiscard]] graph::Graph pack_masks(graph::Graph graph, const Rewriting& rewriting);
 [[nodiscard]] graph::Graph batch_lookups(graph::Graph graph, const Rewriting& rewriting);
 [[nodiscard]] graph::Graph batch_small_ops(graph::Graph graph, const Rewriting& rewriting);

@@ -13,6 +13,7 @@
 #include "device/device_state.h"
 #include "ops/codegen/disk_cache.h"
 #include "ops/codegen/elementwise.h"
+#include "ops/kernel/cache.h"
 #include "reprise/error.h"
 
 namespace reprise::ops {
@@ -200,11 +201,18 @@ std::optional<std::size_t> find_fastest(const Device& device, const Signature& s
   return number;
 }
 
+std::size_t fastest_of(const Device& device, const Signature& signature, const Contest& contest) {
+  constexpr std::size_t kRemembered = 8192;
+  return *Cache<std::pair<std::string, std::size_t>, std::size_t>::of(device).get(
+      {std::string(contest.key), contest.count}, kRemembered,
+      [&] { return find_fastest(device, signature, contest).value_or(0); });
+}
+
 std::size_t fastest_of(const Device& device, const Signature& signature, Contest contest,
                        std::span<const Kernel> kernels) {
   contest.count = kernels.size();
   contest.candidate = [&](std::size_t number) { return kernels[number]; };
-  return find_fastest(device, signature, contest).value_or(0);
+  return fastest_of(device, signature, contest);
 }
 
 }  // namespace reprise::ops

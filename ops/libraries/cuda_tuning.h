@@ -32,8 +32,11 @@ struct Contest {
                                                       const runtime::Signature& signature,
                                                       const Contest& contest);
 
-/// Likewise among `kernels`, which are the candidates of `contest`. The first serves if there is no
-/// result.
+/// Likewise, but the first serves if there is no result, and the device remembers the answer.
+[[nodiscard]] std::size_t fastest_of(const Device& device, const runtime::Signature& signature,
+                                     const Contest& contest);
+
+/// Likewise among `kernels`, which are the candidates of `contest`.
 [[nodiscard]] std::size_t fastest_of(const Device& device, const runtime::Signature& signature,
                                      Contest contest, std::span<const runtime::Kernel> kernels);
 

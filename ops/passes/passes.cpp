@@ -49,6 +49,8 @@ void add_own_passes(runtime::OpPasses& passes) {
   passes.elide_copies = elide_copies;
   passes.drop_activations = drop_activations;
   passes.fuse_matmul_epilogues = fuse_matmul_epilogues;
+  passes.fuse_matmul_prologues = fuse_matmul_prologues;
+  passes.fuse_convolution_statistics = fuse_convolution_statistics;
   passes.pack_masks = pack_masks;
   passes.batch_lookups = batch_lookups;
   passes.batch_small_ops = batch_small_ops;

@@ -96,11 +96,16 @@ graph::Graph Pipeline::optimize(graph::Graph recorded) const {
 }
 
 graph::Graph Pipeline::finish(graph::Graph nodes) const {
-  run({Pass::fuse_epilogues, of_ops_.fuse_matmul_epilogues, Bits::changed, "fuse_matmul_epilogues"},
-      nodes);
-  run({Pass::recompute_cheap, of_ops_.pack_masks, Bits::kept, "pack_masks"}, nodes);
-  run({Pass::reorder, on_nodes<graph::hoist_updates>}, nodes);
-  run({Pass::work_in_place, on_nodes<graph::work_in_place>}, nodes);
+  const std::initializer_list<Entry<NodePass>> passes{
+      {Pass::fuse_epilogues, of_ops_.fuse_matmul_epilogues, Bits::changed, "fuse_matmul_epilogues"},
+      {Pass::fuse_epilogues, of_ops_.fuse_convolution_statistics, Bits::changed,
+       "fuse_convolution_statistics"},
+      {Pass::recompute_cheap, of_ops_.pack_masks, Bits::kept, "pack_masks"},
+      {Pass::fuse_epilogues, of_ops_.fuse_matmul_prologues, Bits::changed, "fuse_matmul_prologues"},
+      {Pass::reorder, on_nodes<graph::hoist_updates>},
+      {Pass::work_in_place, on_nodes<graph::work_in_place>},
+  };
+  for (const auto& entry : passes) run(entry, nodes);
   if (of_ops_.compile_ahead != nullptr) of_ops_.compile_ahead(nodes, *rewriting_);
   return nodes;
 }

@@ -34,6 +34,8 @@ struct OpPasses {
   NodePass elide_copies = nullptr;
   NodePass drop_activations = nullptr;
   NodePass fuse_matmul_epilogues = nullptr;
+  NodePass fuse_matmul_prologues = nullptr;
+  NodePass fuse_convolution_statistics = nullptr;
   NodePass pack_masks = nullptr;
   NodePass batch_small_ops = nullptr;
   NodePass bucket_gradients = nullptr;

@@ -6,7 +6,8 @@
 #include <set>
 
 #include "ops/codegen/compiler.h"
-#include "ops/epilogue/fused_matmul.h"
+#include "ops/convolution/with_statistics.h"
+#include "ops/epilogue/matmul_with_prologue.h"
 #include "tests/ops/passes/fused_networks.h"
 #include "tests/ops/passes/plans.h"
 #include "tests/support/each_device.h"
@@ -14,16 +15,28 @@
 namespace reprise::test {
 namespace {
 
+using ops::ConvolutionWithStatistics;
 using ops::FusedMatmul;
+using ops::MatmulWithPrologue;
 
 Device planning_with_tf32() {
   return Device::open("cpu", {.tf32 = true, .plan_only = true});
 }
 
+// Calls `visit` with the op of a fused node. Returns false for any other.
+bool visit_fused(const graph::Node& node, const auto& visit) {
+  const auto visit_any = [&](const auto* op) {
+    if (op != nullptr) visit(*op);
+    return op != nullptr;
+  };
+  return visit_any(ops::settings_of<FusedMatmul>(node)) ||
+         visit_any(ops::settings_of<MatmulWithPrologue>(node)) ||
+         visit_any(ops::settings_of<ConvolutionWithStatistics>(node));
+}
+
 std::vector<graph::Node> fused_nodes(const Network& network) {
   std::vector<graph::Node> nodes = plan_of(planning_with_tf32(), network).graph.nodes;
-  std::erase_if(nodes,
-                [](const auto& node) { return ops::settings_of<FusedMatmul>(node) == nullptr; });
+  std::erase_if(nodes, [](const auto& node) { return !visit_fused(node, [](const auto&) {}); });
   return nodes;
 }
 
@@ -36,14 +49,25 @@ Tensor operand_of(const Device& device, const Layout& layout, bool is_of_matmul,
   return Guarded(device, layout, 0, &values).tensor();
 }
 
+// With `op`, each result takes the place of an input that it may overwrite.
 std::vector<Array> results_of(const Device& device, const runtime::Kernel& kernel,
-                              std::span<const Tensor> operands, std::span<const Layout> layouts) {
+                              std::span<const Tensor> operands, std::span<const Layout> layouts,
+                              const graph::Operation* op = nullptr) {
   std::vector<void*> inputs;
   for (const Tensor& operand : operands) inputs.push_back(operand.data());
   std::vector<Guarded> results;
   std::vector<void*> outputs;
   for (const Layout& layout : layouts) {
     outputs.push_back(results.emplace_back(device, layout, 0).tensor().data());
+    for (std::size_t input = 0; op != nullptr && input < inputs.size(); ++input) {
+      if (inputs[input] != operands[input].data() || operands[input].layout() != layout ||
+          !op->may_overwrite(input, outputs.size() - 1)) {
+        continue;
+      }
+      assign(results.back().tensor(), operands[input]);
+      inputs[input] = outputs.back();
+      break;
+    }
   }
   const Guarded workspace(
       device, Layout::dense({static_cast<std::int64_t>(kernel.workspace_bytes)}, DType::uint8), 0);
@@ -57,27 +81,53 @@ std::vector<Array> results_of(const Device& device, const runtime::Kernel& kerne
   return arrays;
 }
 
-void expect_as_unfused(const Device& device, const graph::Node& node) {
-  const FusedMatmul& op = *ops::settings_of<FusedMatmul>(node);
+std::size_t multiplied_inputs(const FusedMatmul& op) {
+  return op.matmul_inputs();
+}
+std::size_t multiplied_inputs(const MatmulWithPrologue& op) {
+  return op.matmul.matmul_inputs() - 1;
+}
+std::size_t multiplied_inputs(const ConvolutionWithStatistics& /*op*/) {
+  return 2;
+}
+
+// Only sums may differ, by the order of their terms and then by one rounding.
+double tolerance_of(const ConvolutionWithStatistics& /*op*/, std::size_t /*output*/,
+                    const Layout& layout) {
+  return layout.shape.rank() == 1 ? 1e-4 : 0;
+}
+double tolerance_of(const FusedMatmul& op, std::size_t /*output*/, const Layout& layout) {
+  if (layout.element_count() >= op.segment.element_count() && !op.reduces_rows()) return 0;
+  return layout.dtype == DType::float32 ? 1e-4 : 0x1p-7;
+}
+// What a prologue makes is not in quarters, so the product is such a sum too.
+double tolerance_of(const MatmulWithPrologue& op, std::size_t output, const Layout& layout) {
+  if (output >= op.matmul_outputs) return 0;
+  return layout.dtype == DType::float32 ? 1e-3 : 0x1p-6;
+}
+
+void expect_as_unfused(const Device& device, const graph::Node& node, const auto& op) {
   const runtime::Signature signature = runtime::layouts_of(node);
   std::vector<Tensor> operands;
   operands.reserve(signature.inputs.size());
   for (unsigned input = 0; input < signature.inputs.size(); ++input) {
     operands.push_back(
-        operand_of(device, signature.inputs[input], input < op.matmul_inputs(), input));
+        operand_of(device, signature.inputs[input], input < multiplied_inputs(op), input));
   }
   const auto expected =
       results_of(device, op.unfused(device, signature), operands, signature.outputs);
   const std::vector<runtime::Kernel> kernels = op.own_kernels(device, signature);
-  EXPECT_EQ(kernels.empty(), !op.may_pay(device, signature));
+  if constexpr (requires { op.may_pay(device, signature); }) {
+    EXPECT_EQ(kernels.empty(), !op.may_pay(device, signature));
+  } else {
+    EXPECT_FALSE(kernels.empty());
+  }
   for (std::size_t number = 0; number < kernels.size(); ++number) {
-    const auto results = results_of(device, kernels[number], operands, signature.outputs);
+    const auto results =
+        results_of(device, kernels[number], operands, signature.outputs, node.operation.get());
     for (std::size_t output = 0; output < results.size(); ++output) {
-      // Only sums may differ, by the order of their terms and then by one rounding.
-      const Layout& layout = signature.outputs[output];
-      const bool is_sum = layout.element_count() < op.segment.element_count();
-      const double of_sums = layout.dtype == DType::float32 ? 1e-4 : 0x1p-7;
-      EXPECT_EQ(first_difference(results[output], expected[output], is_sum ? of_sums : 0), "")
+      const double tolerance = tolerance_of(op, output, signature.outputs[output]);
+      EXPECT_EQ(first_difference(results[output], expected[output], tolerance), "")
           << node.label.name << ": output " << output << " of kernel " << number;
     }
   }
@@ -89,7 +139,9 @@ TEST_P(GpuEpilogues, EveryKernelGivesWhatTheTwoOpsDo) {
   const Device device = Device::open("cuda", {.tf32 = true});
   const std::vector<graph::Node> nodes = fused_nodes(GetParam().network);
   ASSERT_FALSE(nodes.empty());
-  for (const graph::Node& node : nodes) expect_as_unfused(device, node);
+  for (const graph::Node& node : nodes) {
+    visit_fused(node, [&](const auto& op) { expect_as_unfused(device, node, op); });
+  }
 }
 
 TEST_P(GpuEpilogues, AReplayGivesWhatEagerWorkDoes) {
@@ -129,6 +181,26 @@ TEST(PlannedEpilogues, NeverOverwriteWhatTheirMatmulReads) {
 
 using GpuStatistics = OnGpu;
 
+// The outputs of `op` are a mean, a variance, and a tensor that has its channels last in memory.
+void expect_variances(const Device& device, const auto& op, std::span<const Tensor> operands,
+                      const Layout& result) {
+  const std::int64_t channels = result.shape[1];
+  runtime::Signature signature{
+      .outputs = {Layout::dense({channels}), Layout::dense({channels}), result}};
+  for (const Tensor& operand : operands) signature.inputs.push_back(operand.layout());
+  const std::int64_t run = result.element_count() / result.shape[0] / channels;
+  for (const runtime::Kernel& kernel : op.own_kernels(device, signature)) {
+    const std::vector<Array> results = results_of(device, kernel, operands, signature.outputs);
+    Array variances = tabulate({channels}, [](const Position&) { return 0.0; });
+    for (std::int64_t i = 0; const double value : results[2].values) {
+      const std::int64_t channel = i++ / run % channels;
+      variances.values[channel] += std::pow(value - results[0].values[channel], 2) /
+                                   static_cast<double>(result.shape[0] * run);
+    }
+    EXPECT_EQ(first_difference(results[1], variances, 1e-4), "");
+  }
+}
+
 TEST_F(GpuStatistics, OfAMatmulKeepASmallVarianceBesideALargeMean) {
   const Device device = Device::open("cuda", {.tf32 = true});
   constexpr std::int64_t kRows = 70001;
@@ -141,20 +213,20 @@ TEST_F(GpuStatistics, OfAMatmulKeepASmallVarianceBesideALargeMean) {
       upload(device, random_array({kRows, 8}, -1, 1, DType::bfloat16, 1), DType::float16),
       upload(device, random_array({8, kChannels}, -1, 1, DType::bfloat16, 2), DType::float16),
       upload(device, random_array({kChannels}, 900, 1000, DType::bfloat16, 3), DType::float16)};
-  runtime::Signature signature{
-      .outputs = {Layout::dense({kChannels}), Layout::dense({kChannels}), op.segment}};
-  for (const Tensor& operand : operands) signature.inputs.push_back(operand.layout());
-  for (const runtime::Kernel& kernel : op.own_kernels(device, signature)) {
-    const std::vector<Array> results = results_of(device, kernel, operands, signature.outputs);
-    const Array variances = tabulate({kChannels}, [&](const Position& at) {
-      double total = 0;
-      for (std::int64_t row = 0; row < kRows; ++row) {
-        total += std::pow(results[2].values[row * kChannels + at[0]] - results[0][at], 2);
-      }
-      return total / kRows;
-    });
-    EXPECT_EQ(first_difference(results[1], variances, 1e-4), "");
-  }
+  expect_variances(device, op, operands, op.segment);
+}
+
+TEST_F(GpuStatistics, OfADepthwiseConvolutionKeepASmallVarianceBesideALargeMean) {
+  const Device device = Device::open("cuda");
+  constexpr std::int64_t kChannels = 22;
+  const auto images = [&](const Shape& shape, double low, double high) {
+    return permute(upload(device, random_array(shape, low, high, DType::float32, 1)), {0, 3, 1, 2});
+  };
+  const std::vector operands{images({70, 41, 39, kChannels}, 999, 1000),
+                             images({kChannels, 3, 3, 1}, 0.1, 0.2)};
+  const ConvolutionWithStatistics op{
+      .convolution = {.sweep = {.dilation = {2, 3}, .groups = kChannels}}};
+  expect_variances(device, op, operands, images({70, 37, 33, kChannels}, 0, 1).layout());
 }
 
 using GpuMasks = OnGpu;
@@ -201,9 +273,13 @@ TEST(SourcesOfEpilogues, AreFoundInEachNetworkAndCompile) {
       EXPECT_THAT(details, testing::Contains(testing::HasSubstr(part))) << name;
     }
   }
-  for (const char* const frame : {"cuda_hopper.cuh", "cuda_small.cuh"}) {
+  for (const auto& [frame, detail] : {std::pair{"NoPrologue", "add_to"},
+                                      {"cuda_prologue.cuh", "store_bits"},
+                                      {"NoPrologue", "row_sum"},
+                                      {"cuda_small.cuh", "add_to"},
+                                      {"cuda_direct.cuh", "kHasStatistics = true"}}) {
     const auto found = std::ranges::find_if(sources, [&](const std::string& source) {
-      return source.find(frame) != std::string::npos && source.find("add_to") != std::string::npos;
+      return source.find(frame) != std::string::npos && source.find(detail) != std::string::npos;
     });
     ASSERT_NE(found, sources.end()) << frame;
     EXPECT_NE(ops::compile_kernel(*found, 90), "");

@@ -65,6 +65,43 @@ inline Network bottleneck(const Shape& image, std::int64_t width, std::optional<
           autocast};
 }
 
+/// Widens an image, and then has a depthwise convolution, a gate for each image and channel, and a
+/// narrowing, as an inverted residual block does.
+inline Network inverted(const Shape& image, std::int64_t width, std::int64_t taps,
+                        std::int64_t stride, std::optional<DType> autocast) {
+  const std::int64_t channels = image[1];
+  return {{image,
+           {width, channels, 1, 1},
+           {width, 1, taps, taps},
+           {channels, width, 1, 1},
+           {width},
+           {channels},
+           {image[0], width, 1, 1}},
+          [=](std::span<const Tensor> in) {
+            const auto norm = [](const Tensor& x, const Tensor& scale) {
+              return batch_norm(x, {}, {}, scale + 1, scale, {.training = true});
+            };
+            Tensor x = silu(norm(conv2d(in[0], in[1]), in[4]));
+            x = conv2d(x, in[2], {}, {.stride = stride, .padding = taps / 2, .groups = width});
+            x = silu(norm(x, in[4])) * cast(in[6], x.dtype());
+            return mean_square(tanh(norm(conv2d(x, in[3]), in[5])));
+          },
+          autocast};
+}
+
+/// Two residual blocks, each with a layer norm.
+inline Network normalized(std::int64_t rows, std::int64_t width, DType autocast) {
+  return {{{rows, width}, {width, width}, {width}},
+          [](std::span<const Tensor> in) {
+            Tensor x = in[0];
+            for (int block = 0; block < 2; ++block) {
+              x = x + linear(layer_norm(x, in[2] + 1, in[2]), in[1] * (block + 1), in[2]);
+            }
+            return mean_square(x);
+          },
+          autocast};
+}
+
 /// The gradient of its relu needs nothing else of the forward pass.
 inline Network masked(std::int64_t rows, std::int64_t width, std::optional<DType> autocast) {
   return {{{rows, width}, {8, width}},
@@ -88,6 +125,15 @@ inline std::vector<FusedNetwork> fused_networks() {
       {"Bottleneck",
        bottleneck({22, 264, 25, 27}, 72, kBfloat16),
        {"batch_norm_statistics", "column_sum", "bit"}},
+      {"TallBottleneck",
+       bottleneck({52, 200, 25, 27}, 72, kBfloat16),
+       {"before, batch_norm_statistics", "before, "}},
+      {"TallInWholeBoxes", bottleneck({50, 128, 25, 27}, 40, kBfloat16), {"before, "}},
+      {"Inverted", inverted({37, 40, 31, 29}, 136, 3, 1, DType::float16), {"silu", "before, "}},
+      {"StridedDepthwise", inverted({5, 6, 23, 18}, 70, 5, 2, {}), {"batch_norm_statistics"}},
+      {"OddDepthwise", inverted({3, 5, 9, 40}, 33, 3, 1, kBfloat16), {"batch_norm_statistics"}},
+      {"NarrowRows", normalized(27011, 40, DType::float16), {"row_sum", "column_sum"}},
+      {"WideRows", normalized(12007, 104, kBfloat16), {"row_sum", "column_sum"}},
       {"SmallAndOdd", perceptron(70, 515, 43, {}, plain), activation},
       {"SmallInPacks", perceptron(36, 1020, 76, {}, plain), activation},
       {"SmallGate", gated(45, 28, 2, {}), {"silu"}},
