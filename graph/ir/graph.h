@@ -27,10 +27,15 @@ enum class Residence : std::uint8_t {
   external,   ///< Outlives the step: a weight, an input or an output. Two never overlap.
 };
 
+struct Node;
+
 struct Buffer {
   std::string name;
   std::size_t bytes = 0;
   Residence residence = Residence::temporary;
+  /// For a weight's 16-bit copy that each step leaves for the next: the cast whose result it must
+  /// hold when a step begins.
+  std::shared_ptr<const Node> carried_cast;
 };
 
 /// A tensor as a node sees it. It counts as touching every byte from its first element to its last.

@@ -61,6 +61,18 @@ bool Uses::has_barrier(NodeId first, NodeId last) const {
   return has_any(barriers_, first, last + 1);
 }
 
+std::vector<std::ptrdiff_t> live_bytes(const Graph& graph, const Uses& uses) {
+  std::vector<std::ptrdiff_t> live(graph.nodes.size() + 1);
+  for (BufferId id = 0; id < graph.buffers.size(); ++id) {
+    const Buffer& buffer = graph.buffers[id];
+    if (buffer.residence != Residence::temporary || uses.writers(id).empty()) continue;
+    live[uses.writers(id).front()] += static_cast<std::ptrdiff_t>(buffer.bytes);
+    live[uses.last_use(id) + 1] -= static_cast<std::ptrdiff_t>(buffer.bytes);
+  }
+  std::partial_sum(live.begin(), live.end(), live.begin());
+  return live;
+}
+
 bool fills_buffer(const Graph& graph, const Operand& operand) {
   return fills(operand.layout, graph.buffers[operand.buffer].bytes);
 }

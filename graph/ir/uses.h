@@ -53,6 +53,9 @@ class Uses {
   std::vector<NodeId> barriers_;
 };
 
+/// For each node, the bytes of the temporaries that are alive there.
+[[nodiscard]] std::vector<std::ptrdiff_t> live_bytes(const Graph& graph, const Uses& uses);
+
 /// Whether `operand` has each byte of its buffer once.
 [[nodiscard]] bool fills_buffer(const Graph& graph, const Operand& operand);
 

@@ -33,6 +33,7 @@ enum class Pass : std::uint8_t {
   chunk_loss,           ///< Makes large logits and their gradient a few rows at a time.
   trim_filters,         ///< Leaves out the taps of a filter that meet only padding.
   unfold_images,        ///< Makes channels of the patches of an image that has only a few.
+  carry_casts,          ///< Has an update write the 16-bit weight that the next step reads.
 };
 
 [[nodiscard]] std::set<Pass> all_passes();

@@ -4,7 +4,6 @@
 // more store.
 
 #include <algorithm>
-#include <numeric>
 #include <optional>
 #include <set>
 #include <tuple>
@@ -47,14 +46,7 @@ double time_of_step(const graph::Graph& graph, const graph::Target& target) {
 
 // The node with the most bytes of temporaries alive.
 NodeId find_peak(const graph::Graph& graph, const graph::Uses& uses) {
-  std::vector<std::ptrdiff_t> live(graph.nodes.size() + 1);
-  for (BufferId id = 0; id < graph.buffers.size(); ++id) {
-    const graph::Buffer& buffer = graph.buffers[id];
-    if (buffer.residence != graph::Residence::temporary || uses.writers(id).empty()) continue;
-    live[uses.writers(id).front()] += static_cast<std::ptrdiff_t>(buffer.bytes);
-    live[uses.last_use(id) + 1] -= static_cast<std::ptrdiff_t>(buffer.bytes);
-  }
-  std::partial_sum(live.begin(), live.end(), live.begin());
+  const std::vector<std::ptrdiff_t> live = graph::live_bytes(graph, uses);
   return static_cast<NodeId>(std::ranges::max_element(live) - live.begin());
 }
 

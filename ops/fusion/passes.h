@@ -15,6 +15,7 @@ using runtime::Rewriting;
 [[nodiscard]] graph::Graph recompute_cheap(graph::Graph graph, const Rewriting& rewriting);
 [[nodiscard]] graph::Graph elide_copies(graph::Graph graph, const Rewriting& rewriting);
 [[nodiscard]] graph::Graph drop_activations(graph::Graph graph, const Rewriting& rewriting);
+[[nodiscard]] graph::Graph carry_casts(graph::Graph graph, const Rewriting& rewriting);
 [[nodiscard]] graph::Graph fuse_matmul_epilogues(graph::Graph graph, const Rewriting& rewriting);
 [[nodiscard]] graph::Graph fuse_matmul_prologues(graph::Graph graph, const Rewriting& rewriting);
 [[nodiscard]] graph::Graph fuse_convolution_statistics(graph::Graph graph,

@@ -48,6 +48,7 @@ void add_own_passes(runtime::OpPasses& passes) {
   passes.recompute_cheap = recompute_cheap;
   passes.elide_copies = elide_copies;
   passes.drop_activations = drop_activations;
+  passes.carry_casts = carry_casts;
   passes.fuse_matmul_epilogues = fuse_matmul_epilogues;
   passes.fuse_matmul_prologues = fuse_matmul_prologues;
   passes.fuse_convolution_statistics = fuse_convolution_statistics;

@@ -1187,6 +1187,8 @@ class Pass(enum.Enum):
 
     unfold_images = 20
 
+    carry_casts = 21
+
 def all_passes() -> set[Pass]: ...
 
 class Plan:

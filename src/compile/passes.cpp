@@ -5,7 +5,7 @@
 namespace reprise {
 namespace {
 
-constexpr std::array<std::string_view, static_cast<std::size_t>(Pass::unfold_images) + 1> kNames{
+constexpr std::array<std::string_view, static_cast<std::size_t>(Pass::carry_casts) + 1> kNames{
     "share_values",
     "merge_products",
     "fuse_epilogues",
@@ -26,7 +26,8 @@ constexpr std::array<std::string_view, static_cast<std::size_t>(Pass::unfold_ima
     "drop_activations",
     "chunk_loss",
     "trim_filters",
-    "unfold_images"};
+    "unfold_images",
+    "carry_casts"};
 
 }  // namespace
 

@@ -83,6 +83,7 @@ graph::Graph Pipeline::optimize(graph::Graph recorded) const {
       {Pass::recompute_cheap, of_ops_.recompute_cheap},
       {Pass::elide_copies, of_ops_.elide_copies},
       {Pass::drop_activations, of_ops_.drop_activations},
+      {Pass::carry_casts, of_ops_.carry_casts},
       {Pass::batch_small_ops, of_ops_.batch_small_ops},
       {Pass::bucket_gradients, of_ops_.bucket_gradients},
   };

@@ -33,6 +33,7 @@ struct OpPasses {
   NodePass recompute_cheap = nullptr;
   NodePass elide_copies = nullptr;
   NodePass drop_activations = nullptr;
+  NodePass carry_casts = nullptr;
   NodePass fuse_matmul_epilogues = nullptr;
   NodePass fuse_matmul_prologues = nullptr;
   NodePass fuse_convolution_statistics = nullptr;

@@ -4,10 +4,13 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <functional>
+#include <unordered_map>
 #include <utility>
 
 #include "base/log.h"
 #include "base/text.h"
+#include "compile/kernels.h"
 #include "graph/plan/printing.h"
 #include "graph/verify/verifier.h"
 
@@ -45,6 +48,29 @@ std::string ops_to_compare(const graph::Graph& recorded) {
   return lines;
 }
 
+void add_carried_buffers(PreparedStep& step, const Rewriting& rewriting) {
+  const std::vector<graph::Buffer>& buffers = step.plan->graph.buffers;
+  if (std::ranges::all_of(buffers, std::logical_not(), &graph::Buffer::carried_cast)) return;
+  std::unordered_map<graph::BufferId, const FixedBuffer*> weights;
+  for (const FixedBuffer& fixed : step.boundary.fixed) weights.emplace(fixed.buffer, &fixed);
+  graph::Graph graph{.buffers = buffers};
+  PreparedStep casts;
+  for (const graph::Buffer& buffer : buffers) {
+    if (!buffer.carried_cast) continue;
+    const graph::Node& cast = graph.nodes.emplace_back(*buffer.carried_cast);
+    const FixedBuffer& fixed = *weights.at(cast.reads.front().buffer);
+    const graph::Operand& copy = cast.writes.front();
+    Storage& weight = *fixed.storages.front();
+    step.carried.push_back({copy.buffer, weight.narrow_copy(copy.layout.dtype), &weight});
+    casts.boundary.fixed.push_back({.buffer = fixed.buffer, .memory = fixed.memory});
+  }
+  casts.carried = step.carried;
+  casts.kernels = pick_kernels(graph, rewriting);
+  casts.plan =
+      std::make_shared<graph::Plan>(graph::make_plan(std::move(graph), plan_options(rewriting)));
+  step.casts = std::make_shared<const PreparedStep>(std::move(casts));
+}
+
 }  // namespace
 
 RecordedStep record_step(const Device& device, const Program::Body& body,
@@ -80,6 +106,7 @@ PreparedStep prepare_step(const Device& device, RecordedStep recorded,
   PreparedStep step = verified_step(plan_graph(std::move(recorded.graph), rewriting, dump),
                                     std::move(recorded.boundary), rewriting, dump);
   step.specs.assign(specs.begin(), specs.end());
+  add_carried_buffers(step, rewriting);
   if (const CollectiveOp* const collective = first_collective(step.plan->graph)) {
     step.rendezvous = collective->rendezvous(
         step.plan->graph, {.inputs = describe_inputs(step), .ops = std::move(ops)});

@@ -13,6 +13,13 @@
 
 namespace reprise::runtime {
 
+/// A buffer that has a `carried_cast`.
+struct CarriedBuffer {
+  graph::BufferId buffer = 0;
+  std::shared_ptr<NarrowCopy> copy;
+  const Storage* weight = nullptr;  ///< One of the step's fixed buffers.
+};
+
 /// A verified plan with a kernel for each node. It lacks only addresses, and never changes.
 struct PreparedStep {
   std::vector<InputSpec> specs;  ///< The inputs that it is for.
@@ -22,6 +29,8 @@ struct PreparedStep {
   std::vector<bool> written;  ///< For each buffer, whether a node writes it.
   bool launches_early = false;
   Rendezvous rendezvous;
+  std::vector<CarriedBuffer> carried;
+  std::shared_ptr<const PreparedStep> casts;  ///< Fills those, if there are any.
 };
 
 /// Runs the `body` of `program` on inputs of such `specs`. Nothing runs on the device.

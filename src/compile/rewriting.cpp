@@ -49,6 +49,10 @@ Rewriting::Rewriting(const Device& device, ProgramOptions options, const Recorde
   }
   for (const FixedBuffer& fixed : step.boundary.fixed) {
     misalignments_[fixed.buffer] = misalignment_of(fixed.memory.data());
+    const Storage& storage = *fixed.storages.front();
+    if (storage.sharing() == Storage::Sharing::none && storage.role() == Storage::Role::leaf) {
+      own_weights_.insert(fixed.buffer);
+    }
   }
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <unordered_set>
 #include <vector>
 
 #include "graph/ir/target.h"
@@ -28,6 +29,12 @@ class Rewriting {
   /// Whether every result must keep the bits that eager work gives it.
   [[nodiscard]] bool keeps_bits() const;
 
+  /// Whether `buffer` is a tracked tensor of the body's whose memory Reprise owns and has never
+  /// shown to the host, so that it sees every write.
+  [[nodiscard]] bool is_own_weight(graph::BufferId buffer) const {
+    return own_weights_.contains(buffer);
+  }
+
   /// The address of a value modulo `kOperandAlignment`.
   [[nodiscard]] std::size_t misalignment(const ir::Value& value) const;
   [[nodiscard]] std::size_t misalignment(graph::BufferId buffer) const;
@@ -39,6 +46,7 @@ class Rewriting {
   ProgramOptions options_;
   /// Of each recorded buffer. Temporaries and outputs are always aligned.
   std::vector<std::size_t> misalignments_;
+  std::unordered_set<graph::BufferId> own_weights_;
 };
 
 }  // namespace reprise::runtime

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "compile/prepared_step.h"
+#include "execute/carried_casts.h"
 #include "execute/io_slots.h"
 #include "execute/replays.h"
 #include "timing/probe.h"
@@ -36,6 +37,7 @@ class BoundStep {
   PreparedStep step_;
   IoSlots slots_;
   Replays replays_;
+  CarriedCasts casts_;
   std::byte* arena_ = nullptr;
   bool skips_capture_ = false;
 };

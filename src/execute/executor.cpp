@@ -41,6 +41,7 @@ std::vector<std::byte*> buffer_addresses(const PreparedStep& step, const Address
   for (const IoSlot& slot : step.boundary.inputs) bases[slot.buffer] = *port_address++;
   for (const IoSlot& slot : step.boundary.outputs) bases[slot.buffer] = *port_address++;
   for (const FixedBuffer& fixed : step.boundary.fixed) bases[fixed.buffer] = fixed.memory.data();
+  for (const CarriedBuffer& own : step.carried) bases[own.buffer] = own.copy->memory.bytes().data();
   return bases;
 }
 

@@ -118,7 +118,8 @@ StagedStep plan_stages(const Device& device, RecordedStep recorded,
                        std::span<const BufferId> memories, const ProgramOptions& options,
                        const StageOptions& staging) {
   check_suits_stages(recorded, options);
-  const Rewriting rewriting(device, options, recorded);
+  Rewriting rewriting(device, options, recorded);
+  rewriting.switch_off(Pass::carry_casts);  // Only a `BoundStep` looks after the copies.
   Dump dump;
   const Pipeline pipeline(recorded.graph, rewriting, dump);
   graph::Graph graph = pipeline.finish(pipeline.optimize(std::move(recorded.graph)));

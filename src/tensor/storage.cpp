@@ -57,6 +57,15 @@ std::size_t Storage::misalignment() const {
   return has_memory() ? misalignment_of(data_) : absent_misalignment_;
 }
 
+std::shared_ptr<NarrowCopy> Storage::narrow_copy(DType dtype) {
+  const std::scoped_lock lock(mutex_);
+  std::shared_ptr<NarrowCopy> copy = narrow_copy_.lock();
+  if (!copy || copy->dtype != dtype) {
+    narrow_copy_ = copy = std::make_shared<NarrowCopy>(NarrowCopy{.dtype = dtype});
+  }
+  return copy;
+}
+
 void Storage::check_writable() const {
   if (!read_only_) return;
   throw InvalidArgument(

@@ -6,6 +6,7 @@
 #include <functional>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -20,6 +21,13 @@ struct Shard;
 namespace reprise::runtime {
 
 class RecordedConstants;
+
+/// The float32 elements of a storage, rounded. Only steps use it, which take turns on their device.
+struct NarrowCopy {
+  DType dtype = DType::bfloat16;
+  Reservation memory;                    ///< Empty before the first step.
+  std::optional<std::uint64_t> version;  ///< That of the storage whose elements it has.
+};
 
 /// The bytes behind one or more tensors. Any thread may call any member.
 class Storage {
@@ -91,6 +99,9 @@ class Storage {
   [[nodiscard]] Sharing sharing() const { return sharing_; }
   void set_sharing(Sharing sharing) const { sharing_ = sharing; }
 
+  /// All who ask for one dtype in a row share it, for as long as any of them holds it.
+  [[nodiscard]] std::shared_ptr<NarrowCopy> narrow_copy(DType dtype);
+
   [[nodiscard]] bool read_only() const { return read_only_; }
   /// For memory that its owner lent as such. Call it before another thread sees the storage.
   void make_read_only() { read_only_ = true; }
@@ -151,6 +162,7 @@ class Storage {
   Label label_;
   std::shared_ptr<Origin> barrier_;
   std::vector<std::shared_ptr<backend::Stream>> other_streams_;
+  std::weak_ptr<NarrowCopy> narrow_copy_;
   Temporary temporary_;
   ByteSet invalid_bytes_;  // Empty also where all are invalid, which takes no memory to note.
   std::shared_ptr<const std::string> why_invalid_;

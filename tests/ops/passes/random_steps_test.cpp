@@ -222,7 +222,7 @@ TEST_P(RandomSteps, AgreeWithEachPassOffAndWithEachAlone) {
   // These steps are too small or too plain for them. tests/python/test_random_steps.py has others.
   const std::set idle{Pass::bucket_gradients, Pass::recognize_attention, Pass::merge_siblings,
                       Pass::pad_matmuls,      Pass::batch_small_ops,     Pass::chunk_loss,
-                      Pass::trim_filters,     Pass::unfold_images};
+                      Pass::trim_filters,     Pass::unfold_images,       Pass::carry_casts};
   for (const Pass pass : all_passes()) {
     if (idle.contains(pass)) continue;
     SCOPED_TRACE(to_string(pass));
