@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 from jax_workloads import WORKLOADS, Builder, Layer, Workload
+from jobs import wait_for_turn
 from timing import mean_seconds, steady_figures
 
 # The weights, their momenta and, for AdamW, their mean squared gradients and the steps taken.
@@ -83,6 +84,7 @@ def measure(workload: str, device: str) -> dict[str, object]:
     training = Training(work, builder.weights)
 
     first_step_s = mean_seconds(training.step, 1, training.wait)
+    wait_for_turn()
     figures: dict[str, object] = {
         "workload": workload,
         "peer": "jax-jit",

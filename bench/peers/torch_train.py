@@ -7,6 +7,7 @@ import time
 from typing import Any
 
 import torch
+from jobs import wait_for_turn
 from timing import Step, mean_seconds, steady_figures
 from workloads import WORKLOADS, Workload
 
@@ -84,6 +85,7 @@ def measure(workload: str, mode: str, device: str) -> dict[str, object]:
     first_step_s = time.perf_counter() - began
     if on_gpu and replay is None:
         forget_peak_memory()
+    wait_for_turn()
 
     figures: dict[str, object] = {
         "workload": workload,
