@@ -42,6 +42,7 @@ double rounded(double value, int places) {
 void add_sizes(const reprise::Plan& plan, nlohmann::ordered_json& result) {
   result["nodes"] = plan.node_count();
   result["arena_mib"] = rounded(static_cast<double>(plan.arena_bytes()) / 0x1p20, 1);
+  result["carried_mib"] = rounded(static_cast<double>(plan.carried_bytes()) / 0x1p20, 1);
   result["live_peak_mib"] = rounded(static_cast<double>(plan.live_peak_bytes()) / 0x1p20, 1);
 }
 

@@ -49,6 +49,8 @@ class Plan {
   [[nodiscard]] std::size_t arena_bytes() const;
   /// The most bytes of it that are in use at once when the nodes run in the plan's order.
   [[nodiscard]] std::size_t live_peak_bytes() const;
+  /// Of the 16-bit copies of weights that each step leaves for the next, beside the arena.
+  [[nodiscard]] std::size_t carried_bytes() const;
 
   /// A listing of the nodes and buffers, for people to read.
   [[nodiscard]] std::string text() const;

@@ -258,10 +258,11 @@ class Statistics {
     }
     __syncthreads();
     for (int i = threadIdx.x; i < kStrip && thread.strip_start + i < kOwnChannels; i += kThreads) {
-      float totals[4] = {0, of_teams[0][i].y + of_teams[0][i].z};
+      float totals[4] = {};
 #pragma unroll 4
       for (int team = 0; team < kTeams; ++team) {
         const auto [its_count, first, shift, squares] = of_teams[team][i];
+        if (totals[0] == 0) totals[1] = first + shift;
         const float gap = first - totals[1] + shift;
         totals[0] += its_count;
         totals[2] += its_count * gap;

@@ -54,30 +54,33 @@ std::optional<CarriedCast> match(const graph::Graph& graph, const graph::Uses& u
   return CarriedCast{.cast = id, .update = writers[0], .output = output};
 }
 
-// Those whose copies the step holds at its peak anyway. There are none if holding them for the
-// whole step would make a higher peak elsewhere.
+// All, or else those whose copies the step holds at its peak anyway, if holding them for the whole
+// step makes no higher peak.
 std::vector<CarriedCast> free_of_charge(const graph::Graph& graph, const graph::Uses& uses,
                                         std::vector<CarriedCast> casts) {
+  constexpr std::ptrdiff_t kLeastSlack = std::ptrdiff_t{1} << 20U;
   const std::vector<std::ptrdiff_t> live = graph::live_bytes(graph, uses);
   const auto peak = std::ranges::max_element(live);
+  const std::ptrdiff_t limit = *peak + std::max(*peak / 100, kLeastSlack);
   const auto copy_of = [&](const CarriedCast& own) {
     return graph.nodes[own.cast].writes[0].buffer;
   };
+  const auto fit = [&] {
+    std::vector<std::ptrdiff_t> more(live.size());
+    for (const CarriedCast& own : casts) {
+      const auto bytes = static_cast<std::ptrdiff_t>(graph.buffers[copy_of(own)].bytes);
+      more.front() += bytes;
+      more[own.cast] -= bytes;
+      more[uses.last_use(copy_of(own)) + 1] += bytes;
+    }
+    std::partial_sum(more.begin(), more.end(), more.begin());
+    return std::ranges::equal(live, more, [&](auto held, auto own) { return held + own <= limit; });
+  };
+  if (fit()) return casts;
   std::erase_if(casts, [&, at = peak - live.begin()](const CarriedCast& own) {
     return own.cast > at || uses.last_use(copy_of(own)) < at;
   });
-  std::vector<std::ptrdiff_t> changes(live.size());
-  for (const CarriedCast& own : casts) {
-    const auto bytes = static_cast<std::ptrdiff_t>(graph.buffers[copy_of(own)].bytes);
-    changes.front() += bytes;
-    changes[own.cast] -= bytes;
-    changes[uses.last_use(copy_of(own)) + 1] += bytes;
-  }
-  std::partial_sum(changes.begin(), changes.end(), changes.begin());
-  const auto fits = [limit = *peak + *peak / 100](std::ptrdiff_t held, std::ptrdiff_t more) {
-    return held + more <= limit;
-  };
-  return std::ranges::equal(live, changes, fits) ? casts : std::vector<CarriedCast>();
+  return fit() ? casts : std::vector<CarriedCast>();
 }
 
 void carry(graph::Graph& graph, const CarriedCast& own) {

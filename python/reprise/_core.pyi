@@ -1204,6 +1204,9 @@ class Plan:
     @property
     def live_peak_bytes(self) -> int: ...
 
+    @property
+    def carried_bytes(self) -> int: ...
+
     def text(self) -> str:
         """A listing of the nodes and buffers."""
 

@@ -169,6 +169,7 @@ void bind_plan(nb::module_& module) {
       .def_prop_ro("arena_bytes", &Plan::arena_bytes,
                    "The size of the one block that holds all intermediates and workspaces.")
       .def_prop_ro("live_peak_bytes", &Plan::live_peak_bytes)
+      .def_prop_ro("carried_bytes", &Plan::carried_bytes)
       .def("text", &Plan::text, "A listing of the nodes and buffers.")
       .def("dot", &Plan::dot, "The nodes and their dependences, for Graphviz.")
       .def("__str__", &Plan::text);

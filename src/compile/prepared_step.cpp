@@ -10,7 +10,6 @@
 
 #include "base/log.h"
 #include "base/text.h"
-#include "compile/kernels.h"
 #include "graph/plan/printing.h"
 #include "graph/verify/verifier.h"
 
@@ -54,7 +53,7 @@ void add_carried_buffers(PreparedStep& step, const Rewriting& rewriting) {
   std::unordered_map<graph::BufferId, const FixedBuffer*> weights;
   for (const FixedBuffer& fixed : step.boundary.fixed) weights.emplace(fixed.buffer, &fixed);
   graph::Graph graph{.buffers = buffers};
-  PreparedStep casts;
+  Boundary boundary;
   for (const graph::Buffer& buffer : buffers) {
     if (!buffer.carried_cast) continue;
     const graph::Node& cast = graph.nodes.emplace_back(*buffer.carried_cast);
@@ -62,12 +61,12 @@ void add_carried_buffers(PreparedStep& step, const Rewriting& rewriting) {
     const graph::Operand& copy = cast.writes.front();
     Storage& weight = *fixed.storages.front();
     step.carried.push_back({copy.buffer, weight.narrow_copy(copy.layout.dtype), &weight});
-    casts.boundary.fixed.push_back({.buffer = fixed.buffer, .memory = fixed.memory});
+    boundary.fixed.push_back({.buffer = fixed.buffer, .memory = fixed.memory});
   }
+  Dump dump;
+  PreparedStep casts = verified_step(plan_graph(std::move(graph), rewriting, dump),
+                                     std::move(boundary), rewriting, dump);
   casts.carried = step.carried;
-  casts.kernels = pick_kernels(graph, rewriting);
-  casts.plan =
-      std::make_shared<graph::Plan>(graph::make_plan(std::move(graph), plan_options(rewriting)));
   step.casts = std::make_shared<const PreparedStep>(std::move(casts));
 }
 

@@ -23,6 +23,14 @@ std::size_t Plan::live_peak_bytes() const {
   return impl_->live_peak_bytes;
 }
 
+std::size_t Plan::carried_bytes() const {
+  std::size_t bytes = 0;
+  for (const graph::Buffer& buffer : impl_->graph.buffers) {
+    if (buffer.carried_cast) bytes += buffer.bytes;
+  }
+  return bytes;
+}
+
 std::string Plan::text() const {
   return graph::to_text(*impl_);
 }

@@ -51,6 +51,9 @@ void invalidate(const Failure& failure, const PreparedStep& step, std::span<cons
 }
 
 void check_valid(const PreparedStep& step, std::span<const Tensor> inputs) {
+  for (const CarriedBuffer& own : step.carried) {
+    if (own.weight->has_invalid_bytes()) own.weight->refuse_invalid();
+  }
   for_each_storage(step, inputs, [&](const Storage& storage, const Placement& placement) {
     if (!storage.has_invalid_bytes()) return;
     ByteSet invalid = storage.invalid_bytes();

@@ -123,7 +123,6 @@ class InputQueue::State {
     compute().wait_for(*slot->uploaded);
     gaps_->end_input_wait(compute());
     for (const Tensor& tensor : slot->tensors) {
-      TensorAccess::storage(tensor)->note_write();
       batch_.push_back(
           TensorAccess::make(TensorAccess::storage(tensor), first_rows(tensor, slot->rows)));
     }

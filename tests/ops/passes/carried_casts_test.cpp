@@ -6,6 +6,7 @@
 
 #include "reprise/checkpoint.h"
 #include "reprise/optimizers.h"
+#include "tensor/validity.h"
 #include "tests/ops/passes/plans.h"
 #include "tests/support/each_device.h"
 #include "tests/support/scratch_folder.h"
@@ -24,14 +25,16 @@ Tensor random_tensor(const Device& device, const Shape& shape, unsigned seed) {
 }
 
 struct Training {
-  explicit Training(const Device& device, ProgramOptions options = {})
+  explicit Training(const Device& device, const ProgramOptions& options = {})
       : weights{track_gradient(random_tensor(device, {kWidth, kWidth}, 1)),
                 track_gradient(random_tensor(device, {kWidth, kWidth}, 2))},
         optimizer(weights),
-        step(device, std::bind_front(&Training::body, this), with_autocast(std::move(options))) {}
+        step(device, std::bind_front(&Training::body, this), with_autocast(options)),
+        in_float16(device, std::bind_front(&Training::body, this),
+                   {.without = options.without, .autocast = DType::float16}) {}
 
   static ProgramOptions with_autocast(ProgramOptions options) {
-    options.autocast = options.autocast.value_or(DType::bfloat16);
+    options.autocast = DType::bfloat16;
     return options;
   }
 
@@ -42,15 +45,17 @@ struct Training {
     return {loss};
   }
 
-  [[nodiscard]] std::ptrdiff_t carried(std::int64_t rows = 512) const {
-    const std::vector inputs{weights[0].device().empty({rows, kWidth})};
-    return std::ranges::count_if(step.impl().plan(inputs)->graph.buffers,
-                                 [](const graph::Buffer& own) { return !!own.carried_cast; });
+  // In weights.
+  [[nodiscard]] std::size_t carried(Program& program) const {
+    const std::vector inputs{weights[0].device().empty({kWidth, kWidth})};
+    return program.plan(inputs).carried_bytes() / (kWidth * kWidth * 2);
   }
+  [[nodiscard]] std::size_t carried() { return carried(step); }
 
   std::vector<Tensor> weights;
   AdamW optimizer;
   Program step;
+  Program in_float16;
 };
 
 // One of the ways to write a weight between two steps, or none.
@@ -76,10 +81,7 @@ void disturb(Training& training, unsigned way, const std::filesystem::path& chec
           })
           .run(std::vector{weight, other});
     case 5:
-      return (void)device
-          .record([&](std::span<const Tensor> in) { return training.body(in); },
-                  {.autocast = DType::float16})
-          .run(std::vector{other});
+      return (void)training.in_float16.run(std::vector{other});
     case 6:
       return (void)training.body(std::vector{other});
     default:
@@ -95,6 +97,7 @@ TEST_P(CarriedCasts, ChangeNoBitWhateverWritesAWeightBetweenSteps) {
   Training carrying(device);
   Training casting(device, {.without = {Pass::carry_casts}});
   ASSERT_EQ(carrying.carried(), 2);
+  ASSERT_EQ(carrying.carried(carrying.in_float16), 2);
   ASSERT_EQ(casting.carried(), 0);
   std::mt19937 random(7);  // NOLINT(*-msc51-cpp,*-msc32-c,*-random-generator-seed)
   for (unsigned turn = 0; turn < 60; ++turn) {
@@ -136,9 +139,44 @@ TEST_P(CarriedCasts, AreSharedByAllPlansAndEndWithThem) {
   EXPECT_TRUE(copy.expired());
 }
 
+TEST_P(CarriedCasts, AreNotMadeOfAnInvalidWeight) {
+  const Device device = open();
+  const Tensor weight = track_gradient(random_tensor(device, {kWidth, kWidth}, 1));
+  Program step = device.record(
+      [&](std::span<const Tensor> in) {
+        const Tensor loss = sum(tanh(linear(in[0], weight)));
+        assign(weight, gradients(loss, {weight})[0] * 2);
+        return std::vector{loss};
+      },
+      {.autocast = DType::bfloat16});
+  const std::vector inputs{random_tensor(device, {512, kWidth}, 2)};
+  ASSERT_GT(step.plan(inputs).carried_bytes(), 0);
+  runtime::Failure("a step").invalidate(weight);
+  EXPECT_THROW((void)step.run(inputs), InvalidState);
+}
+
+TEST(PlannedCasts, StayWhereTheirCopiesWouldRaiseThePeak) {
+  const Device device = planning_device();
+  std::vector<Tensor> weights(6);
+  for (Tensor& weight : weights) weight = track_gradient(device.empty({2048, 2048}));
+  // Clipping holds all gradients at once, when the copies are no longer needed.
+  Sgd optimizer(weights, {}, {.clip_norm = 1});
+  Program step = device.record(
+      [&](std::span<const Tensor> in) {
+        Tensor x = in[0];
+        for (const Tensor& weight : weights) x = tanh(linear(x, weight));
+        optimizer.step(gradients(sum(x), weights));
+        return std::vector<Tensor>();
+      },
+      {.without = {Pass::drop_activations}, .autocast = DType::bfloat16});
+  const std::size_t all = weights.size() * weights[0].layout().extent_bytes() / 2;
+  EXPECT_LT(step.plan(std::vector{device.empty({8, 2048})}).carried_bytes(), all / 2);
+  EXPECT_GT(step.plan(std::vector{device.empty({65536, 2048})}).carried_bytes(), all / 2);
+}
+
 TEST(PlannedCasts, StayWhereAWriteCouldGoUnseenOrMemoryCounts) {
   const Device device = Device::open("cpu");
-  const Training exported(device);
+  Training exported(device);
   (void)exported.weights[0].data();
   EXPECT_EQ(exported.carried(), 1);
   EXPECT_EQ(Training(device, {.memory_budget_bytes = 1U << 30U}).carried(), 0);

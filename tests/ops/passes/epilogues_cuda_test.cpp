@@ -189,7 +189,9 @@ void expect_variances(const Device& device, const auto& op, std::span<const Tens
       .outputs = {Layout::dense({channels}), Layout::dense({channels}), result}};
   for (const Tensor& operand : operands) signature.inputs.push_back(operand.layout());
   const std::int64_t run = result.element_count() / result.shape[0] / channels;
-  for (const runtime::Kernel& kernel : op.own_kernels(device, signature)) {
+  const std::vector<runtime::Kernel> kernels = op.own_kernels(device, signature);
+  EXPECT_TRUE(!kernels.empty() || device.properties().compute_major != 9);
+  for (const runtime::Kernel& kernel : kernels) {
     const std::vector<Array> results = results_of(device, kernel, operands, signature.outputs);
     Array variances = tabulate({channels}, [](const Position&) { return 0.0; });
     for (std::int64_t i = 0; const double value : results[2].values) {
@@ -227,6 +229,47 @@ TEST_F(GpuStatistics, OfADepthwiseConvolutionKeepASmallVarianceBesideALargeMean)
   const ConvolutionWithStatistics op{
       .convolution = {.sweep = {.dilation = {2, 3}, .groups = kChannels}}};
   expect_variances(device, op, operands, images({70, 37, 33, kChannels}, 0, 1).layout());
+}
+
+TEST_F(GpuStatistics, OfADepthwiseConvolutionMoveTheRunningOnes) {
+  const Device device = Device::open("cuda");
+  const Tensor filter = upload(device, random_array({24, 1, 3, 3}, -1, 1, DType::float32, 1));
+  const auto operands = [&] {
+    return std::vector{upload(device, random_array({9, 24, 17, 19}, 0, 1, DType::float32, 2)),
+                       device.zeros({24}), device.zeros({24})};
+  };
+  const auto body = [&](std::span<const Tensor> in) {
+    const Tensor x = conv2d(in[0], filter, {}, {.groups = 24});
+    return std::vector{batch_norm(x, in[1], in[2], {}, {}, {.training = true})};
+  };
+  const std::vector replayed = operands();
+  const std::vector eager = operands();
+  Program step = device.record(body);
+  ASSERT_EQ(count(*step.impl().plan(replayed), ops::norm::BatchStatistics::kKind), 0);
+  (void)step.run(replayed);
+  (void)body(eager);
+  for (const std::size_t i : {1, 2}) {
+    EXPECT_EQ(first_difference(download(replayed[i]), download(eager[i]), 1e-4), "");
+  }
+}
+
+TEST(GpuPrologues, DrawWhatTheirOwnKernelWould) {
+  const auto body = [](std::span<const Tensor> in) {
+    return std::vector{gelu(linear(dropout(in[0] * in[1], 0.25), in[2]))};
+  };
+  const Device planning = planning_with_tf32();
+  std::vector<Tensor> operands;
+  for (const Shape& shape : {Shape{33001, 72}, Shape{72}, Shape{40, 72}}) {
+    operands.push_back(planning.empty(shape, {.dtype = DType::bfloat16}));
+  }
+  const graph::Plan plan = *planning.record(body).impl().plan(operands);
+  const auto node = std::ranges::find_if(plan.graph.nodes, [](const graph::Node& own) {
+    return ops::settings_of<MatmulWithPrologue>(own) != nullptr;
+  });
+  ASSERT_NE(node, plan.graph.nodes.end());
+  ASSERT_THAT(node->operation->detail(), testing::HasSubstr("uniform"));
+  if (const std::string reason = why_no_gpu(); !reason.empty()) GTEST_SKIP() << reason;
+  expect_as_unfused(Device::open("cuda"), *node, *ops::settings_of<MatmulWithPrologue>(*node));
 }
 
 using GpuMasks = OnGpu;
