@@ -112,16 +112,23 @@ graph::Graph carry_casts(graph::Graph graph, const Rewriting& rewriting) {
   const graph::Uses uses(graph);
   std::vector<CarriedCast> casts;
   std::vector<bool> has_copy(graph.buffers.size());
+  double all_bytes = 0;
   for (NodeId id = 0; id < graph.nodes.size(); ++id) {
+    const Node& node = graph.nodes[id];
+    if (node.reads.size() != 1 || !rewriting.is_own_weight(node.reads[0].buffer)) continue;
+    all_bytes += node.cost.bytes;
     const std::optional<CarriedCast> own = match(graph, uses, id);
-    if (!own) continue;
-    const graph::BufferId weight = graph.nodes[id].reads[0].buffer;
-    if (!rewriting.is_own_weight(weight) || has_copy[weight]) continue;
-    has_copy[weight] = true;
+    if (!own || has_copy[node.reads[0].buffer]) continue;
+    has_copy[node.reads[0].buffer] = true;
     casts.push_back(*own);
   }
   if (casts.empty()) return graph;
-  for (const CarriedCast& own : free_of_charge(graph, uses, std::move(casts))) carry(graph, own);
+  casts = free_of_charge(graph, uses, std::move(casts));
+  // Casts run beside the chain, so losing a few gains nothing, and splits the updates' batches.
+  double carried_bytes = 0;
+  for (const CarriedCast& own : casts) carried_bytes += graph.nodes[own.cast].cost.bytes;
+  if (2 * carried_bytes < all_bytes) return graph;
+  for (const CarriedCast& own : casts) carry(graph, own);
   erase_emptied(graph);
   return graph;
 }

@@ -179,6 +179,7 @@ TEST_P(WholeRuns, TheBenchPrintsOneLineWithThePeersKeys) {
   EXPECT_GT(take("profiled_step_ms"), 0);
   EXPECT_GT(take("nodes"), 10);
   EXPECT_GE(take("arena_mib"), take("live_peak_mib"));
+  EXPECT_EQ(take("carried_mib"), 0) << "its weights are not cast";
   if (on_gpu()) {
     const json allocated = take("peak_allocated_mib");
     EXPECT_GE(allocated, 5) << "the weights and their momentum alone take that";
