@@ -40,8 +40,9 @@ std::optional<CarriedCast> match(const graph::Graph& graph, const graph::Uses& u
   if (!is_whole_cast(graph, cast) || !uses.producer(cast.writes[0].buffer)) return std::nullopt;
   const graph::BufferId weight = cast.reads[0].buffer;
   const std::span writers = uses.writers(weight);
-  if (writers.size() != 1 || writers[0] <= uses.last_use(cast.writes[0].buffer))
+  if (writers.size() != 1 || writers[0] <= uses.last_use(cast.writes[0].buffer)) {
     return std::nullopt;
+  }
   const Node& update = graph.nodes[writers[0]];
   const auto* const op = settings_of<Elementwise>(update);
   const auto write = std::ranges::find(update.writes, weight, &Operand::buffer);
@@ -77,7 +78,7 @@ std::vector<CarriedCast> free_of_charge(const graph::Graph& graph, const graph::
     return std::ranges::equal(live, more, [&](auto held, auto own) { return held + own <= limit; });
   };
   if (fit()) return casts;
-  std::erase_if(casts, [&, at = peak - live.begin()](const CarriedCast& own) {
+  std::erase_if(casts, [&, at = static_cast<NodeId>(peak - live.begin())](const CarriedCast& own) {
     return own.cast > at || uses.last_use(copy_of(own)) < at;
   });
   return fit() ? casts : std::vector<CarriedCast>();

@@ -2,6 +2,7 @@
 
 #include <gmock/gmock.h>
 
+#include <functional>
 #include <random>
 
 #include "reprise/checkpoint.h"
@@ -64,29 +65,19 @@ void disturb(Training& training, unsigned way, const std::filesystem::path& chec
   const Device& device = weight.device();
   const Tensor other = random_tensor(device, {kWidth, kWidth}, way);
   const std::vector<float> values(kWidth * kWidth, 0.01F * static_cast<float>(way));
-  switch (way / 2) {
-    case 0:
-      return assign(weight, other);
-    case 1:
-      return assign(slice(weight, 0, 3, 4), slice(other, 0, 3, 4));
-    case 2:
-      return weight.upload(std::span(values));
-    case 3:
-      return (void)load_checkpoint(checkpoint, {{"weight", weight}});
-    case 4:
-      return (void)device
-          .record([](std::span<const Tensor> in) {
-            assign(in[0], in[1]);
-            return std::vector<Tensor>();
-          })
-          .run(std::vector{weight, other});
-    case 5:
-      return (void)training.in_float16.run(std::vector{other});
-    case 6:
-      return (void)training.body(std::vector{other});
-    default:
-      return;
-  }
+  const auto overwrite = [](std::span<const Tensor> in) {
+    assign(in[0], in[1]);
+    return std::vector<Tensor>();
+  };
+  const std::vector<std::function<void()>> ways{
+      [&] { assign(weight, other); },
+      [&] { assign(slice(weight, 0, 3, 4), slice(other, 0, 3, 4)); },
+      [&] { weight.upload(std::span(values)); },
+      [&] { (void)load_checkpoint(checkpoint, {{"weight", weight}}); },
+      [&] { (void)device.record(overwrite).run({weight, other}); },
+      [&] { (void)training.in_float16.run({other}); },
+      [&] { (void)training.body(std::vector{other}); }};
+  if (way / 2 < ways.size()) ways[way / 2]();
 }
 
 TEST_P(CarriedCasts, ChangeNoBitWhateverWritesAWeightBetweenSteps) {
@@ -103,8 +94,9 @@ TEST_P(CarriedCasts, ChangeNoBitWhateverWritesAWeightBetweenSteps) {
   for (unsigned turn = 0; turn < 60; ++turn) {
     const std::vector inputs{random_tensor(device, {random() % 3 == 0 ? 640 : 512, kWidth}, turn)};
     EXPECT_EQ(carrying.step.run(inputs)[0].item(), casting.step.run(inputs)[0].item()) << turn;
-    for (Training* const training : {&carrying, &casting})
+    for (Training* const training : {&carrying, &casting}) {
       disturb(*training, turn * 7 % 20, checkpoint);
+    }
   }
 }
 

@@ -316,7 +316,11 @@ TEST(SourcesOfEpilogues, AreFoundInEachNetworkAndCompile) {
       EXPECT_THAT(details, testing::Contains(testing::HasSubstr(part))) << name;
     }
   }
-  for (const auto& [frame, detail] : {std::pair{"NoPrologue", "add_to"},
+  struct Marks {
+    std::string_view frame;
+    std::string_view detail;
+  };
+  for (const auto& [frame, detail] : {Marks{"NoPrologue", "add_to"},
                                       {"cuda_prologue.cuh", "store_bits"},
                                       {"NoPrologue", "row_sum"},
                                       {"cuda_small.cuh", "add_to"},
