@@ -28,8 +28,8 @@ std::vector<Kernel> FusedMatmul::own_kernels(const Device& device,
                                              const Signature& signature) const {
   const StagedWork work = StagedWork::of(*this, signature);
   std::vector<Kernel> kernels;
-  for (FramedKernel& framed : frames_for(device, work)) {
-    kernels.push_back(std::move(framed).kernel(*this, device, signature, work));
+  for (const FramedKernel& framed : frames_for(device, work)) {
+    kernels.push_back(framed.kernel(*this, device, signature, work));
   }
   return kernels;
 }
@@ -40,7 +40,7 @@ Kernel FusedMatmul::cuda(const Device& device, const Signature& signature) const
   if (!signature.tune || frames.empty()) return unfused(device, signature);
   const auto candidate = [&](std::size_t number) {
     return number == 0 ? unfused(device, signature)
-                       : FramedKernel(frames[number - 1]).kernel(*this, device, signature, work);
+                       : frames[number - 1].kernel(*this, device, signature, work);
   };
   // A plan runs the last step of column sums beside the next nodes.
   const auto first_stage = [&](std::size_t number) {

@@ -106,15 +106,16 @@ std::string StagedWork::definitions() const {
 }
 
 Kernel FramedKernel::kernel(const FusedMatmul& op, const Device& device, const Signature& signature,
-                            const StagedWork& work) && {
+                            const StagedWork& work) const {
   const auto* const statistics = std::get_if<norm::BatchStatistics>(&op.epilogue);
   const CompiledKernel compiled(device, source, kMatmulKernelName);
   compiled.allow_shared_bytes(grid.shape.shared_bytes);
-  grid.leaves_partials = grid.parts > 1 || statistics != nullptr;
-  Stage stage(compiled, work.expression, work.maps, grid);
+  Stage::Grid own = grid;
+  own.leaves_partials = grid.parts > 1 || statistics != nullptr;
+  Stage stage(compiled, work.expression, work.maps, own);
 
   const int copies = op.keeps_product ? op.segments : 0;
-  const auto first = [stage, copies, in_frame = std::move(launch), skipped = op.matmul_inputs(),
+  const auto first = [stage, copies, in_frame = launch, skipped = op.matmul_inputs(),
                       others = work.expression.inputs.size() - work.staged_inputs,
                       count = work.expression.outputs.size(), has_operands = statistics == nullptr,
                       segment_bytes = work.problems[0].n / op.segments *

@@ -49,7 +49,7 @@ struct FramedKernel {
 
   /// It is for `work`, which is that of `op`.
   [[nodiscard]] Kernel kernel(const FusedMatmul& op, const Device& device,
-                              const Signature& signature, const StagedWork& work) &&;
+                              const Signature& signature, const StagedWork& work) const;
 };
 
 /// For work that `suits_hopper`.

@@ -21,8 +21,7 @@ struct FusedMatmul {
   static constexpr std::string_view kKind = "fused_matmul";
 
   /// An elementwise one has the products' segments as its last inputs, and their columns as those
-  /// of its space. Its column sums have no slabs. Of two products it needs
-  /// only the sum.
+  /// of its space. Its column sums have no slabs. Of two products it needs only the sum.
   std::variant<Elementwise, norm::BatchStatistics> epilogue;
   /// The equal ranges of a product's columns that the epilogue reads side by side, as a gate does.
   int segments = 1;

@@ -49,13 +49,13 @@ bool MatmulWithPrologue::may_pay(const Device& device, const Signature& signatur
       code.has(Kind::bit)) {
     return false;
   }
-  const std::vector<IndexMap> maps = prologue.maps(of_prologue(signature));
+  const Signature own = of_prologue(signature);
+  const std::vector<IndexMap> maps = prologue.maps(own);
   if (!maps.back().is_dense() || maps.back().count != p.m * p.k ||
       maps.back().inner_size() != p.k) {
     return false;
   }
   // The few threads of the prologue could not hide the wait for any other large input.
-  const Signature own = of_prologue(signature);
   const auto large = std::ranges::count_if(own.inputs, [&](const Layout& input) {
     return input.element_count() > left.element_count() / kMostColumns;
   });

@@ -78,10 +78,10 @@ std::vector<Kernel> MatmulWithPrologue::own_kernels(const Device& device,
     };
   };
   std::vector<Kernel> kernels;
-  for (FramedKernel& framed : frames_of(*this, device, signature)) {
-    kernels.push_back(wrapped(
-        std::move(framed).kernel(matmul, device, of_matmul(signature), work_of(*this, signature)),
-        *this, signature, wrap));
+  for (const FramedKernel& framed : frames_of(*this, device, signature)) {
+    const Kernel own =
+        framed.kernel(matmul, device, of_matmul(signature), work_of(*this, signature));
+    kernels.push_back(wrapped(own, *this, signature, wrap));
   }
   return kernels;
 }

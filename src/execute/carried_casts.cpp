@@ -1,7 +1,5 @@
 #include "execute/carried_casts.h"
 
-#include <utility>
-
 namespace reprise::runtime {
 
 void CarriedCasts::before_step(backend::Stream& stream) {
@@ -13,8 +11,7 @@ void CarriedCasts::before_step(backend::Stream& stream) {
       copy->memory = device_->reserve(bytes, {.tag = tags::kActivations});
     }
     versions_.push_back(weight->version());
-    is_stale |= std::exchange(copy->version, std::nullopt) != versions_.back() ||
-                weight->sharing() != Storage::Sharing::none;
+    is_stale |= copy->version != versions_.back() || weight->sharing() != Storage::Sharing::none;
   }
   if (!is_stale) return;
   if (!casts_) casts_.emplace(*step_->casts, Addresses{}, *device_, nullptr);
@@ -23,6 +20,7 @@ void CarriedCasts::before_step(backend::Stream& stream) {
 
 void CarriedCasts::after_step() {
   // A step counts as one write, so that of another thread meanwhile is not taken for its own.
+  // One that fails has counted its write too, and so leaves the copies stale.
   for (auto version = versions_.begin(); const CarriedBuffer& own : step_->carried) {
     own.copy->version = *version++ + 1;
   }
